@@ -1,0 +1,1 @@
+"""Triples, names and text: the store, linking, and choosing facts."""

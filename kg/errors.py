@@ -1,0 +1,17 @@
+"""The failures that commands report without a traceback."""
+
+
+class CagbertError(Exception):
+    """A failure with a message for the user. Commands exit with status 1."""
+
+
+class InputError(CagbertError):
+    """Bad input or usage: says where, what, and what to do. Commands exit with status 2."""
+
+
+def require_at_least(settings: object, **minimums: float) -> None:
+    """Check attributes of `settings` that come from flags of the same name. `None` passes."""
+    for name, minimum in minimums.items():
+        value = getattr(settings, name)
+        if value is not None and not value >= minimum:
+            raise InputError(f"--{name.replace('_', '-')} is {value}, but must be at least {minimum}.")

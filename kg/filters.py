@@ -1,0 +1,81 @@
+"""Cleaning triples, naming their subjects, and dropping those that can't be used."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg.text import decode, value_buffers
+
+MAX_NAME_BYTES = 511
+
+# Only real HTML tags: `vector<int>` and a title written `<Yesterday>` are text.
+_TAG = r"(?i)</?(?:a|b|i|u|p|em|strong|span|div|font|img|sub|sup|small|ref|nowiki)(?:\s+[\w-]+\s*=[^<>]*)?\s*/?>"
+_BREAK = r"(?i)<br\s*/?>|[\t\n\r\v\f]"
+_CONTROL = r"[\x00-\x1f\x7f]"
+# Only with the semicolon: html.unescape alone would also rewrite the `&copy=` of a URL.
+_CHARACTER_REFERENCE = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
+_PADDING = " \u00a0\u3000\u200b\ufeff"
+_OPEN, _CLOSE, _PLAIN = r"[(（\[【]", r"[)）\]】]", r"[^()（）\[\]【】]"
+_SENSE = rf"(.)[ _]*{_OPEN}(?:{_PLAIN}|{_OPEN}{_PLAIN}*{_CLOSE})*{_CLOSE}$"
+
+
+def clean(cells: pa.Array) -> pa.Array:
+    """Remove HTML tags, control characters and outer spaces, and decode character references."""
+    data, offsets = value_buffers(cells)
+    suspect = np.flatnonzero((data < 0x20) | (data == 0x7F) | (data == ord("<")) | (data == ord("&")))
+    marked = np.diff(np.searchsorted(suspect, offsets)) > 0
+    return pc.utf8_trim(_rewrite(cells, pa.array(marked), _remove_markup), _PADDING)
+
+
+def names_of(subjects: pa.Array) -> pa.Array:
+    """What each subject is called in text: `苹果（公司）`, `苹果[水果]` and `苹果_(公司)` are all 苹果."""
+    bracketed = pc.is_in(pc.utf8_slice_codeunits(subjects, -1), pa.array(list(")）]】")))
+    names = _rewrite(subjects, bracketed, lambda some: pc.replace_substring_regex(some, _SENSE, r"\1"))
+    return pc.utf8_rtrim(names, _PADDING)
+
+
+def filter_triples(triples: pa.Table, paper: bool) -> tuple[pa.Table, Counter[str]]:
+    """The usable triples, cleaned and with their subject's folded `name`, and the number dropped for each reason."""
+    subject, predicate, object_ = (clean(triples[part].combine_chunks()) for part in ("subject", "predicate", "object"))
+    distinct = pc.dictionary_encode(subject)
+    names, index = names_of(distinct.dictionary), distinct.indices
+    faults = {
+        "empty_subject": pc.equal(subject, ""),
+        "empty_predicate": pc.equal(predicate, ""),
+        "empty_object": pc.equal(object_, ""),
+        "long_subject": pc.greater(pc.binary_length(names), MAX_NAME_BYTES).take(index),
+        "short_subject": pc.less(pc.utf8_length(names), 2).take(index),
+        "subject_without_letter": pc.invert(pc.match_substring_regex(names, r"\pL")).take(index),
+    }
+    if paper:
+        faults["short_object"] = pc.less(pc.utf8_length(object_), 2)
+        faults["special_characters"] = pc.invert(pc.and_(pc.utf8_is_alnum(subject), pc.utf8_is_alnum(object_)))
+    keep = np.ones(len(triples), np.bool_)
+    dropped: Counter[str] = Counter()
+    for reason, fault in faults.items():
+        newly = keep & fault.to_numpy(zero_copy_only=False)
+        dropped[reason] = int(newly.sum())
+        keep &= ~newly
+    name = decode(names).folded().to_binary().take(index)
+    table = pa.table({"name": name, "subject": subject, "predicate": predicate, "object": object_})
+    return table.filter(keep), +dropped
+
+
+def _rewrite(cells: pa.Array, where: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Apply a slow `change` to just the cells that may need it."""
+    return pc.replace_with_mask(cells, where, change(cells.filter(where))) if where.true_count else cells
+
+
+def _remove_markup(cells: pa.Array) -> pa.Array:
+    cells = _rewrite(pc.replace_substring_regex(cells, _TAG, ""), pc.match_substring(cells, "&"), _unescape)
+    return pc.replace_substring_regex(pc.replace_substring_regex(cells, _BREAK, " "), _CONTROL, "")
+
+
+def _unescape(cells: pa.Array) -> pa.Array:
+    unescaped = [_CHARACTER_REFERENCE.sub(lambda match: html.unescape(match[0]), cell) for cell in cells.to_pylist()]
+    return pa.array(unescaped, cells.type)

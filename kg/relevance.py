@@ -1,0 +1,172 @@
+"""How much a row says about each fact of the names that it mentions.
+
+Text is compared by its terms: each Han character or Latin word, and each two that follow one another. A fact scores
+by the share of its predicate's terms that occur in the rest of the row, and less so by its object's and its sense's.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kg.arrays import Array
+from kg.compiled import kernel
+from kg.linking import Mentions
+from kg.records import Facts
+from kg.text import Texts, decode, unspaced_characters, word_characters
+
+NEVER = -(1 << 30)
+
+# Scores are integers, so that they add up alike in every batch. Each part's weight is shared among its terms.
+_PREDICATE_WEIGHT = 10_000
+_OBJECT_WEIGHT = 4_000
+_SENSE_WEIGHT = 5_000
+_PER_PREDICATE_TERM = 300  # Of two predicates that match in full, the longer says more.
+_LONGEST_OBJECT = 100  # Code points; longer ones are paragraphs.
+_FUNCTION_WORDS = "的 了 是 在 和 与 吗 呢 啊 a an the of is are was in on to and"
+
+# Terms are numbered: 0 for none, then characters, hashed words and hashed pairs, 2¹⁶ of each.
+_KIND = 1 << 16
+_TERMS = 3 * _KIND
+# Kinds of code point. Any other (0) is a sign, which ends a phrase.
+_CHARACTER, _IN_WORD, _SPACE = 1, 2, 3
+
+
+class Candidates(NamedTuple):
+    """Mention `m` offers the facts `first[m]`, `first[m] + 1`, …, scored `scores[offsets[m]:offsets[m + 1]]`."""
+
+    first: Array
+    offsets: Array
+    scores: Array
+
+
+class FactTerms(NamedTuple):
+    """Fact `f` scores `base[f]`, plus the weight of each of the terms `offsets[f]` to `offsets[f + 1]` in the row."""
+
+    terms: Array
+    weights: Array
+    offsets: Array
+    base: Array
+
+
+def score_facts(
+    texts: Texts, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, cells: Texts
+) -> None:
+    """Fill in the scores of `candidates`. `texts` and the facts' `cells` are folded; `row_starts` index the former."""
+    name_lengths = np.empty(len(facts.offsets) - 1, np.int64)
+    name_lengths[mentions.name] = mentions.end - mentions.start
+    name_lengths = np.repeat(name_lengths, np.diff(facts.offsets))
+    fact_terms = FactTerms(*_weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths))
+    _score(_terms_of(texts), row_starts, mentions, candidates, fact_terms)
+
+
+def _terms_of(texts: Texts) -> Array:
+    terms = np.empty(2 * len(texts.codes), np.uint32)
+    _find_terms(texts.codes, _kinds(), _silent_terms(), terms)
+    return terms
+
+
+@cache
+def _kinds() -> Array:
+    kinds = (unspaced_characters() * np.uint8(_CHARACTER)) | (word_characters() * np.uint8(_IN_WORD))
+    kinds[[ord(" "), ord("_")]] = _SPACE
+    return kinds
+
+
+@cache
+def _silent_terms() -> Array:
+    silent = np.zeros(_TERMS, np.bool_)
+    words = decode(pa.array(_FUNCTION_WORDS.split()))
+    terms = np.empty(2 * len(words.codes), np.uint32)
+    _find_terms(words.codes, _kinds(), silent, terms)
+    silent[terms] = True
+    return silent
+
+
+@kernel
+def _find_terms(codes: Array, kinds: Array, silent: Array, terms: Array) -> None:
+    """Two `terms` for each position, or zeros: the character or word that ends there, and its pair with the one before.
+
+    `kinds` classifies code points, and `silent` marks the terms that count only within a pair.
+    """
+    word, previous = 0, 0
+    for at in range(len(codes)):
+        code, kind = np.int64(codes[at]), kinds[codes[at]]
+        term = int(code & 0xFFFF) * (kind == _CHARACTER)
+        if kind == _IN_WORD:
+            word = int((word + code) * 0x5BD1E995 & 0xFFFFFFFF)
+            if kinds[codes[at + 1]] != _IN_WORD:
+                term, word = _KIND + (word >> 16), 0
+        pair = 2 * _KIND + ((previous * 0x2545F491 + term) * 0x5BD1E995 >> 20 & 0xFFFF)
+        terms[2 * at] = term * (not silent[np.uint32(term)])
+        terms[2 * at + 1] = pair * ((previous != 0) & (term != 0))
+        previous = term + previous * (kind >= _IN_WORD) * (term == 0)
+
+
+@kernel
+def _weigh(terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array) -> tuple[Array, Array, Array, Array]:
+    """The arrays of `FactTerms`, from the `terms` of `cells`. A subject's sense is what it has beyond its name."""
+    starts, codes = cells.offsets, cells.codes
+    most = len(terms) + 2 * (starts[subject_cell + 1] - starts[subject_cell] - name_lengths).sum()
+    kept, weights = np.empty(most, np.uint32), np.empty(most, np.int32)
+    offsets, base = np.zeros(len(subject_cell) + 1, np.int64), np.zeros(len(subject_cell), np.int32)
+    size = 0
+    for fact in range(len(subject_cell)):
+        subject, subject_end = starts[subject_cell[fact]], starts[subject_cell[fact] + 1] - 1
+        predicate, object_, object_end = starts[3 * fact + 1], starts[3 * fact + 2], starts[3 * fact + 3] - 1
+        length, shared = object_end - object_, 0
+        while shared < length and codes[subject + shared] == codes[object_ + shared]:
+            shared += 1
+        repeats_subject = shared == length and (length == name_lengths[fact] or length == subject_end - subject)
+        if repeats_subject or length > _LONGEST_OBJECT:
+            base[fact] = NEVER
+        else:
+            for start, end, weight, extra in (
+                (predicate, object_ - 1, _PREDICATE_WEIGHT, _PER_PREDICATE_TERM),
+                (object_, object_end, _OBJECT_WEIGHT, 0),
+                (subject + name_lengths[fact], subject_end, _SENSE_WEIGHT, 0),
+            ):
+                first = size
+                for at in range(2 * start, 2 * end):
+                    kept[size] = terms[at]
+                    size += terms[at] != 0
+                each = weight // max(size - first, 1) + extra
+                for at in range(first, size):
+                    weights[at] = each
+        offsets[fact + 1] = size
+    return kept[:size], weights[:size], offsets, base
+
+
+@kernel
+def _score(terms: Array, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: FactTerms) -> None:
+    """Score every candidate against the rows' `terms`.
+
+    `counts` holds how often each term occurs in the row, outside the mention at hand. A name's facts are adjacent, so
+    one loop leaves the running total over all their terms in `totals`, and each score is a difference.
+    """
+    counts, totals = np.zeros(_TERMS, np.int32), np.zeros(len(facts.terms) + 1, np.int64)
+    starts, ends, (first, bounds, scores) = mentions.start, mentions.end, candidates
+    fact_terms, weights, offsets, base = facts
+    mention = 0
+    for row in range(len(row_starts) - 1):
+        if mention == len(starts) or starts[mention] >= row_starts[row + 1]:
+            continue
+        for at in range(np.uint64(2 * row_starts[row]), np.uint64(2 * row_starts[row + 1])):
+            counts[terms[at]] += 1
+        while mention < len(starts) and starts[mention] < row_starts[row + 1]:
+            fact, count = first[mention], bounds[mention + 1] - bounds[mention]
+            for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
+                counts[terms[at]] -= 1
+            origin, total = offsets[fact], 0
+            for i in range(offsets[fact + count] - origin):
+                total += weights[np.uint64(origin + i)] * (counts[fact_terms[np.uint64(origin + i)]] > 0)
+                totals[i + 1] = total
+            for i in range(count):
+                gained = totals[offsets[fact + i + 1] - origin] - totals[offsets[fact + i] - origin]
+                scores[bounds[mention] + i] = base[fact + i] + gained
+            for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
+                counts[terms[at]] += 1
+            mention += 1
+        for at in range(np.uint64(2 * row_starts[row]), np.uint64(2 * row_starts[row + 1])):
+            counts[terms[at]] = 0

@@ -1,0 +1,133 @@
+"""Batches of strings as code points, and the folding that makes two spellings of a name equal."""
+
+import sys
+import unicodedata
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kg.arrays import Array
+from kg.compiled import kernel
+
+CODE_POINTS = sys.maxunicode + 1
+
+# Blocks that hold every cased letter and every full- or half-width form.
+_FOLDED_BLOCKS = ((0, 0x3001), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
+_DOTS = "•‧∙・･"  # Typed for the dot in a transliterated name, as in 迈克尔·乔丹.
+# Scripts that put spaces between words: all below the CJK blocks but Thai to Myanmar, and Khmer.
+_SPACED_BLOCKS = ((0, 0x0E00), (0x10A0, 0x1780), (0x1800, 0x2000))
+_UNSPACED_BLOCKS = ((0x0E00, 0x10A0), (0x1780, 0x1800), (0x3040, 0xA000), (0xAC00, 0xD7B0), (0x20000, 0x32400))
+
+
+class Texts(NamedTuple):
+    """Text `i` is `codes[offsets[i]:offsets[i + 1] - 1]`. A zero follows each, so no match runs on into the next."""
+
+    codes: Array
+    offsets: Array
+
+    def folded(self) -> "Texts":
+        """The same texts with case and width folded, one code point to one, so that every offset holds."""
+        return Texts(_translate(self.codes, _fold_table()), self.offsets)
+
+    def to_binary(self) -> pa.Array:
+        """Each text's code points as one Arrow value, for grouping and storing. Not a copy."""
+        buffers = [None, pa.py_buffer(self.offsets * 4), pa.py_buffer(self.codes)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, buffers)
+
+    @staticmethod
+    def from_binary(values: pa.Array) -> "Texts":
+        data, offsets = value_buffers(values)
+        return Texts(data[offsets[0] : offsets[-1]].view(np.uint32).copy(), (offsets - offsets[0]) // 4)
+
+
+def value_buffers(values: pa.Array) -> tuple[Array, Array]:
+    """The bytes of an Arrow string or binary array, and each value's offset into them."""
+    _, offsets, data = values.buffers()
+    wide = values.type in (pa.large_string(), pa.large_binary())
+    bounds = np.frombuffer(offsets, np.int64 if wide else np.int32)[values.offset : values.offset + len(values) + 1]
+    octets = np.frombuffer(data or b"", np.uint8)
+    octets.flags.writeable = False  # A kernel is compiled again for each mix of read-only and writable arguments.
+    return octets, bounds.astype(np.int64)
+
+
+def decode(strings: pa.Array) -> Texts:
+    """The code points of an Arrow string array without nulls."""
+    data, bounds = value_buffers(strings)
+    codes = np.empty(bounds[-1] - bounds[0] + len(strings), np.uint32)
+    offsets = _decode(data, bounds, codes)
+    return Texts(codes[: offsets[-1]], offsets)
+
+
+@cache
+def word_characters() -> Array:
+    """By code point: whether it is a letter, mark or digit of a script that puts spaces between its words."""
+    table = np.zeros(CODE_POINTS, np.bool_)
+    for start, end in _SPACED_BLOCKS:
+        table[start:end] = [unicodedata.category(chr(code))[0] in "LMN" for code in range(start, end)]
+    return table
+
+
+@cache
+def unspaced_characters() -> Array:
+    """By code point: whether it belongs to a script, such as Han, in which a word can start at any character."""
+    table = np.zeros(CODE_POINTS, np.bool_)
+    for start, end in _UNSPACED_BLOCKS:
+        table[start:end] = True
+    return table
+
+
+@cache
+def _fold_table() -> Array:
+    table = np.arange(CODE_POINTS, dtype=np.uint32)
+    for start, end in _FOLDED_BLOCKS:
+        table[start:end] = [ord(_fold(chr(code))) for code in range(start, end)]
+    return table
+
+
+def _fold(character: str) -> str:
+    if character.isspace():
+        return " "
+    if character in _DOTS:
+        return "·"
+    if "\uff00" <= character <= "\uffef":
+        character = unicodedata.normalize("NFKC", character)[0]
+    folded = character.casefold()
+    return folded if len(folded) == 1 else character.lower()[0]
+
+
+@kernel
+def _translate(codes: Array, table: Array) -> Array:
+    """`table[codes]`, without numpy's widening of the indices."""
+    result = np.empty_like(codes)
+    for i in range(len(codes)):
+        result[i] = table[codes[i]]
+    return result
+
+
+@kernel
+def _decode(data: Array, bounds: Array, codes: Array) -> Array:
+    """Write the valid UTF-8 of `data[bounds[i]:bounds[i + 1]]` to `codes`, each with a zero; return the offsets."""
+    offsets = np.zeros(len(bounds), np.int64)
+    size = 0
+    for text in range(len(bounds) - 1):
+        at, end = bounds[text], bounds[text + 1]
+        while at < end:
+            lead = np.int64(data[at])
+            if lead < 0x80:
+                code, width = lead, 1
+            elif lead < 0xE0:
+                code, width = (lead & 0x1F) << 6 | data[at + 1] & 0x3F, 2
+            elif lead < 0xF0:
+                code, width = (lead & 0x0F) << 12 | (data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F, 3
+            else:
+                code = (lead & 7) << 18 | (data[at + 1] & 0x3F) << 12 | (data[at + 2] & 0x3F) << 6 | data[at + 3] & 0x3F
+                width = 4
+            codes[size] = code
+            size += 1
+            at += width
+        codes[size] = 0
+        size += 1
+        offsets[text + 1] = size
+    return offsets

@@ -1,0 +1,158 @@
+"""A trie of words of two or more characters in one flat array, which can be memory-mapped and filled in any order.
+
+The array is an open-addressed hash table of edges, and a node is the slot of the edge that leads to it. A slot holds,
+from its high bits down: the parent (34 bits), the code point (21 bits), whether a word ends here (1 bit), and which
+remainders modulo 8 its children's code points have (8 bits). A first character has no slot: it is its own number as a
+parent, and slots are numbered after the code points. Behind the slots comes a bit for each, set where the search for
+some word's first two characters begins. Those bits and the remainders end most failing walks without a cache miss.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kg.arrays import Array
+from kg.compiled import kernel
+from kg.text import Texts
+
+_FLAG_BITS = 9
+_CODE_BITS = 21
+_FIRST_SLOT = 0x110000
+_SLOTS_PER_NODE = 1.5
+_BLOCK = 1024  # Walks that advance together, so that their cache misses overlap.
+
+
+class Matches(NamedTuple):
+    """The words found in a text. Those that start at `i` are `first[i]`, `shorter[first[i]]`, … until -1."""
+
+    first: Array
+    shorter: Array
+    length: Array
+    node: Array
+
+
+def size_for(nodes: int) -> int:
+    """The length of the zeroed int64 array that holds up to `nodes` nodes."""
+    return (int(nodes * _SLOTS_PER_NODE) // 64 + 1) * 65
+
+
+def count_nodes(words: Texts) -> int:
+    """The nodes that `words` need at most. Exact if they are sorted."""
+    return _count_nodes(*words)
+
+
+def insert(trie: Array, words: Texts) -> Array:
+    """Add `words`, none shorter than two characters or holding a zero, and return the node of each."""
+    return _insert(*_parts(trie), *words)
+
+
+def find(trie: Array, codes: Array) -> Matches:
+    """Every word at every position of `codes`, which ends in a zero."""
+    trie = trie.view()
+    trie.flags.writeable = False  # As a mapped one is, so that both share one compiled kernel.
+    first = np.empty(len(codes), np.int32)
+    capacity = len(codes) + _BLOCK
+    while True:
+        shorter, length, node = np.empty((3, capacity), np.int32)
+        if (found := _find(*_parts(trie), codes, first, shorter, length, node)) >= 0:
+            return Matches(first, shorter[:found], length[:found], node[:found])
+        capacity *= 4
+
+
+def _parts(trie: Array) -> tuple[Array, Array]:
+    slots = len(trie) // 65 * 64
+    return trie[:slots], trie[slots:].view(np.uint8)
+
+
+@kernel
+def _home(key: int, size: int) -> np.uint64:
+    """The first slot to try for the edge `key`."""
+    mixed = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    return (mixed * np.uint64(size)) >> np.uint64(32)
+
+
+@kernel
+def _count_nodes(codes: Array, offsets: Array) -> int:
+    """The code points of each word beyond the first, and beyond those that it shares with the word before."""
+    nodes = 0
+    for word in range(len(offsets) - 1):
+        start, shared = offsets[word], 0
+        while word and codes[start + shared] and codes[start + shared] == codes[offsets[word - 1] + shared]:
+            shared += 1
+        nodes += offsets[word + 1] - 1 - start - max(shared, 1)
+    return nodes
+
+
+@kernel
+def _insert(slots: Array, begun: Array, codes: Array, offsets: Array) -> Array:
+    nodes = np.empty(len(offsets) - 1, np.uint32)
+    for word in range(len(nodes)):
+        parent, node = np.int64(codes[offsets[word]]), np.int64(0)
+        for at in range(offsets[word] + 1, offsets[word + 1] - 1):
+            key = parent << _CODE_BITS | codes[at]
+            home = np.int64(_home(key, len(slots)))
+            if parent < _FIRST_SLOT:
+                begun[home >> 3] |= 1 << (home & 7)
+            else:
+                slots[node] |= 1 << (codes[at] & 7)
+            node = home
+            while slots[node] and slots[node] >> _FLAG_BITS != key:
+                node = node + 1 if node + 1 < len(slots) else np.int64(0)
+            slots[node] |= key << _FLAG_BITS
+            parent = node + _FIRST_SLOT
+        slots[node] |= 1 << 8
+        nodes[word] = node
+    return nodes
+
+
+@kernel
+def _find(slots: Array, begun: Array, codes: Array, first: Array, shorter: Array, length: Array, node: Array) -> int:
+    """Fill the arrays of `Matches`, and return the number of matches, or -1 if they are too small.
+
+    The walks of a block advance one level at a time. Walk `k` began at `starts[k]` and is about to follow the edge
+    `keys[k]`, whose first slot `homes[k]` holds `held[k]`. Entries are written whether or not they then count, since
+    a branch would be mispredicted half of the time.
+    """
+    starts, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
+    homes, held = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
+    first[:] = -1
+    found = 0
+    for block in range(0, len(codes) - 1, _BLOCK):
+        size = min(_BLOCK, len(codes) - 1 - block)
+        pairs = codes[block : block + size + 1]
+        for k in range(size):
+            homes[k] = _home(np.int64(pairs[k]) << _CODE_BITS | pairs[k + 1], len(slots))
+        for k in range(size):
+            held[k] = begun[homes[k] >> np.uint32(3)] >> (homes[k] & 7) & (pairs[k + 1] != 0)
+        walks, depth = 0, 1
+        for k in range(size):
+            starts[np.uint32(walks)] = block + k
+            walks += held[k]
+        for k in range(walks):
+            keys[k] = np.int64(codes[starts[k]]) << _CODE_BITS | codes[starts[k] + np.uint32(1)]
+        while walks:
+            if found + walks > len(node):
+                return -1
+            depth += 1
+            for k in range(walks):
+                homes[k] = _home(keys[k], len(slots))
+            for k in range(walks):
+                held[k] = slots[homes[k]]
+            for k in range(walks):
+                slot, edge = np.uint64(homes[k]), held[k]
+                while edge >> _FLAG_BITS != keys[k] and edge:
+                    slot = slot + np.uint64(1) if slot + np.uint64(1) < np.uint64(len(slots)) else np.uint64(0)
+                    edge = slots[slot]
+                homes[k], held[k] = slot, edge
+            alive = 0
+            for k in range(walks):
+                slot, edge, start = np.int64(homes[k]), held[k], starts[k]
+                is_word, before, following = edge >> 8 & 1, first[start], codes[np.uint32(start + depth)]
+                match, walk = np.uint32(found), np.uint32(alive)
+                shorter[match], length[match], node[match] = before, depth, slot
+                first[start] = before + is_word * (found - before)
+                starts[walk], keys[walk] = start, (slot + _FIRST_SLOT) << _CODE_BITS | following
+                found += is_word
+                alive += edge >> (following & 7) & (following != 0)
+            walks = alive
+    return found
