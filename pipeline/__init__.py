@@ -1,0 +1,1 @@
+"""Files, tokens, shards and the Beam job."""

@@ -1,0 +1,89 @@
+"""What every command shares: flag parsing, and errors without a traceback."""
+
+import argparse
+import dataclasses
+import difflib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from kg.errors import CagbertError, InputError
+from pipeline import console
+
+Settings = TypeVar("Settings")
+_EXTRA_OF_MODULE = {"torch": "train", "transformers": "train", "safetensors": "train"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes `-` or `_` in a flag's name and no abbreviation, and suggests the flag that was probably meant."""
+
+    def __init__(self, module: str, description: str | None, example: str) -> None:
+        super().__init__(
+            prog=f"python -m {module}",
+            description=description,
+            epilog=f"example:\n  python -m {module} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def parse_own(self, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+        """This command's flags, and the words that are left."""
+        return self.parse_known_args([respell(word, "-") for word in argv])
+
+    def parse_all(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, unknown = self.parse_own(argv)
+        self.refuse(unknown)
+        return arguments
+
+    def refuse(self, unknown: Sequence[str], other_flags: Iterable[str] = ()) -> None:
+        if not unknown:
+            return
+        word = respell(unknown[0], "-").split("=")[0]
+        if not word.startswith("-"):
+            self.error(f"unexpected argument {unknown[0]}")
+        flags = {respell(flag, "-"): flag for flag in [*other_flags, *self._option_string_actions]}
+        close = difflib.get_close_matches(word, flags, n=1)
+        self.error(f"unknown flag {word}" + (f". Did you mean {flags[close[0]]}?" if close else ""))
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}\nSee {self.prog} --help")
+
+
+def respell(word: str, separator: str) -> str:
+    """A flag with `separator` between the parts of its name. Any other word, and a flag's value, is unchanged."""
+    return re.sub(r"^--([\w-]+)(?==|$)", lambda flag: "--" + re.sub("[-_]", separator, flag[1]), word)
+
+
+def settings_from(kind: type[Settings], arguments: argparse.Namespace) -> Settings:
+    """A settings dataclass from the flags of the same names. A flag that wasn't given leaves the default."""
+    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in given.items() if value is not None})
+
+
+def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
+    """Make `run` a command's `main`, which returns 0 when done, 2 for bad input or usage, and 1 for anything else."""
+
+    @functools.wraps(run)
+    def main(argv: Sequence[str] | None = None) -> int:
+        try:
+            return run(list(sys.argv[1:] if argv is None else argv)) or 0
+        except (CagbertError, OSError) as failure:
+            return report(failure)
+        except ModuleNotFoundError as failure:
+            if failure.name not in _EXTRA_OF_MODULE:
+                raise
+            extra = _EXTRA_OF_MODULE[failure.name]
+            console.error(f"{failure.name} is not installed.\nIn a checkout of cagbert, run: pip install '.[{extra}]'")
+        except KeyboardInterrupt:
+            console.error("interrupted")
+        return 1
+
+    return main
+
+
+def report(failure: CagbertError | OSError) -> int:
+    """Print a failure, and return its exit status."""
+    console.error(str(failure))
+    return 2 if isinstance(failure, InputError | PermissionError | NotADirectoryError) else 1

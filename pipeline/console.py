@@ -1,0 +1,59 @@
+"""Messages for the user. Progress and warnings go to stderr; results are printed to stdout by the commands."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+
+from tqdm import tqdm
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelt out, so that a user's data can't steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def note(message: str) -> None:
+    tqdm.write(printable(message), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    _labelled("warning", message)
+
+
+def error(message: str) -> None:
+    _labelled("error", message)
+
+
+def _labelled(label: str, message: str) -> None:
+    note(f"{label}: " + message.replace("\n", "\n" + " " * (len(label) + 2)))
+
+
+def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar on stderr, shown only on a terminal."""
+    return tqdm(desc=label, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False)
+
+
+def shorten(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def some(items: Sequence[str], most: int = 6) -> str:
+    listed = ", ".join(shorten(item) for item in items[:most])
+    return listed if len(items) <= most else f"{listed} and {len(items) - most:,} more"
+
+
+def command(module: str, *arguments: str) -> str:
+    """A command line that can be pasted into a shell."""
+    return shlex.join(["python", "-m", module, *arguments])
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Aligned columns: the first to the left, the others to the right."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )

@@ -1,0 +1,121 @@
+"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg import selecting
+from kg.arrays import Array, offsets_of
+from kg.linking import link
+from kg.records import Facts
+from kg.store import Store
+from kg.text import Texts, decode, unspaced_characters, value_buffers
+from pipeline.assembly import FACT_FIELDS, FactTokens, assemble, truncate
+from pipeline.settings import InjectionSettings
+from pipeline.shards import FACT, list_column
+from pipeline.tokens import BatchTokenizer
+
+
+class Injected(NamedTuple):
+    """The shard columns that injection adds, and counts that add up over batches."""
+
+    columns: dict[str, pa.Array]
+    counts: dict[str, int]
+
+
+class Injector:
+    def __init__(self, store: Store, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
+        self.store, self.tokenizer, self.settings = store, tokenizer, settings
+        latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
+        self._stops = [latin, latin if tokenizer.unknown_id in han else han]
+
+    def inject(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Injected:
+        """A row's result depends on that row alone, never on the batch."""
+        rows, fields = len(text_a), 1 if text_b is None else 2
+        strings = text_a if text_b is None else _interleave(text_a, text_b)
+        texts = decode(strings)
+        tokens = self.tokenizer.encode(strings, texts)
+        lengths = np.diff(tokens.offsets).reshape(rows, fields)
+        kept = truncate(lengths, self.settings.max_length)
+        text_length = kept.sum(axis=1) + 1 + fields
+
+        folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
+        mentions = link(self.store, folded)
+        names, index = _distinct(mentions.name)
+        mentions, facts = mentions._replace(name=index), self._fetch(names)
+        cells = decode(facts.cells)
+        fact_tokens = self._tokenise(facts, cells)
+
+        cost, room = fact_tokens.lengths(), self.settings.max_length - text_length
+        budget = selecting.Budget(room, cost, self.settings.facts_per_entity, self.settings.facts_per_row)
+        if self.settings.select == "first":
+            chosen = selecting.choose_first(row_starts, mentions, facts, budget)
+        else:
+            chosen = selecting.choose_relevant(folded, row_starts, mentions, facts, cells.folded(), budget)
+
+        size = text_length.sum() + cost[chosen.fact].sum()
+        ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
+        spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
+        special = self.tokenizer.special
+        offsets = assemble(texts.offsets, tokens, kept, special, mentions, chosen, fact_tokens, ids, types, spans)
+        columns = {
+            "facts": list_column(chosen.offsets, _structs(facts, chosen.fact, spans)),
+            "input_ids": list_column(offsets, pa.array(ids)),
+            "token_type_ids": list_column(offsets, pa.array(types)),
+            "text_length": pa.array(text_length, pa.int32()),
+        }
+        has_facts = np.diff(chosen.offsets) > 0
+        counts = {
+            "mentions": len(mentions.name),
+            "facts": len(chosen.fact),
+            "rows_with_mentions": np.count_nonzero(np.diff(np.searchsorted(mentions.start, row_starts))),
+            "rows_with_facts": np.count_nonzero(has_facts),
+            "rows_truncated": np.count_nonzero((kept < lengths).any(axis=1)),
+            "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
+            "text_tokens": text_length.sum(),
+            "tokens": size,
+        }
+        return Injected(columns, {name: int(count) for name, count in counts.items()})
+
+    def _fetch(self, names: Array) -> Facts:
+        facts = self.store.facts(names)
+        if self.settings.select == "first":
+            return selecting.first_facts(facts, self.settings.facts_per_entity)
+        return selecting.shortlist(facts)
+
+    def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
+        strings = facts.cells
+        if (value_buffers(strings)[0] == ord("_")).any():  # The predicate is_a reads "is a".
+            is_predicate = np.arange(len(strings)) % 3 == 1
+            strings = pc.if_else(is_predicate, pc.replace_substring(strings, "_", " "), strings)
+            cells = decode(strings)
+        tokens = self.tokenizer.encode(strings, cells)
+        starts_unspaced = unspaced_characters()[cells.codes[cells.offsets[:-1]]]
+        is_han = starts_unspaced[facts.subject_cell] | starts_unspaced[1::3] | starts_unspaced[2::3]
+        stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))[1:]
+        return FactTokens(
+            np.concatenate([tokens.ids, *self._stops], dtype=np.int32),
+            np.append(tokens.offsets, len(tokens.ids) + stop_offsets),
+            facts.subject_cell,
+            len(strings) + is_han.astype(np.int64),
+        )
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with the inverse, sorting only the distinct values."""
+    encoded = pc.dictionary_encode(pa.array(values))
+    distinct, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+    return distinct, rank.take(encoded.indices.to_numpy())
+
+
+def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
+    """a₀, b₀, a₁, b₁, …, so that each row's text is one stretch of code points."""
+    return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
+
+
+def _structs(facts: Facts, chosen: Array, spans: Array) -> pa.Array:
+    parts = dict(zip(FACT_FIELDS, spans, strict=True))
+    parts["subject"], parts["predicate"], parts["object"] = facts.triples(chosen)
+    return pa.StructArray.from_arrays([parts[field.name] for field in FACT], fields=list(FACT))

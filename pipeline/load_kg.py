@@ -1,0 +1,21 @@
+"""Load a knowledge graph into a store, which any number of injection jobs can then share."""
+
+import sys
+
+from pipeline import cli, flags, summary
+from pipeline.loading import load_graph
+from pipeline.settings import GraphSettings
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("pipeline.load_kg", __doc__, "--kg CnDbpedia.spo --store stores/cndbpedia")
+    flags.add_graph_flags(parser)
+    arguments, runner = flags.parse_with_runner(parser, argv)
+    if not arguments.kg:
+        parser.error("--kg is missing: name a file of triples.")
+    print(summary.describe_graph(load_graph(cli.settings_from(GraphSettings, arguments), runner)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Graph and dataset files, from bytes to Arrow columns."""

@@ -1,0 +1,57 @@
+"""What the commands say when they finish."""
+
+from pipeline import console, storage
+from pipeline.loading import Graph, describe_dropped
+from pipeline.manifest import REJECTED, Manifest
+
+_MANY = 0.1
+
+
+def describe_graph(graph: Graph) -> str:
+    info = graph.info
+    lines = [f"Graph      {info.triples:,} triples about {info.entities:,} entities"]
+    if info.dropped:
+        lines.append(f"Dropped    {describe_dropped(info.dropped)}")
+    lines.append(f"Store      {graph.folder} ({'reused; ' if graph.reused else ''}built in {info.seconds:.3f} s)")
+    return console.printable("\n".join(lines))
+
+
+def describe_dataset(folder: str, manifest: Manifest) -> str:
+    rows = [["split", "rows", "rejected", "coverage", "facts per row", "truncated", "no room"]]
+    for name, split in manifest.splits.items():
+        counts = split.counts
+        coverage, facts = counts["rows_with_facts"] / split.rows, counts["facts"] / split.rows
+        cut = [f"{counts[key]:,}" for key in ("rows_truncated", "rows_without_room")]
+        rows.append([name, f"{split.rows:,}", f"{split.rejected:,}", f"{coverage:.1%}", f"{facts:.2f}", *cut])
+    lines = [
+        f"Task       {manifest.task}; labels: {console.some(manifest.labels, 10) or 'none'}",
+        f"Shards     {folder}",
+        "",
+        console.table(rows),
+        "",
+        f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}",
+    ]
+    if "train" in manifest.splits and manifest.labels:
+        run = f"{folder.rstrip('/')}-run"
+        lines.append(f"Next       {console.command('training.train', '--shards', folder, '--output', run)}")
+    return console.printable("\n".join(lines))
+
+
+def warn_about(folder: str, manifest: Manifest) -> None:
+    splits = manifest.splits.values()
+    rows = sum(split.rows for split in splits)
+    total = {key: sum(split.counts[key] for split in splits) for key in next(iter(splits)).counts}
+    limit = f"--max-length {manifest.settings['max_length']}"
+    if rejected := sum(split.rejected for split in splits):
+        console.warn(f"{rejected:,} unreadable rows were left out; see {storage.join(folder, REJECTED)}")
+    if not total["rows_with_facts"]:
+        cause = "no fact was chosen" if total["mentions"] else "no row mentions a name of the graph"
+        console.warn(f"coverage is 0%: {cause}, so the shards hold the text alone.")
+    if total["rows_truncated"] > _MANY * rows:
+        console.warn(f"{total['rows_truncated'] / rows:.0%} of the rows were cut at {limit}; consider raising it.")
+    if total["rows_without_room"] > _MANY * rows:
+        console.warn(f"{total['rows_without_room'] / rows:.0%} of the rows have no room for a fact within {limit}.")
+    for name, split in manifest.splits.items():
+        unlabelled = split.counts["rows_unlabelled"]
+        if unlabelled and (unlabelled < split.rows or name != "test"):
+            console.warn(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
