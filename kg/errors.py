@@ -15,3 +15,9 @@ def require_at_least(settings: object, **minimums: float) -> None:
         value = getattr(settings, name)
         if value is not None and not value >= minimum:
             raise InputError(f"--{name.replace('_', '-')} is {value}, but must be at least {minimum}.")
+
+
+def require_one_of(settings: object, name: str, choices: tuple[str, ...]) -> None:
+    value = getattr(settings, name)
+    if value is not None and value not in choices:
+        raise InputError(f"--{name.replace('_', '-')} is {value!r}, but must be one of: {', '.join(choices)}.")

@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from kg import trie
 from kg.arrays import Array, offsets_of, positions_within
-from kg.compiled import kernel
-from kg.text import Texts
+from kg.text import Texts, hash_stretches
 
 
 class RecordCounts(NamedTuple):
@@ -54,7 +53,7 @@ class Facts(NamedTuple):
 
 def partition_of(names: pa.Array, partitions: int) -> Array:
     """The partition of each folded name: the same on every machine."""
-    return _hash(*Texts.from_binary(names)) % partitions
+    return (hash_stretches(*Texts.from_binary(names)) >> 32) % partitions
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.Table, RecordCounts]:
@@ -93,15 +92,3 @@ def parse_records(records: pa.Array) -> Facts:
 def _facts(cells: pa.Array, offsets: Array) -> Facts:
     written = pc.binary_length(cells).to_numpy()[::3] > 0
     return Facts(cells, np.maximum.accumulate(np.arange(0, len(cells), 3) * written), offsets)
-
-
-@kernel
-def _hash(codes: Array, offsets: Array) -> Array:
-    """The high half of FNV-1a over each text's code points, its closing zero included."""
-    hashes = np.empty(len(offsets) - 1, np.int64)
-    for text in range(len(hashes)):
-        state = np.uint64(0xCBF29CE484222325)
-        for at in range(offsets[text], offsets[text + 1]):
-            state = (state ^ np.uint64(codes[at])) * np.uint64(0x100000001B3)
-        hashes[text] = state >> np.uint64(32)
-    return hashes

@@ -59,21 +59,25 @@ def shortlist(facts: Facts) -> Facts:
 
 def choose_first(row_starts: Array, mentions: Mentions, facts: Facts, budget: Budget) -> Chosen:
     """The papers' rule: at every mention, in text order, its first facts. `mentions.name` indexes `facts`."""
-    candidates = _candidates(mentions, facts, np.ones(len(mentions.name), np.bool_))
+    candidates = _candidates(mentions, facts, True)
     return Chosen(*_choose(np.searchsorted(mentions.start, row_starts), mentions, candidates, budget, 0, 0))
 
 
 def choose_relevant(
-    texts: Texts, row_starts: Array, mentions: Mentions, facts: Facts, cells: Texts, budget: Budget
+    texts: Texts, row_starts: Array, mentions: Mentions, facts: Facts, cells: Texts, budget: Budget, once: bool
 ) -> Chosen:
-    """The facts that the rest of each row says most about, each once. `texts` and `cells` are folded."""
+    """The facts that the rest of each row says most about: for each name `once`, or at every mention.
+
+    `texts` and `cells` are folded.
+    """
     row_mentions = np.searchsorted(mentions.start, row_starts)
-    candidates = _candidates(mentions, facts, _is_first_mention(row_mentions, mentions.name, len(facts.offsets)))
+    offers = _is_first_mention(row_mentions, mentions.name, len(facts.offsets)) if once else True
+    candidates = _candidates(mentions, facts, offers)
     score_facts(texts, row_starts, mentions, candidates, facts, cells)
     return Chosen(*_choose(row_mentions, mentions, candidates, budget, _PER_NAME_CHARACTER, _SPREAD))
 
 
-def _candidates(mentions: Mentions, facts: Facts, offers: Array) -> Candidates:
+def _candidates(mentions: Mentions, facts: Facts, offers: Array | bool) -> Candidates:
     offsets = offsets_of(np.diff(facts.offsets)[mentions.name] * offers)
     return Candidates(facts.offsets[mentions.name], offsets, np.zeros(offsets[-1], np.int32))
 

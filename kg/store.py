@@ -22,6 +22,7 @@ import pyarrow as pa
 from kg import trie
 from kg.arrays import Array
 from kg.errors import CagbertError, InputError
+from kg.formats import read_versioned
 from kg.records import Facts, parse_records
 from kg.text import Texts
 
@@ -33,10 +34,6 @@ _REBUILD = "Rebuild it: python -m pipeline.load_kg --kg FILE --store {}"
 
 # LMDB refuses a second open of one file in a process.
 _environments: "weakref.WeakValueDictionary[str, lmdb.Environment]" = weakref.WeakValueDictionary()
-
-
-class NewerStoreError(InputError):
-    """A later release wrote the store. It is not damaged, so it must not be rebuilt over."""
 
 
 @dataclass(frozen=True)
@@ -61,22 +58,13 @@ def read_info(folder: Path) -> StoreInfo:
     path = folder / INFO_FILE
     if not path.is_file():
         raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\nGive the graph with --kg to build one.")
-    try:
-        fields = json.loads(path.read_bytes())
-        version = fields.pop("format_version")
-        if version > FORMAT_VERSION:
-            raise NewerStoreError(
-                f"{folder} has store format {version}, and this release reads up to {FORMAT_VERSION}.\n"
-                "Upgrade cagbert, or give another --store."
-            )
-        info = StoreInfo(**fields)
-        sizes = {folder / info.data_folder / name: info.file_sizes[name] for name in (_FACTS, _TRIE, _NAMES)}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error}).\n{_REBUILD.format(folder)}") from error
+    advice = _REBUILD.format(folder)
+    info = read_versioned(str(path), path.read_bytes(), FORMAT_VERSION, lambda fields: StoreInfo(**fields), advice)
     # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
-    for file, size in sizes.items():
+    for name in (_FACTS, _TRIE, _NAMES):
+        file, size = folder / info.data_folder / name, info.file_sizes.get(name, 0)
         if not file.is_file() or file.stat().st_size != size:
-            raise InputError(f"{file} is missing or is not its recorded {size:,} bytes.\n{_REBUILD.format(folder)}")
+            raise InputError(f"{file} is missing or is not its recorded {size:,} bytes.\n{advice}")
     return info
 
 

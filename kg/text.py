@@ -98,6 +98,18 @@ def _fold(character: str) -> str:
 
 
 @kernel
+def hash_stretches(codes: Array, bounds: Array) -> Array:
+    """64-bit FNV-1a over the code points from each of `bounds` to the next."""
+    hashes = np.empty(len(bounds) - 1, np.int64)
+    for stretch in range(len(hashes)):
+        state = np.uint64(0xCBF29CE484222325)
+        for code in codes[bounds[stretch] : bounds[stretch + 1]]:
+            state = (state ^ np.uint64(code)) * np.uint64(0x100000001B3)
+        hashes[stretch] = np.int64(state)
+    return hashes
+
+
+@kernel
 def _translate(codes: Array, table: Array) -> Array:
     """`table[codes]`, without numpy's widening of the indices."""
     result = np.empty_like(codes)

@@ -31,9 +31,10 @@ def _labelled(label: str, message: str) -> None:
     note(f"{label}: " + message.replace("\n", "\n" + " " * (len(label) + 2)))
 
 
-def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+def progress(label: str, total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
     """A bar on stderr, shown only on a terminal."""
-    return tqdm(desc=label, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=None, leave=False)
+    hidden = not (shown and sys.stderr.isatty())
+    return tqdm(desc=label, total=total, initial=done, unit=unit, unit_scale=unit == "B", disable=hidden, leave=False)
 
 
 def shorten(text: str, most: int = 60) -> str:

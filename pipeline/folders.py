@@ -31,23 +31,32 @@ def check_owned(folder: str, flag: str, is_ours: Callable[[str], bool]) -> None:
 
 
 @contextlib.contextmanager
-def claim(folder: str) -> Iterator[str]:
-    """Keep other jobs out of `folder`, and yield an empty scratch folder inside it."""
+def lock(folder: str) -> Iterator[None]:
+    """Keep other jobs out of `folder`. The system releases the lock of a job that dies."""
     try:
         os.makedirs(folder, exist_ok=True)
-        lock = filelock.FileLock(os.path.join(folder, _LOCK))
+        held = filelock.FileLock(os.path.join(folder, _LOCK))
         try:
-            lock.acquire(blocking=False)
+            held.acquire(blocking=False)
         except filelock.Timeout:
             console.note(f"Waiting for another job that is writing to {folder} …")
-            lock.acquire()
+            held.acquire()
     except OSError as error:
         raise InputError(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
-    work = storage.join(storage.absolute(folder), WORK)
     try:
-        storage.remove(work)
-        yield work
+        yield
     finally:
-        with contextlib.suppress(OSError):  # The next job clears what a dying worker still writes.
+        held.release()
+
+
+@contextlib.contextmanager
+def claim(folder: str) -> Iterator[str]:
+    """Lock `folder`, and yield an empty scratch folder inside it."""
+    work = storage.join(storage.absolute(folder), WORK)
+    with lock(folder):
+        try:
             storage.remove(work)
-        lock.release()
+            yield work
+        finally:
+            with contextlib.suppress(OSError):  # The next job clears what a dying worker still writes.
+                storage.remove(work)

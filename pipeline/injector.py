@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import selecting
-from kg.arrays import Array, offsets_of
-from kg.linking import link
-from kg.records import Facts
+from kg.arrays import Array, offsets_of, ranges
+from kg.linking import Mentions, link
+from kg.records import Facts, parse_records
 from kg.store import Store
-from kg.text import Texts, decode, unspaced_characters, value_buffers
+from kg.text import Texts, decode, hash_stretches, unspaced_characters, value_buffers
 from pipeline.assembly import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
 from pipeline.shards import FACT, list_column
 from pipeline.tokens import BatchTokenizer
+from pipeline.wordpiece import Tokens
 
 
 class Injected(NamedTuple):
@@ -26,7 +27,8 @@ class Injected(NamedTuple):
 
 
 class Injector:
-    def __init__(self, store: Store, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
+    def __init__(self, store: Store | None, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
+        """With no store, rows get their tokens and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
@@ -42,7 +44,7 @@ class Injector:
         text_length = kept.sum(axis=1) + 1 + fields
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
-        mentions = link(self.store, folded)
+        mentions = link(self.store, folded) if self.store else Mentions(*np.empty((3, 0), np.int64))
         names, index = _distinct(mentions.name)
         mentions, facts = mentions._replace(name=index), self._fetch(names)
         cells = decode(facts.cells)
@@ -53,7 +55,8 @@ class Injector:
         if self.settings.select == "first":
             chosen = selecting.choose_first(row_starts, mentions, facts, budget)
         else:
-            chosen = selecting.choose_relevant(folded, row_starts, mentions, facts, cells.folded(), budget)
+            once = self.settings.task != "ner"  # A tagger needs the facts at each mention.
+            chosen = selecting.choose_relevant(folded, row_starts, mentions, facts, cells.folded(), budget, once)
 
         size = text_length.sum() + cost[chosen.fact].sum()
         ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
@@ -65,7 +68,10 @@ class Injector:
             "input_ids": list_column(offsets, pa.array(ids)),
             "token_type_ids": list_column(offsets, pa.array(types)),
             "text_length": pa.array(text_length, pa.int32()),
+            "text_hash": pa.array(hash_stretches(texts.codes, row_starts)),
         }
+        if self.settings.task == "ner":
+            columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
         has_facts = np.diff(chosen.offsets) > 0
         counts = {
             "mentions": len(mentions.name),
@@ -80,7 +86,7 @@ class Injector:
         return Injected(columns, {name: int(count) for name, count in counts.items()})
 
     def _fetch(self, names: Array) -> Facts:
-        facts = self.store.facts(names)
+        facts = self.store.facts(names) if self.store else parse_records(pa.array([], pa.string()))
         if self.settings.select == "first":
             return selecting.first_facts(facts, self.settings.facts_per_entity)
         return selecting.shortlist(facts)
@@ -113,6 +119,15 @@ def _distinct(values: Array) -> tuple[Array, Array]:
 def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
     """a₀, b₀, a₁, b₁, …, so that each row's text is one stretch of code points."""
     return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
+
+
+def _token_offsets(texts: Texts, tokens: Tokens, kept: Array) -> pa.Array:
+    """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for [CLS] and [SEP]."""
+    offsets = offsets_of(kept + 2)
+    spans = np.zeros((2, offsets[-1]), np.int32)
+    source, origin = ranges(tokens.offsets[:-1], kept), np.repeat(texts.offsets[:-1], kept)
+    spans[:, ranges(offsets[:-1] + 1, kept)] = tokens.starts[source] - origin, tokens.ends[source] - origin
+    return list_column(offsets, pa.StructArray.from_arrays(list(spans), ["start", "end"]))
 
 
 def _structs(facts: Facts, chosen: Array, spans: Array) -> pa.Array:

@@ -18,6 +18,7 @@ from kg import store
 from kg.arrays import offsets_of
 from kg.errors import InputError
 from kg.filters import filter_triples
+from kg.formats import NewerFormatError
 from kg.records import group_into_records, partition_of
 from pipeline import console, folders, storage
 from pipeline.readers import chunks
@@ -141,7 +142,7 @@ def _current(folder: str, fingerprint: str) -> store.StoreInfo | None:
         return None
     try:
         info = store.read_info(Path(folder))
-    except store.NewerStoreError:
+    except NewerFormatError:
         raise
     except InputError as error:
         console.warn(f"{str(error).splitlines()[0]} Rebuilding the store.")

@@ -5,15 +5,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kg.errors import InputError
+from kg.formats import read_versioned
 from pipeline import storage
 
 FORMAT_VERSION = 1
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
 _REDO = "Run pipeline.inject again to rewrite the folder."
-
-
-class NewerManifestError(InputError):
-    """A later release wrote the folder. It is not damaged, so it must not be written over."""
 
 
 @dataclass(frozen=True)
@@ -56,20 +53,15 @@ def read_manifest(folder: str) -> Manifest:
     path = storage.join(folder, MANIFEST)
     if not storage.is_file(path):
         raise InputError(f"{folder} holds no finished shards ({MANIFEST} is missing).\nMake them with pipeline.inject.")
-    try:
-        fields = storage.read_json(path)
-        version = fields.pop("format_version")
-        if version > FORMAT_VERSION:
-            raise NewerManifestError(
-                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}.\nUpgrade cagbert."
-            )
-        splits = {
-            name: Split(**{**split, "files": [ShardFile(**file) for file in split["files"]]})
-            for name, split in fields.pop("splits").items()
-        }
-        return Manifest(**fields, splits=splits)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error}).\n{_REDO}") from error
+    return read_versioned(path, storage.read(path), FORMAT_VERSION, _build, _REDO)
+
+
+def _build(fields: dict[str, Any]) -> Manifest:
+    splits = {
+        name: Split(**{**split, "files": [ShardFile(**file) for file in split["files"]]})
+        for name, split in fields.pop("splits").items()
+    }
+    return Manifest(**fields, splits=splits)
 
 
 def read_verified(folder: str, relative: str, sha256: str) -> bytes:

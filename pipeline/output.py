@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from kg.errors import InputError
+from kg.formats import NewerFormatError
 from pipeline import folders, storage
-from pipeline.manifest import MANIFEST, REJECTED, TOKENIZER, Manifest, NewerManifestError, read_manifest, write_manifest
+from pipeline.manifest import MANIFEST, REJECTED, TOKENIZER, Manifest, read_manifest, write_manifest
 from pipeline.readers.tables import Rejected
 from pipeline.settings import SPLITS
 
@@ -24,7 +25,7 @@ def check_folder(folder: str) -> None:
     if storage.is_file(storage.join(folder, MANIFEST)):
         try:
             read_manifest(folder)
-        except NewerManifestError:
+        except NewerFormatError:
             raise
         except InputError:
             pass  # A damaged manifest is rewritten.

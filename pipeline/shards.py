@@ -9,13 +9,25 @@ from kg.arrays import Array
 from pipeline import storage
 
 _WORDS = ("subject", "predicate", "object")
-_SPANS = ("mention_start", "mention_end", "predicate_start", "object_start", "object_end")
+FACT_SPANS = ("mention_start", "mention_end", "predicate_start", "object_start", "object_end")
 FACT = pa.struct(
     pa.field(name, pa.string() if name in _WORDS else pa.int32(), nullable=False)
-    for name in ("field", "start", "end", *_WORDS, *_SPANS)
+    for name in ("field", "start", "end", *_WORDS, *FACT_SPANS)
 )
-_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *_SPANS))]
-_ORDER = ("id", "qid", "text_a", "text_b", "label", "facts", "input_ids", "token_type_ids", "text_length")
+_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
+_ORDER = (
+    "id",
+    "qid",
+    "text_a",
+    "text_b",
+    "label",
+    "facts",
+    "input_ids",
+    "token_type_ids",
+    "text_length",
+    "offsets",
+    "text_hash",
+)
 
 
 def list_column(offsets: Array, values: pa.Array) -> pa.Array:

@@ -37,7 +37,7 @@ def inspect(settings: DatasetSettings) -> Dataset:
     files = _find_files(settings)
     layouts = {split: _read_layout(path, settings.columns) for split, path in files.items()}
     tasks = {split: "pair" if "text_b" in layout.roles else "single" for split, layout in layouts.items()}
-    task = settings.task or next(iter(tasks.values()))
+    task = next(iter(tasks.values()))
     for split, found in tasks.items():
         if found != task:
             raise InputError(

@@ -1,0 +1,84 @@
+"""Loading a pretrained BERT or ALBERT, and refusing one that would train from the wrong or from random weights."""
+
+import json
+import os
+from typing import Any
+
+import torch
+import transformers
+
+from kg.errors import InputError
+from pipeline import console
+from pipeline.vocabulary import load_tokenizer
+
+_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")
+_ADVICE = "Give --model the hub name or the folder of a BERT or ALBERT model."
+
+
+def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: float | None = None) -> Any:
+    """The encoder in float32. Its pooler is left out unless `pooled`, since DDP fails on unused parameters."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = _load(name, transformers.AutoConfig)
+    if config.model_type not in ("bert", "albert"):
+        raise InputError(f"{name} is a {config.model_type} model.\n{_ADVICE}")
+    if layers is not None:
+        if layers > config.num_hidden_layers:
+            raise InputError(f"--layers is {layers}, but {name} has only {config.num_hidden_layers}.")
+        if getattr(config, "num_hidden_groups", 1) > 1 and layers != config.num_hidden_layers:
+            raise InputError(f"{name} shares its layers in several groups, so --layers can't cut it.\nLeave it out.")
+        config.num_hidden_layers = layers
+    for field in _DROPOUTS:
+        if dropout is not None and hasattr(config, field):
+            setattr(config, field, dropout)
+    # Only safetensors: pytorch_model.bin is a pickle.
+    options = {"dtype": torch.float32, "use_safetensors": True, "output_loading_info": True}
+    encoder, report = _load(name, transformers.AutoModel, config=config, add_pooling_layer=pooled, **options)
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler"))
+    if missing:
+        raise InputError(
+            f"{name} has no weights for {console.some(missing, 3)}, which would start at random.\n"
+            "Check that its config.json and its weights belong together."
+        )
+    return encoder
+
+
+def check_fit(name: str, config: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
+    """Refuse an encoder that reads other tokens, or fewer, than the shards have. `tokenizer` is their tokenizer.json."""
+    ours = _tokens(json.loads(tokenizer))
+    try:
+        theirs = _tokens(json.loads(load_tokenizer(name).to_str()))
+    except InputError:
+        console.warn(f"{name} has no tokenizer, so only its vocabulary's size was compared with the shards'.")
+        theirs = ours
+    if theirs != ours or max(ours) >= config.vocab_size:
+        raise InputError(
+            f"The shards were made with the vocabulary of {tokenizer_name} ({len(ours):,} tokens), and {name} has "
+            f"another ({config.vocab_size:,} tokens).\nInject again with --tokenizer {name}, or give another --model."
+        )
+    if max_length > config.max_position_embeddings:
+        raise InputError(
+            f"The shards were made with --max-length {max_length}, but {name} reads at most "
+            f"{config.max_position_embeddings} tokens.\nInject again with a lower --max-length."
+        )
+    if config.type_vocab_size < 2:
+        raise InputError(f"{name} has one token type, and facts need a second.\n{_ADVICE}")
+
+
+def _tokens(description: dict[str, Any]) -> dict[int, str]:
+    """Stripped, since reading vocab.txt trims the U+2028 that two of bert-base-chinese's tokens hold."""
+    vocabulary = description["model"]["vocab"]
+    if isinstance(vocabulary, list):
+        return {number: token.strip() for number, (token, _) in enumerate(vocabulary)}
+    return {number: token.strip() for token, number in vocabulary.items() if token.strip() not in ("", "##")}
+
+
+def _load(name: str, kind: Any, **options: Any) -> Any:
+    for cached_only in (True,) if os.path.exists(name) else (True, False):
+        try:
+            return kind.from_pretrained(name, local_files_only=cached_only, trust_remote_code=False, **options)
+        except Exception as error:  # transformers, safetensors and the hub share no other base.
+            cause = console.shorten(" ".join(str(error).split()), 300)
+    if os.path.isfile(os.path.join(name, "pytorch_model.bin")):
+        cause += "\nIts pytorch_model.bin is a pickle, which is never loaded: save the weights as model.safetensors."
+    raise InputError(f"The model {name} can't be loaded: {cause}\n{_ADVICE}")

@@ -1,0 +1,65 @@
+"""Scores, from predictions and labels."""
+
+import numpy as np
+
+from kg.arrays import Array
+
+Metrics = dict[str, float]
+
+
+def f1_of(correct: Array | int, predicted: Array | int, actual: Array | int) -> Array:
+    return 2 * np.asarray(correct) / np.maximum(np.add(predicted, actual), 1)
+
+
+def precision_recall_f1(correct: int, predicted: int, actual: int) -> Metrics:
+    f1 = float(f1_of(correct, predicted, actual))
+    return {"precision": correct / max(predicted, 1), "recall": correct / max(actual, 1), "f1": f1}
+
+
+def macro_f1(correct: Array, predicted: Array, actual: Array) -> float:
+    """The mean over the labels that are predicted or occur."""
+    seen = predicted + actual > 0
+    return float(f1_of(correct, predicted, actual)[seen].mean()) if seen.any() else 0.0
+
+
+def classification(predicted: Array, actual: Array, labels: int, positive: int | None) -> Metrics:
+    """`f1` is the `positive` label's where there is one, and else the macro F1."""
+    counts = [np.bincount(values, minlength=labels) for values in (actual[predicted == actual], predicted, actual)]
+    metrics = {"accuracy": float((predicted == actual).mean()), "macro_f1": macro_f1(*counts)}
+    if positive is None:
+        return {**metrics, "f1": metrics["macro_f1"]}
+    return {**metrics, **precision_recall_f1(*(int(count[positive]) for count in counts))}
+
+
+def multilabel(predicted: Array, actual: Array) -> Metrics:
+    """From boolean `[row, label]` arrays. `accuracy` is the share of rows with every label right."""
+    counts = [(predicted & actual).sum(axis=0), predicted.sum(axis=0), actual.sum(axis=0)]
+    micro = precision_recall_f1(*(int(count.sum()) for count in counts))
+    exact = float((predicted == actual).all(axis=1).mean())
+    return {"micro_f1": micro["f1"], "macro_f1": macro_f1(*counts), **micro, "accuracy": exact}
+
+
+def ranking(scores: Array, relevant: Array, question: Array) -> Metrics:
+    """MRR and MAP over the questions that have a right answer. Of answers that tie, the wrong ones rank first."""
+    order = np.lexsort((relevant, -scores, question))
+    reciprocal_ranks, precisions = [], []
+    for answers in np.split(relevant[order], np.flatnonzero(np.diff(question[order])) + 1):
+        ranks = np.flatnonzero(answers) + 1
+        if len(ranks):
+            reciprocal_ranks.append(1 / ranks[0])
+            precisions.append((np.arange(1, len(ranks) + 1) / ranks).mean())
+    questions = max(len(precisions), 1)
+    return {
+        "mrr": float(sum(reciprocal_ranks) / questions),
+        "map": float(sum(precisions) / questions),
+        "questions": len(precisions),
+    }
+
+
+def best_threshold(scores: Array, actual: Array) -> float:
+    """The cut, halfway between two scores, above which predicting a label gives the highest F1."""
+    order = np.argsort(-scores, kind="stable")
+    ranked = np.append(scores[order], 0.0)
+    f1 = f1_of(np.cumsum(actual[order]), np.arange(1, len(order) + 1), int(actual.sum()))
+    best = np.argmax(np.where(ranked[:-1] > ranked[1:], f1, -1))
+    return float(ranked[best : best + 2].mean()) if actual.any() else 0.5
