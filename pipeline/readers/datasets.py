@@ -1,119 +1,158 @@
-"""Dataset files: which belong to each split, what their columns mean, and their rows."""
+"""Dataset files: what they hold, and their rows."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.arrays import Array
 from kg.errors import InputError
-from pipeline import console, storage
-from pipeline.readers import chunks
-from pipeline.readers.tables import Rejected, is_blank, read_lines, split_cells
-from pipeline.settings import SPLITS, DatasetSettings
+from pipeline import console
+from pipeline.readers import columns, conll, labels
+from pipeline.readers.delimited import Delimited
+from pipeline.readers.headers import IGNORED
+from pipeline.readers.records import Rejected, Rows, Syntax, UnreadableError, is_blank, mask, to_columns
+from pipeline.readers.tables import Table, open_table
+from pipeline.readers.tags import read_tagged
+from pipeline.settings import PAIR_TASKS, ReadSettings
 
-IGNORED = "-"
-_ROLES = {"id": "id", "qid": "qid", "text": "text_a", "text_a": "text_a", "text_b": "text_b", "label": "label"}
-_SPLIT_FILE = re.compile(r"(train|dev|valid|validation|test)\.(tsv|txt)(\.gz)?", re.IGNORECASE)
+SPANS = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type", pa.string())]))
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The role of each column, and the line of the header (0 for none)."""
+    """All that a worker needs to turn a file's records into rows."""
 
-    roles: tuple[str, ...]
-    header_line: int
-
-
-@dataclass(frozen=True)
-class Dataset:
+    columns: columns.Columns
     task: str
-    files: dict[str, str]
-    layouts: dict[str, Layout]
+    number_suffix: str = ""
 
 
-def inspect(settings: DatasetSettings) -> Dataset:
-    """Find the dataset's files and read their headers."""
-    files = _find_files(settings)
-    layouts = {split: _read_layout(path, settings.columns) for split, path in files.items()}
-    tasks = {split: "pair" if "text_b" in layout.roles else "single" for split, layout in layouts.items()}
-    task = next(iter(tasks.values()))
-    for split, found in tasks.items():
-        if found != task:
+class DataFile(NamedTuple):
+    table: Table
+    layout: Layout
+
+    def describe(self) -> str:
+        found = self.layout.columns
+        names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
+        roles = [
+            f"{name or 'a column'} (skipped)" if role == IGNORED else role if name in ("", role) else f"{name}={role}"
+            for name, role in zip(names, found.roles, strict=False)
+        ]
+        how = "" if found.names else "no header, "
+        how += "from the values: " if found.guessed else ""
+        title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
+        return f"{self.table.describe()}; {how}{console.some(roles, 10)}{title}"
+
+
+class DatasetRows(NamedTuple):
+    """A column for each role, with `label` always among them; each row's line; and the rows that can't be used."""
+
+    columns: dict[str, pa.Array]
+    lines: Array
+    rejected: list[Rejected]
+
+
+def inspect(paths: list[str], settings: ReadSettings, task: str | None, texts: int | None = None) -> list[DataFile]:
+    """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts."""
+    texts = texts or (2 if task in PAIR_TASKS else 1 if task in ("single", "ner") else None)
+    opened: list[tuple[Table, columns.Columns]] = []
+    for path in paths:
+        table, found = _open(path, settings, texts, opened[0][1] if opened else None)
+        if texts and found.texts != texts:
+            cause = f"{paths[0]} has {texts}" if opened else f"the task {task} needs {texts}"
             raise InputError(
-                f"{files[split]} has {'two text columns' if found == 'pair' else 'one text column'}, "
-                f"but the task is {task}.\nGive every split the same text columns, and check --task and --columns."
+                f"{path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
+                "Check --task, or name the columns, for example: --columns text_a,text_b,label"
             )
-    return Dataset(task, files, layouts)
+        texts = found.texts
+        opened.append((table, found))
+    sampled = [label for table, found in opened for label in _sampled(table, found, "label") if label]
+    first_texts = _sampled(*opened[0], "text_a")
+    task = task or labels.detect_task(
+        sampled, first_texts, texts == 2, all("qid" in found.roles for _, found in opened)
+    )
+    suffix = labels.number_suffix(part for label in set(sampled) for part in labels.split_labels(label))
+    return [DataFile(table, Layout(found, task, suffix)) for table, found in opened]
 
 
-def read_rows(chunk: chunks.Chunk, layout: Layout) -> tuple[pa.Table, list[Rejected]]:
-    """The chunk's rows, with a column for each role. A missing or empty label is null."""
-    lines = read_lines(chunk.read(), chunk.source, chunk.first_line)
-    rows = split_cells(lines.only(lines.lines > layout.header_line), len(layout.roles))
-    for index, role in enumerate(layout.roles):
-        if role.startswith("text"):
-            rows = rows.reject(is_blank(rows.columns[index]), f"empty {role}")
-    columns = {role: column for role, column in zip(layout.roles, rows.columns, strict=True) if role != IGNORED}
-    labels = pc.utf8_trim_whitespace(columns.get("label", pa.nulls(len(rows), pa.string())))
-    columns["label"] = pc.if_else(pc.equal(labels, ""), None, labels)
-    return pa.table(columns), rows.rejected
+def read_rows(records: Rows, layout: Layout, keep_blank: bool = False) -> DatasetRows:
+    """A row with a blank text is rejected, unless `keep_blank` is set. A blank label is null."""
+    found = layout.columns
+    wanted = [index for index, role in enumerate(found.roles) if role != IGNORED]
+    roles = [found.roles[index] for index in wanted]
+    records = replace(records, rejected=[row for row in records.rejected if row.line > found.header_line])
+    rows = to_columns(records.only(records.lines > found.header_line), len(found.roles), wanted, keep_blank)
+    if found.header_line and len(wanted) > 1 and len(found.names) == len(found.roles):
+        same = [mask(pc.equal(column, found.names[index])) for index, column in zip(wanted, rows.columns, strict=True)]
+        rows = rows.reject(np.all(same, axis=0), "a repeated header")
+    cells = dict(zip(roles, rows.columns, strict=True))
+    if "title" in cells:  # Law_QA and Insurance_QA leave the question empty where the title says it all.
+        cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
+    cells.setdefault("label", pa.repeat("", len(rows)))
+    roles, rows = list(cells), replace(rows, columns=list(cells.values()))
+    for role in ("text_a", "text_b"):
+        if role in roles and not keep_blank:
+            rows = rows.reject(is_blank(rows.columns[roles.index(role)]), f"empty {role}")
+    cells = dict(zip(roles, rows.columns, strict=True))
+    if layout.task == "ner":
+        return _read_ner(rows, cells)
+    cells["label"] = labels.read_labels(cells["label"], layout.task == "multilabel", layout.number_suffix)
+    return DatasetRows(cells, rows.lines, rows.rejected)
 
 
-def _find_files(settings: DatasetSettings) -> dict[str, str]:
-    given = {split: path for split in SPLITS if (path := getattr(settings, split))}
-    for split, path in given.items():
-        chunks.require_file(path, f"--{split}")
-    files = {**(_files_in(settings.input, given) if settings.input else {}), **given}
-    if not files:
-        raise InputError("No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test.")
-    return {split: files[split] for split in SPLITS if split in files}
+def _open(
+    path: str, settings: ReadSettings, texts: int | None, earlier: columns.Columns | None
+) -> tuple[Table, columns.Columns]:
+    table = open_table(path, settings, columns.is_name, 2, _sniff_conll)
+    is_sentences = (
+        isinstance(table.syntax, Delimited) and table.syntax.separator in ",;|" and ".csv" not in path.lower()
+    )
+    if is_sentences and texts == 1 and not settings.separator and not _has_structure(table, settings):
+        table = replace(table, syntax=Delimited("\t", False))  # Plain sentences that happen to hold commas.
+    return table, columns.find_columns(table, settings.columns, texts, earlier)
 
 
-def _files_in(folder: str, given: dict[str, str]) -> dict[str, str]:
-    if not storage.is_folder(folder):
-        problem = "is a file" if storage.is_file(folder) else "does not exist"
-        raise InputError(f"{folder} {problem}.\nGive --input a folder, or name files with --train, --dev and --test.")
-    files: dict[str, str] = {}
-    names = storage.names_in(folder)
-    for name in names:
-        if match := _SPLIT_FILE.fullmatch(name):
-            split = match[1].lower() if match[1].lower() in SPLITS else "dev"
-            if split in files and split not in given:
-                raise InputError(f"{folder} has more than one {split} file.\nChoose one with --{split}.")
-            files[split] = storage.join(folder, name)
-    if not files:
-        raise InputError(
-            f"{folder} has no train.tsv, dev.tsv or test.tsv (found: {console.some(names) or 'nothing'}).\n"
-            "Name the files with --train, --dev and --test."
-        )
-    return files
+def _has_structure(table: Table, settings: ReadSettings) -> bool:
+    if settings.columns:
+        return "," in settings.columns
+    rows = [record.cells for record in table.sample]
+    repeats = any(
+        2 * len({row[end] for row in rows}) <= len(rows) or rows[-1][end].strip().isdigit() for end in (0, -1)
+    )
+    return repeats or any(map(columns.is_name, rows[0]))
 
 
-def _read_layout(path: str, columns: str | None) -> Layout:
-    lines = read_lines(chunks.head(path), path, 1)
-    if lines.rejected and (not len(lines) or lines.rejected[0].line < lines.lines[0]):
-        raise InputError(f"{path}, line {lines.rejected[0].line} is not UTF-8.\nSave the file as UTF-8.")
-    if not len(lines):
-        raise InputError(f"{path} is empty.\nIt needs a header, such as label<TAB>text_a, and rows.")
-    names = [name.strip() for name in lines.columns[0][0].as_py().rstrip().split("\t")]
-    roles = [_ROLES.get(name.lower(), IGNORED) for name in names]
-    has_header = "text_a" in roles
-    if columns:
-        roles = _parse_columns(columns)
-    repeated = [role for role in roles if role != IGNORED and roles.count(role) > 1]
-    if "text_a" not in roles or repeated:
-        problem = f"more than one {repeated[0]} column" if repeated else "no text column"
-        raise InputError(
-            f"{path} has {problem} (found: {console.some(names)}).\n"
-            "Name the columns, for example: --columns id,text,label"
-        )
-    return Layout(tuple(roles), int(lines.lines[0]) if has_header else 0)
+def _sniff_conll(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
+    return (conll.Conll(), conll.NAMES) if conll.is_conll(head) else None
 
 
-def _parse_columns(columns: str) -> list[str]:
-    names = [name.strip().lower() or IGNORED for name in columns.split(",")]
-    for name in names:
-        if name not in _ROLES and name != IGNORED:
-            raise InputError(f"--columns has the unknown role {name!r}.\nUse {', '.join(_ROLES)}, or - to skip one.")
-    return [_ROLES.get(name, IGNORED) for name in names]
+def _sampled(table: Table, found: columns.Columns, role: str) -> list[str]:
+    if role not in found.roles:
+        return []
+    rows = (record.cells for record in table.sample if record.line > found.header_line)
+    return [
+        row[found.roles.index(role)].strip()
+        for row in rows
+        if len(row) >= len(found.roles) and not any(row[len(found.roles) :])
+    ]
+
+
+def _read_ner(rows: Rows, cells: dict[str, pa.Array]) -> DatasetRows:
+    texts, spans, reasons, faulty = [], [], [], np.zeros(len(rows), np.bool_)
+    for index, row in enumerate(zip(cells["text_a"].to_pylist(), cells["label"].to_pylist(), strict=True)):
+        try:
+            text, found = read_tagged(*row)
+            "".join([text, *(span["type"] for span in found or [])]).encode()
+        except (UnreadableError, UnicodeEncodeError) as error:
+            faulty[index] = True
+            reasons.append(str(error))
+        else:
+            texts.append(text)
+            spans.append(found)
+    rows = rows.reject(faulty, reasons)
+    cells = dict(zip(cells, rows.columns, strict=True))
+    cells |= {"text_a": pa.array(texts, pa.string()), "label": pa.array(spans, SPANS)}
+    return DatasetRows(cells, rows.lines, rows.rejected)

@@ -1,96 +1,135 @@
-"""Splitting a chunk's lines into cells, and keeping account of those that can't be used."""
+"""Opening a file of any kind as a table: its syntax, a sample of its records, and its pieces."""
 
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from kg.arrays import Array
+from kg.errors import InputError
 from pipeline import console
+from pipeline.readers import archives, delimited, jsons, limits, sheets
+from pipeline.readers.encodings import TextFile, open_text
+from pipeline.readers.records import Rows, Syntax
+from pipeline.settings import ReadSettings
+
+_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 18, 2000
+
+Sniffer = Callable[[bytes], tuple[Syntax, tuple[str, ...]] | None]
 
 
-class Rejected(NamedTuple):
-    file: str
+class Piece(NamedTuple):
+    """Whole records. `start` is their place in the file, if its own bytes can be read for them."""
+
+    data: bytes
+    syntax: Syntax
+    first_line: int
+    start: int | None
+
+
+class Record(NamedTuple):
     line: int
-    reason: str
-    text: str
-
-    def describe(self) -> str:
-        return f"line {self.line} ({self.reason}): {console.shorten(self.text)}"
+    cells: list[str]
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Columns of strings. Row `i` stood on line `lines[i]` of `source`, as `raw[i]`."""
+class Table:
+    """`names` are the columns' names where the format itself has them. `preamble` is the bytes before any record."""
 
-    source: str
-    columns: list[pa.Array]
-    lines: Array
-    raw: pa.Array
-    rejected: list[Rejected] = field(default_factory=list)
+    path: str
+    syntax: Syntax
+    text: TextFile | None = None
+    names: tuple[str, ...] = ()
+    preamble: int = 0
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
-    def __len__(self) -> int:
-        return len(self.lines)
+    def pieces(self, size: int) -> Iterator[Piece]:
+        """The file in pieces of about `size` bytes."""
+        if isinstance(self.syntax, sheets.Sheet):
+            return (Piece(data, self.syntax, 1, None) for data in self.syntax.pieces(self.path, size))
+        assert self.text is not None
+        return self._text_pieces(self.text, size)
 
-    def only(self, keep: Array) -> "Rows":
-        if keep.all():
-            return self
-        columns = [column.filter(keep) for column in self.columns]
-        return replace(self, columns=columns, lines=self.lines[keep], raw=self.raw.filter(keep))
-
-    def reject(self, faulty: Array, reason: str | list[str]) -> "Rows":
-        """Move the rows marked `faulty` to `rejected`, with one reason, or one for each."""
-        if not faulty.any():
-            return self
-        lines = self.lines[faulty].tolist()
-        reasons = [reason] * len(lines) if isinstance(reason, str) else reason
-        texts = self.raw.filter(faulty).cast(pa.binary()).to_pylist()
-        found = [
-            Rejected(self.source, line, why, text.rstrip(b"\r\n").decode(errors="backslashreplace"))
-            for line, why, text in zip(lines, reasons, texts, strict=True)
+    @cached_property
+    def sample(self) -> list[Record]:
+        """The first records that hold anything."""
+        records = self._first_records
+        cells = records.columns[0][:_SAMPLE_ROWS].to_pylist()
+        sample = [
+            Record(*pair) for pair in zip(records.lines.tolist(), cells, strict=False) if "".join(pair[1]).strip()
         ]
-        return replace(self.only(~faulty), rejected=sorted(self.rejected + found))
+        if not sample and records.rejected:
+            raise InputError(f"{self.path} has no readable row. See {records.rejected[0].describe()}\nMend the file.")
+        if not sample:
+            raise InputError(f"{self.path} is empty: it has no rows.\nCheck the file.")
+        if max(len(record.cells) for record in sample) > limits.COLUMNS:
+            raise InputError(f"{self.path} has more than {limits.COLUMNS:,} columns.\nCheck that it is the right file.")
+        return sample
+
+    @cached_property
+    def width(self) -> int:
+        """The commonest number of cells; of equally common ones, the greatest."""
+        widths = Counter(len(record.cells) for record in self.sample)
+        return len(self.names) or max(widths, key=lambda width: (widths[width], width))
+
+    def describe(self) -> str:
+        return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])
+
+    @cached_property
+    def _first_records(self) -> Rows:
+        for piece in self.pieces(_SAMPLE_BYTES):
+            if piece.data.strip():
+                return piece.syntax.parse(piece.data, self.path, piece.first_line)
+        return delimited.Delimited("\t", False).parse(b"", self.path, 1)
+
+    def _text_pieces(self, text: TextFile, size: int) -> Iterator[Piece]:
+        syntax, line, start, held = self.syntax, 1, 0, b""
+        for block in text.blocks(size):
+            if len(held) >= size:  # Cut only once more follows, so that a small file is one piece.
+                syntax = syntax.settled(held)
+                if end := syntax.boundary(held):
+                    yield Piece(held[:end], syntax, line, start if text.is_plain else None)
+                    line, start, held = line + held.count(b"\n", 0, end), start + end, held[end:]
+                elif len(held) > 2 * limits.RECORD_BYTES:
+                    raise limits.record_too_long(self.path, line)
+            skipped = block[: max(self.preamble - start, 0)]
+            line, start, held = line + skipped.count(b"\n"), start + len(skipped), held + block[len(skipped) :]
+        syntax = syntax.settled(held)
+        syntax.check_end(held, self.path)
+        if held:
+            yield Piece(held, syntax, line, start if text.is_plain else None)
 
 
-def mask(values: pa.Array) -> Array:
-    return values.to_numpy(zero_copy_only=False)
+def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool], least: int, own: Sniffer) -> Table:
+    """Find out what kind of file `path` is.
 
-
-def is_blank(strings: pa.Array) -> Array:
-    return mask(pc.or_(pc.utf8_is_space(strings), pc.equal(strings, "")))
-
-
-def read_lines(data: bytes, source: str, first_line: int) -> Rows:
-    """One column: the lines that are UTF-8 and not blank, without their line ends."""
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    offsets = np.concatenate([[0], ends, [] if data.endswith(b"\n") else [len(data)]]).astype(np.int32)
-    raw = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-    rows = Rows(source, [], first_line + np.arange(len(raw)), raw)
-    try:
-        text = raw.cast(pa.string())
-    except pa.ArrowInvalid:
-        rows = rows.reject(np.array([not _is_utf8(line) for line in raw.to_pylist()]), "not UTF-8")
-        text = rows.raw.cast(pa.string())
-    text = pc.ascii_rtrim(text, "\r\n")
-    return replace(rows, columns=[text]).only(~is_blank(text))
-
-
-def split_cells(lines: Rows, width: int) -> Rows:
-    """Split lines at tabs into `width` columns. A quote is an ordinary character; spare empty cells are allowed."""
-    cells = pc.split_pattern(lines.columns[0], "\t", max_splits=width)
-    counts, starts, values = pc.list_value_length(cells).to_numpy(), cells.offsets.to_numpy()[:-1], cells.flatten()
-    faulty = counts < width
-    faulty[counts > width] = ~is_blank(values.take(starts[counts > width] + width))
-    found = pc.count_substring(lines.columns[0].filter(faulty), "\t").to_numpy() + 1
-    rows = lines.reject(faulty, [f"expected {width} cells between tabs, found {count}" for count in found])
-    return replace(rows, columns=[values.take(starts[~faulty] + column) for column in range(width)])
-
-
-def _is_utf8(line: bytes) -> bool:
-    try:
-        line.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+    The caller knows the column names that it expects (`is_name`), how many cells a row has at `least`, and the syntaxes
+    that only it reads (`own`).
+    """
+    kind = archives.kind_of(path)
+    if kind == "Parquet":
+        return Table(path, sheets.Sheet(), names=sheets.parquet_names(path))
+    if kind == "xlsx":
+        name, others = sheets.choose_sheet(path, settings.sheet)
+        note = f"{path}: only the sheet {name} is read, not {console.some(others)}. --sheet chooses another."
+        return Table(path, sheets.Sheet(name), notes=(note,) if others and not settings.sheet else ())
+    text, head = open_text(path, kind, settings.encoding)
+    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    head, separator = head[mark:], settings.separator
+    if hint := re.match(rb"sep=([^\r\n])\r?\n", head):  # Excel's.
+        mark, head, separator = mark + hint.end(), head[hint.end() :], separator or hint[1].decode("latin-1")
+    if not separator and (found := jsons.sniff_json(head)):
+        table = Table(path, found[0], text, preamble=mark + found[1])
+        first = next(table.pieces(4 * _SAMPLE_BYTES), None)
+        keys = found[0].keys_in(first.data, path)[: limits.COLUMNS + 1] if first else ()
+        if len(keys) > 256:  # Every record gets a cell for every key.
+            keys = tuple(filter(is_name, keys))[:256] or keys[:256]
+        return replace(table, syntax=replace(found[0], keys=keys), names=keys)
+    if not separator and (special := own(head)):
+        return Table(path, special[0], text, special[1], mark)
+    syntax = delimited.for_separator(
+        separator or delimited.sniff_separator(head, path, is_name, least), settings.quoting
+    )
+    return Table(path, syntax.settled(head), text, preamble=mark)
