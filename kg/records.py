@@ -56,7 +56,7 @@ def partition_of(names: pa.Array, partitions: int) -> Array:
     return (hash_stretches(*Texts.from_binary(names)) >> 32) % partitions
 
 
-def group_into_records(triples: pa.Table) -> tuple[pa.Table, RecordCounts]:
+def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
     """One row of `name` and `record` for each name among filtered triples, sorted by name and without duplicates."""
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
     lines = pc.dictionary_encode(pc.binary_join_element_wise(subject, predicate, object_, "\t")).indices.to_numpy()
@@ -81,7 +81,7 @@ def group_into_records(triples: pa.Table) -> tuple[pa.Table, RecordCounts]:
         trie_nodes=trie.count_nodes(Texts.from_binary(names)),
         duplicates=len(triples) - len(order),
     )
-    return pa.table({"name": names, "record": records}), counts
+    return pa.record_batch({"name": names, "record": records}), counts
 
 
 def parse_records(records: pa.Array) -> Facts:

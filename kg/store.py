@@ -6,14 +6,15 @@ STORE/data-…/trie.npy    the trie of folded names
 STORE/data-…/names.npy   trie node → name number
 """
 
-import json
 import os
 import re
-import shutil
+import shlex
+import threading
 import weakref
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypedDict
 
 import lmdb
 import numpy as np
@@ -30,59 +31,64 @@ FORMAT_VERSION = 1
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 _FACTS, _TRIE, _NAMES = "facts.mdb", "trie.npy", "names.npy"
-_REBUILD = "Rebuild it: python -m pipeline.load_kg --kg FILE --store {}"
 
-# LMDB refuses a second open of one file in a process.
-_environments: "weakref.WeakValueDictionary[str, lmdb.Environment]" = weakref.WeakValueDictionary()
+_environments: "weakref.WeakValueDictionary[tuple[int, int], lmdb.Environment]" = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+class DataFile(TypedDict):
+    bytes: int
+    sha256: str
 
 
 @dataclass(frozen=True)
 class StoreInfo:
     fingerprint: str
-    sources: list[str]
+    sources: list[dict[str, str]]  # Each graph file's `name`, `sha256`, and what was `detected` in it.
     filter: str
     triples: int
     entities: int
     names: int
     dropped: dict[str, int]
     seconds: float
-    file_sizes: dict[str, int]
+    files: dict[str, DataFile]
 
     @property
     def data_folder(self) -> str:
         return f"data-{self.fingerprint[:16]}"
 
 
-def read_info(folder: Path) -> StoreInfo:
-    """The description of a complete store, once its files are seen to be whole."""
-    path = folder / INFO_FILE
-    if not path.is_file():
-        raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\nGive the graph with --kg to build one.")
-    advice = _REBUILD.format(folder)
-    info = read_versioned(str(path), path.read_bytes(), FORMAT_VERSION, lambda fields: StoreInfo(**fields), advice)
-    # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
-    for name in (_FACTS, _TRIE, _NAMES):
-        file, size = folder / info.data_folder / name, info.file_sizes.get(name, 0)
-        if not file.is_file() or file.stat().st_size != size:
-            raise InputError(f"{file} is missing or is not its recorded {size:,} bytes.\n{advice}")
-    return info
+def parse_info(folder: str, data: bytes) -> StoreInfo:
+    """The content of a store's store.json."""
+
+    def build(fields: dict[str, Any]) -> StoreInfo:
+        files = {name: DataFile(**fields["files"][name]) for name in (_FACTS, _TRIE, _NAMES)}  # type: ignore[typeddict-item]
+        if not re.fullmatch("[0-9a-f]{64}", fields["fingerprint"]) or any(len(file) != 2 for file in files.values()):
+            raise ValueError("bad fingerprint or file list")
+        return StoreInfo(**{**fields, "files": files})
+
+    return read_versioned(f"{folder}/{INFO_FILE}", data, FORMAT_VERSION, build, rebuild_advice(folder))
+
+
+def rebuild_advice(folder: str | Path) -> str:
+    return f"Rebuild it: python -m pipeline.load_kg --kg FILE --store {shlex.quote(str(folder))}"
 
 
 class Store:
-    """A store, open for reading. Processes share its pages."""
+    """A store's data folder on a local disk, open for reading. Processes share its pages."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        self.info = read_info(self.folder)
-        data = (self.folder / self.info.data_folder).resolve()
+    def __init__(self, data: Path, info: StoreInfo) -> None:
+        self.folder, self.info = data.parent, info
         try:
+            # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
+            for name, file in info.files.items():
+                if (data / name).stat().st_size != file["bytes"]:
+                    raise ValueError(f"{name} is not its recorded {file['bytes']:,} bytes")
             self.name_trie: Array = np.load(data / _TRIE, mmap_mode="r").view(np.ndarray)
             self.name_of_node: Array = np.load(data / _NAMES, mmap_mode="r").view(np.ndarray)
-            path = str(data / _FACTS)
-            self._environment = _environments.get(path) or lmdb.open(path, subdir=False, readonly=True, lock=False)
-        except (ValueError, lmdb.Error) as error:
+            self._environment = _open_shared(data / _FACTS)
+        except (ValueError, FileNotFoundError, lmdb.Error) as error:
             raise self._damaged(error) from error
-        _environments[path] = self._environment
 
     def facts(self, names: Array) -> Facts:
         """The facts of each name number, fastest when they ascend."""
@@ -96,38 +102,37 @@ class Store:
             raise self._damaged(error) from error
 
     def _damaged(self, cause: object) -> InputError:
-        return InputError(f"{self.folder} is damaged ({cause}).\nDelete it. {_REBUILD.format(self.folder)}")
+        return InputError(f"{self.folder} is damaged ({cause}).\n{rebuild_advice(self.folder)}")
 
 
-def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -> dict[str, int]:
-    """Write batches of `name` and `record`, one in memory at a time, to a new folder. Returns the files' sizes."""
+def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -> None:
+    """Write batches of `name` and `record`, one in memory at a time, to a new folder."""
     folder.mkdir(parents=True)
     shape = (trie.size_for(trie_nodes),)
     slots, name_of_node = _mapped(folder / _TRIE, np.int64, shape), _mapped(folder / _NAMES, np.uint32, shape)
-    with lmdb.open(str(folder / _FACTS), subdir=False, lock=False, sync=False, mode=0o666) as environment:
-        written = 0
-        for part in parts:
-            numbers = np.arange(written, written + len(part))
-            name_of_node[trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))] = numbers
-            _append(environment, numbers, part["record"])
-            written += len(part)
-        environment.sync(True)
+    try:
+        with lmdb.open(str(folder / _FACTS), subdir=False, lock=False, sync=False, mode=0o666) as environment:
+            written = 0
+            for part in parts:
+                numbers = np.arange(written, written + len(part))
+                name_of_node[trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))] = numbers
+                _append(environment, numbers, part["record"])
+                written += len(part)
+            environment.sync(True)
+    except lmdb.Error as error:
+        raise CagbertError(f"Can't write {folder / _FACTS} ({error}).\nIs the disk full?") from error
     slots.flush()
     name_of_node.flush()
-    return {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
 
 
-def publish(folder: Path, data: Path, info: StoreInfo) -> None:
-    """Make `data` the contents of the store in `folder`. Until the last rename, readers see the earlier store."""
-    shutil.rmtree(folder / info.data_folder, ignore_errors=True)  # Only a damaged or unfinished one has this name.
-    draft = data.with_name(INFO_FILE)
-    fields = {"format_version": FORMAT_VERSION, **asdict(info)}
-    draft.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
-    data.rename(folder / info.data_folder)
-    draft.replace(folder / INFO_FILE)
-    for entry in folder.iterdir():
-        if DATA_FOLDER.fullmatch(entry.name) and entry.name != info.data_folder:
-            shutil.rmtree(entry, ignore_errors=True)
+def _open_shared(path: Path) -> lmdb.Environment:
+    """LMDB refuses a second open of one file in a process."""
+    with _opening:
+        key = (path.stat().st_dev, path.stat().st_ino)
+        if (environment := _environments.get(key)) is None:
+            environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
+            _environments[key] = environment
+        return environment
 
 
 def _mapped(path: Path, dtype: type, shape: tuple[int]) -> np.memmap:

@@ -3,7 +3,9 @@
 import argparse
 import dataclasses
 import difflib
+import errno
 import functools
+import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +15,7 @@ from kg.errors import CagbertError, InputError
 from pipeline import console
 
 Settings = TypeVar("Settings")
-_EXTRA_OF_MODULE = {"torch": "train", "transformers": "train", "safetensors": "train"}
+_EXTRA_OF_MODULE = {"torch": "train", "transformers": "train", "safetensors": "train", "dask": "dask"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,7 +61,7 @@ def respell(word: str, separator: str) -> str:
 def settings_from(kind: type[Settings], arguments: argparse.Namespace) -> Settings:
     """A settings dataclass from the flags of the same names. A flag that wasn't given leaves the default."""
     given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in given.items() if value is not None})
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})
 
 
 def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
@@ -67,10 +69,13 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
 
     @functools.wraps(run)
     def main(argv: Sequence[str] | None = None) -> int:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
         try:
             return run(list(sys.argv[1:] if argv is None else argv)) or 0
-        except (CagbertError, OSError) as failure:
-            return report(failure)
+        except (CagbertError, OSError, MemoryError) as failure:
+            console.error(message_of(failure))
+            return status_of(failure)
         except ModuleNotFoundError as failure:
             if failure.name not in _EXTRA_OF_MODULE:
                 raise
@@ -83,7 +88,13 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
     return main
 
 
-def report(failure: CagbertError | OSError) -> int:
-    """Print a failure, and return its exit status."""
-    console.error(str(failure))
+def status_of(failure: Exception) -> int:
     return 2 if isinstance(failure, InputError | PermissionError | NotADirectoryError) else 1
+
+
+def message_of(failure: Exception) -> str:
+    if isinstance(failure, MemoryError):
+        return "Out of memory."
+    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{failure}\nFree some space and run the command again: finished work is kept."
+    return str(failure)

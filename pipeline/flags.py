@@ -4,15 +4,29 @@ import argparse
 from collections.abc import Sequence
 
 from pipeline.cli import Parser, respell
-from pipeline.settings import KG_FILTERS, SELECTIONS
+from pipeline.settings import KG_FILTERS, QUOTINGS, SELECTIONS
 from pipeline.stages import Runner
 
 
 def add_graph_flags(parser: Parser) -> None:
     group = parser.add_argument_group("graph")
-    group.add_argument("--kg", action="extend", nargs="+", metavar="FILE", help="a file of triples; may be repeated")
+    group.add_argument("--kg", action="extend", nargs="+", metavar="FILE", help="files or globs of triples")
     group.add_argument("--store", metavar="DIR", help="built if missing or stale (default: in your cache folder)")
     group.add_argument("--kg-filter", choices=KG_FILTERS, help="which triples to drop (default: basic)")
+    group.add_argument("--kg-columns", metavar="ROLES", help="by position, such as subject,object,predicate")
+    group.add_argument("--kg-separator", metavar="TEXT", help="default: detected")
+    group.add_argument("--kg-language", metavar="CODES", help="for ConceptNet and N-Triples, such as zh or zh,en")
+    group.add_argument("--kg-sheet", metavar="NAME", help="of a workbook (default: the first with a table)")
+
+
+def add_reading_flags(parser: Parser, datasets: bool = True) -> None:
+    group = parser.add_argument_group("reading", "Each is detected from the files unless it is given.")
+    group.add_argument("--encoding", metavar="NAME", help="of the files that aren't Unicode, such as big5")
+    group.add_argument("--quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
+    if datasets:
+        group.add_argument("--columns", metavar="ROLES", help="by position, such as id,skip,text,label")
+        group.add_argument("--separator", metavar="TEXT", help="between a dataset's cells, such as tab")
+        group.add_argument("--sheet", metavar="NAME", help="of a dataset's workbook")
 
 
 def add_injection_flags(parser: Parser) -> None:
@@ -23,15 +37,18 @@ def add_injection_flags(parser: Parser) -> None:
     group.add_argument("--select", choices=SELECTIONS, help="by relevance (default), or first in the file")
 
 
-def parse_with_runner(parser: Parser, argv: Sequence[str]) -> tuple[argparse.Namespace, Runner]:
-    """Parse a command's flags and Beam's. Any other flag is an error."""
-    group = parser.add_argument_group("Beam", "Beam's other pipeline options pass through.")
-    group.add_argument("--runner", default="DirectRunner", metavar="NAME", help="default: DirectRunner")
+def add_runner_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("Beam", "Beam's other options, such as --dask_client_address, pass through.")
+    group.add_argument("--runner", metavar="NAME", help="DirectRunner (default), DaskRunner, or another of Beam's")
     group.add_argument("--direct-num-workers", type=int, metavar="N", help="processes (default: by input size)")
-    arguments, rest = parser.parse_own(argv)
-    runner = Runner(arguments.runner, arguments.direct_num_workers, tuple(respell(word, "_") for word in rest))
+
+
+def runner_from(parser: Parser, arguments: argparse.Namespace, rest: Sequence[str]) -> Runner:
+    """`rest` are the words that `parser` didn't know. Any that isn't Beam's is an error."""
+    words = tuple(respell(word, "_") for word in rest)
+    runner = Runner(arguments.runner or "DirectRunner", arguments.direct_num_workers, words)
     if runner.options or not runner.is_local:
         from pipeline.beam import options  # Importing Beam takes a second, which a job with nothing to do is spared.
 
         options.check(runner, parser)
-    return arguments, runner
+    return runner

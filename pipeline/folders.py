@@ -1,17 +1,18 @@
 """Taking a folder for a job's output without harming anything else in it."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
-from kg.errors import InputError
-from pipeline import console, storage
+from kg.errors import CagbertError, InputError
+from pipeline import console, leases, storage
 
-WORK = ".work"
-_LOCK = ".lock"
+WORK = ".cagbert-work"
+_LOCK = ".cagbert-lock"
 
 
 def cache_folder() -> Path:
@@ -31,32 +32,35 @@ def check_owned(folder: str, flag: str, is_ours: Callable[[str], bool]) -> None:
 
 
 @contextlib.contextmanager
-def lock(folder: str) -> Iterator[None]:
-    """Keep other jobs out of `folder`. The system releases the lock of a job that dies."""
+def lock(folder: str) -> Iterator[Callable[[], None]]:
+    """Keep other jobs out of `folder`; a job that died doesn't count. Yields a check that the lock is still held."""
+    waiting = f"Waiting for another job that is writing to {folder} …"
+    if storage.is_remote(folder):
+        with leases.lease(folder, cache_folder() / "leases", waiting) as check:
+            yield check
+        return
     try:
         os.makedirs(folder, exist_ok=True)
         held = filelock.FileLock(os.path.join(folder, _LOCK))
         try:
             held.acquire(blocking=False)
         except filelock.Timeout:
-            console.note(f"Waiting for another job that is writing to {folder} …")
+            console.note(waiting)
             held.acquire()
     except OSError as error:
-        raise InputError(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
+        kind = CagbertError if error.errno == errno.ENOSPC else InputError
+        raise kind(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
     try:
-        yield
+        yield lambda: None  # Only the process's end releases a local lock.
     finally:
         held.release()
 
 
-@contextlib.contextmanager
-def claim(folder: str) -> Iterator[str]:
-    """Lock `folder`, and yield an empty scratch folder inside it."""
-    work = storage.join(storage.absolute(folder), WORK)
-    with lock(folder):
-        try:
-            storage.remove(work)
-            yield work
-        finally:
-            with contextlib.suppress(OSError):  # The next job clears what a dying worker still writes.
-                storage.remove(work)
+def work_folder(folder: str) -> str:
+    """Scratch files and receipts. It outlives a job that is killed, so that the next one can resume."""
+    return storage.join(storage.absolute(folder), WORK)
+
+
+def remove_drafts(folder: str) -> None:
+    for name in filter(storage.DRAFT.fullmatch, storage.names_in(folder)):
+        storage.remove(storage.join(folder, name))

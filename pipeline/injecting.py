@@ -1,164 +1,114 @@
-"""Injecting a dataset: planning its units, and what each unit does on a worker."""
+"""Injecting a dataset: running the units that no earlier job finished, and writing the manifest."""
 
-import functools
 import time
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
+from itertools import count
 from typing import NamedTuple
 
-import pyarrow.compute as pc
-
-from kg.errors import CagbertError, InputError
-from kg.store import Store
-from pipeline import folders, output, shards, storage
-from pipeline.injector import Injector
+from kg.errors import InputError
+from pipeline import accounting, folders, output, storage
+from pipeline.dataset_units import InjectUnit, Recipe
 from pipeline.loading import Graph
-from pipeline.manifest import TOKENIZER, Manifest, ShardFile, Split
-from pipeline.readers import chunks, datasets
-from pipeline.readers.tables import Rejected
-from pipeline.settings import DatasetSettings, InjectionSettings
+from pipeline.manifest import BESIDE, TOKENIZER, Manifest, Source
+from pipeline.planning import Plan
+from pipeline.readers import chunks
 from pipeline.stages import Receipt, Runner, run_stage
-from pipeline.tokens import BatchTokenizer
-from pipeline.vocabulary import canonical_name, load_tokenizer
 
-# Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 1
-_ALWAYS_ALLOWED = 3
-_EXAMPLES = 3
+CHUNK_BYTES = 4 << 20
+_BYTES_PER_WORKER = 24 << 20
 
 
-class Plan(NamedTuple):
-    """A dataset's job, checked as far as it can be without the graph."""
-
-    settings: DatasetSettings
-    injection: InjectionSettings
-    dataset: datasets.Dataset
-    tokenizer: str  # The content of its tokenizer.json.
+class Outcome(NamedTuple):
+    manifest: Manifest
+    units: int  # How many ran.
+    reasons: list[str]  # Why the output was stale.
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What a worker needs to make the injector."""
-
-    store: str
-    store_fingerprint: str
-    work: str
-    tokenizer_hash: str
-    settings: InjectionSettings
-
-
-@dataclass(frozen=True)
-class InjectUnit:
-    """Writes one chunk's shard and its rejected rows into the scratch folder."""
-
-    name: str
-    split: str
-    chunk: chunks.Chunk
-    layout: datasets.Layout
-    recipe: Recipe
-
-    @property
-    def size(self) -> int:
-        return self.chunk.size
-
-    @property
-    def shard(self) -> str:
-        return f"{self.split}/{self.name}.parquet"
-
-    def run(self) -> Receipt:
-        rows, rejected = datasets.read_rows(self.chunk, self.layout)
-        columns = {name: rows[name].combine_chunks() for name in rows.column_names}
-        injected = _injector(self.recipe).inject(columns["text_a"], columns.get("text_b"))
-        table = shards.to_table({**columns, **injected.columns})
-        if rejected:
-            output.write_rejected(self.recipe.work, self.name, rejected)
-        return {
-            "rows": len(table),
-            "sha256": shards.write_shard(storage.join(self.recipe.work, self.shard), table),
-            "labels": pc.unique(table["label"]).drop_null().to_pylist(),
-            "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count},
-            "rejected": len(rejected),
-            "examples": rejected[:_EXAMPLES],
-        }
+def inject_dataset(plan: Plan, graph: Graph, runner: Runner) -> Outcome:
+    """Bring the output up to date. If this fails or is killed, the earlier output stays whole."""
+    with folders.lock(plan.folder) as check_lock:
+        output.restore(plan.folder)
+        earlier = output.look(plan.folder)
+        reasons = plan.reasons(earlier)
+        if earlier.manifest and not reasons:
+            outcome = Outcome(earlier.manifest, 0, reasons)
+        else:
+            try:
+                outcome = Outcome(*_inject(plan, graph, earlier, runner), reasons)
+            except InputError:  # Running again would fail again, so there is nothing to keep for resuming.
+                output.tidy(plan.folder)
+                raise
+            check_lock()
+            output.publish(plan.folder, outcome.manifest, earlier)
+        output.tidy(plan.folder)
+    return outcome
 
 
-@functools.lru_cache(maxsize=1)
-def _injector(recipe: Recipe) -> Injector:
-    store = Store(recipe.store)
-    if store.info.fingerprint != recipe.store_fingerprint:
-        raise CagbertError(f"The store {recipe.store} was rebuilt while this job ran.\nRun the job again.")
-    tokenizer = BatchTokenizer(storage.read(storage.join(recipe.work, TOKENIZER)).decode())
-    return Injector(store, tokenizer, recipe.settings)
+def _inject(plan: Plan, graph: Graph, earlier: output.Earlier, runner: Runner) -> tuple[Manifest, int]:
+    started, work = time.perf_counter(), folders.work_folder(plan.folder)
+    settings = replace(plan.job.injection, task=plan.open()[0].layout.task)
+    recipe = Recipe(plan.store, graph.info.fingerprint, storage.join(work, plan.inputs["tokenizer"]), settings)
+    for path in (recipe.tokenizer, storage.join(work, TOKENIZER)):
+        storage.write(path, plan.tokenizer.encode())
+
+    receipts = earlier.whole_units()
+    sources, units = _plan_units(plan, recipe, earlier, runner)
+    todo = [unit for unit in units if unit.name not in receipts]
+    made = run_stage("Injecting", todo, work, runner, _BYTES_PER_WORKER)
+    _share_out(time.perf_counter() - started, made)
+    receipts |= {receipt["name"]: receipt for receipt in made}
+    sources = [replace(source, units=[receipts[unit["name"]] for unit in source.units]) for source in sources]
+
+    splits = accounting.splits_of(sources, plan.job.dataset.max_rejected)
+    output.gather_rejected(plan.folder, sources, earlier)
+    described = {name: value for name, value in asdict(graph.info).items() if name not in ("seconds", "files")}
+    cost = sum(unit["seconds"] for source in sources for unit in source.units)
+    manifest = Manifest(
+        fingerprint=plan.fingerprint,
+        task=plan.open()[0].layout.task,
+        texts=plan.open()[0].layout.columns.texts,
+        labels=accounting.labels_of(sources, settings.task, guessed=plan.job.injection.task is None),
+        tokenizer=plan.tokenizer_name,
+        settings=asdict(settings),
+        graph={"store": plan.store, **described},
+        seconds={"graph": graph.info.seconds, "injection": round(cost, 3)},
+        splits=splits,
+        overlap=accounting.overlap(plan.folder, splits),
+        inputs=plan.inputs,
+        sources=sources,
+        files={name: storage.sha256(storage.join(work, name)) for name in BESIDE},
+    )
+    return manifest, len(todo)
 
 
-def plan_dataset(settings: DatasetSettings, injection: InjectionSettings) -> Plan:
-    dataset = datasets.inspect(settings)
-    output.check_folder(settings.output)
-    tokenizer = load_tokenizer(settings.tokenizer).to_str()
-    BatchTokenizer(tokenizer)  # Refuses a tokenizer whose rows aren't laid out as BERT's.
-    return Plan(settings, injection, dataset, tokenizer)
+def _plan_units(
+    plan: Plan, recipe: Recipe, earlier: output.Earlier, runner: Runner
+) -> tuple[list[Source], list[InjectUnit]]:
+    """The sources, with only the names of their units; and the units of each file that had to be cut again."""
+    folder, work = storage.absolute(plan.folder), folders.work_folder(plan.folder)
+    whole = earlier.whole_units()
+    known = {source.key: source.units for source in (earlier.manifest.sources if earlier.manifest else [])}
+    common = [plan.inputs[part] for part in ("rules", "graph", "tokenizer")] + [asdict(recipe.settings)]
+    sources, units, taken = [], [], set[str]()
+    for (split, path, digest), file in zip(plan.sources, plan.open(), strict=True):
+        rules = [common, split, asdict(file.layout)]
+        key = storage.fingerprint(rules, digest, repr(file.table.syntax), file.table.describe())[:16]
+        names = [unit["name"] for unit in known.get(key, [])]
+        if key not in known or not all(name in whole and name not in taken for name in names):
+            names = []
+            for index, chunk in enumerate(chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))):
+                # Two copies of the same rows get a shard each.
+                choices = (f"{index:05d}-{storage.fingerprint(rules, chunk.identity(), copy)[:16]}" for copy in count())
+                names.append(next(name for name in choices if name not in taken))
+                units.append(InjectUnit(names[-1], folder, split, chunk, file.layout, recipe))
+        taken.update(names)
+        sources.append(Source(split, path, digest, file.describe(), key, [{"name": name} for name in names]))
+    return sources, units
 
 
-def inject_dataset(plan: Plan, graph: Graph, runner: Runner) -> Manifest:
-    """Write the dataset's shards and manifest. If this fails, an earlier output is left as it was."""
-    with folders.claim(plan.settings.output) as work:
-        started = time.perf_counter()
-        storage.write(storage.join(work, TOKENIZER), plan.tokenizer.encode())
-        units = _plan_units(plan, graph, work)
-        receipts = run_stage("Injecting", units, work, runner)
-        done = list(zip(units, receipts, strict=True))
-        splits = {
-            split: _account(path, [pair for pair in done if pair[0].split == split], plan.settings.max_rejected)
-            for split, path in plan.dataset.files.items()
-        }
-        files = output.gather(work, [unit.name for unit, receipt in done if receipt["rejected"]])
-        manifest = Manifest(
-            fingerprint=storage.fingerprint([unit.shard for unit in units]),
-            task=plan.dataset.task,
-            labels=sorted({label for receipt in receipts for label in receipt["labels"]}),
-            tokenizer=canonical_name(plan.settings.tokenizer),
-            settings=asdict(plan.injection),
-            graph=_describe(graph),
-            seconds={"graph": graph.info.seconds, "injection": round(time.perf_counter() - started, 3)},
-            splits=splits,
-            files=files,
-        )
-        output.publish(plan.settings.output, work, manifest)
-    return manifest
-
-
-def _plan_units(plan: Plan, graph: Graph, work: str) -> list[InjectUnit]:
-    tokenizer_hash = storage.fingerprint(plan.tokenizer)
-    recipe = Recipe(storage.absolute(graph.folder), graph.info.fingerprint, work, tokenizer_hash, plan.injection)
-    common = [RULES_VERSION, graph.info.fingerprint, tokenizer_hash, asdict(plan.injection)]
-    units = []
-    for split, path in plan.dataset.files.items():
-        layout = plan.dataset.layouts[split]
-        for index, chunk in enumerate(chunks.cut(path, work, chunks.CHUNK_BYTES)):
-            fingerprint = storage.fingerprint(common, split, asdict(layout), chunk.sha256, chunk.first_line)
-            units.append(InjectUnit(f"{index:05d}-{fingerprint[:16]}", split, chunk, layout, recipe))
-    return units
-
-
-def _account(path: str, done: list[tuple[InjectUnit, Receipt]], max_rejected: float) -> Split:
-    rows, rejected = (sum(receipt[key] for _, receipt in done) for key in ("rows", "rejected"))
-    if not rows and not rejected:
-        raise InputError(f"{path} has a header but no rows.\nAdd rows, or leave the file out.")
-    if not rows or (rejected > _ALWAYS_ALLOWED and rejected > max_rejected * (rows + rejected)):
-        examples = [Rejected(*row).describe() for _, receipt in done for row in receipt["examples"]][:_EXAMPLES]
-        raise InputError(
-            f"{rejected:,} of {rows + rejected:,} rows of {path} can't be read. The first are:\n  "
-            + "\n  ".join(examples)
-            + "\nMend the file or --columns"
-            + (", or raise --max-rejected to skip such rows." if rows else ".")
-        )
-    counts = Counter[str]()
-    for _, receipt in done:
-        counts.update(receipt["counts"])
-    files = [ShardFile(unit.shard, receipt["rows"], receipt["sha256"]) for unit, receipt in done if receipt["rows"]]
-    return Split(rows, rejected, dict(counts), files)
-
-
-def _describe(graph: Graph) -> dict[str, object]:
-    described = {name: value for name, value in asdict(graph.info).items() if name not in ("seconds", "file_sizes")}
-    return {"store": storage.absolute(graph.folder), **described}
+def _share_out(seconds: float, receipts: list[Receipt]) -> None:
+    """Make the units that just ran account for the time on the clock, so that their cost can be reused with them."""
+    fresh = [receipt for receipt in receipts if not receipt.pop("resumed", False)]
+    total = sum(receipt["seconds"] for receipt in fresh)
+    for receipt in fresh:
+        receipt["seconds"] = round(seconds * receipt["seconds"] / total, 4)

@@ -26,7 +26,7 @@ class Injected(NamedTuple):
     counts: dict[str, int]
 
 
-class Injector:
+class BatchInjector:
     def __init__(self, store: Store | None, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
         """With no store, rows get their tokens and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings

@@ -3,7 +3,7 @@
 import sys
 
 from pipeline import cli, flags, summary
-from pipeline.loading import load_graph
+from pipeline.loading import load_graph, plan_graph
 from pipeline.settings import GraphSettings
 
 
@@ -11,10 +11,13 @@ from pipeline.settings import GraphSettings
 def main(argv: list[str]) -> None:
     parser = cli.Parser("pipeline.load_kg", __doc__, "--kg CnDbpedia.spo --store stores/cndbpedia")
     flags.add_graph_flags(parser)
-    arguments, runner = flags.parse_with_runner(parser, argv)
+    flags.add_reading_flags(parser, datasets=False)
+    flags.add_runner_flags(parser)
+    arguments, rest = parser.parse_own(argv)
+    runner = flags.runner_from(parser, arguments, rest)
     if not arguments.kg:
         parser.error("--kg is missing: name a file of triples.")
-    print(summary.describe_graph(load_graph(cli.settings_from(GraphSettings, arguments), runner)))
+    print(summary.describe_graph(load_graph(plan_graph(cli.settings_from(GraphSettings, arguments)), runner)))
 
 
 if __name__ == "__main__":

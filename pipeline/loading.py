@@ -4,26 +4,22 @@ Units parse and filter the triples, and partition them by name. More units group
 writer then appends the partitions to the store, so memory doesn't grow with the graph.
 """
 
+import posixpath
 import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from kg import store
-from kg.arrays import offsets_of
 from kg.errors import InputError
-from kg.filters import filter_triples
 from kg.formats import NewerFormatError
-from kg.records import group_into_records, partition_of
-from pipeline import console, folders, storage
-from pipeline.readers import chunks
-from pipeline.readers.graphs import read_triples
-from pipeline.readers.tables import Rejected
+from pipeline import console, folders, storage, stores
+from pipeline.graph_units import GroupUnit, ParseUnit, read_batch
+from pipeline.readers import chunks, files, graphs
 from pipeline.settings import GraphSettings
 from pipeline.stages import Receipt, Runner, run_stage
 
@@ -31,6 +27,7 @@ from pipeline.stages import Receipt, Runner, run_stage
 RULES_VERSION = 1
 CHUNK_BYTES = 8 << 20
 PARTITION_BYTES = 16 << 20
+_BYTES_PER_WORKER = 128 << 20
 
 
 class Graph(NamedTuple):
@@ -39,162 +36,165 @@ class Graph(NamedTuple):
     reused: bool
 
 
-@dataclass(frozen=True)
-class ParseUnit:
-    """Writes a chunk's triples as an Arrow file with one batch for each partition."""
+class GraphPlan(NamedTuple):
+    """`info` describes the store if it is up to date; else `stale` says why not."""
 
-    name: str
-    chunk: chunks.Chunk
-    partitions: int
-    work: str
-    paper: bool
-
-    @property
-    def size(self) -> int:
-        return self.chunk.size
-
-    def run(self) -> Receipt:
-        triples, rejected = read_triples(self.chunk)
-        triples, dropped = filter_triples(triples, paper=self.paper)
-        partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
-        order = np.argsort(partition, kind="stable")
-        batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
-        bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
-        with storage.create(storage.join(self.work, self.name)) as file, pa.ipc.new_file(file, batch.schema) as writer:
-            for index in range(self.partitions):
-                writer.write_batch(batch[bounds[index] : bounds[index + 1]])
-        dropped["malformed"] = len(rejected)
-        return {"file": self.chunk.source, "kept": len(batch), "dropped": dropped, "malformed": rejected[:1]}
+    settings: GraphSettings
+    sources: dict[str, str]  # Each file's SHA-256.
+    folder: str
+    fingerprint: str
+    info: store.StoreInfo | None
+    stale: str = ""
 
 
-@dataclass(frozen=True)
-class GroupUnit:
-    """Writes one partition's records."""
-
-    partition: int
-    parsed: tuple[str, ...]
-    size: int
-    work: str
-
-    @property
-    def name(self) -> str:
-        return f"group-{self.partition:05d}"
-
-    def run(self) -> Receipt:
-        batches = [_read_batch(storage.join(self.work, name), self.partition) for name in self.parsed]
-        records, counts = group_into_records(pa.Table.from_batches(batches))
-        with storage.create(storage.join(self.work, self.name)) as file, pa.ipc.new_file(file, records.schema) as out:
-            out.write_table(records)
-        return counts._asdict()
-
-
-def check_graph(settings: GraphSettings) -> None:
-    """Find what can be found wrong without reading the graph."""
-    if not settings.kg and not settings.store:
-        raise InputError(
-            "No graph was given.\nGive its files with --kg, or a store that is already built with --store."
-        )
-    for path in settings.kg:
-        chunks.require_file(path, "--kg")
-
-
-def load_graph(settings: GraphSettings, runner: Runner) -> Graph:
-    """The store for these files: built if it is missing or stale, else reused."""
-    check_graph(settings)
-    if settings.store and not settings.kg:
-        return Graph(settings.store, store.read_info(Path(settings.store)), reused=True)
-    started = time.perf_counter()
-    digests = [storage.sha256(path) for path in settings.kg]
-    fingerprint = storage.fingerprint(RULES_VERSION, digests, settings.kg_filter)
+def plan_graph(settings: GraphSettings) -> GraphPlan:
+    """Find the store and whether it is up to date. Writes nothing."""
+    if not settings.kg:
+        if not settings.store:
+            raise InputError("No graph was given.\nGive its files with --kg, or a store that is built with --store.")
+        info = stores.read_checked(settings.store)
+        return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
+    paths = files.expand(settings.kg, "--kg")
+    sources = {path: digest or "" for path, digest in zip(paths, storage.sha256_of_each(paths), strict=True)}
+    rules = {name: value for name, value in asdict(settings).items() if name not in ("kg", "store") and value}
+    fingerprint = storage.fingerprint(RULES_VERSION, list(sources.values()), rules)
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
-    if info := _current(folder, fingerprint):
-        return Graph(folder, info, reused=True)
-    folders.check_owned(folder, "--store", lambda name: name == store.INFO_FILE or bool(store.DATA_FOLDER.match(name)))
-    with folders.claim(folder) as work:
-        if info := _current(folder, fingerprint):  # The job that we waited for built it.
-            return Graph(folder, info, reused=True)
-        parsed, dropped = _parse(settings, work, runner)
-        size = sum(unit.size for unit in parsed) // parsed[0].partitions
-        names = tuple(unit.name for unit in parsed)
-        groups = [GroupUnit(partition, names, size, work) for partition in range(parsed[0].partitions)]
-        receipts = run_stage("Grouping the graph", groups, work, runner)
-        totals = {key: sum(receipt[key] for receipt in receipts) for key in receipts[0]}
-        dropped["duplicate"] = totals["duplicates"]
-        data = Path(work, "data")
-        file_sizes = store.write_data(data, _records(groups, receipts), totals["trie_nodes"])
-        info = store.StoreInfo(
-            fingerprint=fingerprint,
-            sources=[Path(path).name for path in settings.kg],
-            filter=settings.kg_filter,
-            triples=totals["triples"],
-            entities=totals["entities"],
-            names=totals["names"],
-            dropped=dict(sorted((+dropped).items())),
-            seconds=round(time.perf_counter() - started, 3),
-            file_sizes=file_sizes,
-        )
-        store.publish(Path(folder), data, info)
-    return Graph(folder, info, reused=False)
+    plan = _look(GraphPlan(settings, sources, folder, fingerprint, None))
+    if not plan.info:
+        stores.check_folder(folder)
+    return plan
 
 
-def _current(folder: str, fingerprint: str) -> store.StoreInfo | None:
-    if not Path(folder, store.INFO_FILE).is_file():
-        return None
-    try:
-        info = store.read_info(Path(folder))
-    except NewerFormatError:
-        raise
-    except InputError as error:
-        console.warn(f"{str(error).splitlines()[0]} Rebuilding the store.")
-        return None
-    return info if info.fingerprint == fingerprint else None
-
-
-def _parse(settings: GraphSettings, work: str, runner: Runner) -> tuple[list[ParseUnit], Counter[str]]:
-    pieces = {path: chunks.cut(path, work, CHUNK_BYTES) for path in settings.kg}
-    for path in settings.kg:
-        if not pieces[path]:
-            raise InputError(f"{path} is empty.\nA graph file has subject<TAB>predicate<TAB>object on each line.")
-    every = [chunk for path in settings.kg for chunk in pieces[path]]
-    partitions = 1 + sum(chunk.size for chunk in every) // PARTITION_BYTES
-    paper = settings.kg_filter == "paper"
-    units = [ParseUnit(f"parse-{index:05d}", chunk, partitions, work, paper) for index, chunk in enumerate(every)]
-    receipts = run_stage("Reading the graph", units, work, runner)
-    for path in pieces:
-        _check_file(path, [receipt for receipt in receipts if receipt["file"] == path])
-    dropped = sum((Counter(receipt["dropped"]) for receipt in receipts), Counter[str]())
-    if not any(receipt["kept"] for receipt in receipts):
-        raise InputError(
-            f"No triple of {console.some(settings.kg)} is usable ({describe_dropped(dropped) or 'all lines are blank'})."
-            "\nA subject needs two characters and a letter; see also --kg-filter."
-        )
-    return units, dropped
-
-
-def _check_file(path: str, receipts: list[Receipt]) -> None:
-    malformed = sum(receipt["dropped"]["malformed"] for receipt in receipts)
-    if not malformed:
-        return
-    lines = sum(receipt["kept"] + sum(receipt["dropped"].values()) for receipt in receipts)
-    first = next(Rejected(*row) for receipt in receipts for row in receipt["malformed"])
-    message = f"{malformed:,} of {lines:,} lines of {path} are not triples. The first is {first.describe()}"
-    if malformed > lines / 2 and (malformed > 3 or malformed == lines):
-        raise InputError(f"{message}\nA graph file is UTF-8, with subject<TAB>predicate<TAB>object on each line.")
-    console.warn(message)
+def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
+    """The store for the plan's files: built if it is missing or stale, else reused."""
+    if plan.info and not (plan.sources and stores.leftovers(plan.folder, plan.info)):
+        return Graph(plan.folder, plan.info, reused=True)
+    opened = {path: graphs.inspect(path, plan.settings) for path in plan.sources if not plan.info}
+    with folders.lock(plan.folder) as check_lock:
+        current = _look(plan)  # A job that we waited for may have built it.
+        if "damaged" in current.stale:
+            console.warn(f"{current.stale} Rebuilding the store.")
+        try:
+            opened = opened or {path: graphs.inspect(path, plan.settings) for path in plan.sources if not current.info}
+            info = current.info or _build(plan, opened, runner, check_lock)
+        except InputError:
+            storage.remove(folders.work_folder(plan.folder))
+            raise
+        for path in stores.leftovers(plan.folder, info):
+            storage.remove(path)
+    return Graph(plan.folder, info, reused=bool(current.info))
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in dropped.items())
 
 
-def _read_batch(path: str, index: int) -> pa.RecordBatch:
-    with storage.open_file(path) as file:
-        return pa.ipc.open_file(file).get_batch(index)
+def _look(plan: GraphPlan) -> GraphPlan:
+    plan = plan._replace(info=None, stale="")
+    if not storage.is_file(storage.join(plan.folder, store.INFO_FILE)):
+        return plan._replace(stale="no store has been built for these files")
+    try:
+        info = stores.read_info(plan.folder)
+        if info.fingerprint == plan.fingerprint:
+            return plan._replace(info=stores.read_checked(plan.folder))
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        return plan._replace(stale=str(error).splitlines()[0])
+    same_files = [source["sha256"] for source in info.sources] == list(plan.sources.values())
+    return plan._replace(stale="the graph's settings changed" if same_files else "the graph's files changed")
 
 
-def _records(groups: list[GroupUnit], receipts: list[Receipt]) -> Iterator[pa.RecordBatch]:
+def _build(
+    plan: GraphPlan, opened: dict[str, graphs.GraphFile], runner: Runner, check_lock: Callable[[], None]
+) -> store.StoreInfo:
+    started, work = time.perf_counter(), folders.work_folder(plan.folder)
+    parsed = _parse_units(opened, plan.settings.kg_filter == "paper", work, runner)
+    parse_receipts = run_stage("Reading the graph", parsed, work, runner, _BYTES_PER_WORKER)
+    dropped = _account(list(opened), parsed, parse_receipts)
+
+    groups = _group_units(parsed, work)
+    group_receipts = run_stage("Grouping the graph", groups, work, runner, _BYTES_PER_WORKER)
+    totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
+    dropped["duplicate"] = totals["duplicates"]
+
+    scratch = (
+        folders.cache_folder() / "building" / storage.fingerprint(work)[:16] if storage.is_remote(work) else Path(work)
+    )
+    data = scratch / "data"
+    storage.remove(str(data))
+    store.write_data(data, _records(groups), totals["trie_nodes"])
+    resumed = sum(receipt["seconds"] for receipt in parse_receipts + group_receipts if receipt.get("resumed"))
+    info = store.StoreInfo(
+        fingerprint=plan.fingerprint,
+        sources=[
+            {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
+            for path, digest in plan.sources.items()
+        ],
+        filter=plan.settings.kg_filter,
+        triples=totals["triples"],
+        entities=totals["entities"],
+        names=totals["names"],
+        dropped=dict(sorted((+dropped).items())),
+        files=stores.describe_files(data),
+        seconds=round(time.perf_counter() - started + resumed, 3),
+    )
+    check_lock()
+    stores.publish(plan.folder, data, info)
+    storage.remove(str(scratch))
+    return info
+
+
+def _parse_units(opened: dict[str, graphs.GraphFile], paper: bool, work: str, runner: Runner) -> list[ParseUnit]:
+    pieces = [
+        (chunk, file.layout)
+        for path, file in opened.items()
+        for chunk in chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
+    ]
+    partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
+    units = []
+    for index, (chunk, layout) in enumerate(pieces):
+        fingerprint = storage.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), paper, partitions)
+        name = f"parse-{index:05d}-{fingerprint[:16]}"
+        units.append(ParseUnit(name, storage.join(work, name), chunk, layout, paper, partitions))
+    return units
+
+
+def _group_units(parsed: list[ParseUnit], work: str) -> list[GroupUnit]:
+    paths, partitions = tuple(unit.path for unit in parsed), parsed[0].partitions
+    fingerprint, size = storage.fingerprint(paths)[:16], sum(unit.size for unit in parsed) // partitions
+    names = (f"group-{partition:05d}-{fingerprint}" for partition in range(partitions))
+    return [GroupUnit(name, storage.join(work, name), partition, paths, size) for partition, name in enumerate(names)]
+
+
+def _account(paths: list[str], units: list[ParseUnit], receipts: list[Receipt]) -> Counter[str]:
+    """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
+    total = Counter[str]()
+    for path in paths:
+        own = [receipt for unit, receipt in zip(units, receipts, strict=True) if unit.chunk.source == path]
+        dropped = sum((Counter(receipt["dropped"]) for receipt in own), Counter[str]())
+        total += dropped
+        if malformed := dropped["malformed"]:
+            rows = dropped.total() + sum(receipt["kept"] for receipt in own)
+            first = next(example for receipt in own for example in receipt["examples"])
+            message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
+            if malformed > rows / 2 and (malformed > 3 or malformed == rows):
+                raise InputError(
+                    f"{message}\nEach row needs a subject, a predicate and an object. "
+                    "See --kg-separator, --kg-columns and --encoding."
+                )
+            console.warn(message)
+    if not any(receipt["kept"] for receipt in receipts):
+        raise InputError(
+            f"No triple of {console.some(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
+            "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
+        )
+    return total
+
+
+def _records(groups: list[GroupUnit]) -> Iterator[pa.RecordBatch]:
     with console.progress("Writing the store", sum(unit.size for unit in groups), "B") as bar:
-        for unit, receipt in zip(groups, receipts, strict=True):
-            if receipt["names"]:
-                yield _read_batch(storage.join(unit.work, unit.name), 0)
+        for unit in groups:
+            if len(batch := read_batch(unit.path, 0)):
+                yield batch
             bar.update(unit.size)

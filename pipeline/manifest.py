@@ -1,15 +1,20 @@
 """manifest.json: what an output folder holds. It is written last, and is the only sign that a job finished."""
 
+import contextlib
 import hashlib
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from kg.errors import InputError
 from kg.formats import read_versioned
-from pipeline import storage
+from pipeline import folders, storage
+from pipeline.settings import SPLITS
 
 FORMAT_VERSION = 1
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
+BESIDE = (TOKENIZER, REJECTED)
+SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
 _REDO = "Run pipeline.inject again to rewrite the folder."
 
 
@@ -29,15 +34,31 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Source:
+    """An input file. `key` is the fingerprint of all that decides its shards, and `units` are their receipts."""
+
+    split: str
+    path: str
+    sha256: str
+    detected: str
+    key: str
+    units: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Manifest:
     fingerprint: str
     task: str
+    texts: int  # In a row: 1, or 2 for a pair.
     labels: list[str]
     tokenizer: str
     settings: dict[str, Any]
     graph: dict[str, Any]
     seconds: dict[str, float]
     splits: dict[str, Split]
+    overlap: int  # Test rows whose text also occurs in train.
+    inputs: dict[str, Any]  # What the fingerprint is made of.
+    sources: list[Source]
     files: dict[str, str]  # The SHA-256 of each file beside the manifest.
 
     def hashes(self) -> dict[str, str]:
@@ -61,16 +82,30 @@ def _build(fields: dict[str, Any]) -> Manifest:
         name: Split(**{**split, "files": [ShardFile(**file) for file in split["files"]]})
         for name, split in fields.pop("splits").items()
     }
-    return Manifest(**fields, splits=splits)
+    manifest = Manifest(**{**fields, "sources": [Source(**source) for source in fields["sources"]]}, splits=splits)
+    if set(manifest.files) != set(BESIDE) or not splits or not set(splits) <= set(SPLITS):
+        raise ValueError("its lists of files are not whole")
+    for name, split in splits.items():
+        if sum(file.rows for file in split.files) != split.rows:
+            raise ValueError(f"the rows of the {name} shards don't add up")
+        if not all(re.fullmatch(f"{name}/{SHARD_NAME.pattern}", file.path) for file in split.files):
+            raise ValueError(f"a {name} shard has a path that no job writes")
+    return manifest
+
+
+def spare_path(folder: str, sha256: str) -> str:
+    """Where a job keeps a file from beside the manifest, from replacing it until the new manifest is written."""
+    return storage.join(folders.work_folder(folder), "earlier", sha256)
 
 
 def read_verified(folder: str, relative: str, sha256: str) -> bytes:
     """The content of a listed file, which must be what the manifest says."""
     path = storage.join(folder, relative)
-    try:
-        data = storage.read(path)
-    except FileNotFoundError as error:
-        raise InputError(f"{path} is listed in {MANIFEST} but is missing.\n{_REDO}") from error
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise InputError(f"{path} is damaged: its hash is not the one in {MANIFEST}.\n{_REDO}")
-    return data
+    for place in (path, spare_path(folder, sha256)):
+        with contextlib.suppress(FileNotFoundError):
+            if hashlib.sha256(data := storage.read(place)).hexdigest() == sha256:
+                return data
+    if read_manifest(folder).hashes().get(relative) != sha256:
+        raise InputError(f"{folder} was rewritten by pipeline.inject while it was being read.\nRun the command again.")
+    problem = f"is damaged: its hash is not the one in {MANIFEST}" if storage.is_file(path) else "is missing"
+    raise InputError(f"{path} {problem}.\n{_REDO}")

@@ -1,61 +1,143 @@
-"""The output folder: moving a finished job's files into it, and removing the outdated ones."""
+"""The output folder: what an earlier job left whole in it, publishing a new manifest, and removing what is outdated."""
 
-import re
-from collections.abc import Sequence
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 from kg.errors import InputError
 from kg.formats import NewerFormatError
 from pipeline import folders, storage
-from pipeline.manifest import MANIFEST, REJECTED, TOKENIZER, Manifest, read_manifest, write_manifest
-from pipeline.readers.tables import Rejected
+from pipeline.manifest import (
+    BESIDE,
+    MANIFEST,
+    REJECTED,
+    SHARD_NAME,
+    Manifest,
+    Source,
+    read_manifest,
+    spare_path,
+    write_manifest,
+)
+from pipeline.readers.records import Rejected
 from pipeline.settings import SPLITS
 
-_BESIDE = (TOKENIZER, REJECTED)
-_SHARD = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
+
+class Earlier(NamedTuple):
+    """An earlier job's manifest, if it can be read, and its files that are missing or damaged."""
+
+    manifest: Manifest | None = None
+    damaged: frozenset[str] = frozenset()
+
+    def whole_units(self) -> dict[str, dict[str, Any]]:
+        """The receipts of the units that can be reused, by name."""
+        return {
+            unit["name"]: unit
+            for source in (self.manifest.sources if self.manifest else [])
+            for unit in source.units
+            if shard_path(source.split, unit["name"]) not in self.damaged
+            and not (unit["rejected"] and REJECTED in self.damaged)
+        }
+
+
+def shard_path(split: str, unit: str) -> str:
+    return f"{split}/{unit}.parquet"
 
 
 def check_folder(folder: str) -> None:
     """Refuse a folder that holds anything but an earlier output, whole or in part."""
-    folders.check_owned(folder, "--output", lambda name: name in (MANIFEST, *_BESIDE, *SPLITS))
+    folders.check_owned(folder, "--output", lambda name: name in (MANIFEST, *BESIDE, *SPLITS))
     for split in SPLITS:
-        folders.check_owned(storage.join(folder, split), "--output", lambda name: bool(_SHARD.fullmatch(name)))
-    if not any(_shards_in(folder, split) for split in SPLITS):
-        # Without a shard beside it, a manifest.json or tokenizer.json is somebody else's.
+        folders.check_owned(storage.join(folder, split), "--output", lambda name: bool(SHARD_NAME.fullmatch(name)))
+    if not any(_shards_in(folder)) and not _read(folder):
+        # With no shard beside it, a tokenizer.json or an unreadable manifest.json is somebody else's.
         folders.check_owned(folder, "--output", lambda name: name in SPLITS)
-    if storage.is_file(storage.join(folder, MANIFEST)):
-        try:
-            read_manifest(folder)
-        except NewerFormatError:
-            raise
-        except InputError:
-            pass  # A damaged manifest is rewritten.
 
 
-def write_rejected(work: str, unit: str, rows: Sequence[Rejected]) -> None:
-    storage.write(storage.join(work, "rejected", unit), b"".join(storage.json_line(row._asdict()) for row in rows))
+def look(folder: str) -> Earlier:
+    """Hash what the manifest lists. Shards on S3 are only seen to exist: the trainer hashes them as it reads them."""
+    if not (manifest := _read(folder)):
+        return Earlier(damaged=frozenset([MANIFEST] if storage.is_file(storage.join(folder, MANIFEST)) else []))
+    hashes = manifest.files if storage.is_remote(folder) else manifest.hashes()
+    found = storage.sha256_of_each(storage.join(folder, relative) for relative in hashes)
+    wrong = {relative for relative, digest in zip(hashes, found, strict=True) if digest != hashes[relative]}
+    return Earlier(manifest, frozenset(wrong | (manifest.hashes().keys() - {*_shards_in(folder), *BESIDE})))
 
 
-def gather(work: str, units_with_rejects: Sequence[str]) -> dict[str, str]:
-    """Join the units' rejected rows, and return the hashes of the files that stand beside the manifest."""
-    with storage.create(storage.join(work, REJECTED)) as file:
-        for unit in units_with_rejects:
-            file.write(storage.read(storage.join(work, "rejected", unit)))
-    return {name: storage.sha256(storage.join(work, name)) for name in _BESIDE}
+def write_rejected(folder: str, unit: str, rows: Sequence[Rejected]) -> None:
+    storage.write(_rejected_path(folder, unit), b"".join(storage.json_line(row._asdict()) for row in rows))
 
 
-def publish(folder: str, work: str, manifest: Manifest) -> None:
-    """Shards go first, under names that no other content has; then the manifest; then the outdated shards."""
-    listed = manifest.hashes()
-    for relative in sorted(listed, key=lambda relative: relative in manifest.files):
-        storage.move(storage.join(work, relative), storage.join(folder, relative))
-    write_manifest(folder, manifest)
+def gather_rejected(folder: str, sources: list[Source], earlier: Earlier) -> None:
+    """Join the units' rejected rows into the work folder. Those of a reused unit come from the earlier job's file."""
+    if earlier.manifest and REJECTED not in earlier.damaged:
+        lines = _lines(storage.join(folder, REJECTED))
+        for unit in (unit for source in earlier.manifest.sources for unit in source.units if unit["rejected"]):
+            storage.write(_rejected_path(folder, unit["name"]), b"".join(islice(lines, unit["rejected"])))
+    with storage.create(storage.join(folders.work_folder(folder), REJECTED)) as file:
+        for source in sources:
+            for unit in (unit for unit in source.units if unit["rejected"]):
+                for line in _lines(_rejected_path(folder, unit["name"])):
+                    file.write(storage.json_line({**json.loads(line), "file": source.path}))
+
+
+def publish(folder: str, manifest: Manifest, earlier: Earlier) -> None:
+    """Move the files beside the manifest out of the work folder, and write the manifest. The shards are in place."""
+    work, before = folders.work_folder(folder), earlier.manifest.files if earlier.manifest else {}
+    changed = [name for name in BESIDE if before.get(name) != manifest.files[name] or name in earlier.damaged]
+    for name in changed:
+        if name in before and name not in earlier.damaged:
+            storage.copy(storage.join(folder, name), spare_path(folder, before[name]))
+    write_manifest(work, manifest)  # So that no write is left that a full disk could stop halfway.
+    for name in [*changed, MANIFEST]:
+        storage.move(storage.join(work, name), storage.join(folder, name))
+
+
+def restore(folder: str) -> None:
+    """Put back the files beside the manifest, if a job was killed between replacing them and replacing it."""
+    manifest = _read(folder)
+    for name, digest in (manifest.files if manifest else {}).items():
+        if storage.is_file(spare_path(folder, digest)):
+            storage.move(spare_path(folder, digest), storage.join(folder, name))
+
+
+def tidy(folder: str) -> None:
+    """Remove the shards that the manifest doesn't list, and all scratch files. Nothing else is touched."""
+    manifest = _read(folder)
+    for relative in set(_shards_in(folder)) - set(manifest.hashes() if manifest else ()):
+        storage.remove(storage.join(folder, relative))
+    folders.remove_drafts(folder)
+    for split in (storage.join(folder, split) for split in SPLITS):
+        folders.remove_drafts(split)
+        if not storage.names_in(split):
+            storage.remove(split)
+    with contextlib.suppress(OSError):  # A worker of a failed job may still be writing there.
+        storage.remove(folders.work_folder(folder))
+
+
+def _read(folder: str) -> Manifest | None:
+    try:
+        return read_manifest(folder)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return None
+
+
+def _shards_in(folder: str) -> Iterator[str]:
     for split in SPLITS:
-        for relative in _shards_in(folder, split):
-            if relative not in listed:
-                storage.remove(storage.join(folder, relative))
-        if not storage.names_in(storage.join(folder, split)):
-            storage.remove(storage.join(folder, split))
+        yield from (
+            f"{split}/{name}" for name in storage.names_in(storage.join(folder, split)) if SHARD_NAME.fullmatch(name)
+        )
 
 
-def _shards_in(folder: str, split: str) -> list[str]:
-    return [f"{split}/{name}" for name in storage.names_in(storage.join(folder, split)) if _SHARD.fullmatch(name)]
+def _rejected_path(folder: str, unit: str) -> str:
+    return storage.join(folders.work_folder(folder), "rejected", unit)
+
+
+def _lines(path: str) -> Iterator[bytes]:
+    rest = b""
+    for block in storage.blocks(path):
+        *lines, rest = (rest + block).split(b"\n")
+        yield from (line + b"\n" for line in lines)

@@ -6,6 +6,7 @@ from kg.errors import InputError, require_at_least, require_one_of
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-chinese"
 KG_FILTERS = ("basic", "paper")
+QUOTINGS = ("csv", "none")
 SELECTIONS = ("relevant", "first")
 SPLITS = ("train", "dev", "test")
 TASKS = ("single", "pair", "multilabel", "ranking", "ner")
@@ -13,14 +14,44 @@ PAIR_TASKS = ("pair", "ranking")
 
 
 @dataclass(frozen=True)
+class ReadSettings:
+    """What settles a file that is ambiguous."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    quoting: str | None = None
+    sheet: str | None = None
+    columns: str | None = None
+
+    def __post_init__(self) -> None:
+        require_one_of(self, "quoting", QUOTINGS)
+        try:
+            b"a".decode(self.encoding or "utf-8", "ignore")
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"--encoding {self.encoding} is not an encoding.\nTry big5, gb18030 or cp1252.") from error
+        object.__setattr__(self, "separator", {"tab": "\t", "\\t": "\t"}.get(self.separator or "", self.separator))
+        if self.separator and not set(self.separator).isdisjoint('"\r\n'):
+            raise InputError("A separator can't hold a quote or a line end.")
+
+
+@dataclass(frozen=True)
 class GraphSettings:
     kg: tuple[str, ...] = ()
     store: str | None = None
     kg_filter: str = "basic"
+    kg_columns: str | None = None
+    kg_separator: str | None = None
+    kg_language: str | None = None
+    kg_sheet: str | None = None
+    encoding: str | None = None
+    quoting: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kg", tuple(self.kg))
         require_one_of(self, "kg_filter", KG_FILTERS)
+
+    @property
+    def reading(self) -> ReadSettings:
+        return ReadSettings(self.encoding, self.kg_separator, self.quoting, self.kg_sheet)
 
 
 @dataclass(frozen=True)
@@ -50,10 +81,9 @@ class InjectionSettings:
 class DatasetSettings:
     output: str
     input: str | None = None
-    train: str | None = None
-    dev: str | None = None
-    test: str | None = None
-    columns: str | None = None
+    train: tuple[str, ...] = ()
+    dev: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
     tokenizer: str = DEFAULT_TOKENIZER
     max_rejected: float = 0.01
 

@@ -1,7 +1,5 @@
 """The shard format: the columns of a Parquet file of injected rows."""
 
-import hashlib
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -55,6 +53,4 @@ def write_shard(path: str, table: pa.Table) -> str:
         compression={"token_type_ids.list.element": "snappy"},
         column_encoding=dict.fromkeys(_PACKED, "DELTA_BINARY_PACKED"),
     )
-    data = sink.getvalue()
-    storage.write(path, data)
-    return hashlib.sha256(data).hexdigest()
+    return storage.write(path, sink.getvalue())

@@ -1,30 +1,40 @@
-"""Running a stage: a list of units, each of which writes its files and then a receipt."""
+"""Running a stage: a list of units, each of which writes its file and then a receipt.
 
+Receipts give the progress bar, the final check and resuming, on every runner alike.
+"""
+
+import contextlib
 import os
+import pickle
 import threading
-from collections.abc import Sequence
+import time
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kg.errors import CagbertError, InputError
-from pipeline import console, storage
+from pipeline import cli, console, launching, storage
 
 Receipt = dict[str, Any]
-
-# A worker process takes about two seconds to start, in which one process injects about this much.
-_BYTES_PER_WORKER = 16 << 20
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.25
 
 
 class Unit(Protocol):
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """Holds the fingerprint of all that decides the unit's file."""
 
     @property
     def size(self) -> int:
         """Bytes of input, for progress and the choice of workers."""
 
-    def run(self) -> Receipt: ...
+    @property
+    def path(self) -> str:
+        """The file that it writes."""
+
+    def run(self) -> Receipt:
+        """The receipt has at least the file's `sha256`."""
 
 
 @dataclass(frozen=True)
@@ -43,52 +53,100 @@ class Runner:
     def is_local(self) -> bool:
         return self.name.lower().removesuffix("runner") in ("direct", "fnapi")
 
-    def workers_for(self, units: Sequence[Unit]) -> int:
+    @property
+    def is_dask(self) -> bool:
+        return self.name.lower().removesuffix("runner") == "dask"
+
+    def needs_copy(self, source: str, work: str) -> bool:
+        """Whether the workers may be unable to read `source`, though they can read `work`."""
+        return not self.is_local and storage.is_remote(work) and not storage.is_remote(source)
+
+    def workers_for(self, units: Sequence[Unit], bytes_per_worker: int) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if self.workers is not None:
             return min(self.workers or cores, len(units))
-        return max(1, min(cores, len(units), sum(unit.size for unit in units) // _BYTES_PER_WORKER))
+        return max(1, min(cores, len(units), sum(unit.size for unit in units) // bytes_per_worker))
 
 
-def perform(unit: Unit, receipts: str) -> None:
+def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, bytes_per_worker: int) -> list[Receipt]:
+    """Run the units that an earlier job didn't finish, and return all receipts in order.
+
+    A local worker process is worth its start only for `bytes_per_worker` of input. A receipt that was found, and not
+    made by this call, has `resumed` set.
+    """
+    folder = storage.join(work, "receipts")
+    earlier = _finished(units, folder)
+    if todo := [unit for unit in units if unit.name not in earlier]:
+        if earlier:
+            console.note(f"{label}: resuming, with {len(earlier):,} of {len(units):,} units already done.")
+        failure = storage.join(folder, f"failure-{uuid.uuid4().hex}")
+        orders = [pickle.dumps((unit, folder, failure)) for unit in todo]
+        with _progress(label, units, folder):
+            launching.launch(orders, runner, runner.workers_for(todo, bytes_per_worker))
+        if storage.is_file(failure):
+            note = storage.read_json(failure)
+            raise (InputError if note["input"] else CagbertError)(note["message"])
+    return [earlier.get(unit.name) or _read_receipt(unit, folder) for unit in units]
+
+
+def perform(order: bytes) -> None:
     """Run a unit on a worker. A failure leaves a note, since Beam buries its message in pages of traceback."""
-    try:
-        receipt = unit.run()
-    except (CagbertError, OSError) as error:
-        note = {"message": str(error), "input": isinstance(error, InputError)}
-        storage.write_json(storage.join(receipts, f"{unit.name}.failed"), note)
+    unit, folder, failure = pickle.loads(order)  # Made by `run_stage`, and never read from a file.
+    if storage.is_file(failure):
         return
-    storage.write_json(storage.join(receipts, f"{unit.name}.json"), receipt)
+    try:
+        started = time.perf_counter()
+        receipt = unit.run()
+        storage.write_json(_receipt_path(unit, folder), {**receipt, "seconds": time.perf_counter() - started})
+    except (CagbertError, OSError) as error:
+        message = cli.message_of(error)
+        try:
+            storage.write_json(failure, {"message": message, "input": isinstance(error, InputError)})
+        except OSError:  # The disk is full, or this worker can't reach it.
+            raise launching.UnitError(message) from None
 
 
-def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner) -> list[Receipt]:
-    """Run `units` as a Beam job, and return their receipts in order."""
-    from pipeline.beam.runner import run_units
+def _receipt_path(unit: Unit, folder: str) -> str:
+    return storage.join(folder, f"{unit.name}.json")
 
-    receipts = storage.join(work, "receipts")
-    finished = threading.Event()
-    watcher = threading.Thread(target=_show_progress, args=(label, units, receipts, finished), daemon=True)
+
+def _finished(units: Sequence[Unit], folder: str) -> dict[str, Receipt]:
+    present = set(storage.names_in(folder))
+    claimed = [unit for unit in units if f"{unit.name}.json" in present]
+    finished = {}
+    for unit, digest in zip(claimed, storage.sha256_of_each(unit.path for unit in claimed), strict=True):
+        with contextlib.suppress(ValueError):
+            receipt = storage.read_json(_receipt_path(unit, folder))
+            if receipt["sha256"] == digest:
+                finished[unit.name] = {**receipt, "resumed": True}
+        if unit.name not in finished:
+            storage.remove(_receipt_path(unit, folder))
+    return finished
+
+
+def _read_receipt(unit: Unit, folder: str) -> Receipt:
+    try:
+        return storage.read_json(_receipt_path(unit, folder))
+    except FileNotFoundError as error:
+        raise CagbertError(
+            f"The runner finished, but a unit's receipt is not in {folder}.\n"
+            "Workers on other machines need --store and --output on S3, or on a disk that they share."
+        ) from error
+
+
+@contextlib.contextmanager
+def _progress(label: str, units: Sequence[Unit], folder: str) -> Iterator[None]:
+    sizes, finished = {f"{unit.name}.json": unit.size for unit in units}, threading.Event()
+
+    def watch() -> None:
+        with console.progress(label, sum(sizes.values()), "B") as bar, contextlib.suppress(OSError):
+            while not bar.disable and not finished.wait(_POLL_SECONDS * (8 if storage.is_remote(folder) else 1)):
+                bar.update(sum(sizes.get(name, 0) for name in storage.names_in(folder)) - bar.n)
+
+    watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        run_units(units, receipts, runner)
+        yield
     finally:
         finished.set()
         watcher.join()
-    return [_read_receipt(unit, receipts) for unit in units]
-
-
-def _read_receipt(unit: Unit, receipts: str) -> Receipt:
-    path = storage.join(receipts, unit.name)
-    if storage.is_file(f"{path}.json"):
-        return storage.read_json(f"{path}.json")
-    if storage.is_file(f"{path}.failed"):
-        note = storage.read_json(f"{path}.failed")
-        raise (InputError if note["input"] else CagbertError)(note["message"])
-    raise CagbertError(f"The runner finished, but {path}.json is missing.\nCan every worker write to that folder?")
-
-
-def _show_progress(label: str, units: Sequence[Unit], receipts: str, finished: threading.Event) -> None:
-    sizes = {f"{unit.name}.json": unit.size for unit in units}
-    with console.progress(label, sum(sizes.values()), "B") as bar:
-        while not bar.disable and not finished.wait(_POLL_SECONDS):
-            bar.update(sum(sizes.get(name, 0) for name in storage.names_in(receipts)) - bar.n)

@@ -1,31 +1,60 @@
-"""Reading and writing the files of a job, through pyarrow.fs."""
+"""Reading and writing the files of a job through pyarrow.fs. A path is local, or `s3://bucket/key`."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import posixpath
+import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.fs
 
 from kg.errors import InputError
 
-_BLOCK = 1 << 22
+DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")
+_S3 = "s3://"
+_BLOCK = 1 << 20
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(_S3)
 
 
 def _locate(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    if "://" in path:
-        raise InputError(f"{path} is a URL, and only local paths can be used.\nCopy the files to a local disk.")
-    return pyarrow.fs.LocalFileSystem(), os.path.abspath(path)
+    if not (url := re.match(r"(\w+)://([^/]*)", path)):
+        return pyarrow.fs.LocalFileSystem(), os.path.abspath(path)
+    # These messages leave the URL out, since it may hold a secret.
+    if not is_remote(path):
+        raise InputError(
+            f"A {url[1]}:// path can't be used, only a local one or s3://.\nCopy the files to one of those."
+        )
+    if not re.fullmatch(r"[\w.-]+", url[2]) or re.search(r"\?\w+=", path):
+        raise InputError(
+            "An s3:// path must be s3://bucket/key, with no keys or options in it.\n"
+            "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL instead."
+        )
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return _s3(url[2], endpoint), path.removeprefix(_S3).rstrip("/")
+
+
+@functools.cache
+def _s3(bucket: str, endpoint: str | None) -> pyarrow.fs.FileSystem:
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket))
+    return pyarrow.fs.S3FileSystem(region=region, endpoint_override=endpoint, connect_timeout=10, request_timeout=60)
 
 
 def absolute(path: str) -> str:
     """`path` as any worker can find it."""
-    return _locate(path)[1]
+    return _S3 * is_remote(path) + _locate(path)[1]
 
 
 def join(folder: str, *names: str) -> str:
@@ -45,14 +74,19 @@ def is_folder(path: str) -> bool:
     return _info(path).type == pyarrow.fs.FileType.Directory
 
 
-def size(path: str) -> int:
+def size(path: str) -> int | None:
+    """None if there is no such file."""
     return _info(path).size
 
 
-def names_in(folder: str) -> list[str]:
-    """The sorted names of what `folder` holds; none if it doesn't exist."""
+def entries(folder: str) -> list[pyarrow.fs.FileInfo]:
+    """What `folder` holds; nothing if it doesn't exist."""
     filesystem, inner = _locate(folder)
-    return sorted(info.base_name for info in filesystem.get_file_info(pyarrow.fs.FileSelector(inner, True)))
+    return filesystem.get_file_info(pyarrow.fs.FileSelector(inner, allow_not_found=True))
+
+
+def names_in(folder: str) -> list[str]:
+    return sorted(info.base_name for info in entries(folder))
 
 
 def open_file(path: str) -> pa.NativeFile:
@@ -82,29 +116,55 @@ def sha256(path: str) -> str:
     return digest.hexdigest()
 
 
+def sha256_of_each(paths: Iterable[str]) -> list[str | None]:
+    """Hashed side by side. None for a file that is missing."""
+    with ThreadPoolExecutor(4) as executor:
+        return list(executor.map(lambda path: sha256(path) if is_file(path) else None, paths))
+
+
 def fingerprint(*parts: object) -> str:
     """A hash of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[pa.NativeFile]:
+def create(path: str) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
     filesystem, inner = _locate(path)
+    if is_remote(path):
+        # An S3 stream publishes what it has got when it is closed, also on an exception, so it is opened last.
+        with tempfile.SpooledTemporaryFile(64 << 20) as spool:
+            yield spool
+            spool.seek(0)
+            with filesystem.open_output_stream(inner, compression=None) as stream:
+                shutil.copyfileobj(spool, stream, 8 * _BLOCK)
+        return
     folder, name = posixpath.split(inner)
-    filesystem.create_dir(folder)
-    draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.cagbert-tmp")
     try:
-        with filesystem.open_output_stream(draft, compression=None) as stream:
-            yield stream
-        filesystem.move(draft, inner)
+        os.makedirs(folder, exist_ok=True)
+        with open(draft, "wb") as file:
+            yield file
+        os.replace(draft, inner)
+    except OSError as error:
+        if error.errno and not error.filename:
+            raise OSError(error.errno, error.strerror, path) from error
+        raise
     finally:
-        remove(draft)
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
 
 
-def write(path: str, data: bytes | pa.Buffer) -> None:
-    with create(path) as stream:
-        stream.write(data)
+def write(path: str, data: bytes | pa.Buffer) -> str:
+    """Returns the SHA-256 of `data`."""
+    with create(path) as file:
+        file.write(data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def copy(source: str, target: str) -> None:
+    with create(target) as file:
+        file.writelines(blocks(source))
 
 
 def write_json(path: str, value: object) -> None:
@@ -117,9 +177,12 @@ def json_line(value: object, indent: int | None = None) -> bytes:
 
 
 def move(source: str, target: str) -> None:
-    filesystem, inner = _locate(target)
-    filesystem.create_dir(posixpath.dirname(inner))
-    filesystem.move(_locate(source)[1], inner)
+    if is_remote(source) or is_remote(target):
+        copy(source, target)
+        remove(source)
+    else:
+        os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        os.replace(source, target)
 
 
 def remove(path: str) -> None:

@@ -1,6 +1,9 @@
 """What the commands say when they finish."""
 
+import posixpath
+
 from pipeline import console, storage
+from pipeline.injecting import Outcome
 from pipeline.loading import Graph, describe_dropped
 from pipeline.manifest import REJECTED, Manifest
 
@@ -10,13 +13,15 @@ _MANY = 0.1
 def describe_graph(graph: Graph) -> str:
     info = graph.info
     lines = [f"Graph      {info.triples:,} triples about {info.entities:,} entities"]
+    lines += _detected([(source["name"], source["detected"]) for source in info.sources])
     if info.dropped:
         lines.append(f"Dropped    {describe_dropped(info.dropped)}")
     lines.append(f"Store      {graph.folder} ({'reused; ' if graph.reused else ''}built in {info.seconds:.3f} s)")
     return console.printable("\n".join(lines))
 
 
-def describe_dataset(folder: str, manifest: Manifest) -> str:
+def describe_dataset(folder: str, outcome: Outcome) -> str:
+    manifest = outcome.manifest
     rows = [["split", "rows", "rejected", "coverage", "facts per row", "truncated", "no room"]]
     for name, split in manifest.splits.items():
         counts = split.counts
@@ -25,16 +30,34 @@ def describe_dataset(folder: str, manifest: Manifest) -> str:
         rows.append([name, f"{split.rows:,}", f"{split.rejected:,}", f"{coverage:.1%}", f"{facts:.2f}", *cut])
     lines = [
         f"Task       {manifest.task}; labels: {console.some(manifest.labels, 10) or 'none'}",
-        f"Shards     {folder}",
+        *_detected([(posixpath.basename(source.path), source.detected) for source in manifest.sources]),
+        f"Shards     {folder} ({_work_done(outcome)})",
         "",
         console.table(rows),
         "",
-        f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}",
     ]
+    if {"train", "test"} <= manifest.splits.keys():
+        share = manifest.overlap / manifest.splits["test"].rows
+        lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
+    lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
     if "train" in manifest.splits and manifest.labels:
-        run = f"{folder.rstrip('/')}-run"
+        run = f"{posixpath.basename(folder.rstrip('/')) if storage.is_remote(folder) else folder.rstrip('/')}-run"
         lines.append(f"Next       {console.command('training.train', '--shards', folder, '--output', run)}")
     return console.printable("\n".join(lines))
+
+
+def _detected(files: list[tuple[str, str]]) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for name, detected in files:
+        alike.setdefault(detected, []).append(name)
+    return [f"Read       {console.some(names, 3)}: {detected}" for detected, names in alike.items()]
+
+
+def _work_done(outcome: Outcome) -> str:
+    if not outcome.reasons:
+        return "up to date; nothing was rewritten"
+    reused = sum(len(split.files) for split in outcome.manifest.splits.values()) - outcome.units
+    return f"{outcome.units:,} written" + (f", {reused:,} reused" if reused else "")
 
 
 def warn_about(folder: str, manifest: Manifest) -> None:
@@ -43,7 +66,15 @@ def warn_about(folder: str, manifest: Manifest) -> None:
     total = {key: sum(split.counts[key] for split in splits) for key in next(iter(splits)).counts}
     limit = f"--max-length {manifest.settings['max_length']}"
     if rejected := sum(split.rejected for split in splits):
-        console.warn(f"{rejected:,} unreadable rows were left out; see {storage.join(folder, REJECTED)}")
+        first = next(
+            f"{source.path}, {text}"
+            for source in manifest.sources
+            for unit in source.units
+            for text in unit["examples"]
+        )
+        console.warn(
+            f"{rejected:,} of the rows can't be read; see {storage.join(folder, REJECTED)}\nThe first is {first}"
+        )
     if not total["rows_with_facts"]:
         cause = "no fact was chosen" if total["mentions"] else "no row mentions a name of the graph"
         console.warn(f"coverage is 0%: {cause}, so the shards hold the text alone.")

@@ -4,6 +4,7 @@ Han characters and punctuation always stand alone, so each has one id wherever i
 the spaces is a run, such as a Latin word or a number. Both are learnt from the tokenizer itself, as they are first met.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class WordPieceTable:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._table = np.full(CODE_POINTS, _UNSEEN, np.int32)
+        self._learning = threading.Lock()
         self._forget_runs()
 
     @staticmethod
@@ -42,13 +44,14 @@ class WordPieceTable:
         return kinds == ["BertNormalizer", "BertPreTokenizer", "WordPiece"] and only_special
 
     def encode(self, texts: Texts) -> Tokens:
-        if len(unseen := _unseen(texts.codes, self._table)):
-            self._learn_characters(unseen)
-        runs = pc.dictionary_encode(Texts(*_runs(*texts, self._table)).to_binary())
-        run_numbers = self._number_runs(runs.dictionary)[runs.indices.to_numpy()]
-        most = len(texts.codes) + int(np.diff(self._pieces.offsets)[run_numbers].sum())
+        with self._learning:
+            if len(unseen := _unseen(texts.codes, self._table)):
+                self._learn_characters(unseen)
+            runs = pc.dictionary_encode(Texts(*_runs(*texts, self._table)).to_binary())
+            run_numbers, pieces = self._number_runs(runs.dictionary)[runs.indices.to_numpy()], self._pieces
+        most = len(texts.codes) + int((pieces.offsets[run_numbers + 1] - pieces.offsets[run_numbers]).sum())
         ids, starts, ends = np.empty((3, most), np.int32)
-        offsets = _encode(*texts, self._table, run_numbers, self._pieces, ids, starts, ends)
+        offsets = _encode(*texts, self._table, run_numbers, pieces, ids, starts, ends)
         return Tokens(ids[: offsets[-1]], starts[: offsets[-1]], ends[: offsets[-1]], offsets)
 
     def _learn_characters(self, codes: Array) -> None:

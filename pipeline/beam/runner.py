@@ -1,32 +1,43 @@
 """Running units on a Beam runner."""
 
-from collections.abc import Sequence
-from typing import Any
+import shlex
+import sys
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from pipeline.beam import worker
-from pipeline.stages import Runner, Unit, perform
+from pipeline.stages import Runner, perform
 
 
-def run_units(units: Sequence[Unit], receipts: str, runner: Runner) -> None:
+def run_orders(orders: list[bytes], runner: Runner, workers: int) -> None:
     """One straight chain, which is the only shape that every runner executes correctly."""
     options = PipelineOptions(list(runner.options))
-    chosen = _local_runner(runner.workers_for(units), options) if runner.is_local else runner.name
-    with beam.Pipeline(chosen, options) as pipeline:
-        pipeline | "Units" >> beam.Create(units) | "Perform" >> beam.Map(perform, receipts).with_input_types(Any, str)
+    if runner.is_dask:
+        from pipeline.beam import dask
+
+        chosen = dask.runner_for(options)
+    else:
+        chosen = _local_runner(workers, options) if runner.is_local else runner.name
+    pipeline = beam.Pipeline(chosen, options)
+    pipeline | "Units" >> beam.Create(orders) | "Perform" >> beam.Map(perform)
+    result = pipeline.run()
+    if runner.is_dask:
+        dask.wait(result)
+    else:
+        result.wait_until_finish()
 
 
 def _local_runner(workers: int, options: PipelineOptions) -> FnApiRunner:
     """Beam's DirectRunner first tries to download Prism, so online and offline users would get different runners."""
     direct = options.view_as(DirectOptions)
     direct.direct_num_workers = workers
-    if direct.direct_running_mode == "multi_threading":
-        return FnApiRunner()
-    direct.direct_running_mode = "in_memory" if workers == 1 else None
     if workers == 1:
+        direct.direct_running_mode = "in_memory"
+    if workers == 1 or direct.direct_running_mode == "multi_threading":
         return FnApiRunner()
-    return FnApiRunner(SubprocessSDKEnvironment.from_command_string(worker.command()))
+    # Beam's multi_processing mode builds this command unquoted, and hangs if the interpreter's path has a space.
+    direct.direct_running_mode = None
+    command = "exec " + shlex.join([sys.executable, "-P", "-m", "apache_beam.runners.worker.sdk_worker_main"])
+    return FnApiRunner(SubprocessSDKEnvironment.from_command_string(command))

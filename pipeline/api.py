@@ -1,0 +1,60 @@
+"""The injector for users' own programs."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from kg.errors import InputError
+from pipeline import shards, stores
+from pipeline.injector import BatchInjector
+from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
+from pipeline.tokens import BatchTokenizer
+from pipeline.vocabulary import load_tokenizer
+
+Text = str | tuple[str, str]
+
+
+class Injector:
+    """Adds facts from a store to texts, exactly as `pipeline.inject` does. Threads may share one."""
+
+    def __init__(
+        self,
+        store: str | Path,
+        tokenizer: str | Path = DEFAULT_TOKENIZER,
+        *,
+        max_length: int = 256,
+        facts_per_entity: int = 2,
+        max_facts: int | None = None,
+        select: str = "relevant",
+    ) -> None:
+        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select)
+        opened = stores.open_store(str(store), stores.read_checked(str(store)))
+        self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
+
+    def inject(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
+        """For each text or pair, a dict of `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`."""
+        rows = []
+        for _, alike in groupby(as_tuples(texts), key=len):
+            columns = text_columns(list(alike))
+            injected = self._injector.inject(*columns.values()).columns
+            rows += shards.to_table({**columns, **injected}).drop_columns("text_hash").to_pylist()
+        return rows
+
+
+def as_tuples(texts: Iterable[Text]) -> list[tuple[str, ...]]:
+    if isinstance(texts, str):
+        raise InputError("Give a list of texts, not one string.")
+    rows = [tuple(text) if isinstance(text, list | tuple) else (text,) for text in texts]
+    for index, row in enumerate(rows):
+        if len(row) not in (1, 2) or not all(isinstance(part, str) for part in row):
+            raise InputError(f"Item {index} is neither a string nor a pair of strings: {row!r:.60}")
+    return rows
+
+
+def text_columns(rows: list[tuple[str, ...]]) -> dict[str, pa.Array]:
+    """`text_a`, and `text_b` for pairs. Half a surrogate pair, which UTF-8 can't hold, becomes a question mark."""
+    columns = ([text.encode(errors="replace") for text in column] for column in zip(*rows, strict=True))
+    return {name: pa.array(column, pa.string()) for name, column in zip(("text_a", "text_b"), columns, strict=False)}

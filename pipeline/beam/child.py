@@ -1,0 +1,42 @@
+"""The process that runs a Beam job with workers; see `pipeline.launching`. Its orders come on standard input."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from typing import NoReturn
+
+from pipeline.beam.runner import run_orders
+from pipeline.launching import RESUME, UnitError
+
+
+def _leave(status: int, message: str = "") -> NoReturn:
+    print(message, file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)  # The parent writes nothing more, so this returns when it is gone.
+    os.killpg(0, signal.SIGKILL)
+
+
+def _on_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    """When a worker process dies, only the thread that waits for it notices."""
+    if failure.thread and failure.thread.name == "run_worker":
+        _leave(1, str(UnitError(f"A worker process died ({failure.exc_value}). Did it run out of memory?\n{RESUME}")))
+
+
+def main() -> None:
+    orders, runner, workers = pickle.load(sys.stdin.buffer)  # From the parent process, never from a file.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.excepthook = _on_thread_failure
+    try:
+        run_orders(orders, runner, workers)
+    except BaseException as error:
+        _leave(1, f"{type(error).__name__}: {str(error).strip()}")
+    _leave(0)
+
+
+if __name__ == "__main__":
+    main()
