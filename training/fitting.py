@@ -139,6 +139,7 @@ def _save(
     info = runs.RunInfo(
         shards=manifest.fingerprint,
         task=manifest.task,
+        texts=manifest.texts,
         labels=manifest.labels,
         thresholds=model.task.thresholds,
         training=settings,

@@ -26,6 +26,7 @@ _STARTED = "started.json"
 class RunInfo:
     shards: str  # Their fingerprint.
     task: str
+    texts: int  # In a row: 1, or 2 for a pair.
     labels: list[str]
     thresholds: list[float] | None
     training: TrainingSettings

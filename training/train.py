@@ -25,6 +25,8 @@ def main(argv: list[str]) -> None:
     add_training_flags(parser)
     arguments = parser.parse_all(argv)
     settings = cli.settings_from(TrainingSettings, arguments)
+    if str(arguments.output).startswith("s3:"):
+        parser.error("--output must be a local folder; only --shards can be on S3.")
     read_manifest(arguments.shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
     from training.devices import open_machine

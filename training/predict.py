@@ -1,0 +1,105 @@
+"""Predict with a finished run, on a file in any format that pipeline.inject reads, or on texts.
+
+Each row gives one line of JSON, in input order, with its label, its scores and the facts that the model saw.
+"""
+
+import contextlib
+import heapq
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kg.errors import InputError
+from pipeline import cli, console, flags, storage
+from pipeline.readers import datasets, files
+from pipeline.settings import ReadSettings
+from training import runs
+
+if TYPE_CHECKING:
+    from training.predictor import Predictor
+
+_PIECE_BYTES = 1 << 17
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("training.predict", __doc__, "--run out/reviews-run --input new.csv --output new.jsonl")
+    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--input", metavar="FILE", help="rows to predict; labels in it are ignored")
+    source.add_argument("--text", action="append", nargs="+", help="a text, or the two of a pair; may be repeated")
+    parser.add_argument("--output", metavar="FILE", help="JSON Lines (default: standard output)")
+    parser.add_argument("--store", metavar="DIR", help="use this store in place of the run's, such as an updated graph")
+    parser.add_argument("--backend", choices=["torch"], default="torch", help="default: torch")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    flags.add_reading_flags(parser)
+    arguments = parser.parse_all(argv)
+    info = runs.read_run(arguments.run)
+    opened = _open_input(arguments.input, cli.settings_from(ReadSettings, arguments), info) if arguments.input else []
+    if arguments.output and storage.absolute(arguments.output) in [
+        storage.absolute(file.table.path) for file in opened
+    ]:
+        parser.error("--output is the input file.")
+    if arguments.output and storage.is_folder(arguments.output):
+        parser.error(f"--output {arguments.output} is a folder: name a file, such as predictions.jsonl.")
+
+    from training.predictor import Predictor  # Mistakes are reported before the seconds that importing torch takes.
+
+    predictor = Predictor(arguments.run, arguments.store, arguments.device)
+    texts = arguments.text or []
+    results = (
+        _predict_files(predictor, opened)
+        if opened
+        else predictor.predict(texts if info.texts == 2 else [text for some in texts for text in some])
+    )
+    rows = unreadable = 0
+    with storage.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file:
+        for result in results:
+            file.write(storage.json_line(result))
+            rows, unreadable = rows + 1, unreadable + ("error" in result)
+        if rows == unreadable:
+            raise InputError(
+                f"{arguments.input} has no row that can be read.\nCheck the file, --columns and --separator."
+            )
+    if unreadable:
+        console.warn(f"{unreadable:,} rows can't be read. Their lines have a null label and an error.")
+    if arguments.output:
+        print(console.printable(f"{rows:,} predictions in {arguments.output}"))
+
+
+def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[datasets.DataFile]:
+    opened = datasets.inspect(files.expand((pattern,), "--input"), settings, info.task, info.texts)
+    for note in (note for file in opened for note in file.table.notes):
+        console.warn(note)
+    console.note(f"Reading {opened[0].table.path}: {opened[0].describe()}")
+    return opened
+
+
+def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> Iterator[dict[str, Any]]:
+    """A row that can't be read keeps its place, so that the output lines up with the input."""
+    with console.progress("Predicting", 0, "row") as bar:
+        for table, layout in opened:
+            for piece in table.pieces(_PIECE_BYTES):
+                records = piece.syntax.parse(piece.data, table.path, piece.first_line)
+                columns, lines, rejected = datasets.read_rows(records, layout, keep_blank=True)
+                texts = zip(
+                    *(columns[name].to_pylist() for name in ("text_a", "text_b") if name in columns), strict=True
+                )
+                results = predictor.predict(list(texts))
+                for name in (name for name in ("qid", "id") if name in columns):
+                    results = [
+                        {name: value, **result}
+                        for value, result in zip(columns[name].to_pylist(), results, strict=True)
+                    ]
+                failures = [
+                    (row.line, {"label": None, "scores": None, "facts": [], "error": row.describe()})
+                    for row in rejected
+                ]
+                for _, result in heapq.merge(zip(lines, results, strict=True), failures, key=lambda pair: pair[0]):
+                    yield result
+                bar.update(len(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

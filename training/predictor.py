@@ -1,0 +1,84 @@
+"""Predicting with a finished run."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.store import Store
+from pipeline import shards, stores
+from pipeline.api import Text, as_tuples, text_columns
+from pipeline.injector import BatchInjector
+from pipeline.manifest import TOKENIZER
+from pipeline.tokens import BatchTokenizer
+from training import runs
+from training.devices import Machine, choose_device
+from training.evaluation import infer
+from training.model import load_model
+from training.rows import Rows
+from training.tasks import task_for
+from training.views import Examples, needs_graph
+
+_FACT_KEYS = ("subject", "predicate", "object", "field", "start", "end")
+_ROWS_AT_ONCE = 4096
+
+
+class Predictor:
+    """A run's model, with the injector and the settings that it was trained with.
+
+    `store` swaps in another store. Without it, the run's own must be where it was, and unchanged.
+    """
+
+    def __init__(self, run: str | Path, store: str | Path | None = None, device: str = "auto") -> None:
+        folder = Path(run)
+        self._info = info = runs.read_run(folder)
+        if info.training.knowledge == "shuffled":
+            raise InputError(f"{run} was trained on other rows' facts, as a control.\nPredict with another view's run.")
+        runs.verify(folder, info)
+        opened = _open_store(info, store) if needs_graph(info.training.knowledge) else None
+        self._injector = BatchInjector(opened, BatchTokenizer((folder / TOKENIZER).read_text("utf-8")), info.injection)
+        self._machine = Machine(choose_device(device))
+        task = task_for(info.task, info.labels, info.thresholds)
+        self._model = load_model(folder, task, info.training).to(self._machine.device)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._info.labels)
+
+    def predict(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
+        """A dict of `label`, `scores` and `facts` for each text, or each pair of texts, in order."""
+        rows = as_tuples(texts)
+        if wrong := [index for index, row in enumerate(rows) if len(row) != self._info.texts]:
+            wanted = "a pair of texts" if self._info.texts == 2 else "one text"
+            raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
+        starts = range(0, len(rows), _ROWS_AT_ONCE)
+        return [
+            result for start in starts for result in self._predict(text_columns(rows[start : start + _ROWS_AT_ONCE]))
+        ]
+
+    def _predict(self, texts: dict[str, pa.Array]) -> Iterator[dict[str, Any]]:
+        table = shards.to_table({**texts, **self._injector.inject(*texts.values()).columns})
+        view, max_length = self._info.training.knowledge, self._info.injection.max_length
+        examples = Examples(Rows.from_table(table), np.arange(len(table)), view, max_length)
+        decisions = self._model.task.decide(infer(self._model, examples, self._machine), table.to_batches()[0])
+        for decision, facts in zip(decisions, table["facts"].to_pylist(), strict=True):
+            yield {**decision._asdict(), "facts": [{key: fact[key] for key in _FACT_KEYS} for fact in facts]}
+
+
+def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:
+    if given is not None:
+        return stores.open_store(str(given), stores.read_checked(str(given)))
+    try:
+        found = stores.read_checked(info.store)
+    except InputError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"This run needs its store, but {cause}\nGive --store the place where it is now.") from error
+    if found.fingerprint != info.store_fingerprint:
+        raise InputError(
+            f"The store {info.store} has changed since this run was trained.\n"
+            "To predict with the new graph, name it with --store."
+        )
+    return stores.open_store(info.store, found)
