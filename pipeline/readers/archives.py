@@ -44,7 +44,7 @@ _NOT_DATA = (
     (rb"(?s)\x80[\x02-\x05][\x95\]}(c]", "a Python pickle, which is never loaded", "Save the data as CSV or Parquet."),
     (b"|".join(_MAGIC.values()), "an archive, a workbook or Parquet inside an archive", "Unpack the outer one."),
 )
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+_DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def kind_of(path: str) -> str | None:
@@ -72,7 +72,7 @@ def refuse_if_not_data(path: str, start: bytes) -> None:
 
 
 @contextlib.contextmanager
-def reporting_damage(path: str, kind: str | None, errors: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+def reporting_damage(path: str, kind: str | None, errors: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):

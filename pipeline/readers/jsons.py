@@ -81,7 +81,9 @@ class JsonArray(JsonLines):
 
     def boundary(self, data: bytes) -> int:
         ends = _elements(np.frombuffer(data, np.uint8))[1]
-        return int(ends[-1]) if len(ends) else 0
+        # A number or a string is only seen to be whole by the comma after it, so that goes with it.
+        cuts = [end + data.startswith(b",", end) for end in ends[-2:].tolist() if not data.startswith(b"]", end)]
+        return cuts[-1] if cuts else 0
 
     def check_end(self, data: bytes, source: str) -> None:
         rest = data[_elements(np.frombuffer(data, np.uint8))[2] :]
