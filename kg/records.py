@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.arrays import Array, offsets_of, positions_within
+from kg.arrays import Array, offsets_of
 from kg.text import Texts, hash_stretches
 
 
@@ -19,6 +19,7 @@ class RecordCounts(NamedTuple):
     triples: int
     entities: int
     names: int
+    aliases: int
     trie_nodes: int
     duplicates: int
 
@@ -26,29 +27,45 @@ class RecordCounts(NamedTuple):
 class Facts(NamedTuple):
     """The facts of some names. Those of name `i` are `offsets[i]` to `offsets[i + 1]`.
 
-    Fact `f` is `cells[3 * f : 3 * f + 3]`, but its subject may be written in an earlier cell: `subject_cell[f]`.
+    Fact `f` is `cells[3 * f : 3 * f + 3]`, but its subject may be written in an earlier cell: `subject_cell[f]`. One
+    that two names share, through an alias, has the same `identity` under both.
     """
 
     cells: pa.Array
     subject_cell: Array
     offsets: Array
+    identity: Array
 
     def triples(self, facts: Array) -> tuple[pa.Array, pa.Array, pa.Array]:
         take = self.cells.take
         return take(self.subject_cell[facts]), take(3 * facts + 1), take(3 * facts + 2)
 
+    def predicates(self) -> pa.Array:
+        return self.cells.take(np.arange(1, len(self.cells), 3))
+
+    def is_pointer(self) -> Array:
+        """See `kg.aliases`."""
+        return pc.binary_length(self.cells).to_numpy()[1::3] == 0
+
+    def owners(self) -> Array:
+        """The name that each fact belongs to."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def take(self, facts: Array, offsets: Array) -> "Facts":
+        cells = np.column_stack([self.subject_cell[facts], 3 * facts + 1, 3 * facts + 2])
+        elided = np.zeros(cells.shape, np.bool_)
+        elided[1:, 0] = np.diff(cells[:, 0]) == 0
+        taken = self.cells.take(pa.array(cells.ravel(), mask=elided.ravel())).fill_null("")
+        return _facts(taken, offsets)._replace(identity=self.identity[facts])
+
     def only(self, keep: Array) -> "Facts":
         """The facts for which the mask `keep` is set."""
         kept = np.flatnonzero(keep)
-        cells = np.column_stack([self.subject_cell[kept], 3 * kept + 1, 3 * kept + 2])
-        repeated = np.flatnonzero(np.diff(cells[:, 0]) == 0) + 1
-        elided = np.zeros(cells.shape, np.bool_)
-        elided[repeated, 0] = True
-        taken = self.cells.take(pa.array(cells.ravel(), mask=elided.ravel())).fill_null("")
-        return _facts(taken, np.searchsorted(kept, self.offsets))
+        return self.take(kept, np.searchsorted(kept, self.offsets))
 
-    def rank_in_name(self) -> Array:
-        return positions_within(np.diff(self.offsets))
+    def joined(self, other: "Facts") -> "Facts":
+        offsets = np.append(self.offsets, self.offsets[-1] + other.offsets[1:])
+        return _facts(pa.concat_arrays([self.cells, other.cells]), offsets)
 
 
 def partition_of(names: pa.Array, partitions: int) -> Array:
@@ -57,7 +74,7 @@ def partition_of(names: pa.Array, partitions: int) -> Array:
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
-    """One row of `name` and `record` for each name among filtered triples, sorted by name and without duplicates."""
+    """`name`, `record` and `has_facts` for each name among filtered triples and pointers, sorted and without duplicates."""
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
     lines = pc.dictionary_encode(pc.binary_join_element_wise(subject, predicate, object_, "\t")).indices.to_numpy()
     # Values are numbered as they first appear, so a triple is new where the running maximum rises.
@@ -65,23 +82,26 @@ def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]
     distinct = pc.dictionary_encode(name)
     by_name = pc.sort_indices(distinct.dictionary).to_numpy()
     group = np.argsort(by_name)[distinct.indices.to_numpy()[unique]]
-    order = unique[np.argsort(group, kind="stable")]
+    order, group = unique[np.argsort(group, kind="stable")], np.sort(group)
 
     subject = subject.take(order)
     repeated = np.zeros(len(order), np.bool_)
-    repeated[1:] = pc.equal(subject[1:], subject[:-1]).to_numpy(zero_copy_only=False)
+    repeated[1:] = pc.equal(subject[1:], subject[:-1]).to_numpy(zero_copy_only=False) & (np.diff(group) == 0)
+    is_fact = pc.binary_length(predicate).to_numpy()[order] > 0
     written = pc.if_else(repeated, "", subject)
     facts = pc.binary_join_element_wise(written, predicate.take(order), object_.take(order), "\t")
     records = pc.binary_join(pa.LargeListArray.from_arrays(offsets_of(np.bincount(group)), facts), "\t")
     names = distinct.dictionary.take(by_name)
+    has_facts = np.bincount(group, is_fact, len(names)) > 0
     counts = RecordCounts(
-        triples=len(order),
-        entities=pc.count_distinct(subject.filter(~repeated)).as_py(),
+        triples=int(is_fact.sum()),
+        entities=pc.count_distinct(subject.filter(is_fact)).as_py(),
         names=len(names),
+        aliases=len(order) - int(is_fact.sum()),
         trie_nodes=trie.count_nodes(Texts.from_binary(names)),
-        duplicates=len(triples) - len(order),
+        duplicates=int(np.count_nonzero(pc.binary_length(predicate).to_numpy())) - int(is_fact.sum()),
     )
-    return pa.record_batch({"name": names, "record": records}), counts
+    return pa.record_batch({"name": names, "record": records, "has_facts": has_facts}), counts
 
 
 def parse_records(records: pa.Array) -> Facts:
@@ -91,4 +111,4 @@ def parse_records(records: pa.Array) -> Facts:
 
 def _facts(cells: pa.Array, offsets: Array) -> Facts:
     written = pc.binary_length(cells).to_numpy()[::3] > 0
-    return Facts(cells, np.maximum.accumulate(np.arange(0, len(cells), 3) * written), offsets)
+    return Facts(cells, np.maximum.accumulate(np.arange(0, len(cells), 3) * written), offsets, np.arange(len(written)))

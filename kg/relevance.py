@@ -1,7 +1,8 @@
 """How much a row says about each fact of the names that it mentions.
 
 Text is compared by its terms: each Han character or Latin word, and each two that follow one another. A fact scores
-by the share of its predicate's terms that occur in the rest of the row, and less so by its object's and its sense's.
+by the share of its predicate's terms that occur in the rest of the row, less so by its object's and its sense's, and by
+answering what the row asks. Far smaller amounts favour rare names and type-like predicates.
 """
 
 from functools import cache
@@ -9,21 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kg.arrays import Array
 from kg.compiled import kernel
+from kg.filters import names_of
 from kg.linking import Mentions
+from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, traits_of
 from kg.records import Facts
 from kg.text import Texts, decode, unspaced_characters, word_characters
 
+# In place of a score, why a fact is never chosen.
 NEVER = -(1 << 30)
+REPEATS_SUBJECT, PARAGRAPH, UNSUPPORTED = NEVER - 1, NEVER - 2, NEVER - 3
 
 # Scores are integers, so that they add up alike in every batch. Each part's weight is shared among its terms.
-_PREDICATE_WEIGHT = 10_000
+FULL_MATCH = 10_000  # For a predicate.
 _OBJECT_WEIGHT = 4_000
 _SENSE_WEIGHT = 5_000
 _PER_PREDICATE_TERM = 300  # Of two predicates that match in full, the longer says more.
+_ANSWERS = 4_500
+_IS_NUMBER = 800
+_SUPPORT = 4_000  # What the row must say for an everyday word that is no noun. One shared character is less.
+_PER_NAME_CHARACTER, _LONG_NAME = 20, 8
+_PER_COMMONNESS = 40
 _LONGEST_OBJECT = 100  # Code points; longer ones are paragraphs.
+_YEAR = ord("年")
 _FUNCTION_WORDS = "的 了 是 在 和 与 吗 呢 啊 a an the of is are was in on to and"
 
 # Terms are numbered: 0 for none, then characters, hashed words and hashed pairs, 2¹⁶ of each.
@@ -42,23 +54,28 @@ class Candidates(NamedTuple):
 
 
 class FactTerms(NamedTuple):
-    """Fact `f` scores `base[f]`, plus the weight of each of the terms `offsets[f]` to `offsets[f + 1]` in the row."""
+    """Fact `f` gains the weight of each of the terms `offsets[f]` to `offsets[f + 1]` that the row has.
+
+    `prior[f]` is added whatever the row, or is a reason never to choose it. `topics[f]` are those that it answers.
+    """
 
     terms: Array
     weights: Array
     offsets: Array
-    base: Array
+    prior: Array
+    topics: Array
 
 
 def score_facts(
     texts: Texts, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, cells: Texts
 ) -> None:
     """Fill in the scores of `candidates`. `texts` and the facts' `cells` are folded; `row_starts` index the former."""
-    name_lengths = np.empty(len(facts.offsets) - 1, np.int64)
-    name_lengths[mentions.name] = mentions.end - mentions.start
-    name_lengths = np.repeat(name_lengths, np.diff(facts.offsets))
-    fact_terms = FactTerms(*_weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths))
-    _score(_terms_of(texts), row_starts, mentions, candidates, fact_terms)
+    is_written = np.diff(facts.subject_cell, prepend=-1) > 0
+    names = names_of(facts.cells.take(facts.subject_cell[is_written]))
+    name_lengths = pc.utf8_length(names).to_numpy()[np.cumsum(is_written) - 1]
+    prior, topics = traits_of(facts.predicates())
+    terms = _weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics)
+    _score(_terms_of(texts), row_starts, find_cues(texts), mentions, candidates, FactTerms(*terms, prior, topics))
 
 
 def _terms_of(texts: Texts) -> Array:
@@ -70,7 +87,7 @@ def _terms_of(texts: Texts) -> Array:
 @cache
 def _kinds() -> Array:
     kinds = (unspaced_characters() * np.uint8(_CHARACTER)) | (word_characters() * np.uint8(_IN_WORD))
-    kinds[[ord(" "), ord("_")]] = _SPACE
+    kinds[ord(" ")] = _SPACE
     return kinds
 
 
@@ -105,12 +122,17 @@ def _find_terms(codes: Array, kinds: Array, silent: Array, terms: Array) -> None
 
 
 @kernel
-def _weigh(terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array) -> tuple[Array, Array, Array, Array]:
-    """The arrays of `FactTerms`, from the `terms` of `cells`. A subject's sense is what it has beyond its name."""
+def _weigh(
+    terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array, prior: Array, topics: Array
+) -> tuple[Array, Array, Array]:
+    """The first three arrays of `FactTerms`, from the `terms` of `cells`; and what objects add to the other two.
+
+    A subject's sense is what it has beyond its name.
+    """
     starts, codes = cells.offsets, cells.codes
     most = len(terms) + 2 * (starts[subject_cell + 1] - starts[subject_cell] - name_lengths).sum()
-    kept, weights = np.empty(most, np.uint32), np.empty(most, np.int32)
-    offsets, base = np.zeros(len(subject_cell) + 1, np.int64), np.zeros(len(subject_cell), np.int32)
+    kept, weights = np.empty(most, np.uint32), np.empty(most, np.int16)
+    offsets = np.zeros(len(subject_cell) + 1, np.int64)
     size = 0
     for fact in range(len(subject_cell)):
         subject, subject_end = starts[subject_cell[fact]], starts[subject_cell[fact] + 1] - 1
@@ -120,10 +142,12 @@ def _weigh(terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array)
             shared += 1
         repeats_subject = shared == length and (length == name_lengths[fact] or length == subject_end - subject)
         if repeats_subject or length > _LONGEST_OBJECT:
-            base[fact] = NEVER
+            prior[fact] = REPEATS_SUBJECT if repeats_subject else PARAGRAPH
         else:
+            if 0x30 <= codes[object_] <= 0x39:
+                topics[fact] |= NUMBER_TOPIC | DATE_TOPIC * (length > 4 and codes[object_ + 4] == _YEAR)
             for start, end, weight, extra in (
-                (predicate, object_ - 1, _PREDICATE_WEIGHT, _PER_PREDICATE_TERM),
+                (predicate, object_ - 1, FULL_MATCH, _PER_PREDICATE_TERM),
                 (object_, object_end, _OBJECT_WEIGHT, 0),
                 (subject + name_lengths[fact], subject_end, _SENSE_WEIGHT, 0),
             ):
@@ -135,11 +159,13 @@ def _weigh(terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array)
                 for at in range(first, size):
                     weights[at] = each
         offsets[fact + 1] = size
-    return kept[:size], weights[:size], offsets, base
+    return kept[:size], weights[:size], offsets
 
 
 @kernel
-def _score(terms: Array, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: FactTerms) -> None:
+def _score(
+    terms: Array, row_starts: Array, cues: Cues, mentions: Mentions, candidates: Candidates, facts: FactTerms
+) -> None:
     """Score every candidate against the rows' `terms`.
 
     `counts` holds how often each term occurs in the row, outside the mention at hand. A name's facts are adjacent, so
@@ -147,7 +173,8 @@ def _score(terms: Array, row_starts: Array, mentions: Mentions, candidates: Cand
     """
     counts, totals = np.zeros(_TERMS, np.int32), np.zeros(len(facts.terms) + 1, np.int64)
     starts, ends, (first, bounds, scores) = mentions.start, mentions.end, candidates
-    fact_terms, weights, offsets, base = facts
+    fact_terms, weights, offsets, prior, topics = facts
+    row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
     mention = 0
     for row in range(len(row_starts) - 1):
         if mention == len(starts) or starts[mention] >= row_starts[row + 1]:
@@ -162,9 +189,19 @@ def _score(terms: Array, row_starts: Array, mentions: Mentions, candidates: Cand
             for i in range(offsets[fact + count] - origin):
                 total += weights[np.uint64(origin + i)] * (counts[fact_terms[np.uint64(origin + i)]] > 0)
                 totals[i + 1] = total
+            asked, commonness = 0, mentions.commonness[mention]
+            for cue in range(row_cues[row], row_cues[row + 1]):
+                asked |= cue_topics[cue] * ((cue_starts[cue] < starts[mention]) | (cue_starts[cue] >= ends[mention]))
+            rarity = _PER_NAME_CHARACTER * min(ends[mention] - starts[mention], _LONG_NAME)
+            rarity -= _PER_COMMONNESS * abs(commonness)
             for i in range(count):
                 gained = totals[offsets[fact + i + 1] - origin] - totals[offsets[fact + i] - origin]
-                scores[bounds[mention] + i] = base[fact + i] + gained
+                answered = asked & topics[fact + i]
+                bonus = _ANSWERS * (answered & ~NUMBER_TOPIC != 0) + _IS_NUMBER * (answered & NUMBER_TOPIC != 0)
+                score = (
+                    UNSUPPORTED if commonness < 0 and gained < _SUPPORT else gained + bonus + prior[fact + i] + rarity
+                )
+                scores[bounds[mention] + i] = prior[fact + i] if prior[fact + i] < NEVER else score
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
                 counts[terms[at]] += 1
             mention += 1

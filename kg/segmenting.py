@@ -2,8 +2,9 @@
 
 import importlib.util
 import math
+import re
 import string
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,15 @@ from kg.compiled import kernel
 from kg.text import decode
 
 _BLOCK_CODES = 0x9FD6  # No code point from here on is in one of jieba's blocks.
+_ADDED_COUNT = 100_000
+_EVERYDAY_COUNT = 500
+# Nouns and names of all kinds, verbs and adjectives used as nouns, abbreviations, and words for times such as 唐朝.
+_NOUN_TAGS = ("n", "ng", "nr", "ns", "nt", "nz", "vn", "an", "j", "t")
+_ENGLISH_FUNCTION_WORDS = (
+    "about after all also am an and any are as at be been but by can did do does for from get had has have he her him "
+    "his how if in into is it its many me more most much my no not of on one or our out she so some than that the "
+    "their them then there these they this to up was we were what when where which who why will with would you your"
+)
 _OUTSIDE = 1.0  # No log probability is positive.
 
 
@@ -39,15 +49,35 @@ def read_dictionary() -> pa.Table:
     ).combine_chunks()
 
 
+class Word(NamedTuple):
+    """A line of a dictionary in jieba's format."""
+
+    word: str
+    count: int | None = None
+    tag: str = "n"
+
+    @staticmethod
+    def parse(line: str) -> "Word":
+        match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?(?:\s+([a-z]{1,4}))?", line.strip())
+        return Word(match[1], match[2] and int(match[2]), match[3] or "n") if match else Word("")
+
+
 class Segmenter:
-    def __init__(self) -> None:
+    """The user's `added` lines win over jieba's.
+
+    `commonness` has, by trie node, the bit length of a word's count: negative for an everyday word that is no noun.
+    """
+
+    def __init__(self, added: tuple[str, ...] = ()) -> None:
         dictionary = read_dictionary()
-        words, counts = dictionary["word"].chunk(0), dictionary["count"].to_numpy()
-        self._unknown = -math.log(counts.sum())
+        self._unknown = -math.log(pc.sum(dictionary["count"]).as_py())
+        english = [Word(word, _EVERYDAY_COUNT, "u") for word in _ENGLISH_FUNCTION_WORDS.split()]
+        dictionary = pa.concat_tables([dictionary, _as_table([*english, *map(Word.parse, added)])]).combine_chunks()
+        words, counts = pc.ascii_lower(dictionary["word"].chunk(0)), dictionary["count"].to_numpy()
         # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
         distinct = pc.dictionary_encode(dictionary["count"].chunk(0))
-        logs = np.array([math.log(count) + self._unknown for count in distinct.dictionary.to_pylist()])
-        weights = logs[distinct.indices.to_numpy()]
+        logs = [math.log(count) + self._unknown if count else -np.inf for count in distinct.dictionary.to_pylist()]
+        weights = np.array(logs)[distinct.indices.to_numpy()]
         is_single = pc.utf8_length(words).to_numpy() == 1
 
         self._singles = np.full(_BLOCK_CODES + 1, _OUTSIDE)
@@ -56,10 +86,14 @@ class Segmenter:
         singles = np.minimum(decode(words.filter(is_single)).codes[::2], _BLOCK_CODES)
         self._singles[singles] = np.where(self._singles[singles] == _OUTSIDE, _OUTSIDE, weights[is_single])
 
-        longer = decode(words.filter(~is_single)).folded()
+        longer = decode(words.filter(~is_single))
         self._trie = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # Sparse, for fewer collisions.
-        self._weights = np.zeros(len(self._trie))
-        self._weights[trie.insert(self._trie, longer)] = weights[~is_single]
+        nodes = trie.insert(self._trie, longer)
+        self._weights, self.commonness = np.zeros(len(self._trie)), np.zeros(len(self._trie), np.int8)
+        self._weights[nodes] = weights[~is_single]
+        is_noun = pc.is_in(pc.utf8_slice_codeunits(dictionary["tag"], 0, 2), pa.array(_NOUN_TAGS)).to_numpy()
+        bits = np.frexp(counts)[1]
+        self.commonness[nodes] = np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits)[~is_single]
 
     def segment(self, codes: Array) -> Segmentation:
         """Segment folded `codes`, which end in a zero. Latin letters stay single: linking has its own rule for them."""
@@ -68,9 +102,17 @@ class Segmenter:
         return Segmentation(_best_path(codes, self._singles, self._unknown, weights, *words[:3]), words)
 
 
-@cache
-def default_segmenter() -> Segmenter:
-    return Segmenter()
+@lru_cache(maxsize=2)
+def segmenter_with(added: tuple[str, ...]) -> Segmenter:
+    return Segmenter(added)
+
+
+def _as_table(words: list[Word]) -> pa.Table:
+    """Folded, as texts are. A word given no count is common enough to be kept whole."""
+    words = [word for word in words if word.word and "\0" not in word.word]
+    folded = decode(pa.array([word.word for word in words])).folded().codes.tobytes().decode("utf-32-le").split("\0")
+    counts = [_ADDED_COUNT if word.count is None else word.count for word in words]
+    return pa.table({"word": folded[:-1], "count": counts, "tag": [word.tag for word in words]})
 
 
 @kernel
@@ -94,7 +136,7 @@ def _best_path(
         while match >= 0:
             end = at + length[match]
             candidate = weights[match] + score[end] if end <= block_end else -np.inf
-            wins = (candidate > best) | ((candidate == best) & (best_step == 1) & (end <= block_end))
+            wins = (candidate > best) | ((candidate == best) & (best_step == 1) & (candidate > -np.inf))
             best, best_step = (candidate if wins else best), (length[match] if wins else best_step)
             match = shorter[match]
         best = unknown + following if best == -np.inf else best

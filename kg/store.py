@@ -3,9 +3,10 @@
 STORE/store.json         written last; names the folder that holds the data
 STORE/data-…/facts.mdb   name number (4 bytes, big-endian) → record
 STORE/data-…/trie.npy    the trie of folded names
-STORE/data-…/names.npy   trie node → name number
+STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for a name that has no facts of its own
 """
 
+import hashlib
 import os
 import re
 import shlex
@@ -25,11 +26,12 @@ from kg.arrays import Array
 from kg.errors import CagbertError, InputError
 from kg.formats import read_versioned
 from kg.records import Facts, parse_records
-from kg.text import Texts
+from kg.text import Texts, decode
 
 FORMAT_VERSION = 1
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
+ONLY_ALIAS = np.uint32(1 << 31)
 _FACTS, _TRIE, _NAMES = "facts.mdb", "trie.npy", "names.npy"
 
 _environments: "weakref.WeakValueDictionary[tuple[int, int], lmdb.Environment]" = weakref.WeakValueDictionary()
@@ -49,6 +51,7 @@ class StoreInfo:
     triples: int
     entities: int
     names: int
+    aliases: int
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
@@ -90,6 +93,19 @@ class Store:
         except (ValueError, FileNotFoundError, lmdb.Error) as error:
             raise self._damaged(error) from error
 
+    def verified(self) -> "Store":
+        """LMDB trusts its pages, and can crash on a changed one."""
+        for name, recorded in self.info.files.items():
+            with (self.folder / self.info.data_folder / name).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != recorded["sha256"]:
+                    raise self._damaged(f"{name} has changed")
+        return self
+
+    def numbers(self, names: pa.Array) -> Array:
+        """The number of each name, as it may be written in a text, or -1."""
+        nodes = trie.look_up(self.name_trie, decode(names).folded())
+        return np.where(nodes >= 0, (self.name_of_node[nodes] & ~ONLY_ALIAS).astype(np.int64), -1)
+
     def facts(self, names: Array) -> Facts:
         """The facts of each name number, fastest when they ascend."""
         try:
@@ -106,7 +122,7 @@ class Store:
 
 
 def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -> None:
-    """Write batches of `name` and `record`, one in memory at a time, to a new folder."""
+    """Write the batches of `group_into_records`, one in memory at a time, to a new folder."""
     folder.mkdir(parents=True)
     shape = (trie.size_for(trie_nodes),)
     slots, name_of_node = _mapped(folder / _TRIE, np.int64, shape), _mapped(folder / _NAMES, np.uint32, shape)
@@ -115,7 +131,8 @@ def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -
             written = 0
             for part in parts:
                 numbers = np.arange(written, written + len(part))
-                name_of_node[trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))] = numbers
+                nodes = trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))
+                name_of_node[nodes] = numbers + ONLY_ALIAS * ~part["has_facts"].to_numpy(zero_copy_only=False)
                 _append(environment, numbers, part["record"])
                 written += len(part)
             environment.sync(True)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import opencc
 import pyarrow as pa
 
 from kg.arrays import Array
@@ -15,6 +16,7 @@ CODE_POINTS = sys.maxunicode + 1
 
 # Blocks that hold every cased letter and every full- or half-width form.
 _FOLDED_BLOCKS = ((0, 0x3001), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
+_HAN_BLOCKS = ((0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFADA))
 _DOTS = "•‧∙・･"  # Typed for the dot in a transliterated name, as in 迈克尔·乔丹.
 # Scripts that put spaces between words: all below the CJK blocks but Thai to Myanmar, and Khmer.
 _SPACED_BLOCKS = ((0, 0x0E00), (0x10A0, 0x1780), (0x1800, 0x2000))
@@ -28,7 +30,7 @@ class Texts(NamedTuple):
     offsets: Array
 
     def folded(self) -> "Texts":
-        """The same texts with case and width folded, one code point to one, so that every offset holds."""
+        """The same texts with case, width and script folded, one code point to one, so that every offset holds."""
         return Texts(_translate(self.codes, _fold_table()), self.offsets)
 
     def to_binary(self) -> pa.Array:
@@ -83,11 +85,16 @@ def _fold_table() -> Array:
     table = np.arange(CODE_POINTS, dtype=np.uint32)
     for start, end in _FOLDED_BLOCKS:
         table[start:end] = [ord(_fold(chr(code))) for code in range(start, end)]
+    # OpenCC converts phrases; with a line for each character it gives a table of single ones.
+    han = [code for start, end in _HAN_BLOCKS for code in range(start, end)]
+    simplified = opencc.OpenCC("t2s").convert("\n".join(map(chr, han))).split("\n")
+    table[han] = [ord(new) if len(new) == 1 else code for code, new in zip(han, simplified, strict=True)]
+    table[han] = table[table[han]]  # A few simplify to a character that simplifies again.
     return table
 
 
 def _fold(character: str) -> str:
-    if character.isspace():
+    if character.isspace() or character == "_":
         return " "
     if character in _DOTS:
         return "·"

@@ -59,6 +59,15 @@ def find(trie: Array, codes: Array) -> Matches:
         capacity *= 4
 
 
+def look_up(trie: Array, words: Texts) -> Array:
+    """The node of each of `words`, or -1."""
+    found, lengths = find(trie, words.codes), np.diff(words.offsets) - 1
+    longest = found.first[words.offsets[:-1]]
+    nodes, begun = np.full(len(longest), -1), np.flatnonzero(longest >= 0)
+    nodes[begun] = np.where(found.length[longest[begun]] == lengths[begun], found.node[longest[begun]], -1)
+    return nodes
+
+
 def _parts(trie: Array) -> tuple[Array, Array]:
     slots = len(trie) // 65 * 64
     return trie[:slots], trie[slots:].view(np.uint8)

@@ -1,6 +1,6 @@
 """The injector for users' own programs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,13 @@ class Injector:
         facts_per_entity: int = 2,
         max_facts: int | None = None,
         select: str = "relevant",
+        predicates: Sequence[str] = (),
+        exclude_predicates: Sequence[str] = (),
+        words: Sequence[str] = (),
+        blocked_names: Sequence[str] = (),
     ) -> None:
-        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select)
+        lists: list[Any] = [predicates, exclude_predicates, words, blocked_names]
+        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select, None, *lists)
         opened = stores.open_store(str(store), stores.read_checked(str(store)))
         self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
 

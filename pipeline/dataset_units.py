@@ -22,12 +22,14 @@ _starting = threading.Lock()
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a worker needs to make the injector. `tokenizer` is the path of a tokenizer.json, named by its content."""
+    """What a worker needs to make the injector.
+
+    `path` is a JSON file of the `tokenizer` and the `settings`, named by its content: both are too large to send along.
+    """
 
     store: str
     store_fingerprint: str
-    tokenizer: str
-    settings: InjectionSettings
+    path: str
 
 
 @dataclass(frozen=True)
@@ -82,5 +84,6 @@ def _injector(recipe: Recipe) -> BatchInjector:
     info = stores.read_info(recipe.store)
     if info.fingerprint != recipe.store_fingerprint:
         raise CagbertError(f"The store {recipe.store} was rebuilt while this job ran.\nRun the job again.")
-    tokenizer = BatchTokenizer(storage.read(recipe.tokenizer).decode())
-    return BatchInjector(stores.open_store(recipe.store, info), tokenizer, recipe.settings)
+    parts = storage.read_json(recipe.path)
+    store = stores.open_store(recipe.store, info)
+    return BatchInjector(store, BatchTokenizer(parts["tokenizer"]), InjectionSettings(**parts["settings"]))

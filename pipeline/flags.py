@@ -1,11 +1,20 @@
 """The flags that more than one pipeline command takes."""
 
 import argparse
+import re
 from collections.abc import Sequence
+from typing import Any
 
-from pipeline.cli import Parser, respell
+from kg.cli import Parser, respell
+from pipeline.readers.lists import read_lines
 from pipeline.settings import KG_FILTERS, QUOTINGS, SELECTIONS
 from pipeline.stages import Runner
+
+_LIST: dict[str, Any] = {
+    "action": "extend",
+    "metavar": "A,B",
+    "type": lambda value: [item.strip() for item in re.split("[,，]", value) if item.strip()],
+}
 
 
 def add_graph_flags(parser: Parser) -> None:
@@ -17,6 +26,12 @@ def add_graph_flags(parser: Parser) -> None:
     group.add_argument("--kg-separator", metavar="TEXT", help="default: detected")
     group.add_argument("--kg-language", metavar="CODES", help="for ConceptNet and N-Triples, such as zh or zh,en")
     group.add_argument("--kg-sheet", metavar="NAME", help="of a workbook (default: the first with a table)")
+    group.add_argument("--kg-aliases", action="extend", nargs="+", metavar="FILE", help="rows of mention, entity")
+    group.add_argument(
+        "--alias-predicates",
+        **_LIST,
+        help="those whose object is another name (default: 别名, 简称, alias, …); or none",
+    )
 
 
 def add_reading_flags(parser: Parser, datasets: bool = True) -> None:
@@ -35,6 +50,12 @@ def add_injection_flags(parser: Parser) -> None:
     group.add_argument("--facts-per-entity", type=int, metavar="N", help="default: 2")
     group.add_argument("--max-facts", type=int, metavar="N", help="in a row (default: 4; no cap with --select first)")
     group.add_argument("--select", choices=SELECTIONS, help="by relevance (default), or first in the file")
+    group.add_argument("--predicates", **_LIST, help="use only these, separated by commas")
+    group.add_argument("--exclude-predicates", **_LIST, help="use all but these")
+    group.add_argument("--words", type=read_lines, metavar="FILE", help="more words, in jieba's dictionary format")
+    group.add_argument(
+        "--block-names", dest="blocked_names", type=read_lines, metavar="FILE", help="names never to link, one a line"
+    )
 
 
 def add_runner_flags(parser: Parser) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import filelock
 
+from kg import console
 from kg.errors import CagbertError, InputError
-from pipeline import console, leases, storage
+from pipeline import leases, storage
 
 WORK = ".cagbert-work"
 _LOCK = ".cagbert-lock"

@@ -1,16 +1,18 @@
 """What workers do to load a graph: parse and partition its triples, then group each partition into records."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from kg import aliases
 from kg.arrays import offsets_of
-from kg.filters import filter_triples
+from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
 from pipeline import storage
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.graphs import GraphLayout, read_triples
+from pipeline.readers.graphs import ALIAS_PARTS, GraphLayout, read_triples
 from pipeline.stages import Receipt
 
 
@@ -23,6 +25,7 @@ class ParseUnit:
     chunk: Chunk
     layout: GraphLayout
     paper: bool
+    alias_predicates: tuple[str, ...]
     partitions: int
 
     @property
@@ -31,14 +34,25 @@ class ParseUnit:
 
     def run(self) -> Receipt:
         triples, malformed, dropped = read_triples(self.chunk.records(), self.layout)
-        triples, filtered = filter_triples(triples, self.paper)
+        if self.layout.parts == ALIAS_PARTS:
+            pairs, triples = (
+                len(triples),
+                aliases.pointers(*(clean(column.combine_chunks()) for column in triples.columns)),
+            )
+            kept, filtered = len(triples), Counter(needless_alias=pairs - len(triples))
+        else:
+            triples, filtered = filter_triples(triples, self.paper)
+            kept, triples = (
+                len(triples),
+                pa.concat_tables([triples, aliases.pointers_in(triples, self.alias_predicates)]),
+            )
         partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
         order = np.argsort(partition, kind="stable")
         batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
         bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
         return {
             "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
-            "kept": len(batch),
+            "kept": kept,
             "dropped": {**dropped, **filtered, "malformed": len(malformed)},
             "examples": [row.describe() for row in malformed[:1]],
         }

@@ -2,7 +2,8 @@
 
 import sys
 
-from pipeline import cli, output
+from kg import cli
+from pipeline import output
 from pipeline.injecting import inject_dataset
 from pipeline.jobs import Job, parse_job
 from pipeline.loading import GraphPlan, load_graph, plan_graph

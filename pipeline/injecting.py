@@ -1,5 +1,6 @@
 """Injecting a dataset: running the units that no earlier job finished, and writing the manifest."""
 
+import posixpath
 import time
 from dataclasses import asdict, replace
 from itertools import count
@@ -9,9 +10,10 @@ from kg.errors import InputError
 from pipeline import accounting, folders, output, storage
 from pipeline.dataset_units import InjectUnit, Recipe
 from pipeline.loading import Graph
-from pipeline.manifest import BESIDE, TOKENIZER, Manifest, Source
+from pipeline.manifest import BESIDE, REPORT, TOKENIZER, Manifest, Source
 from pipeline.planning import Plan
 from pipeline.readers import chunks
+from pipeline.reporting import diagnosis, report, sampling
 from pipeline.stages import Receipt, Runner, run_stage
 
 CHUNK_BYTES = 4 << 20
@@ -47,9 +49,10 @@ def inject_dataset(plan: Plan, graph: Graph, runner: Runner) -> Outcome:
 def _inject(plan: Plan, graph: Graph, earlier: output.Earlier, runner: Runner) -> tuple[Manifest, int]:
     started, work = time.perf_counter(), folders.work_folder(plan.folder)
     settings = replace(plan.job.injection, task=plan.open()[0].layout.task)
-    recipe = Recipe(plan.store, graph.info.fingerprint, storage.join(work, plan.inputs["tokenizer"]), settings)
-    for path in (recipe.tokenizer, storage.join(work, TOKENIZER)):
-        storage.write(path, plan.tokenizer.encode())
+    parts = {"tokenizer": plan.tokenizer, "settings": asdict(settings)}
+    recipe = Recipe(plan.store, graph.info.fingerprint, storage.join(work, storage.fingerprint(parts)))
+    storage.write_json(recipe.path, parts)
+    storage.write(storage.join(work, TOKENIZER), plan.tokenizer.encode())
 
     receipts = earlier.whole_units()
     sources, units = _plan_units(plan, recipe, earlier, runner)
@@ -76,9 +79,14 @@ def _inject(plan: Plan, graph: Graph, earlier: output.Earlier, runner: Runner) -
         overlap=accounting.overlap(plan.folder, splits),
         inputs=plan.inputs,
         sources=sources,
-        files={name: storage.sha256(storage.join(work, name)) for name in BESIDE},
+        warnings=[],
+        files={},
     )
-    return manifest, len(todo)
+    sample = sampling.sample_rows(plan.folder, manifest)
+    manifest = replace(manifest, warnings=diagnosis.find_warnings(manifest, sample))
+    page = report.render(manifest, sample, plan.tokenizer, output.first_rejected(plan.folder))
+    storage.write(storage.join(work, REPORT), page.encode(errors="replace"))
+    return replace(manifest, files={name: storage.sha256(storage.join(work, name)) for name in BESIDE}), len(todo)
 
 
 def _plan_units(
@@ -88,7 +96,7 @@ def _plan_units(
     folder, work = storage.absolute(plan.folder), folders.work_folder(plan.folder)
     whole = earlier.whole_units()
     known = {source.key: source.units for source in (earlier.manifest.sources if earlier.manifest else [])}
-    common = [plan.inputs[part] for part in ("rules", "graph", "tokenizer")] + [asdict(recipe.settings)]
+    common = [plan.inputs["rules"], recipe.store_fingerprint, posixpath.basename(recipe.path)]
     sources, units, taken = [], [], set[str]()
     for (split, path, digest), file in zip(plan.sources, plan.open(), strict=True):
         rules = [common, split, asdict(file.layout)]

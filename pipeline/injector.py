@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import selecting
+from kg import aliases, selecting
 from kg.arrays import Array, offsets_of, ranges
-from kg.linking import Mentions, link
+from kg.linking import Linker, Mentions
+from kg.predicates import is_among
 from kg.records import Facts, parse_records
+from kg.relevance import Candidates, score_facts
 from kg.store import Store
 from kg.text import Texts, decode, hash_stretches, unspaced_characters, value_buffers
 from pipeline.assembly import FACT_FIELDS, FactTokens, assemble, truncate
@@ -26,39 +28,35 @@ class Injected(NamedTuple):
     counts: dict[str, int]
 
 
+class Choice(NamedTuple):
+    """How a batch's facts were chosen. `kept[row, field]` are the tokens that each text keeps; `names` are in the store."""
+
+    texts: Texts
+    tokens: Tokens
+    kept: Array
+    mentions: Mentions
+    names: Array
+    facts: Facts
+    fact_tokens: FactTokens
+    candidates: Candidates
+    budget: selecting.Budget
+    chosen: selecting.Chosen
+
+
 class BatchInjector:
     def __init__(self, store: Store | None, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
         """With no store, rows get their tokens and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
+        self._ranks = settings.select == "relevant"
+        self._linker = store and Linker(store, settings.words, settings.blocked_names, aliases=self._ranks)
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
     def inject(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Injected:
         """A row's result depends on that row alone, never on the batch."""
-        rows, fields = len(text_a), 1 if text_b is None else 2
-        strings = text_a if text_b is None else _interleave(text_a, text_b)
-        texts = decode(strings)
-        tokens = self.tokenizer.encode(strings, texts)
-        lengths = np.diff(tokens.offsets).reshape(rows, fields)
-        kept = truncate(lengths, self.settings.max_length)
-        text_length = kept.sum(axis=1) + 1 + fields
-
-        folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
-        mentions = link(self.store, folded) if self.store else Mentions(*np.empty((3, 0), np.int64))
-        names, index = _distinct(mentions.name)
-        mentions, facts = mentions._replace(name=index), self._fetch(names)
-        cells = decode(facts.cells)
-        fact_tokens = self._tokenise(facts, cells)
-
-        cost, room = fact_tokens.lengths(), self.settings.max_length - text_length
-        budget = selecting.Budget(room, cost, self.settings.facts_per_entity, self.settings.facts_per_row)
-        if self.settings.select == "first":
-            chosen = selecting.choose_first(row_starts, mentions, facts, budget)
-        else:
-            once = self.settings.task != "ner"  # A tagger needs the facts at each mention.
-            chosen = selecting.choose_relevant(folded, row_starts, mentions, facts, cells.folded(), budget, once)
-
-        size = text_length.sum() + cost[chosen.fact].sum()
+        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen = self.choose(text_a, text_b)
+        text_length, row_starts = self.settings.max_length - budget.room, texts.offsets[:: kept.shape[1]].copy()
+        size = text_length.sum() + budget.cost[chosen.fact].sum()
         ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
         spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
         special = self.tokenizer.special
@@ -78,18 +76,53 @@ class BatchInjector:
             "facts": len(chosen.fact),
             "rows_with_mentions": np.count_nonzero(np.diff(np.searchsorted(mentions.start, row_starts))),
             "rows_with_facts": np.count_nonzero(has_facts),
-            "rows_truncated": np.count_nonzero((kept < lengths).any(axis=1)),
+            "rows_truncated": np.count_nonzero(kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])),
             "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
             "text_tokens": text_length.sum(),
             "tokens": size,
+            "unknown_tokens": np.count_nonzero(ids == self.tokenizer.unknown_id),
         }
         return Injected(columns, {name: int(count) for name, count in counts.items()})
 
-    def _fetch(self, names: Array) -> Facts:
-        facts = self.store.facts(names) if self.store else parse_records(pa.array([], pa.string()))
-        if self.settings.select == "first":
-            return selecting.first_facts(facts, self.settings.facts_per_entity)
-        return selecting.shortlist(facts)
+    def choose(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Choice:
+        settings, fields = self.settings, 1 if text_b is None else 2
+        strings = text_a if text_b is None else _interleave(text_a, text_b)
+        texts = decode(strings)
+        tokens = self.tokenizer.encode(strings, texts)
+        kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), settings.max_length)
+
+        folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
+        mentions = self._linker.link(folded) if self._linker else Mentions.none()
+        names, index = _distinct(mentions.name)
+        mentions, facts = mentions._replace(name=index), self._shortlist(self.narrow(self.fetch(names)))
+        cells = decode(facts.cells)
+        fact_tokens = self._tokenise(facts, cells)
+
+        once = self._ranks and settings.task != "ner"  # A tagger needs the facts at each mention.
+        candidates = selecting.offer(row_starts, mentions, facts, once)
+        if self._ranks:
+            score_facts(folded, row_starts, mentions, candidates, facts, cells.folded())
+        room = settings.max_length - (kept.sum(axis=1) + 1 + fields)
+        budget = selecting.Budget(room, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
+        chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
+        return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
+
+    def fetch(self, names: Array) -> Facts:
+        """All the facts of these names."""
+        return aliases.fetch(self.store, names, self._ranks) if self.store else parse_records(pa.array([], pa.string()))
+
+    def narrow(self, facts: Facts) -> Facts:
+        """Those that --predicates and --exclude-predicates leave."""
+        if self.settings.predicates:
+            facts = facts.only(is_among(facts.predicates(), self.settings.predicates))
+        if self.settings.exclude_predicates:
+            facts = facts.only(~is_among(facts.predicates(), self.settings.exclude_predicates))
+        return facts
+
+    def _shortlist(self, facts: Facts) -> Facts:
+        return (
+            selecting.shortlist(facts) if self._ranks else selecting.first_facts(facts, self.settings.facts_per_entity)
+        )
 
     def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
         strings = facts.cells

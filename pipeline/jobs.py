@@ -7,8 +7,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kg import cli, console
 from kg.errors import InputError
-from pipeline import cli, console, flags, storage
+from pipeline import flags, storage
 from pipeline.planning import DatasetJob
 from pipeline.readers import files
 from pipeline.settings import (
@@ -27,7 +28,7 @@ EXAMPLE = Path(__file__).with_name("example")
 _DESCRIPTION = """Add facts from a knowledge graph to a dataset, and write Parquet shards for the trainer.
 
 With no graph and no dataset, runs the bundled example into out/example."""
-_PATHS = ("kg", "store", "input", "output", *SPLITS)
+_PATHS = ("kg", "store", "input", "output", *SPLITS, "kg_aliases", "words", "block_names")
 _PER_DATASET = {field.name for kind in (DatasetSettings, ReadSettings, InjectionSettings) for field in fields(kind)}
 
 
@@ -144,8 +145,9 @@ def _read_config(parser: cli.Parser, path: str) -> tuple[dict[str, Any], list[st
 def _read_table(parser: cli.Parser, path: str, table: dict[str, Any], where: str) -> dict[str, Any]:
     """Keys are flags' names, and are checked as flags are. Paths start from the config's folder."""
     words = []
-    for key, value in table.items():
-        if isinstance(value, dict) or key in ("config", "json", "dry_run", "dry-run", "help"):
+    for written, value in table.items():
+        key = written.replace("-", "_")
+        if isinstance(value, dict) or key in ("config", "json", "dry_run", "help"):
             raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are [datasets.NAME] and [beam].")
         items = [str(item) for item in (value if isinstance(value, list) else [value])]
         beside = [
@@ -153,7 +155,7 @@ def _read_table(parser: cli.Parser, path: str, table: dict[str, Any], where: str
         ]
         if key in _PATHS or (key == "tokenizer" and all(map(os.path.exists, beside))):
             items = beside
-        words += [f"--{key}={item}" for item in (items if key in ("kg", *SPLITS) else [",".join(items)])]
+        words += [f"--{key}={item}" for item in (items if key in ("kg", "kg_aliases", *SPLITS) else [",".join(items)])]
     try:
         return _given(parser.parse_all(words))
     except InputError as error:

@@ -15,8 +15,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
+from kg import console
 from kg.errors import CagbertError
-from pipeline import console
 
 if TYPE_CHECKING:
     from pipeline.stages import Runner

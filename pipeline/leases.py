@@ -15,8 +15,9 @@ from pathlib import Path
 
 import filelock
 
+from kg import console
 from kg.errors import CagbertError
-from pipeline import console, storage
+from pipeline import storage
 
 EXPIRY = 60.0
 RENEWAL = 5.0

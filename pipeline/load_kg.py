@@ -2,7 +2,8 @@
 
 import sys
 
-from pipeline import cli, flags, summary
+from kg import cli
+from pipeline import flags, summary
 from pipeline.loading import load_graph, plan_graph
 from pipeline.settings import GraphSettings
 

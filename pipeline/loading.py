@@ -8,16 +8,17 @@ import posixpath
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from kg import store
+from kg import console, store
 from kg.errors import InputError
 from kg.formats import NewerFormatError
-from pipeline import console, folders, storage, stores
+from kg.predicates import ALIASES
+from pipeline import folders, storage, stores
 from pipeline.graph_units import GroupUnit, ParseUnit, read_batch
 from pipeline.readers import chunks, files, graphs
 from pipeline.settings import GraphSettings
@@ -55,8 +56,12 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
         info = stores.read_checked(settings.store)
         return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
     paths = files.expand(settings.kg, "--kg")
+    alias_files = files.expand(settings.kg_aliases, "--kg-aliases")
+    settings, paths = replace(settings, kg_aliases=tuple(alias_files)), [*paths, *alias_files]
     sources = {path: digest or "" for path, digest in zip(paths, storage.sha256_of_each(paths), strict=True)}
-    rules = {name: value for name, value in asdict(settings).items() if name not in ("kg", "store") and value}
+    rules = {
+        name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
+    }
     fingerprint = storage.fingerprint(RULES_VERSION, list(sources.values()), rules)
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
     plan = _look(GraphPlan(settings, sources, folder, fingerprint, None))
@@ -69,14 +74,13 @@ def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
     """The store for the plan's files: built if it is missing or stale, else reused."""
     if plan.info and not (plan.sources and stores.leftovers(plan.folder, plan.info)):
         return Graph(plan.folder, plan.info, reused=True)
-    opened = {path: graphs.inspect(path, plan.settings) for path in plan.sources if not plan.info}
+    opened = {} if plan.info else _open(plan)
     with folders.lock(plan.folder) as check_lock:
         current = _look(plan)  # A job that we waited for may have built it.
         if "damaged" in current.stale:
             console.warn(f"{current.stale} Rebuilding the store.")
         try:
-            opened = opened or {path: graphs.inspect(path, plan.settings) for path in plan.sources if not current.info}
-            info = current.info or _build(plan, opened, runner, check_lock)
+            info = current.info or _build(plan, opened or _open(plan), runner, check_lock)
         except InputError:
             storage.remove(folders.work_folder(plan.folder))
             raise
@@ -87,6 +91,13 @@ def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
 
 def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in dropped.items())
+
+
+def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
+    return {
+        path: (graphs.inspect_aliases if path in plan.settings.kg_aliases else graphs.inspect)(path, plan.settings)
+        for path in plan.sources
+    }
 
 
 def _look(plan: GraphPlan) -> GraphPlan:
@@ -109,7 +120,7 @@ def _build(
     plan: GraphPlan, opened: dict[str, graphs.GraphFile], runner: Runner, check_lock: Callable[[], None]
 ) -> store.StoreInfo:
     started, work = time.perf_counter(), folders.work_folder(plan.folder)
-    parsed = _parse_units(opened, plan.settings.kg_filter == "paper", work, runner)
+    parsed = _parse_units(opened, plan.settings, work, runner)
     parse_receipts = run_stage("Reading the graph", parsed, work, runner, _BYTES_PER_WORKER)
     dropped = _account(list(opened), parsed, parse_receipts)
 
@@ -135,6 +146,7 @@ def _build(
         triples=totals["triples"],
         entities=totals["entities"],
         names=totals["names"],
+        aliases=totals["aliases"],
         dropped=dict(sorted((+dropped).items())),
         files=stores.describe_files(data),
         seconds=round(time.perf_counter() - started + resumed, 3),
@@ -145,18 +157,21 @@ def _build(
     return info
 
 
-def _parse_units(opened: dict[str, graphs.GraphFile], paper: bool, work: str, runner: Runner) -> list[ParseUnit]:
+def _parse_units(
+    opened: dict[str, graphs.GraphFile], settings: GraphSettings, work: str, runner: Runner
+) -> list[ParseUnit]:
     pieces = [
         (chunk, file.layout)
         for path, file in opened.items()
         for chunk in chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
     ]
     partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
+    rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions)
     units = []
     for index, (chunk, layout) in enumerate(pieces):
-        fingerprint = storage.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), paper, partitions)
+        fingerprint = storage.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), rules)
         name = f"parse-{index:05d}-{fingerprint[:16]}"
-        units.append(ParseUnit(name, storage.join(work, name), chunk, layout, paper, partitions))
+        units.append(ParseUnit(name, storage.join(work, name), chunk, layout, *rules))
     return units
 
 
@@ -184,7 +199,9 @@ def _account(paths: list[str], units: list[ParseUnit], receipts: list[Receipt]) 
                     "See --kg-separator, --kg-columns and --encoding."
                 )
             console.warn(message)
-    if not any(receipt["kept"] for receipt in receipts):
+    if not any(
+        receipt["kept"] for unit, receipt in zip(units, receipts, strict=True) if unit.layout.parts == graphs.PARTS
+    ):
         raise InputError(
             f"No triple of {console.some(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
             "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."

@@ -13,7 +13,8 @@ from pipeline.settings import SPLITS
 
 FORMAT_VERSION = 1
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
-BESIDE = (TOKENIZER, REJECTED)
+REPORT = "report.html"
+BESIDE = (TOKENIZER, REJECTED, REPORT)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
 _REDO = "Run pipeline.inject again to rewrite the folder."
 
@@ -57,9 +58,14 @@ class Manifest:
     seconds: dict[str, float]
     splits: dict[str, Split]
     overlap: int  # Test rows whose text also occurs in train.
+    warnings: list[str]
     inputs: dict[str, Any]  # What the fingerprint is made of.
     sources: list[Source]
     files: dict[str, str]  # The SHA-256 of each file beside the manifest.
+
+    def total(self, count: str) -> int:
+        """One of the splits' `counts`, or `rows` or `rejected`, over all of them."""
+        return sum(getattr(split, count, None) or split.counts.get(count, 0) for split in self.splits.values())
 
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every listed file, by its relative path."""

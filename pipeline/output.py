@@ -82,6 +82,11 @@ def gather_rejected(folder: str, sources: list[Source], earlier: Earlier) -> Non
                     file.write(storage.json_line({**json.loads(line), "file": source.path}))
 
 
+def first_rejected(folder: str) -> list[Rejected]:
+    lines = _lines(storage.join(folders.work_folder(folder), REJECTED))
+    return [Rejected(**json.loads(line)) for line in islice(lines, 20)]
+
+
 def publish(folder: str, manifest: Manifest, earlier: Earlier) -> None:
     """Move the files beside the manifest out of the work folder, and write the manifest. The shards are in place."""
     work, before = folders.work_folder(folder), earlier.manifest.files if earlier.manifest else {}

@@ -4,8 +4,9 @@ import hashlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from kg import console
 from kg.errors import InputError
-from pipeline import console, output, storage
+from pipeline import output, storage
 from pipeline.loading import GraphPlan
 from pipeline.readers import datasets, files
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
@@ -15,6 +16,7 @@ from pipeline.vocabulary import canonical_name, load_tokenizer
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
 RULES_VERSION = 1
 
+_FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
     "rules": "this release injects differently",
     "graph": "the graph changed",
@@ -46,7 +48,11 @@ class Plan:
             "rules": RULES_VERSION,
             "graph": graph.fingerprint,
             "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
-            "flags": {name: value for name, value in flags.items() if value is not None},
+            "flags": {
+                _FLAGS.get(name, name): storage.fingerprint(value) if isinstance(value, tuple) else value
+                for name, value in flags.items()
+                if value not in (None, ())
+            },
         }
         self.fingerprint = storage.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
         self._opened: list[datasets.DataFile] = []

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from kg import cli, console
 from kg.errors import CagbertError
-from pipeline import cli, console, summary
+from pipeline import summary
 from pipeline.injecting import Outcome
 from pipeline.loading import Graph, GraphPlan
 from pipeline.planning import DatasetJob
@@ -55,7 +56,10 @@ class Results:
             status="written" if outcome.reasons else "up to date",
             reasons=outcome.reasons,
             shards_written=outcome.units,
-            **{name: getattr(manifest, name) for name in ("fingerprint", "task", "labels", "seconds", "overlap")},
+            **{
+                name: getattr(manifest, name)
+                for name in ("fingerprint", "task", "labels", "seconds", "overlap", "warnings")
+            },
             splits={name: {"rows": s.rows, "rejected": s.rejected, **s.counts} for name, s in manifest.splits.items()},
         )
 

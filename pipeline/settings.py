@@ -43,6 +43,8 @@ class GraphSettings:
     kg_separator: str | None = None
     kg_language: str | None = None
     kg_sheet: str | None = None
+    kg_aliases: tuple[str, ...] = ()
+    alias_predicates: tuple[str, ...] = ()
     encoding: str | None = None
     quoting: str | None = None
 
@@ -61,8 +63,16 @@ class InjectionSettings:
     max_facts: int | None = None
     select: str = "relevant"
     task: str | None = None
+    predicates: tuple[str, ...] = ()
+    exclude_predicates: tuple[str, ...] = ()
+    # The lines of the files that --words and --block-names name, so that a run can predict without those files.
+    words: tuple[str, ...] = ()
+    blocked_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in ("predicates", "exclude_predicates", "words", "blocked_names"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
         require_at_least(self, max_length=5, facts_per_entity=1, max_facts=0)
         require_one_of(self, "select", SELECTIONS)
         require_one_of(self, "task", TASKS)

@@ -13,8 +13,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from kg import cli, console
 from kg.errors import CagbertError, InputError
-from pipeline import cli, console, launching, storage
+from pipeline import launching, storage
 
 Receipt = dict[str, Any]
 _POLL_SECONDS = 0.25

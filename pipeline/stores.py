@@ -6,9 +6,10 @@ from pathlib import Path
 
 import filelock
 
+from kg import console
 from kg.errors import InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
-from pipeline import console, folders, storage
+from pipeline import folders, storage
 
 
 def read_info(folder: str) -> StoreInfo:

@@ -2,17 +2,19 @@
 
 import posixpath
 
-from pipeline import console, storage
+from kg import console
+from pipeline import storage
 from pipeline.injecting import Outcome
 from pipeline.loading import Graph, describe_dropped
-from pipeline.manifest import REJECTED, Manifest
-
-_MANY = 0.1
+from pipeline.manifest import REJECTED, REPORT, Manifest
 
 
 def describe_graph(graph: Graph) -> str:
     info = graph.info
-    lines = [f"Graph      {info.triples:,} triples about {info.entities:,} entities"]
+    lines = [
+        f"Graph      {info.triples:,} triples about {info.entities:,} entities"
+        + f", with {info.aliases:,} aliases" * bool(info.aliases)
+    ]
     lines += _detected([(source["name"], source["detected"]) for source in info.sources])
     if info.dropped:
         lines.append(f"Dropped    {describe_dropped(info.dropped)}")
@@ -39,6 +41,7 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
     if {"train", "test"} <= manifest.splits.keys():
         share = manifest.overlap / manifest.splits["test"].rows
         lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
+    lines.append(f"Report     {storage.join(folder, REPORT)}")
     lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
     if "train" in manifest.splits and manifest.labels:
         run = f"{posixpath.basename(folder.rstrip('/')) if storage.is_remote(folder) else folder.rstrip('/')}-run"
@@ -61,28 +64,13 @@ def _work_done(outcome: Outcome) -> str:
 
 
 def warn_about(folder: str, manifest: Manifest) -> None:
-    splits = manifest.splits.values()
-    rows = sum(split.rows for split in splits)
-    total = {key: sum(split.counts[key] for split in splits) for key in next(iter(splits)).counts}
-    limit = f"--max-length {manifest.settings['max_length']}"
-    if rejected := sum(split.rejected for split in splits):
-        first = next(
-            f"{source.path}, {text}"
-            for source in manifest.sources
-            for unit in source.units
-            for text in unit["examples"]
+    if rejected := manifest.total("rejected"):
+        examples = (
+            (source.path, text) for source in manifest.sources for unit in source.units for text in unit["examples"]
         )
+        first = ", ".join(next(examples))
         console.warn(
             f"{rejected:,} of the rows can't be read; see {storage.join(folder, REJECTED)}\nThe first is {first}"
         )
-    if not total["rows_with_facts"]:
-        cause = "no fact was chosen" if total["mentions"] else "no row mentions a name of the graph"
-        console.warn(f"coverage is 0%: {cause}, so the shards hold the text alone.")
-    if total["rows_truncated"] > _MANY * rows:
-        console.warn(f"{total['rows_truncated'] / rows:.0%} of the rows were cut at {limit}; consider raising it.")
-    if total["rows_without_room"] > _MANY * rows:
-        console.warn(f"{total['rows_without_room'] / rows:.0%} of the rows have no room for a fact within {limit}.")
-    for name, split in manifest.splits.items():
-        unlabelled = split.counts["rows_unlabelled"]
-        if unlabelled and (unlabelled < split.rows or name != "test"):
-            console.warn(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
+    for warning in manifest.warnings:
+        console.warn(warning)

@@ -1,6 +1,5 @@
 """Tokenising a batch of texts, with the ids and offsets that `tokenizers` gives."""
 
-import json
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,18 +21,19 @@ class SpecialTokens(NamedTuple):
     second_type: int
 
 
+def unknown_id(tokenizer: Tokenizer) -> int:
+    found = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+    return -1 if found is None else found
+
+
 class BatchTokenizer:
     def __init__(self, description: str) -> None:
         """`description` is the content of a tokenizer.json."""
         self._tokenizer = Tokenizer.from_str(description)
         self._tokenizer.encode_special_tokens = True  # A literal [SEP] in a user's text stays text.
         self.special = self._find_special_tokens()
-        parts = json.loads(description)
-        unknown = parts["model"].get("unk_id")
-        self.unknown_id = (
-            self._tokenizer.token_to_id(parts["model"].get("unk_token", "")) if unknown is None else unknown
-        )
-        self._table = WordPieceTable(self._tokenizer) if WordPieceTable.suits(parts) else None
+        self.unknown_id = unknown_id(self._tokenizer)
+        self._table = WordPieceTable(self._tokenizer) if WordPieceTable.suits(self._tokenizer) else None
 
     def encode(self, strings: pa.Array, texts: Texts) -> Tokens:
         """The tokens of each string, without special tokens. `texts` are the same strings, decoded."""

@@ -5,7 +5,7 @@ the spaces is a run, such as a Latin word or a number. Both are learnt from the 
 """
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,10 +37,10 @@ class WordPieceTable:
         self._forget_runs()
 
     @staticmethod
-    def suits(description: dict[str, Any]) -> bool:
-        """Whether a tokenizer.json is BERT's, with no added word that could span characters which stand alone."""
-        kinds = [(description[part] or {}).get("type") for part in ("normalizer", "pre_tokenizer", "model")]
-        only_special = all(token["special"] for token in description["added_tokens"])
+    def suits(tokenizer: Tokenizer) -> bool:
+        """Whether the tokenizer is BERT's, with no added word that could span characters which stand alone."""
+        kinds = [type(part).__name__ for part in (tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.model)]
+        only_special = all(token.special for token in tokenizer.get_added_tokens_decoder().values())
         return kinds == ["BertNormalizer", "BertPreTokenizer", "WordPiece"] and only_special
 
     def encode(self, texts: Texts) -> Tokens:

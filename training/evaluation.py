@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
+from kg import console
 from kg.arrays import Array, offsets_of
-from pipeline import console
 from training.batches import pack
 from training.devices import Machine, prefetch
 from training.metrics import Metrics

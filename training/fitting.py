@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from kg import console
 from kg.errors import InputError, require_at_least
-from pipeline import console, storage
+from pipeline import storage
 from pipeline.manifest import TOKENIZER, Manifest, read_manifest, read_verified
 from pipeline.settings import InjectionSettings
 from pipeline.vocabulary import canonical_name

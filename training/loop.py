@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from kg import console
 from kg.errors import CagbertError
-from pipeline import console, storage
+from pipeline import storage
 from training.checkpoints import Checkpoints, Progress
 from training.devices import prefetch
 from training.evaluation import evaluate

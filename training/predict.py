@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kg import cli, console
 from kg.errors import InputError
-from pipeline import cli, console, flags, storage
+from pipeline import flags, storage
 from pipeline.readers import datasets, files
 from pipeline.settings import ReadSettings
 from training import runs

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from kg.cli import Parser
 from kg.errors import InputError, require_at_least, require_one_of
-from pipeline.cli import Parser
 
 VIEWS = ("append", "cag", "kbert", "none", "shuffled")
 HEADS = ("linear", "bigru")

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg import console
 from kg.arrays import Array
 from kg.errors import InputError
-from pipeline import console
 from training import metrics, tagging
 from training.metrics import Metrics
 from training.rows import Rows

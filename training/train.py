@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pipeline import cli, console
+from kg import cli, console
 from pipeline.manifest import read_manifest
 from training.settings import TrainingSettings, add_training_flags
 

@@ -21,6 +21,7 @@ class InjectKnowledge(beam.PTransform):
     def __init__(self, store: str, tokenizer: str = DEFAULT_TOKENIZER, **settings: Any) -> None:
         super().__init__()
         store = storage.absolute(str(store))
+        settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
         self._arguments = (store, stores.read_info(store).fingerprint, str(tokenizer), tuple(sorted(settings.items())))
         _injector(*self._arguments)  # Bad arguments fail here, and not on a worker.
 

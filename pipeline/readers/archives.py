@@ -13,8 +13,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from kg import console
 from kg.errors import InputError
-from pipeline import console, storage
+from pipeline import storage
 
 _MAGIC = {
     "gzip": rb"\x1f\x8b",

@@ -3,8 +3,9 @@
 import fnmatch
 import re
 
+from kg import console
 from kg.errors import InputError
-from pipeline import console, storage
+from pipeline import storage
 from pipeline.settings import SPLITS, DatasetSettings
 
 NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test."

@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg import console
 from kg.errors import InputError
-from pipeline import console
 from pipeline.readers import rdf
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name
 from pipeline.readers.records import Rejected, Rows, mask, to_columns
 from pipeline.readers.tables import Table, open_table
-from pipeline.settings import GraphSettings
+from pipeline.settings import GraphSettings, ReadSettings
 
 PARTS = ("subject", "predicate", "object")
+ALIAS_PARTS = ("mention", "entity")
+_ALIAS_NAMES = ("mention", "alias", "name", "别名", "指称", "提及")
 _NAMES = {
     "subject": "subject subj sub s head h headentity entity entity1 e1 source src from start 主语 主体 实体 实体1 头实体 词条",
     "predicate": "predicate pred p relation relationship rel r property attribute attributename attr edge type "
@@ -28,12 +30,19 @@ _PART_OF = {name: part for part, names in _NAMES.items() for name in names.split
 
 @dataclass(frozen=True)
 class GraphLayout:
-    """The column of each of `PARTS`. `languages` is None for a syntax that has none, and empty to keep all."""
+    """The column of each of `PARTS`. A file of aliases has two: mention and entity.
+
+    `languages` is None for a syntax that has none, and empty to keep all.
+    """
 
     width: int
     columns: tuple[int, ...]
     header_line: int = 0
     languages: tuple[str, ...] | None = None
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return PARTS if len(self.columns) == len(PARTS) else ALIAS_PARTS
 
 
 class GraphFile(NamedTuple):
@@ -41,7 +50,7 @@ class GraphFile(NamedTuple):
     layout: GraphLayout
 
     def describe(self) -> str:
-        order = ", ".join(part for _, part in sorted(zip(self.layout.columns, PARTS, strict=True)))
+        order = ", ".join(part for _, part in sorted(zip(self.layout.columns, self.layout.parts, strict=True)))
         header = f"; header on line {self.layout.header_line}" if self.layout.header_line else ""
         return f"{self.table.describe()}; {order}{header}"
 
@@ -79,12 +88,26 @@ def inspect(path: str, settings: GraphSettings) -> GraphFile:
     return GraphFile(table, GraphLayout(width, tuple(map(roles.index, PARTS)), header.line if header else 0))
 
 
+def inspect_aliases(path: str, settings: GraphSettings) -> GraphFile:
+    """A mention-to-entity file: the mention first, unless a header puts it second."""
+
+    def is_name(cell: str) -> bool:
+        return plain_name(cell) in _ALIAS_NAMES or _is_name(cell)
+
+    table = open_table(path, ReadSettings(settings.encoding), is_name, len(ALIAS_PARTS), lambda head: None)
+    if filled_width(table) != len(ALIAS_PARTS):
+        raise InputError(f"{path} doesn't have two columns.\nEach row of --kg-aliases is a mention and its entity.")
+    header = find_header(table, lambda cells: len(cells) == len(ALIAS_PARTS) and all(map(is_name, cells)))
+    columns = (1, 0) if header and plain_name(header.cells[0]) not in _ALIAS_NAMES else (0, 1)
+    return GraphFile(table, GraphLayout(len(ALIAS_PARTS), columns, header.line if header else 0))
+
+
 def read_triples(records: Rows, layout: GraphLayout) -> tuple[pa.Table, list[Rejected], Counter[str]]:
     """The triples, the malformed rows, and the number of rows left out for each other reason."""
     records = replace(records, rejected=[row for row in records.rejected if row.line > layout.header_line])
     wanted = layout.columns if layout.languages is None else range(layout.width)
     rows = to_columns(records.only(records.lines > layout.header_line), layout.width, wanted)
-    triples = pa.table(rows.columns[: len(PARTS)], names=PARTS)
+    triples = pa.table(rows.columns[: len(layout.parts)], names=layout.parts)
     if layout.languages is None:
         return triples, rows.rejected, Counter()
     languages = [pc.utf8_lower(column) for column in rows.columns[len(PARTS) :]]
@@ -121,7 +144,7 @@ def _doubt_order(table: Table) -> None:
     """A graph has far fewer predicates than objects."""
     rows = [record.cells for record in table.sample if len(record.cells) >= len(PARTS)]
     second, third = (len({row[index] for row in rows}) for index in (1, 2))
-    if len(rows) >= 50 and second > 1.5 * third:
+    if len(rows) >= 50 and second > 1.25 * third:
         console.warn(
             f"{table.path} is read as subject, predicate, object, but its second column varies more than its third "
             f"({console.some(rows[0])}).\nIf the predicate comes last, add: --kg-columns subject,object,predicate"

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from kg import console
 from kg.errors import CagbertError, InputError
-from pipeline import console
 
 Settings = TypeVar("Settings")
 _EXTRA_OF_MODULE = {"torch": "train", "transformers": "train", "safetensors": "train", "dask": "dask"}

@@ -1,5 +1,6 @@
 """Messages for the user. Progress and warnings go to stderr; results are printed to stdout by the commands."""
 
+import os
 import re
 import shlex
 import sys
@@ -13,6 +14,11 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that a user's data can't steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def highlight(text: str) -> str:
+    """In colour on a terminal, and in brackets elsewhere."""
+    return f"\x1b[1;33m{text}\x1b[0m" if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else f"⟦{text}⟧"
 
 
 def note(message: str) -> None:

@@ -1,0 +1,1 @@
+"""report.html, and the warnings about a finished injection."""

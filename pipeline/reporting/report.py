@@ -1,0 +1,99 @@
+"""report.html: one file, with no script and nothing fetched."""
+
+from collections import Counter
+from typing import Any
+
+import jinja2
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tokenizers import Tokenizer
+
+from kg import console
+from pipeline.manifest import Manifest
+from pipeline.readers.records import Rejected
+from pipeline.reporting.sampling import evenly
+from pipeline.tokens import unknown_id
+
+_TOP, _SHOWN_ROWS, _BINS = 12, 12, 16
+_SHOWN_CHARACTERS = 600
+_ROWS_FOR_UNKNOWN = 300
+
+
+def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, rejected: list[Rejected]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "shorten": console.shorten}
+    rows = pa.concat_tables(sample.values()).combine_chunks()
+    facts = pc.list_flatten(rows["facts"])
+    return environment.get_template("injection.html").render(
+        manifest=manifest,
+        sampled=len(rows),
+        lengths=_lengths(rows),
+        entities=_top(pc.struct_field(facts, "subject")),
+        predicates=_top(pc.struct_field(facts, "predicate")),
+        unknown=_unknown(rows, Tokenizer.from_str(tokenizer)),
+        rejected=rejected,
+        examples=[{"split": name, **row} for name, table in sample.items() for row in _examples(table, len(sample))],
+    )
+
+
+def _lengths(rows: pa.Table) -> list[tuple[str, int, int]]:
+    """For each range of lengths, the rows that have it before and after injection."""
+    before, after = rows["text_length"].to_numpy(), pc.list_value_length(rows["input_ids"]).to_numpy()
+    width = -(-int(after.max()) // _BINS)
+    counts = [np.bincount((some - 1) // width, minlength=(after.max() - 1) // width + 1) for some in (before, after)]
+    return [
+        (f"{i * width + 1}–{(i + 1) * width}", int(a), int(b)) for i, (a, b) in enumerate(zip(*counts, strict=True))
+    ]
+
+
+def _top(values: pa.ChunkedArray) -> list[tuple[str, int]]:
+    counts = pc.value_counts(values)
+    order = np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:_TOP]
+    return [(item["values"], item["counts"]) for item in counts.take(order).to_pylist()]
+
+
+def _unknown(rows: pa.Table, tokenizer: Tokenizer) -> list[tuple[str, int]]:
+    """What the unknown tokens of some rows' texts stood for."""
+    unknown = unknown_id(tokenizer)
+    owners = pc.list_parent_indices(rows["input_ids"]).filter(pc.equal(pc.list_flatten(rows["input_ids"]), unknown))
+    some = rows.take(pc.unique(owners)[:_ROWS_FOR_UNKNOWN])
+    found = Counter[str]()
+    for text in filter(None, some["text_a"].to_pylist() + some["text_b"].to_pylist()):
+        encoding = tokenizer.encode(text[:_SHOWN_CHARACTERS])
+        found.update(
+            text[slice(*span)] for id_, span in zip(encoding.ids, encoding.offsets, strict=True) if id_ == unknown
+        )
+    return found.most_common(_TOP)
+
+
+def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
+    with_facts = table.filter(pc.greater(pc.list_value_length(table["facts"]), 0))
+    table = with_facts if len(with_facts) else table
+    rows = (
+        table.select(["text_a", "text_b", "label", "facts"]).take(evenly(len(table), _SHOWN_ROWS // splits)).to_pylist()
+    )
+    for row in rows:
+        row["texts"] = [
+            _marked(text[:_SHOWN_CHARACTERS], [fact for fact in row["facts"] if fact["field"] == field])
+            for field, text in enumerate((row["text_a"], row["text_b"]))
+            if text is not None
+        ]
+        if isinstance(row["label"], list):
+            row["label"] = ", ".join(
+                item if isinstance(item, str) else f"{row['text_a'][item['start'] : item['end']]} ({item['type']})"
+                for item in row["label"]
+            )
+    return rows
+
+
+def _marked(text: str, facts: list[dict[str, Any]]) -> list[tuple[str, bool]]:
+    """The text in parts, each with whether it is a mention."""
+    cuts = [0, *(cut for span in sorted({(fact["start"], fact["end"]) for fact in facts}) for cut in span), len(text)]
+    return [(text[cuts[index] : cuts[index + 1]], index % 2 == 1) for index in range(len(cuts) - 1)]
