@@ -1,0 +1,80 @@
+"""Look inside a store on a local disk."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg import aliases, cli, console
+from kg.errors import CagbertError, InputError
+from kg.filters import names_of
+from kg.store import INFO_FILE, Store, parse_info
+
+_TOP, _NAMES_AT_ONCE = 10, 100_000
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("kg", __doc__, "lookup --store stores/general 李白")
+    parser.add_argument("action", choices=("stats", "lookup"), help="what the store holds, or one name's facts")
+    parser.add_argument("--store", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--show", type=int, default=50, metavar="N", help="facts to list (default: 50)")
+    parser.usage = "%(prog)s stats --store DIR\n       %(prog)s lookup --store DIR NAME [--show N]"
+    arguments, rest = parser.parse_own(argv)
+    names = [word for word in rest if not word.startswith("--")][: arguments.action == "lookup"]
+    parser.refuse([word for word in rest if word not in names])
+    if arguments.action == "lookup" and not names:
+        parser.error("lookup needs a name.")
+    store = _open(arguments.store)
+    print(console.printable("\n".join(lookup(store, names[0], max(arguments.show, 1)) if names else stats(store))))
+
+
+def stats(store: Store) -> Iterator[str]:
+    info = store.info
+    sizes = {"triples": info.triples, "entities": info.entities, "aliases": info.aliases, "names": info.names}
+    sizes |= {f"dropped: {reason.replace('_', ' ')}": count for reason, count in info.dropped.items()}
+    sizes["bytes on disk"] = sum(file["bytes"] for file in info.files.values())
+    yield f"Built from {console.some([source['name'] for source in info.sources])} with --kg-filter {info.filter}\n"
+    yield console.table([name, f"{count:,}"] for name, count in sizes.items())
+    predicates, entities = Counter[str](), Counter[str]()
+    for first in range(0, info.names, _NAMES_AT_ONCE):
+        facts = store.facts(np.arange(first, min(first + _NAMES_AT_ONCE, info.names)))
+        subjects, used, _ = facts.triples(np.flatnonzero(~facts.is_pointer()))
+        predicates.update({item["values"]: item["counts"] for item in pc.value_counts(used).to_pylist()})
+        counted = pc.value_counts(subjects)  # An entity's facts are all in one record.
+        largest = counted.take(np.argsort(-counted.field("counts").to_numpy(), kind="stable")[:_TOP])
+        entities.update({item["values"]: item["counts"] for item in largest.to_pylist()})
+    for title, counts in ((f"Commonest of {len(predicates):,} predicates", predicates), ("Largest entities", entities)):
+        yield f"\n{title}"
+        yield from (f"{count:>11,}  {console.shorten(name)}" for name, count in counts.most_common(_TOP))
+
+
+def lookup(store: Store, name: str, most: int) -> Iterator[str]:
+    """The facts of every entity that answers to `name`, whatever its sense."""
+    numbers = store.numbers(names_of(pa.array([name.strip().encode(errors="replace")], pa.string())))
+    if numbers[0] < 0:
+        raise CagbertError(f"{name} is not a name in {store.folder}.")
+    facts = aliases.fetch(store, numbers)
+    count, previous = int(facts.offsets[-1]), None
+    for subject, predicate, object_ in zip(
+        *(part.to_pylist() for part in facts.triples(np.arange(min(count, most)))), strict=True
+    ):
+        if subject != previous:
+            yield (previous := subject)
+        yield f"  {predicate}: {console.shorten(object_, 200)}"
+    yield f"{count:,} facts" + ("; --show lists more" if count > most else "")
+
+
+def _open(folder: Path) -> Store:
+    if not (folder / INFO_FILE).is_file():
+        raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\nBuild one with pipeline.load_kg.")
+    info = parse_info(str(folder), (folder / INFO_FILE).read_bytes())
+    return Store(folder / info.data_folder, info).verified()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

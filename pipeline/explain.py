@@ -1,0 +1,101 @@
+"""Show a text's mentions, each candidate fact's score, and why it was kept or dropped.
+
+Scores are in units of a predicate that the row contains in full.
+"""
+
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from kg import cli, console, relevance, selecting
+from kg.arrays import Array
+from pipeline import flags, stores
+from pipeline.api import text_columns
+from pipeline.injector import BatchInjector, Choice
+from pipeline.settings import DEFAULT_TOKENIZER, TASKS, InjectionSettings
+from pipeline.tokens import BatchTokenizer
+from pipeline.vocabulary import load_tokenizer
+
+_REASONS = {
+    relevance.REPEATS_SUBJECT: "only repeats its subject",
+    relevance.PARAGRAPH: "the object is a paragraph",
+    relevance.UNSUPPORTED: "an everyday word, and nothing in the row supports it",
+    selecting.NO_ROOM: "no room within --max-length",
+    selecting.SAID_ALREADY: "already given under another name",
+}
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("pipeline.explain", __doc__, '--store stores/general "李白是哪个朝代的"')
+    parser.add_argument("text")
+    parser.add_argument("second", nargs="?", help="the second text of a pair")
+    parser.add_argument("--store", required=True, metavar="DIR")
+    parser.add_argument("--tokenizer", default=DEFAULT_TOKENIZER, metavar="NAME", help=f"default: {DEFAULT_TOKENIZER}")
+    parser.add_argument("--task", choices=TASKS, help="only ner chooses differently")
+    parser.add_argument("--show", type=int, default=12, metavar="N", help="candidates for each mention (default: 12)")
+    flags.add_injection_flags(parser)
+    arguments = parser.parse_all(argv)
+    store = stores.open_store(arguments.store, stores.read_checked(arguments.store))
+    tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer).to_str())
+    injector = BatchInjector(store, tokenizer, cli.settings_from(InjectionSettings, arguments))
+    texts = (arguments.text,) if arguments.second is None else (arguments.text, arguments.second)
+    print("\n".join(explain(injector, texts, max(arguments.show, 1))))
+
+
+def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Iterator[str]:
+    choice = injector.choose(*text_columns([texts]).values())
+    text = choice.texts.codes[:-1].tobytes().decode("utf-32-le")
+    spans = list(zip(choice.mentions.start.tolist(), choice.mentions.end.tolist(), strict=True))
+    cuts = [0, *(cut for span in spans for cut in span), len(text)]
+    parts = [console.printable(text[start:end].replace("\0", "\n")) for start, end in pairwise(cuts)]
+    yield "".join(console.highlight(part) if index % 2 else part for index, part in enumerate(parts))
+    if not spans:
+        yield "\nNo name of the graph is mentioned."
+    every = injector.fetch(choice.names)
+    sizes = [np.diff(facts.offsets) for facts in (every, injector.narrow(every), choice.facts)]
+    for mention, (start, end) in enumerate(spans):
+        stored, allowed, listed = (int(some[choice.mentions.name[mention]]) for some in sizes)
+        yield f"\n{console.highlight(console.printable(text[start:end]))} has {stored:,} facts"
+        lines = list(_candidates(choice, mention))
+        yield from (console.printable(line) for line in lines[:most])
+        notes = {
+            "more candidates were dropped; --show lists them": len(lines) - most,
+            "facts were offered at the name's first mention": listed * (not lines),
+            "left out by --predicates or --exclude-predicates": stored - allowed,
+            "not considered: beyond the first facts, or the shortlist of a large entity": allowed - listed,
+        }
+        yield from (f"  {count:,} {note}" for note, count in notes.items() if count > 0)
+    length = injector.settings.max_length - choice.budget.room[0]
+    total = length + choice.budget.cost[choice.chosen.fact].sum()
+    yield f"\n{len(choice.chosen.fact)} facts kept; {length} tokens of text, {total} with the facts."
+
+
+def _candidates(choice: Choice, mention: int) -> Iterator[str]:
+    """Those that were kept, and then the others from the best."""
+    own = slice(*choice.candidates.offsets[mention : mention + 2])
+    scores, fates = choice.candidates.scores[own], choice.chosen.fates[own]
+    facts: Array = choice.candidates.first[mention] + np.arange(len(scores))
+    triples = list(zip(*(part.to_pylist() for part in choice.facts.triples(facts)), strict=True))
+    if np.count_nonzero(fates == selecting.TAKEN) >= choice.budget.per_entity:
+        usual = "the entity has its --facts-per-entity"
+    else:
+        usual = (
+            "the row has its --max-facts"
+            if len(choice.chosen.fact) >= choice.budget.per_row
+            else _REASONS[selecting.NO_ROOM]
+        )
+    for index in np.lexsort((-scores, fates != selecting.TAKEN)):
+        score = f"{scores[index] / relevance.FULL_MATCH:5.2f}" if scores[index] > relevance.NEVER else "    -"
+        fact = " | ".join(console.shorten(part, 40) for part in triples[index])
+        if fates[index] == selecting.TAKEN:
+            place = np.flatnonzero((choice.chosen.mention == mention) & (choice.chosen.fact == facts[index]))[0] + 1
+            yield f"  kept #{place:<2} {score}  {fact}"
+        else:
+            yield f"  dropped  {score}  {fact}  ({_REASONS.get(fates[index], usual)})"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
