@@ -47,8 +47,12 @@ def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def some(items: Sequence[str], most: int = 6) -> str:
-    listed = ", ".join(shorten(item) for item in items[:most])
+def some_paths(paths: Sequence[str]) -> str:
+    return some(paths, 3, width=4096)
+
+
+def some(items: Sequence[str], most: int = 6, width: int = 60) -> str:
+    listed = ", ".join(shorten(item, width) for item in items[:most])
     return listed if len(items) <= most else f"{listed} and {len(items) - most:,} more"
 
 

@@ -74,7 +74,7 @@ def partition_of(names: pa.Array, partitions: int) -> Array:
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
-    """`name`, `record` and `has_facts` for each name among filtered triples and pointers, sorted and without duplicates."""
+    """`name`, `record` and `has_facts` for each name among filtered triples and pointers, sorted and deduplicated."""
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
     lines = pc.dictionary_encode(pc.binary_join_element_wise(subject, predicate, object_, "\t")).indices.to_numpy()
     # Values are numbered as they first appear, so a triple is new where the running maximum rises.

@@ -53,13 +53,13 @@ class Word(NamedTuple):
     """A line of a dictionary in jieba's format."""
 
     word: str
-    count: int | None = None
+    frequency: int | None = None
     tag: str = "n"
 
     @staticmethod
     def parse(line: str) -> "Word":
         match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?(?:\s+([a-z]{1,4}))?", line.strip())
-        return Word(match[1], match[2] and int(match[2]), match[3] or "n") if match else Word("")
+        return Word(match[1], int(match[2]) if match[2] else None, match[3] or "n") if match else Word("")
 
 
 class Segmenter:
@@ -111,7 +111,7 @@ def _as_table(words: list[Word]) -> pa.Table:
     """Folded, as texts are. A word given no count is common enough to be kept whole."""
     words = [word for word in words if word.word and "\0" not in word.word]
     folded = decode(pa.array([word.word for word in words])).folded().codes.tobytes().decode("utf-32-le").split("\0")
-    counts = [_ADDED_COUNT if word.count is None else word.count for word in words]
+    counts = [_ADDED_COUNT if word.frequency is None else word.frequency for word in words]
     return pa.table({"word": folded[:-1], "count": counts, "tag": [word.tag for word in words]})
 
 

@@ -66,7 +66,7 @@ def shortlist(facts: Facts) -> Facts:
 def offer(row_starts: Array, mentions: Mentions, facts: Facts, once: bool) -> Candidates:
     """Each mention's facts, all scored 0; if `once`, only at a row's first mention of a name.
 
-    `mentions.name` indexes `facts`. Choosing from these as they are is the papers' rule: the first facts, in text order.
+    `mentions.name` indexes `facts`. Choosing from these as they are is the papers' rule: first facts, in text order.
     """
     sizes = np.diff(facts.offsets)[mentions.name]
     if once:

@@ -15,7 +15,7 @@ from kg.compiled import kernel
 CODE_POINTS = sys.maxunicode + 1
 
 # Blocks that hold every cased letter and every full- or half-width form.
-_FOLDED_BLOCKS = ((0, 0x3001), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
+_FOLDED_BLOCKS = ((0, 0x3100), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
 _HAN_BLOCKS = ((0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFADA))
 _DOTS = "•‧∙・･"  # Typed for the dot in a transliterated name, as in 迈克尔·乔丹.
 # Scripts that put spaces between words: all below the CJK blocks but Thai to Myanmar, and Khmer.

@@ -155,12 +155,12 @@ def _find(slots: Array, begun: Array, codes: Array, first: Array, shorter: Array
                 homes[k], held[k] = slot, edge
             alive = 0
             for k in range(walks):
-                slot, edge, start = np.int64(homes[k]), held[k], starts[k]
+                reached, edge, start = np.int64(homes[k]), held[k], starts[k]
                 is_word, before, following = edge >> 8 & 1, first[start], codes[np.uint32(start + depth)]
                 match, walk = np.uint32(found), np.uint32(alive)
-                shorter[match], length[match], node[match] = before, depth, slot
+                shorter[match], length[match], node[match] = before, depth, reached
                 first[start] = before + is_word * (found - before)
-                starts[walk], keys[walk] = start, (slot + _FIRST_SLOT) << _CODE_BITS | following
+                starts[walk], keys[walk] = start, (reached + _FIRST_SLOT) << _CODE_BITS | following
                 found += is_word
                 alive += edge >> (following & 7) & (following != 0)
             walks = alive

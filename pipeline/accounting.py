@@ -57,7 +57,7 @@ def _hashes(folder: str, file: ShardFile) -> Array:
 def _split(sources: list[Source], max_rejected: float) -> Split:
     units, paths = (
         [unit for source in sources for unit in source.units],
-        console.some([source.path for source in sources], 3),
+        console.some_paths([source.path for source in sources]),
     )
     rows, rejected = (sum(unit[key] for unit in units) for key in ("rows", "rejected"))
     if not rows and not rejected:
@@ -69,7 +69,8 @@ def _split(sources: list[Source], max_rejected: float) -> Split:
         raise InputError(
             f"{rejected:,} of the {rows + rejected:,} {sources[0].split} rows can't be read. The first are:\n  "
             + "\n  ".join(examples[:EXAMPLES])
-            + f"\nThe file was read as: {sources[0].detected}\nMend it, correct that with --columns, --separator or --encoding"
+            + f"\nThe file was read as: {sources[0].detected}\n"
+            + "Mend it, correct that with --columns, --separator or --encoding"
             + (", or raise --max-rejected to skip such rows." if rows else ".")
         )
     counts = Counter[str]()

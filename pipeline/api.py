@@ -40,7 +40,7 @@ class Injector:
         self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
 
     def inject(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
-        """For each text or pair, a dict of `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`."""
+        """For each text or pair: `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`."""
         rows = []
         for _, alike in groupby(as_tuples(texts), key=len):
             columns = text_columns(list(alike))

@@ -69,7 +69,7 @@ def assemble(
     types: Array,
     spans: Array,
 ) -> Array:
-    """Fill `ids`, `types` and `spans` (a row for each of `FACT_FIELDS`), and return the rows' offsets into the first two.
+    """Fill `ids`, `types` and `spans` (a row for each of `FACT_FIELDS`), and return the rows' offsets.
 
     Text `row * fields + field` starts at code point `text_offsets[…]`, and keeps `kept[row, field]` of its `tokens`.
     """

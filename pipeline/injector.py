@@ -29,7 +29,7 @@ class Injected(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """How a batch's facts were chosen. `kept[row, field]` are the tokens that each text keeps; `names` are in the store."""
+    """How a batch's facts were chosen. `kept[row, field]` counts a text's tokens; `names` are the store's numbers."""
 
     texts: Texts
     tokens: Tokens

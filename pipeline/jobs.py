@@ -62,11 +62,8 @@ def parse_job(argv: list[str]) -> Job:
             if not arguments.output:
                 raise InputError(f"{given.config}: the dataset {name} has no output.\nSet output there, or at the top.")
             merged.output = storage.join(arguments.output, name)
-        datasets.append(
-            DatasetJob(
-                name, *(cli.settings_from(kind, merged) for kind in (DatasetSettings, ReadSettings, InjectionSettings))
-            )
-        )  # type: ignore[arg-type]
+        dataset, reading = cli.settings_from(DatasetSettings, merged), cli.settings_from(ReadSettings, merged)
+        datasets.append(DatasetJob(name, dataset, reading, cli.settings_from(InjectionSettings, merged)))
     _check_apart([job.dataset.output for job in datasets] + ([arguments.store] if arguments.store else []))
     return Job(cli.settings_from(GraphSettings, arguments), datasets, runner, given.dry_run, given.json)
 

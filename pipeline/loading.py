@@ -203,7 +203,7 @@ def _account(paths: list[str], units: list[ParseUnit], receipts: list[Receipt]) 
         receipt["kept"] for unit, receipt in zip(units, receipts, strict=True) if unit.layout.parts == graphs.PARTS
     ):
         raise InputError(
-            f"No triple of {console.some(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
+            f"No triple of {console.some_paths(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
             "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
         )
     return total

@@ -68,7 +68,7 @@ class Plan:
 
     def reasons(self, earlier: output.Earlier) -> list[str]:
         """Why the output is stale; none if it is up to date."""
-        reasons = [f"missing or damaged: {console.some(sorted(earlier.damaged), 3)}"] if earlier.damaged else []
+        reasons = [f"missing or damaged: {console.some_paths(sorted(earlier.damaged))}"] if earlier.damaged else []
         if not (manifest := earlier.manifest):
             return reasons or ["there is no finished output"]
         reasons += [change for part, change in _CHANGES.items() if manifest.inputs[part] != self.inputs[part]]
@@ -77,7 +77,7 @@ class Plan:
         reasons += [f"--{name.replace('_', '-')} changed" for name in changed]
         contents = {(source.split, source.sha256) for source in manifest.sources}
         if new := [path for split, path, digest in self.sources if (split, digest) not in contents]:
-            reasons.append(f"new or changed: {console.some(new, 3)}")
+            reasons.append(f"new or changed: {console.some_paths(new)}")
         elif not reasons and manifest.fingerprint != self.fingerprint:
             reasons.append("input files were removed or reordered")
         if not reasons and (manifest.graph["store"], manifest.tokenizer) != (self.store, self.tokenizer_name):
@@ -89,9 +89,9 @@ def _filled(paths: list[str]) -> list[str]:
     """One empty file among several, as on a day without data, is passed over."""
     filled = [path for path in paths if storage.size(path)]
     if not filled:
-        raise InputError(f"{console.some(paths)} is empty.\nAdd rows, or leave the file out.")
+        raise InputError(f"{console.some_paths(paths)} is empty.\nAdd rows, or leave the file out.")
     if len(filled) < len(paths):
-        console.warn(f"{console.some([path for path in paths if path not in filled])} is empty.")
+        console.warn(f"{console.some_paths([path for path in paths if path not in filled])} is empty.")
     return filled
 
 

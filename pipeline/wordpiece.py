@@ -85,7 +85,8 @@ class WordPieceTable:
 
     def _forget_runs(self) -> None:
         self._known: dict[bytes, int] = {}
-        self._pieces = Tokens(*np.empty((3, 0), np.int32), np.zeros(1, np.int64))
+        nothing = np.empty(0, np.int32)
+        self._pieces: Tokens = Tokens(nothing, nothing, nothing, np.zeros(1, np.int64))
 
 
 @kernel

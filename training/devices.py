@@ -90,7 +90,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (index or "0").isdecimal():
         raise InputError(f"--device is {name!r}, but must be cpu, cuda or cuda:N.")
-    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if number >= torch.cuda.device_count():
         raise InputError(
             f"There is no cuda:{number}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs.\n"

@@ -44,7 +44,7 @@ def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: fl
 
 
 def check_fit(name: str, config: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
-    """Refuse an encoder that reads other tokens, or fewer, than the shards have. `tokenizer` is their tokenizer.json."""
+    """Refuse an encoder that reads other tokens than the shards, or fewer. `tokenizer` is their tokenizer.json."""
     ours = _tokens(json.loads(tokenizer))
     try:
         theirs = _tokens(json.loads(load_tokenizer(name).to_str()))

@@ -93,7 +93,7 @@ def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> I
                         {name: value, **result}
                         for value, result in zip(columns[name].to_pylist(), results, strict=True)
                     ]
-                failures = [
+                failures: list[tuple[int, dict[str, Any]]] = [
                     (row.line, {"label": None, "scores": None, "facts": [], "error": row.describe()})
                     for row in rejected
                 ]

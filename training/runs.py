@@ -74,7 +74,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def begin(folder: Path, shards: str, settings: TrainingSettings, overwrite: bool) -> None:
-    """Start a run, or check that the unfinished one is the same and can be resumed. A finished one stays till the end."""
+    """Start a run, or check that the unfinished one is the same and can resume. A finished one stays for now."""
     unfinished, identity = folder / UNFINISHED, _identity(shards, settings)
     started = str(unfinished / _STARTED)
     if storage.is_file(started) and any(unfinished.glob("checkpoints/step-*")) and not overwrite:

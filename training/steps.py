@@ -18,11 +18,11 @@ from training.views import Examples
 
 
 class Step(NamedTuple):
-    """This process's part of each batch of a step. `count` is the rows, or tagged tokens, of the whole step."""
+    """This process's part of each batch of a step. `divisor` counts the rows, or tagged tokens, of the whole step."""
 
     number: int
     parts: list[tuple[list[torch.Tensor], float]]  # The inputs followed by the targets, and the part's weight.
-    count: int
+    divisor: int
     tokens: int
 
 
@@ -72,7 +72,7 @@ class Stepper:
             with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():
                 with self.machine.autocast():
                     logits = (self._shared or self.model)(*inputs)
-                loss = self.model.loss_sum(logits, targets) * (weight / step.count)
+                loss = self.model.loss_sum(logits, targets) * (weight / step.divisor)
                 # DDP averages the processes' gradients, and these are shares that must add up.
                 self.scaler.scale(loss * self.machine.processes).backward()
             total += loss.detach()

@@ -23,7 +23,8 @@ _NAMES = {
         "input context description 描述",
     ],
     "text_b": [
-        "textb text2 sentence2 sent2 s2 hypothesis question2 q2 query2 answer reply 文本2 文本b 句子2 问题2 答案 回答 回复 假设"
+        "textb text2 sentence2 sent2 s2 hypothesis question2 q2 query2 answer reply "
+        "文本2 文本b 句子2 问题2 答案 回答 回复 假设"
     ],
     "label": [
         "label labels goldlabel isbest isduplicate nertags 标签",

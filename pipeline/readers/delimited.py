@@ -48,7 +48,7 @@ class Delimited(Syntax):
             return self
         return replace(self, quoted=_shows_quoting(self.separator, data[: data.rfind(b"\n") + 1] or data))
 
-    def _scan(self, data: bytes, final: bool) -> tuple[Array, Array, Array, Array, Array]:
+    def _scan(self, data: bytes, final: bool) -> tuple[Array, ...]:
         octets, separator = np.frombuffer(data, np.uint8), np.frombuffer(self.separator.encode(), np.uint8)
         return _scan(octets, separator, bool(self.quoted), final, limits.RECORD_BYTES)
 

@@ -20,7 +20,7 @@ _BOMS = (
 _CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
 
 # Undecodable bytes come out as 0xFF, which no UTF-8 has, so that their row is rejected and named like any other.
-codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def _detect(path: str, start: bytes, fallback: str | None) -> str:
     for mark, encoding in _BOMS:
         if start.startswith(mark):
             return encoding
-    if encoding := _utf16_without_mark(start):
-        return encoding
+    if wide := _utf16_without_mark(start):
+        return wide
     given = fallback and codecs.lookup(fallback).name.removesuffix("-sig")
     if given and given.startswith(("utf-16", "utf-32")) and b"\0" in start:
         return given if given.endswith("e") else f"{given}-le"
@@ -110,7 +110,10 @@ def _utf16_without_mark(start: bytes) -> str | None:
     texts = {name: start.decode(name, "replace") for name in ("utf-16-le", "utf-16-be")}
     encoding = max(texts, key=lambda name: len(re.findall("[\n\t,]", texts[name])))
     lines = texts[encoding].count("\n")
-    plausible = lines and start.count(b"\0") >= max(2 * lines, 3) and 4 * lines >= start.count(b"\n")
+    marks = len(re.findall('[\n\t,"]', texts[encoding]))
+    plausible = (
+        marks > 1 and start.count(b"\0") >= max(2 * lines, 3) and 2 * marks >= len(re.findall(b'[\n\t,"]', start))
+    )
     return encoding if plausible and texts[encoding].count("\ufffd") <= 1 and "\0\0" not in texts[encoding] else None
 
 

@@ -20,10 +20,12 @@ PARTS = ("subject", "predicate", "object")
 ALIAS_PARTS = ("mention", "entity")
 _ALIAS_NAMES = ("mention", "alias", "name", "别名", "指称", "提及")
 _NAMES = {
-    "subject": "subject subj sub s head h headentity entity entity1 e1 source src from start 主语 主体 实体 实体1 头实体 词条",
+    "subject": "subject subj sub s head h headentity entity entity1 e1 source src from start "
+    "主语 主体 实体 实体1 头实体 词条",
     "predicate": "predicate pred p relation relationship rel r property attribute attributename attr edge type "
     "谓语 谓词 关系 属性 属性名",
-    "object": "object obj o tail t tailentity entity2 e2 target dst to end value attributevalue 宾语 客体 值 属性值 实体2 尾实体",
+    "object": "object obj o tail t tailentity entity2 e2 target dst to end value attributevalue "
+    "宾语 客体 值 属性值 实体2 尾实体",
 }
 _PART_OF = {name: part for part, names in _NAMES.items() for name in names.split()}
 

@@ -84,7 +84,7 @@ def _parquet_batches(path: str) -> Iterator[pa.RecordBatch]:
             if rows and width:
                 by_row = np.arange(rows * width).reshape(width, rows).T.ravel()
                 values = pa.concat_arrays([_strings(column) for column in batch.columns]).take(by_row)
-                cells = pa.ListArray.from_arrays(np.arange(0, rows * width + 1, width, np.int32), values)
+                cells = pa.ListArray.from_arrays(np.arange(0, rows * width + 1, width, dtype=np.int32), values)
                 yield pa.record_batch({"line": np.arange(line, line + rows), "cells": cells})
             line += rows
 
