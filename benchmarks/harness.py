@@ -1,0 +1,156 @@
+"""What the benchmarks share: their inputs, and measuring a command."""
+
+import argparse
+import contextlib
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from benchmarks import synthetic
+
+ROOT = Path(__file__).parents[1]
+
+
+class Measured(NamedTuple):
+    """The peaks are those of the largest process: with its mapped files, and without."""
+
+    seconds: float
+    peak_bytes: int
+    private_bytes: int
+    output: str
+
+    def last_json(self) -> Any:
+        return json.loads(self.output.strip().splitlines()[-1])
+
+
+def parser(description: str | None, kbert: bool = False) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=description)
+    flags.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="has datasets/ and graphs/")
+    flags.add_argument("--work", type=Path, default=ROOT / "out/benchmarks", help="synthetic inputs are kept here")
+    if kbert:
+        flags.add_argument("--kbert", type=Path, help="a checkout of autoliuweijie/K-BERT")
+        flags.add_argument("--kbert-python", default=sys.executable, help="an interpreter that can run it")
+    return flags
+
+
+def measure(command: Sequence[object], one_core: bool = False) -> Measured:
+    core = {min(os.sched_getaffinity(0))}
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        child = subprocess.Popen(
+            list(map(str, command)),
+            stdout=output,
+            preexec_fn=(lambda: os.sched_setaffinity(0, core)) if one_core else None,
+        )
+        peak = private = polls = 0
+        while child.poll() is None:
+            with contextlib.suppress(psutil.Error, OSError, KeyError):
+                if polls % 25 == 0:
+                    family = [
+                        child.pid,
+                        *(process.pid for process in psutil.Process(child.pid).children(recursive=True)),
+                    ]
+                for pid in family:
+                    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+                    peak = max(peak, int(status["VmHWM"].split()[0]) * 1024)
+                    private = max(private, int(status["RssAnon"].split()[0]) * 1024)
+            polls += 1
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        if child.returncode:
+            raise SystemExit(f"{command} exited with {child.returncode}")
+        output.seek(0)
+        return Measured(seconds, peak, private, output.read())
+
+
+def module(name: str, *arguments: object) -> list[object]:
+    return [sys.executable, "-m", name, *arguments]
+
+
+def fresh(path: Path) -> Path:
+    """Remove `path`, and wait for the disk, so that earlier writes aren't charged to the next measurement."""
+    shutil.rmtree(path, ignore_errors=True)
+    os.sync()
+    return path
+
+
+def graph_file(work: Path, triples: int = synthetic.TRIPLES) -> Path:
+    path = work / f"graph-{triples}.spo"
+    if not path.exists():
+        work.mkdir(parents=True, exist_ok=True)
+        synthetic.write_graph(path.with_suffix(".part"), triples)
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+def rows_file(work: Path, data: Path, rows: int) -> Path:
+    path = work / f"rows-{rows}.tsv"
+    if not path.exists():
+        work.mkdir(parents=True, exist_ok=True)
+        synthetic.write_rows(path.with_suffix(".part"), book_review(data), rows)
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+def book_review(data: Path) -> list[Path]:
+    return [data / "datasets/book_review" / f"{split}.tsv" for split in ("train", "dev", "test")]
+
+
+def warm_up(work: Path) -> None:
+    """Compile the kernels and download the tokenizer, which happens once on a machine."""
+    example = ROOT / "pipeline/example"
+    flags = ["--store", fresh(work / "warm-store"), "--input", example, "--output", fresh(work / "warm-shards")]
+    measure(module("pipeline.inject", "--kg", example / "graph.spo", *flags))
+
+
+def machine() -> str:
+    models = [
+        line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
+    ]
+    return f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+
+
+def gigabytes(count: int) -> str:
+    return f"{count / 1e9:.2f} GB"
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def dask_cluster(workers: int = 2) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
+    """A scheduler and worker processes on loopback. Yields the address and the workers."""
+    import distributed
+
+    port = free_port()
+    address, local = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    commands = [["scheduler", "--port", str(port)], *[["worker", address, "--nthreads", "1", "--no-nanny"]] * workers]
+    processes = [
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *local], stderr=subprocess.DEVNULL)
+        for command in commands
+    ]
+    try:
+        with distributed.Client(address, timeout=120) as client:
+            client.wait_for_workers(workers, timeout=120)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

@@ -1,0 +1,85 @@
+"""Graph loading and injection on one core, on the synthetic 5.17M-triple graph, beside K-BERT's own injector."""
+
+import statistics
+import time
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import Measured, fresh, gigabytes, measure, module
+from kg import console
+from pipeline import manifest, storage
+from pipeline.reporting import diagnosis, report, sampling
+
+REPEATS = 3
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, kbert=True)
+    parser.add_argument("--rows", type=int, default=500_000, help="the large run has ten times as many")
+    arguments = parser.parse_args()
+    work, data, rows = arguments.work, arguments.data, arguments.rows
+    graph, store, shards = harness.graph_file(work), work / "store", work / "shards"
+    few, many, most = (harness.rows_file(work, data, count) for count in (100, rows, 10 * rows))
+    harness.warm_up(work)
+
+    def inject(*source: object, repeats: int = REPEATS) -> Measured:
+        command = module("pipeline.inject", "--store", store, "--json", *source, "--output")
+        return statistics.median_low(measure([*command, fresh(shards)], one_core=True) for _ in range(repeats))
+
+    load = measure(module("pipeline.load_kg", "--kg", graph, "--store", fresh(store)), one_core=True)
+    book_review = ("--kg", graph, "--input", data / "datasets/book_review")
+    whole = inject(*book_review)
+    rerun = measure(module("pipeline.inject", "--store", store, *book_review, "--output", shards), one_core=True)
+    start, large = inject("--train", few), inject("--train", many)
+    report_seconds = _time_report(shards)
+    larger = inject("--train", most, repeats=1)
+    rate = rows / (large.seconds - start.seconds)
+
+    splits = whole.last_json()["datasets"][0]["splits"].values()
+    mentions = sum(split["mentions"] for split in splits) / sum(split["rows"] for split in splits)
+    print(f"One of {harness.machine()}; book_review has {mentions:.2f} mentions a row")
+    ours = [rate, 10 * rows / (larger.seconds - start.seconds), load.seconds, load.peak_bytes / 1e9, whole.seconds]
+    names = [
+        f"rows/s once started, {rows:,}",
+        f"rows/s once started, {10 * rows:,}",
+        "graph, s",
+        "graph, GB",
+        "book_review, s",
+    ]
+    table = [["", "cagbert"], *([name, f"{value:,.2f}"] for name, value in zip(names, ours, strict=True))]
+    if arguments.kbert:
+        script = Path(__file__).with_name("kbert_injector.py")
+        command = [arguments.kbert_python, script, arguments.kbert, graph, *harness.book_review(data)]
+        found = measure(command, one_core=True).last_json()
+        its_rate, its_whole = (
+            found["rows"] / found["injection_seconds"],
+            found["graph_seconds"] + found["injection_seconds"],
+        )
+        theirs = [its_rate, its_rate, found["graph_seconds"], found["graph_bytes"] / 1e9, its_whole]
+        table[0] += ["K-BERT", "better by"]
+        for row, own, other in zip(table[1:], ours, theirs, strict=True):
+            row += [f"{other:,.2f}", f"{own / other if row[0].startswith('rows') else other / own:.1f}×"]
+        print(
+            f"K-BERT's memory grows {(found['peak_bytes'] - found['graph_bytes']) / found['rows'] / 1e3:.0f} kB a row"
+        )
+    print(console.table(table))
+    print(f"Start-up {start.seconds:.2f} s; a rerun with nothing changed {rerun.seconds:.2f} s")
+    print(f"The report takes {report_seconds:.2f} s, {report_seconds / large.seconds:.1%} of the {rows:,}-row run")
+    print(
+        f"Ten times the rows: {larger.seconds / large.seconds:.1f}× the time "
+        f"({large.seconds:.1f} s, {larger.seconds:.1f} s); "
+        f"peak memory with mapped files {gigabytes(large.peak_bytes)}, then {gigabytes(larger.peak_bytes)}"
+    )
+
+
+def _time_report(shards: Path) -> float:
+    written = manifest.read_manifest(str(shards))
+    started = time.perf_counter()
+    sample = sampling.sample_rows(str(shards), written)
+    diagnosis.find_warnings(written, sample)
+    report.render(written, sample, storage.read(str(shards / manifest.TOKENIZER)).decode(), [])
+    return time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    main()

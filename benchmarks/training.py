@@ -1,0 +1,145 @@
+"""An epoch of book_review with hownet.spo: our trainer, the transformers Trainer and K-BERT's, on the same rows."""
+
+import argparse
+import json
+import math
+import random
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+import torch
+import transformers
+
+from benchmarks import harness
+from benchmarks.harness import fresh, measure, module
+from kg import console
+from pipeline.manifest import read_manifest
+from pipeline.settings import DEFAULT_TOKENIZER
+from training.devices import Machine, choose_device
+
+BATCH = 32
+WIDTH = 768
+
+
+def ours(shards: Path, view: str, layers: int) -> tuple[float, int]:
+    """Seconds, and tokens."""
+    run = fresh(shards.with_name("run"))
+    measure(
+        module(
+            "training.train",
+            "--shards",
+            shards,
+            "--output",
+            run,
+            "--knowledge",
+            view,
+            "--layers",
+            layers,
+            "--epochs",
+            1,
+        )
+    )
+    metrics = json.loads((run / "metrics.json").read_bytes())
+    return metrics["seconds"]["training"], metrics["train"]["tokens"]
+
+
+def transformers_trainer(shards: Path, layers: int, grouped: bool, machine: Machine) -> float:
+    """On the `append` view's tokens, padded to each batch's longest row."""
+    files = [shards / file.path for file in read_manifest(str(shards)).splits["train"].files]
+    rows = pq.read_table(files, columns=["input_ids", "token_type_ids", "label"]).to_pylist()
+    settings = transformers.TrainingArguments(
+        str(shards.with_name("run")),
+        per_device_train_batch_size=BATCH,
+        num_train_epochs=1,
+        train_sampling_strategy="group_by_length" if grouped else "random",
+        bf16=machine.precision == torch.bfloat16,
+        fp16=machine.precision == torch.float16,
+        dataloader_pin_memory=machine.is_cuda,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(DEFAULT_TOKENIZER, num_hidden_layers=layers)
+    collator = transformers.DataCollatorWithPadding(transformers.AutoTokenizer.from_pretrained(DEFAULT_TOKENIZER))
+    dataset: Any = [{**row, "label": int(row["label"])} for row in rows]
+    return transformers.Trainer(model, settings, collator, dataset).train().metrics["train_runtime"]
+
+
+def kbert(arguments: argparse.Namespace, rows: Path) -> float:
+    config = json.loads((arguments.kbert / "models/google_config.json").read_bytes())
+    config_path = arguments.work / "kbert-config.json"
+    config_path.write_text(json.dumps({**config, "layers_num": arguments.layers}))
+    flags = {
+        **dict.fromkeys(("train_path", "dev_path", "test_path"), rows),
+        "config_path": config_path,
+        "vocab_path": arguments.kbert / "models/google_vocab.txt",
+        "kg_name": arguments.data / "graphs/hownet.spo",
+        "batch_size": BATCH,
+        "epochs_num": 1,
+    }
+    script, steps = Path(__file__).with_name("kbert_trainer.py"), math.ceil(arguments.rows / BATCH)
+    words = [f"--{name}={value}" for name, value in flags.items()]
+    return measure([arguments.kbert_python, script, arguments.kbert, steps, *words]).last_json()["seconds"]
+
+
+def matrix_limit(machine: Machine) -> float:
+    """Operations a second in the best of some products of the feed-forward layer's shape."""
+    tokens = 32_768 if machine.is_cuda else 2_048
+    a, b = (
+        torch.randn(shape, device=machine.device, dtype=machine.precision)
+        for shape in ((tokens, WIDTH), (WIDTH, 4 * WIDTH))
+    )
+    times = []
+    for _ in range(20):
+        started = machine.clock()
+        torch.mm(a, b)
+        times.append(machine.clock() - started)
+    return 2 * tokens * WIDTH * 4 * WIDTH / min(times)
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, kbert=True)
+    parser.add_argument("--rows", type=int, default=19_997, help="a seeded sample of the train split (default: all)")
+    parser.add_argument("--layers", type=int, default=12)
+    arguments = parser.parse_args()
+    work, layers, machine = arguments.work, arguments.layers, Machine(choose_device("auto"))
+    work.mkdir(parents=True, exist_ok=True)
+    header, *lines = harness.book_review(arguments.data)[0].read_text("utf-8").rstrip("\n").split("\n")
+    rows, shards = work / "training.tsv", work / "training-shards"
+    rows.write_text("\n".join([header, *random.Random(0).sample(lines, arguments.rows), ""]), encoding="utf-8")
+    measure(
+        module(
+            "pipeline.inject",
+            "--kg",
+            arguments.data / "graphs/hownet.spo",
+            "--store",
+            work / "hownet",
+            "--train",
+            rows,
+            "--output",
+            shards,
+        )
+    )
+
+    limit = matrix_limit(machine)
+    (append, tokens), (branched, _) = ours(shards, "append", layers), ours(shards, "kbert", layers)
+    seconds = {"cagbert, append": append, "cagbert, kbert": branched}
+    seconds["Trainer, dynamic padding"] = transformers_trainer(shards, layers, False, machine)
+    seconds["Trainer, grouped by length"] = transformers_trainer(shards, layers, True, machine)
+    if arguments.kbert:
+        seconds["K-BERT, length 256"] = kbert(arguments, rows)
+    print(f"{arguments.rows:,} rows, {layers} layers, batch {BATCH}, on {machine.describe()} ({harness.machine()})")
+    table = [
+        [name, f"{value:.1f}", f"{value / append:.1f}×", f"{value / branched:.1f}×"] for name, value in seconds.items()
+    ]
+    print(console.table([["", "seconds", "over append", "over kbert"], *table]))
+    # A weight costs 6 operations a token, forward and back. A layer has 12 W²; the last runs 3 W² on every token.
+    useful = 6 * WIDTH**2 * (tokens * (12 * layers - 9) + arguments.rows * 9) / append
+    print(
+        f"append does {useful / 1e9:.0f} GFLOP/s in linear layers: {useful / limit:.0%} of the limit, {limit / 1e9:.0f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
