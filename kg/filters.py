@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 
@@ -19,15 +20,18 @@ _BREAK = r"(?i)<br\s*/?>|[\t\n\r\v\f]"
 _CONTROL = r"[\x00-\x1f\x7f]"
 # Only with the semicolon: html.unescape alone would also rewrite the `&copy=` of a URL.
 _CHARACTER_REFERENCE = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
+_ACCENT = 0xCC  # The first byte of an accent written apart from its letter, as macOS writes them.
 _PADDING = " \u00a0\u3000\u200b\ufeff"
 _OPEN, _CLOSE, _PLAIN = r"[(（\[【]", r"[)）\]】]", r"[^()（）\[\]【】]"
 _SENSE = rf"(.)[ _]*{_OPEN}(?:{_PLAIN}|{_OPEN}{_PLAIN}*{_CLOSE})*{_CLOSE}$"
 
 
 def clean(cells: pa.Array) -> pa.Array:
-    """Remove HTML tags, control characters and outer spaces, and decode character references."""
+    """Remove HTML tags, control characters and outer spaces; decode character references; join accents."""
     data, offsets = value_buffers(cells)
-    suspect = np.flatnonzero((data < 0x20) | (data == 0x7F) | (data == ord("<")) | (data == ord("&")))
+    suspect = np.flatnonzero(
+        (data < 0x20) | (data == 0x7F) | (data == ord("<")) | (data == ord("&")) | (data == _ACCENT)
+    )
     marked = np.diff(np.searchsorted(suspect, offsets)) > 0
     return pc.utf8_trim(_rewrite(cells, pa.array(marked), _remove_markup), _PADDING)
 
@@ -73,7 +77,12 @@ def _rewrite(cells: pa.Array, where: pa.Array, change: Callable[[pa.Array], pa.A
 
 def _remove_markup(cells: pa.Array) -> pa.Array:
     cells = _rewrite(pc.replace_substring_regex(cells, _TAG, ""), pc.match_substring(cells, "&"), _unescape)
-    return pc.replace_substring_regex(pc.replace_substring_regex(cells, _BREAK, " "), _CONTROL, "")
+    cells = pc.replace_substring_regex(pc.replace_substring_regex(cells, _BREAK, " "), _CONTROL, "")
+    return _rewrite(cells, pc.match_substring_regex(cells, r"\pM"), _compose)
+
+
+def _compose(cells: pa.Array) -> pa.Array:
+    return pa.array([unicodedata.normalize("NFC", cell) for cell in cells.to_pylist()], cells.type)
 
 
 def _unescape(cells: pa.Array) -> pa.Array:

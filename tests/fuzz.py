@@ -100,7 +100,7 @@ def mutate(seeds, chooser):
 def read_dataset(file, size):
     rows, rejected = [], []
     for piece in file.table.pieces(size):
-        read = datasets.read_rows(piece.syntax.parse(piece.data, "file", piece.first_line), file.layout)
+        read = datasets.read_rows(piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout)
         table = pa.table({**read.columns, "line": read.lines})
         table.validate(full=True)
         rows, rejected = rows + table.to_pylist(), rejected + read.rejected
@@ -111,7 +111,7 @@ def read_graph(file, size):
     rows, rejected = [], []
     for piece in file.table.pieces(size):
         triples, malformed, _ = graphs.read_triples(
-            piece.syntax.parse(piece.data, "file", piece.first_line), file.layout
+            piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout
         )
         kept = filter_triples(triples, paper=False)[0]
         kept.validate(full=True)

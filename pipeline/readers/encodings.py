@@ -81,11 +81,11 @@ def _detect(path: str, start: bytes, fallback: str | None) -> str:
     lines = start.splitlines()[: -1 if len(start) == _HEAD_BYTES and start.count(b"\n") else None]
     foreign = [(number, line) for number, line in enumerate(lines, 1) if not line.isascii()]
     invalid = [(number, line) for number, line in foreign if not _is_utf8(line)]
-    if len(invalid) * 2 <= len(foreign):
+    if not invalid or len(invalid) * 2 < len(foreign):
         return "utf-8"
     if given:
         return given
-    if _is_chinese(b"\n".join(line for _, line in invalid[:2000])):
+    if _is_chinese(b"\n".join(line for _, line in foreign[:2000])):
         return "gb18030"
     if len(invalid) <= max(min(3, len(lines) // 3), len(lines) // 100):  # A few stray bytes: only their rows are lost.
         return "utf-8"

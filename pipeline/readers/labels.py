@@ -1,6 +1,7 @@
 """Labels as people write them, and the task that they imply."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
@@ -28,7 +29,7 @@ def read_labels(cells: pa.Array, several: bool, suffix: str) -> pa.Array:
 
     def one(label: str) -> str:
         match = _WHOLE_NUMBER.fullmatch(label)
-        return match[1] + suffix if match else label
+        return unicodedata.normalize("NFKC", match[1]) + suffix if match else label
 
     def read(cell: str) -> str | list[str] | None:
         if not cell:

@@ -1,0 +1,96 @@
+import itertools
+import os
+import string
+
+import pytest
+
+from kg.errors import InputError
+from pipeline import inject, injecting, load_kg, loading
+from pipeline.api import Injector
+from pipeline.vocabulary import load_tokenizer
+from tests.support import BERT, EXAMPLE, ROOT, call, succeed, write
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Stores go to a temporary cache folder. Models stay in the user's, so that they are downloaded once."""
+    usual = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{usual}/huggingface"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT))
+        yield
+
+
+@pytest.fixture(scope="session")
+def vocabulary(tmp_path_factory):
+    """A folder with a vocab.txt of the characters that the tests and the example use."""
+    sources = [*(ROOT / "tests").rglob("*.py"), *EXAMPLE.iterdir()]
+    han = {character for path in sources for character in path.read_text("utf-8") if "一" <= character <= "鿿"}
+    letters = string.ascii_lowercase + string.digits
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    tokens += [*string.punctuation, *"，。？！、（）·", "aspirin", "is", "drug", "helps", *sorted(han)]
+    return write(tmp_path_factory.mktemp("vocabulary") / "vocab.txt", "\n".join(tokens) + "\n").parent
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """`hub(name)` skips the test where that model's tokenizer can't be downloaded."""
+
+    def available(name=BERT):
+        try:
+            load_tokenizer(name)
+        except InputError:
+            pytest.skip(f"{name} can't be downloaded here")
+        return name
+
+    return available
+
+
+@pytest.fixture(scope="session")
+def example_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example") / "store"
+    succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", folder)
+    return folder
+
+
+@pytest.fixture
+def store_of(tmp_path):
+    """`store_of(triples, *flags)` builds a store."""
+    numbers = itertools.count()
+
+    def build(triples, *flags):
+        folder = tmp_path / f"store-{next(numbers)}"
+        succeed(load_kg.main, "--kg", write(folder.with_suffix(".spo"), triples), "--store", folder, *flags)
+        return folder
+
+    return build
+
+
+@pytest.fixture
+def injected(store_of, vocabulary):
+    """`injected(triples, text, **settings)` is that text's row."""
+    return lambda triples, text, **settings: Injector(store_of(triples), vocabulary, **settings).inject([text])[0]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def job_flags(example_store, vocabulary, out):
+    return ["--store", example_store, "--tokenizer", vocabulary, "--output", out]
+
+
+@pytest.fixture
+def job(job_flags):
+    """`job(*flags)` runs pipeline.inject with the example's store, into `out`."""
+    return lambda *flags: call(inject.main, *job_flags, *flags)
+
+
+@pytest.fixture
+def small_units(monkeypatch):
+    monkeypatch.setattr(injecting, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(loading, "CHUNK_BYTES", 1024)
+    monkeypatch.setattr(loading, "PARTITION_BYTES", 1024)

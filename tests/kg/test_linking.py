@@ -1,0 +1,83 @@
+import pytest
+
+from pipeline.api import Injector
+from tests.support import mentioned, triples, write
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "expected"),
+    [
+        ("产品和服务都好", ["和服"], []),
+        ("研究生命的起源", ["研究生", "生命"], ["生命"]),
+        ("南京市长江大桥", ["市长", "南京市", "长江大桥"], ["南京市", "长江大桥"]),
+        ("Color OS很流畅", ["Color OS", "Color"], ["Color OS"]),
+        ("*ST舜船停牌", ["*ST舜船", "ST"], ["*ST舜船"]),
+        ("迈克尔・乔丹退役", ["迈克尔·乔丹", "乔丹"], ["迈克尔・乔丹"]),
+        ("我在学C++", ["C++"], ["C++"]),
+        ("Aspirin helps", ["aspirin"], ["Aspirin"]),
+        ("ＡＳＰＩＲＩＮ", ["aspirin"], ["ＡＳＰＩＲＩＮ"]),
+        ("start the artist art2", ["art"], []),
+        ("New York art", ["New_York", "art"], ["New York", "art"]),
+        ("😀𠮷野家在北京", ["北京"], ["北京"]),
+        ("我在臺北", ["台北"], ["臺北"]),
+        ("我在台北", ["臺北"], ["台北"]),
+        ("苹果", ["苹果[水果]"], ["苹果"]),
+        ("苹果", ["苹果_(公司)"], ["苹果"]),
+        ("苹果", ["苹果（公司（美国））"], ["苹果"]),
+        ("他叫陈小可是吧", ["陈小可"], ["陈小可"]),
+        ("三星r439很好", ["三星 r439"], ["三星r439"]),
+        (("北", "京"), ["北京"], []),
+    ],
+)
+def test_mentions(injected, text, names, expected):
+    assert sorted(mentioned(injected([(name, "类别", "事物") for name in names], text))) == sorted(expected)
+
+
+ALIASED = [("北京大学", "简称", "北大、燕园"), ("北京大学", "校长", "某人"), ("北大", "类别", "地名")]
+
+
+def test_an_alias_predicate_links_to_the_entitys_facts(injected):
+    row = injected(ALIASED, "燕园的校长是谁")
+    assert (mentioned(row)[0], triples(row)[0]) == ("燕园", ("北京大学", "校长", "某人"))
+
+
+def test_a_fact_reached_by_two_names_is_given_once(injected):
+    row = injected(ALIASED, "北京大学，北大，燕园", facts_per_entity=9, max_facts=9)
+    assert sorted(triples(row)) == sorted(ALIASED)
+
+
+def test_the_papers_selection_uses_no_alias(injected):
+    assert triples(injected(ALIASED, "燕园和北大", select="first")) == [("北大", "类别", "地名")]
+
+
+def test_aliases_can_be_turned_off(store_of, vocabulary):
+    assert triples(Injector(store_of(ALIASED, "--alias-predicates", "none"), vocabulary).inject(["燕园"])[0]) == []
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [("果厂", "苹果（公司）"), ("平果", "苹果"), ("没有的", "不存在")],
+        [("entity", "mention"), ("苹果（公司）", "果厂"), ("苹果", "平果"), ("不存在", "没有的")],
+    ],
+)
+def test_a_mention_to_entity_file_points_to_one_sense_or_to_all(store_of, vocabulary, tmp_path, pairs):
+    graph = [("苹果（公司）", "产品", "手机"), ("苹果（水果）", "科", "蔷薇科")]
+    store = store_of(graph, "--kg-aliases", write(tmp_path / "m2e.txt", pairs))
+    assert [triples(row) for row in Injector(store, vocabulary).inject(["果厂", "平果", "没有的"])] == [
+        graph[:1],
+        graph,
+        [],
+    ]
+
+
+def test_added_words_move_boundaries(injected):
+    graph = [("和服", "类别", "服装"), ("长江", "类别", "河流")]
+    assert mentioned(injected(graph, "产品和服务都好", words=["和服 9000000 n"])) == ["和服"]
+    assert mentioned(injected(graph, "长江蛋糕")) == ["长江"]
+    assert mentioned(injected(graph, "长江蛋糕", words=["长江蛋糕"])) == []
+
+
+def test_a_blocked_name_leaves_room_for_a_shorter_one(injected):
+    graph = [("Color OS", "类别", "系统"), ("Color", "类别", "颜色")]
+    assert mentioned(injected(graph, "Color OS", blocked_names=["color os"])) == ["Color"]

@@ -1,0 +1,216 @@
+import gzip
+import json
+import random
+import shutil
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from kg.errors import InputError
+from pipeline import load_kg, stores
+from tests.support import EXAMPLE, call, read_json, refused, shared, snapshot, succeed, write
+
+GRAPH = [("李白", "朝代", "唐"), ("李白", "字", "太白"), ("杜甫", "字", "子美")]
+
+
+def opened(folder):
+    return stores.open_store(str(folder), stores.read_info(str(folder)))
+
+
+def stored(folder, names=None):
+    """The triples of some names in order, or all of them sorted."""
+    store = opened(folder)
+    facts = store.facts(np.arange(store.info.names) if names is None else store.numbers(pa.array(names)))
+    found = list(zip(*(part.to_pylist() for part in facts.triples(np.flatnonzero(~facts.is_pointer()))), strict=True))
+    return found if names else sorted(found)
+
+
+def dropped(folder):
+    return read_json(folder / "store.json")["dropped"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_partitioned_store_equals_a_dict_in_file_order(tmp_path, small_units, workers):
+    chooser = random.Random(0)
+    graph = [
+        (
+            f"名{chooser.randrange(150)}{chooser.choice(['', '（甲）'])}",
+            f"p{chooser.randrange(3)}",
+            chooser.choice("abc"),
+        )
+        for _ in range(900)
+    ]
+    first = write(tmp_path / "a.spo", graph[:500])
+    second = write(tmp_path / "b.gz", gzip.compress(write(tmp_path / "b", graph[500:]).read_bytes()))
+    succeed(load_kg.main, "--kg", first, "--kg", second, "--store", tmp_path / "s", "--direct_num_workers", workers)
+    by_name = defaultdict(list)
+    for triple in dict.fromkeys(graph):
+        by_name[triple[0].removesuffix("（甲）")].append(triple)
+    assert stored(tmp_path / "s", list(by_name)) == [triple for some in by_name.values() for triple in some]
+    info = read_json(tmp_path / "s/store.json")
+    assert (info["triples"], info["entities"]) == (len(set(graph)), len({subject for subject, *_ in graph}))
+    assert info["dropped"] == {"duplicate": len(graph) - len(set(graph))}
+
+
+def test_cells_are_cleaned(store_of):
+    store = store_of(
+        '\ufeff 李白 \t 出生地\t<a href="x">碎叶</a>\0城&amp;&#x5510;\r\n"引号\t类型\tvector<int>&copy=1\n杜甫\t字\t"子美\n'
+    )
+    assert stored(store) == [
+        ('"引号', "类型", "vector<int>&copy=1"),
+        ("李白", "出生地", "碎叶城&唐"),
+        ("杜甫", "字", '"子美'),
+    ]
+
+
+def test_accents_are_joined_to_their_letters(store_of):
+    assert stored(store_of([("cafe\u0301", "is", "a place")])) == [("caf\u00e9", "is", "a place")]
+
+
+def test_drops_are_counted_by_reason(store_of):
+    kept = [("李白", "朝代", "唐"), ("李白", "简介", "长" * 200), ("C++", "类别", "语言")]
+    bad = [
+        ("坏的一行",),
+        ("长" * 200, "p", "o"),
+        ("", "p", "o"),
+        ("唐", "p", "o"),
+        ("1997", "p", "o"),
+        ("李白", "p", "<a></a>"),
+    ]
+    store = store_of([*bad, *kept])
+    assert stored(store) == sorted(kept)
+    reasons = ["malformed", "long_subject", "empty_subject", "short_subject", "subject_without_letter", "empty_object"]
+    assert dropped(store) == dict.fromkeys(reasons, 1)
+    store = store_of(kept, "--kg-filter", "paper")
+    assert (stored(store), dropped(store)) == ([kept[1]], {"short_object": 1, "special_characters": 1})
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("".join(f"{s},{p},{o}\n" for s, p, o in GRAPH), []),
+        ("实体,属性,值\n" + "".join(f'"{s}","{p}","{o}"\n' for s, p, o in GRAPH), []),
+        ("My graph\n\nid;Tail;Head;Relation\n" + "".join(f"1;{o};{s};{p}\n" for s, p, o in GRAPH), []),
+        ("".join(f"{s} ||| {p} ||| {o}\r\n" for s, p, o in GRAPH).encode("gb18030"), []),
+        ("".join(f"{s}$${p}$${o}\n" for s, p, o in GRAPH).encode("utf-16"), []),
+        ("".join(f"{s} {p} {o}\n" for s, p, o in GRAPH), ["--kg-separator", " "]),
+        ([(s, o, p) for s, p, o in GRAPH], ["--kg-columns", "subject,object,predicate"]),
+        ([(1, *triple) for triple in GRAPH], ["--kg-columns", "skip,subject,predicate,object"]),
+        (json.dumps(GRAPH), []),
+        ("".join(json.dumps(triple) + "\n" for triple in GRAPH), []),
+        ("".join(json.dumps({"o": o, "s": s, "p": p}) + "\n" for s, p, o in GRAPH), []),
+        (json.dumps([{"head": s, "relation": p, "tail": o} for s, p, o in GRAPH], indent=2), []),
+    ],
+)
+def test_graph_layouts(store_of, content, flags):
+    assert stored(store_of(content, *flags)) == sorted(GRAPH)
+
+
+def test_parquet_graph(tmp_path):
+    pq.write_table(pa.table(list(zip(*GRAPH, strict=True)), names=["subject", "predicate", "object"]), tmp_path / "g")
+    succeed(load_kg.main, "--kg", tmp_path / "g", "--store", tmp_path / "s")
+    assert stored(tmp_path / "s") == sorted(GRAPH)
+
+
+def test_a_quoted_newline_is_one_triple_wherever_the_file_is_cut(store_of, small_units):
+    store = store_of("".join(f'甲队{n},荣誉,"冠军\n亚军"\n' for n in range(400)))
+    assert (stored(store), dropped(store)) == (sorted((f"甲队{n}", "荣誉", "冠军 亚军") for n in range(400)), {})
+
+
+def test_n_triples(store_of):
+    subject = "<http://x.example/r/%E6%9D%8E%E7%99%BD>"
+    store = store_of(
+        f'# note\n{subject} <http://x.example/o#era> "\\u5510 \\"x\\""@zh-Hans .\n{subject} <p/name> "Li Bai"@en .\n'
+        f'{subject} <p/born> "701"^^<http://x.example/int> .\n{subject} <p/friend> <r/Du_Fu> .\n_:b <p/x> <r/y> .\nbad\n',
+        *("--kg-language", "zh"),
+    )
+    assert stored(store) == [("李白", "born", "701"), ("李白", "era", '唐 "x"'), ("李白", "friend", "Du_Fu")]
+    assert dropped(store) == {"blank_node_or_link": 1, "malformed": 1, "other_language": 1}
+
+
+def test_conceptnet_in_a_chosen_language(store_of):
+    ends = [("/c/en/house_cat/n", "/c/en/pet"), ("/c/zh/家猫", "/c/zh/宠物"), ("/c/zh/家猫", "/c/en/cat")]
+    content = [("/a/[/r/IsA/]", "/r/IsA", start, end, '{"weight": 1}') for start, end in ends]
+    assert stored(store_of(content, "--kg-language", "en")) == [("house cat", "IsA", "pet")]
+    assert len(stored(store_of(content))) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "triple"),
+    [
+        ("baike_dollars.txt", [], ("红色政权", "别称", "革命政权")),
+        ("cndbpedia_raw.txt", [], ('"1.4"河南兰考火灾事故', "地点", "河南兰考县城关镇")),
+        ("conceptnet.csv", ["--kg-language", "en"], ("hard questions", "AtLocation", "test")),
+        ("hudong.csv", [], ("密度板", "别名", "纤维板")),
+        ("nlpcc.kb", [], ("空气干燥", "外文名", "air drying")),
+        ("ownthink.csv", [], ("词条", "标签", "文化")),
+        ("predicate_last.txt", ["--kg-columns", "subject,object,predicate"], ("班故事", "作者", "赵荔")),
+        ("wordnet.nt", [], ("100792739-n", "translation", "テスト")),
+    ],
+)
+def test_real_graph_files(tmp_path, name, flags, triple):
+    succeed(load_kg.main, "--kg", shared(f"graph_formats/{name}"), "--store", tmp_path, *flags)
+    assert triple in stored(tmp_path)
+    assert "malformed" not in dropped(tmp_path)
+
+
+def test_a_doubtful_column_order_names_the_flag(tmp_path):
+    graph = write(tmp_path / "g", [(f"书{n}", f"人{n}", "作者") for n in range(60)])
+    assert (
+        "--kg-columns subject,object,predicate" in succeed(load_kg.main, "--kg", graph, "--store", tmp_path / "s").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        ("", "empty"),
+        ("只有一列\n" * 9, "not triples"),
+        ([("a1", "b", "c", "d")] * 3, "--kg-columns"),
+        ([("唐", "类别", "朝代")], "short subject: 1"),
+    ],
+)
+def test_an_unusable_graph_leaves_the_earlier_store(tmp_path, store_of, content, phrase):
+    store = store_of(GRAPH)
+    before = snapshot(store)
+    refused(call(load_kg.main, "--kg", write(tmp_path / "bad.spo", content), "--store", store), "bad.spo", phrase)
+    assert snapshot(store) == before
+
+
+def test_the_store_is_reused_by_content_and_replaced_when_stale(tmp_path):
+    graph, store = write(tmp_path / "g.spo", GRAPH), tmp_path / "s"
+    succeed(load_kg.main, "--kg", graph, "--store", store)
+    before = snapshot(store)
+    assert "reused" in succeed(load_kg.main, "--kg", shutil.copy(graph, tmp_path / "copy"), "--store", store).out
+    assert snapshot(store) == before
+    succeed(load_kg.main, "--kg", write(graph, GRAPH[:1]), "--store", store)
+    assert (stored(store), len(snapshot(store))) == (GRAPH[:1], len(before))
+
+
+@pytest.mark.parametrize("name", ["facts.mdb", "trie.npy", "names.npy", "store.json"])
+@pytest.mark.parametrize("damage", [lambda data: data[:-4096], lambda data: data[:-2] + b"\xff" + data[-1:]])
+def test_a_damaged_store_is_named_and_can_be_rebuilt(tmp_path, example_store, job, name, damage):
+    store = shutil.copytree(example_store, tmp_path / "store")
+    path = next(store.rglob(name))
+    path.write_bytes(damage(path.read_bytes()))
+    refused(job("--input", EXAMPLE, "--store", store), name, "Rebuild it")
+    assert "Rebuilding" in succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", store).err
+    assert stored(store) == stored(example_store)
+
+
+def test_a_worker_never_maps_a_short_file(tmp_path, example_store):
+    path = next(shutil.copytree(example_store, tmp_path / "store").rglob("facts.mdb"))
+    path.write_bytes(path.read_bytes()[:-4096])
+    with pytest.raises(InputError, match="recorded"):
+        opened(tmp_path / "store")
+
+
+def test_a_foreign_folder_and_a_newer_store_are_left_alone(tmp_path, store_of):
+    graph = write(tmp_path / "notes/g.spo", GRAPH)
+    refused(call(load_kg.main, "--kg", graph, "--store", graph.parent), "didn't write")
+    store = store_of(GRAPH[:1])
+    write(store / "store.json", json.dumps({"format_version": 99}))
+    refused(call(load_kg.main, "--kg", graph, "--store", store), "Upgrade")

@@ -1,0 +1,69 @@
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+
+from tests.support import (
+    write,
+)
+
+MARKUP = "<img src=x onerror=document.title='broken'><script>document.title='broken'</script>{{7*7}}"
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.texts.append((self.tags[-1] if self.tags else None, data.strip()))
+
+
+def in_browser(path, profile):
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not browser:
+        pytest.skip("neither Chromium nor Chrome is installed")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={profile}", path.as_uri()]
+    return Page(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode())
+
+
+def test_the_report_opens_offline_and_markup_stays_text(job, out, tmp_path, store_of):
+    store = store_of([("泰山", "<blink>", "<script>alert(1)</script>")])
+    rows = write(tmp_path / "<u>.tsv", [("label", "text"), ("<b>", f"去泰山{MARKUP}😀"), ("a", "无"), (MARKUP,)])
+    assert job("--store", store, "--train", rows, "--test", rows).status == 0
+    page = in_browser(out / "report.html", tmp_path / "profile")
+    assert {"script", "img", "blink", "u", "link"}.isdisjoint(page.tags)
+    assert {"src", "href", "onerror"}.isdisjoint(page.attributes)
+    for shown in [("title", "Injection report"), ("mark", "泰山"), ("b", "50.0%"), ("b", "100.0%")]:
+        assert shown in page.texts
+    for cell in (MARKUP, "<b>", "<blink>", "<u>.tsv", "😀"):
+        assert ("td", cell) in page.texts
+
+
+@pytest.mark.parametrize(
+    ("domain", "warned"), [(lambda n: n % 3, True), (lambda n: n % 4, False), (lambda n: n, False)]
+)
+def test_a_predicate_that_gives_the_label_away_is_warned_of(job, out, tmp_path, store_of, domain, warned):
+    store = store_of([(f"name{n}", "领域", f"d{domain(n)}") for n in range(90)])
+    result = job(
+        "--store",
+        store,
+        "--train",
+        write(tmp_path / "t.tsv", [("label", "text"), *((n % 3, f"name{n}") for n in range(90))]),
+    )
+    for text in (result.err, (out / "report.html").read_text("utf-8")):
+        assert ("领域 all but gives the label away" in text) == warned
+
+
+def test_coverage_near_zero_is_warned_of(job, out, tmp_path):
+    job("--train", write(tmp_path / "t.tsv", [("label", "text"), (1, "泰山"), *[(0, "今天")] * 99]))
+    assert "coverage is 1.0%" in (out / "report.html").read_text("utf-8")

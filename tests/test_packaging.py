@@ -1,0 +1,72 @@
+import ast
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import ROOT, shard_rows
+
+DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
+SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+
+
+def imports_of(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for name in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
+                    yield path, name.split(".")[0]
+
+
+def test_imports_run_one_way():
+    assert {"pipeline", "training", "apache_beam", "tokenizers"}.isdisjoint(name for _, name in imports_of("kg"))
+    assert {"training", "torch", "transformers"}.isdisjoint(name for _, name in imports_of("pipeline"))
+    importers = {
+        path.parent.name
+        for package in ("pipeline", "training")
+        for path, name in imports_of(package)
+        if name == "apache_beam"
+    }
+    assert importers == {"beam"}
+
+
+def test_the_wheel_runs_the_example_outside_the_checkout(tmp_path, hub):
+    hub()
+    build = ["build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
+    install = ["pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
+    subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    command = [sys.executable, "-m", "pipeline.inject", "--runner", "DirectRunner"]
+    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert len(shard_rows(tmp_path / "out/example")) == 64
+    assert str(tmp_path / "site") in (tmp_path / "out/example/manifest.json").read_text("utf-8")
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_each_command_has_help_with_an_example(script):
+    result = subprocess.run([Path(sys.executable).with_name(script), "--help"], check=True, capture_output=True)
+    assert b"example:\n  python -m" in result.stdout
+
+
+@pytest.mark.parametrize("path", DOCKERFILES, ids=lambda path: path.name)
+def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
+    subprocess.run([Path(sys.executable).with_name("hadolint"), path], check=True)
+    text, sent = path.read_text(), (ROOT / ".dockerignore").read_text().split()
+    sources = [source for line in re.findall(r"(?m)^COPY (.+) \S+$", text) for source in line.split()]
+    assert sources
+    assert all((ROOT / source).exists() and f"!{source}" in sent for source in sources)
+    assert re.findall(r"(?m)^USER (\S+)", text) == ["1000"]
+
+
+def test_compose_publishes_no_port_and_names_real_files_and_commands():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
+    assert services.keys() == {"scheduler", "worker", "job", "trainer"}
+    for service in services.values():
+        assert "ports" not in service
+        assert ROOT / service["build"]["dockerfile"] in DOCKERFILES
+        assert service["command"][0] in {"dask", *SCRIPTS}

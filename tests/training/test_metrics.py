@@ -1,0 +1,76 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from training import metrics, tagging
+from training.rows import Rows
+from training.tasks import task_for
+
+
+def one_hot(values, size):
+    return list(np.eye(size)[values] * 9)
+
+
+def test_binary_scores_are_about_the_positive_label():
+    rows = pa.record_batch({"label": ["好评", "好评", "好评", "差评"]})
+    scores = task_for("single", ["好评", "差评"]).score(one_hot([0, 0, 1, 1], 2), rows)
+    assert scores == pytest.approx(
+        {"accuracy": 0.75, "precision": 1, "recall": 2 / 3, "f1": 0.8, "macro_f1": (0.8 + 2 / 3) / 2}
+    )
+
+
+def test_macro_f1_leaves_out_labels_that_never_appear():
+    assert metrics.classification(np.array([0, 1, 1]), np.array([0, 1, 2]), 9, None)["f1"] == pytest.approx(
+        (1 + 2 / 3) / 3
+    )
+
+
+@pytest.mark.parametrize("column", ["qid", "text_a"])
+def test_mrr_and_map_by_question_with_ties_against_the_model(column):
+    rows = pa.record_batch({column: list("abababcc"), "label": list("01101000")})
+    outputs = [np.array([0, score]) for score in (3, 1, 2, 1, 1, 0, 5, 4)]
+    scores = task_for("ranking", ["0", "1"]).score(outputs, rows)
+    assert (scores["mrr"], scores["map"], scores["questions"]) == pytest.approx(
+        (0.5, ((1 / 2 + 2 / 3) / 2 + 1 / 2) / 2, 2)
+    )
+
+
+def test_a_ranking_sample_keeps_questions_whole():
+    rows = Rows.from_table(pa.table({"text_a": list("abcde") * 4}))
+    assert np.bincount(task_for("ranking", ["0", "1"]).sample(rows, 10, 0) % 5).max() == 4
+    assert len(task_for("ranking", ["0", "1"]).sample(rows, 10, 0)) == 8
+
+
+def test_multilabel_targets_thresholds_and_scores():
+    task, rows = task_for("multilabel", ["心", "肝", "肺"]), pa.record_batch({"label": [["心", "肺"], ["肺"], []]})
+    assert task.targets(rows).tolist() == [[1, 0, 1], [0, 0, 1], [0, 0, 0]]
+    outputs = list(np.array([[-1.0, -5, -1], [-5, -1, -1], [-5, -5, -5]]))
+    assert task.score(outputs, rows)["micro_f1"] == 0
+    task.tune(outputs, rows)
+    scores = task.score(outputs, rows)
+    assert (scores["micro_f1"], scores["macro_f1"]) == pytest.approx((6 / 7, 2 / 3))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_best_threshold_equals_a_search(seed):
+    random = np.random.default_rng(seed)
+    scores, actual = random.integers(1, 9, 30) / 10, random.random(30) < 0.4
+
+    def f1(cut):
+        return metrics.multilabel(scores[:, None] > cut, actual[:, None])["f1"]
+
+    assert f1(metrics.best_threshold(scores, actual)) == max(map(f1, np.arange(10) / 10 + 0.05))
+
+
+def test_tags_and_spans_convert_both_ways():
+    tokens, spans = np.array([[0, 1], [1, 3], [3, 4], [5, 6], [6, 7]]), [(0, 3, 0), (3, 4, 0), (6, 7, 1)]
+    assert tagging.to_tags(spans, tokens).tolist() == [1, 2, 1, 0, 3]
+    assert [span for span, _ in tagging.to_spans(np.array([2, 2, 1, 0, 4]), tokens)] == spans
+
+
+def test_an_entity_cut_off_by_the_length_limit_counts_as_missed():
+    offsets = [{"start": start, "end": end} for start, end in [(0, 0), (0, 1), (1, 2), (2, 3), (0, 0)]]
+    spans = [{"start": 0, "end": 2, "type": "LOC"}, {"start": 2, "end": 4, "type": "LOC"}]
+    rows = pa.record_batch({"label": [spans], "offsets": [offsets], "text_length": [5]})
+    logits = np.array(one_hot([1, 1, 2, 1, 1, 1, 1], 3))
+    assert task_for("ner", ["LOC"]).score([logits], rows) == {"precision": 0.5, "recall": 0.5, "f1": 0.5}

@@ -1,0 +1,299 @@
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from benchmarks.harness import free_port
+from tests.support import (
+    BERT,
+    EXAMPLE,
+    example_rows,
+    json_lines,
+    read_json,
+    refused,
+    shard_rows,
+    snapshot,
+    write,
+)
+from training import steps
+from training.predictor import Predictor
+from training.settings import VIEWS
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def weights(run):
+    return {key: value.clone() for key, value in safetensors.torch.load_file(run / "model.safetensors").items()}
+
+
+def scores(run):
+    return {key: value for key, value in read_json(run / "metrics.json").items() if key != "seconds"}
+
+
+@pytest.fixture
+def only_the_graph_knows(job, out, tmp_path, store_of):
+    """Constructed shards in which a fact gives each name's label, and no name is in two splits."""
+    chooser = random.Random(0)
+    kinds = {f"n{number}x": chooser.choice("山水") for number in chooser.sample(range(1000), 400)}
+    rows = [(kind, f"去 {name}") for name, kind in kinds.items()]
+    splits = {"train": rows[:240], "dev": rows[240:300], "test": rows[300:]}
+    flags = [f"--{name}={write(tmp_path / name, [('label', 'text'), *some])}" for name, some in splits.items()]
+    job(*flags, "--store", store_of([(name, "类别", kind) for name, kind in kinds.items()]))
+    return out
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_only_views_that_see_the_right_facts_can_use_them(fit, run, only_the_graph_knows, view):
+    assert fit("--shards", only_the_graph_knows, "--knowledge", view, "--epochs", 6).status == 0
+    accuracy = scores(run)["test"]["accuracy"]
+    assert accuracy > 0.95 if view in ("append", "kbert") else accuracy < 0.7
+
+
+def test_a_run_reports_scores_and_times_apart(fit, run, example_shards):
+    result = fit("--epochs", 3, "--layers", 1)
+    metrics, log = read_json(run / "metrics.json"), json_lines((run / "loss.jsonl").read_text())
+    assert metrics["seconds"]["injection"] == read_json(example_shards / "manifest.json")["seconds"]["injection"]
+    assert all(0 < value == round(value, 3) for value in metrics["seconds"].values())
+    assert metrics["dev"]["accuracy"] == max(entry["dev"]["accuracy"] for entry in log if "dev" in entry)
+    assert [entry["step"] for entry in log if "loss" in entry] == [4, 8, 10, 12]
+    assert read_json(run / "config.json")["num_hidden_layers"] == 1
+    assert "Seconds    injection" in result.out
+    assert not (run / "unfinished").exists()
+
+
+def test_the_weights_kept_are_the_best_on_dev_or_else_the_last(fit, run, job, out, tmp_path):
+    rows = example_rows(64)
+    wrong = [rows[0], *((rows[1 + n % 64][0], text) for n, (_, text) in enumerate(rows[1:], 1))]
+    train = write(tmp_path / "train.tsv", rows)
+    job("--train", train, "--dev", write(tmp_path / "dev.tsv", wrong), "--test", tmp_path / "dev.tsv")
+    fit("--shards", out, "--epochs", 8)
+    assert scores(run)["best_epoch"] < 8
+    assert scores(run)["test"] == scores(run)["dev"]
+    job("--train", train)
+    fit("--shards", out, "--epochs", 2, "--overwrite")
+    assert (scores(run)["best_epoch"], "dev" in scores(run)) == (2, False)
+
+
+def test_the_same_seed_gives_the_same_run(fit, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        fit("--output", tmp_path / name, "--seed", seed, "--max-train-rows", 40, "--max-eval-rows", 9)
+    torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "b"), rtol=0, atol=0)
+    assert scores(tmp_path / "a") == scores(tmp_path / "b")
+    assert (scores(tmp_path / "a")["train"]["rows"], scores(tmp_path / "a")["test"]["rows"]) == (40, 9)
+    assert not torch.equal(*(weights(tmp_path / name)["classifier.weight"] for name in "ac"))
+
+
+@pytest.mark.parametrize("dies_at", [2, 5, 11])
+def test_a_killed_run_resumes_to_the_same_result(fit, run, tmp_path, monkeypatch, dies_at):
+    flags, take = ["--epochs", 3, "--checkpoint-steps", 3], steps.Stepper.take
+    fit(*flags, "--output", tmp_path / "whole")
+
+    def dying(stepper, step):
+        if step.number == dies_at:
+            raise SystemExit
+        return take(stepper, step)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(steps.Stepper, "take", dying)
+        fit(*flags)
+    if dies_at > 3:
+        refused(fit(*flags, "--seed", 9), "--seed", "--overwrite")
+    assert ("Resuming" in fit(*flags).err) == (dies_at > 3)
+    torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert scores(run) == scores(tmp_path / "whole")
+    assert (run / "loss.jsonl").read_text() == (tmp_path / "whole/loss.jsonl").read_text()
+
+
+def test_accumulation_and_two_processes_equal_one_batch(fit, run, tmp_path, example_shards):
+    # 61 rows leave the last step one, so one process gets none.
+    flags = ["--dropout", 0, "--max-train-rows", 61, "--learning-rate", 1e-3, "--epochs", 1, "--device", "cpu"]
+    halves = ["--batch-size", 6, "--gradient-accumulation", 2]
+    fit(*flags, "--batch-size", 12)
+    fit(*flags, *halves, "--output", tmp_path / "accumulated")
+    torchrun = [
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        free_port(),
+    ]
+    command = [
+        *torchrun,
+        "-m",
+        "training.train",
+        "--shards",
+        example_shards,
+        "--output",
+        tmp_path / "two",
+        *flags,
+        *halves,
+    ]
+    subprocess.run(
+        [sys.executable, "-m", *map(str, command)],
+        check=True,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        timeout=300,
+    )
+    for other in (tmp_path / "accumulated", tmp_path / "two"):
+        # A key's bias has no effect, so its gradient is rounding noise, which Adam scales up.
+        one, two = (
+            {key: value for key, value in weights(each).items() if "key.bias" not in key} for each in (run, other)
+        )
+        torch.testing.assert_close(one, two, atol=2e-5, rtol=0)
+        assert scores(other)["test"] == scores(run)["test"]
+        losses = [json_lines((each / "loss.jsonl").read_text())[0]["loss"] for each in (run, other)]
+        assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+
+
+def test_the_learning_rate_warms_up_and_decays(fit, run):
+    fit("--batch-size", 1, "--max-train-rows", 40, "--warmup", 0.5, "--learning-rate", 1e-3)
+    rates = [entry["learning_rate"] for entry in json_lines((run / "loss.jsonl").read_text()) if "loss" in entry]
+    assert rates == pytest.approx([5e-4, 1e-3, 5.5e-4, 5e-5])
+
+
+@pytest.mark.parametrize("family", ["bert", "albert"])
+def test_a_linear_run_loads_with_plain_transformers(fit, run, encoders, example_shards, family):
+    fit("--model", encoders[family])
+    model, report = transformers.AutoModelForSequenceClassification.from_pretrained(run, output_loading_info=True)
+    assert not report["missing_keys"]
+    row = shard_rows(example_shards)[0]
+    logits = model(torch.tensor([row["input_ids"]]), token_type_ids=torch.tensor([row["token_type_ids"]])).logits
+    expected = dict(zip(model.config.id2label.values(), logits.softmax(-1)[0].tolist(), strict=True))
+    assert Predictor(run, device="cpu").predict([row["text_a"]])[0]["scores"] == pytest.approx(expected, abs=1e-5)
+    assert transformers.AutoTokenizer.from_pretrained(run)("头痛").tokens() == ["[CLS]", "头", "痛", "[SEP]"]
+
+
+def test_a_finished_run_is_kept_unless_overwriting_is_asked(fit, run):
+    fit()
+    before = snapshot(run)
+    assert "already holds" in fit().err
+    refused(fit("--epochs", 2), "--epochs", "--overwrite")
+    assert snapshot(run) == before
+    assert (fit("--epochs", 2, "--overwrite").status, scores(run)["train"]["steps"]) == (0, 8)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "phrase"),
+    [
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"num_hidden_layers": 3}), "start at random"),
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"hidden_size": 64}), "can't be loaded"),
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"model_type": "roberta"}), "a roberta model"),
+        ("model.safetensors", lambda data: data[:999], "can't be loaded"),
+        ("vocab.txt", lambda data: data.replace(b"aspirin", b"other"), "made with the vocabulary of"),
+    ],
+)
+def test_an_encoder_that_does_not_fit_is_refused(fit, run, encoders, tmp_path, file, change, phrase):
+    model = shutil.copytree(encoders["bert"], tmp_path / "model")
+    write(model / file, change((model / file).read_bytes()))
+    refused(fit("--model", model), phrase, str(model))
+    assert not snapshot(run)
+
+
+def test_a_pickle_of_weights_is_never_loaded(fit, encoders, tmp_path):
+    model = shutil.copytree(encoders["bert"], tmp_path / "model")
+    torch.save(weights(model), model / "pytorch_model.bin")
+    (model / "model.safetensors").unlink()
+    refused(fit("--model", model), "pickle")
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--epoch", 1], "Did you mean --epochs?"),
+        (["--layers", 3], "only 2"),
+        (["--shards", EXAMPLE], "no finished shards"),
+        (["--output", EXAMPLE], "didn't write"),
+        (["--device", "cuda:99"], "no cuda:99"),
+        (["--model", "/no/such/model"], "can't be loaded"),
+    ],
+)
+def test_bad_flags_are_refused(fit, flags, phrase):
+    refused(fit(*flags), phrase)
+
+
+@pytest.mark.parametrize("pattern", ["train/*.parquet", "tokenizer.json", "manifest.json"])
+def test_damaged_shards_are_named(fit, example_shards, tmp_path, pattern):
+    path = next(shutil.copytree(example_shards, tmp_path / "shards").glob(pattern))
+    path.write_bytes(path.read_bytes()[:-9])
+    refused(fit("--shards", tmp_path / "shards"), path.name, "damaged")
+
+
+def test_unlabelled_rows_are_skipped_across_many_shards(fit, run, job, out, tmp_path, small_units):
+    job(
+        "--train",
+        write(tmp_path / "t.tsv", [*example_rows(200), *[("", "无标签")] * 900]),
+        "--test",
+        write(tmp_path / "u", "无\n"),
+    )
+    assert (fit("--shards", out).status, scores(run)["train"]["rows"], "test" in scores(run)) == (0, 200, False)
+
+
+def test_training_imports_no_beam_lmdb_jieba_or_numba(example_shards, run):
+    absent = "import sys; sys.modules.update(dict.fromkeys(['apache_beam', 'lmdb', 'jieba', 'numba', 'opencc']))"
+    program = f"{absent}; from training.train import main; sys.exit(main())"
+    subprocess.run(
+        [sys.executable, "-c", program, "--shards", example_shards, "--output", run, "--epochs", "1"], check=True
+    )
+    assert scores(run)["train"]["steps"] == 2
+
+
+@pytest.mark.parametrize(("name", "head"), [(BERT, "linear"), ("albert/albert-base-v2", "bigru")])
+def test_real_weights_learn(fit, run, job, out, hub, tmp_path, name, head):
+    rows = [
+        ("label", "text"),
+        *((label, f"the {thing} is {label}") for label in ("good", "bad") for thing in "abcdefghijklmnop"),
+    ]
+    job("--train", write(tmp_path / "t.tsv", rows), "--test", tmp_path / "t.tsv", "--tokenizer", hub(name))
+    result = fit(
+        "--shards",
+        out,
+        "--model",
+        name,
+        "--head",
+        head,
+        "--layers",
+        1,
+        "--batch-size",
+        4,
+        "--learning-rate",
+        3e-4,
+        "--epochs",
+        2,
+    )
+    assert (result.status, scores(run)["test"]["accuracy"]) == (0, 1)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("view", "head"), [("append", "linear"), ("kbert", "bigru")])
+@pytest.mark.parametrize("has_bf16", [True, False])
+def test_a_gpu_learns_in_mixed_precision(fit, run, only_the_graph_knows, monkeypatch, view, head, has_bf16):
+    if not has_bf16:
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    result = fit(
+        "--shards", only_the_graph_knows, "--device", "cuda", "--knowledge", view, "--head", head, "--epochs", 8
+    )
+    assert (result.status, scores(run)["test"]["accuracy"] > 0.9) == (0, True)
+
+
+@needs_gpu
+def test_a_step_never_waits_for_the_gpu(fit, monkeypatch):
+    take = steps.Stepper.take
+
+    def strict(stepper, step):
+        torch.cuda.set_sync_debug_mode("error" if step.number else "default")
+        try:
+            return take(stepper, step)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(steps.Stepper, "take", strict)
+    assert fit("--device", "cuda").status == 0
