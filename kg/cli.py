@@ -1,10 +1,12 @@
 """What every command shares: flag parsing, and errors without a traceback."""
 
 import argparse
+import atexit
 import dataclasses
 import difflib
 import errno
 import functools
+import gc
 import io
 import re
 import sys
@@ -71,6 +73,8 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
     def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
+        if argv is None:
+            spare_the_collector()
         try:
             return run(list(sys.argv[1:] if argv is None else argv)) or 0
         except (CagbertError, OSError, MemoryError) as failure:
@@ -86,6 +90,12 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
         return 1
 
     return main
+
+
+def spare_the_collector() -> None:
+    """For a process of our own. Imports make millions of objects and no garbage, and searching them costs a second."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def status_of(failure: Exception) -> int:

@@ -171,8 +171,8 @@ def _score(
     `counts` holds how often each term occurs in the row, outside the mention at hand. A name's facts are adjacent, so
     one loop leaves the running total over all their terms in `totals`, and each score is a difference.
     """
-    counts, totals = np.zeros(_TERMS, np.int32), np.zeros(len(facts.terms) + 1, np.int64)
-    starts, ends, (first, bounds, scores) = mentions.start, mentions.end, candidates
+    counts, totals = np.zeros(_TERMS, np.uint16), np.zeros(len(facts.terms) + 1, np.int64)
+    (starts, ends, _, commonnesses), (first, bounds, scores) = mentions, candidates
     fact_terms, weights, offsets, prior, topics = facts
     row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
     mention = 0
@@ -188,8 +188,8 @@ def _score(
             origin, total = offsets[fact], 0
             for i in range(offsets[fact + count] - origin):
                 total += weights[np.uint64(origin + i)] * (counts[fact_terms[np.uint64(origin + i)]] > 0)
-                totals[i + 1] = total
-            asked, commonness = 0, mentions.commonness[mention]
+                totals[np.uint64(i + 1)] = total
+            asked, commonness = 0, commonnesses[mention]
             for cue in range(row_cues[row], row_cues[row + 1]):
                 asked |= cue_topics[cue] * ((cue_starts[cue] < starts[mention]) | (cue_starts[cue] >= ends[mention]))
             rarity = _PER_NAME_CHARACTER * min(ends[mention] - starts[mention], _LONG_NAME)

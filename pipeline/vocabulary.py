@@ -1,5 +1,6 @@
 """Loading a tokenizer by hub name or from a folder, without transformers (which would import torch)."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -48,15 +49,20 @@ def _find(name: str) -> Path:
             if Path(name, file).is_file():
                 return Path(name, file)
         raise InputError(f"{name} has neither {' nor '.join(_FILES)}.\nGive the folder of a BERT or ALBERT model.")
-    import huggingface_hub
+    import huggingface_hub.constants
 
-    # The cache comes first: a nightly job shouldn't wait for the hub, or change its tokens with it.
-    for cached_only in (True, False):
-        for file in _FILES:
-            try:
-                return Path(huggingface_hub.hf_hub_download(name, file, local_files_only=cached_only))
-            except Exception as error:  # The hub's and its HTTP client's errors share no other base.
-                cause = str(error).splitlines()[0]
+    # The cache comes first: a nightly job shouldn't wait for the hub, or change its tokens with it. Its documented
+    # layout is read directly, since importing the hub's client takes a third of a rerun's time.
+    cached = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    with contextlib.suppress(OSError):
+        snapshot = cached / "snapshots" / (cached / "refs/main").read_text().strip()
+        if (snapshot / _FILES[0]).is_file():
+            return snapshot / _FILES[0]
+    for file in _FILES:
+        try:
+            return Path(huggingface_hub.hf_hub_download(name, file))
+        except Exception as error:  # The hub's and its HTTP client's errors share no other base.
+            cause = str(error).splitlines()[0]
     raise InputError(
         f"{name} is not a folder, and no tokenizer of that name came from the Hugging Face hub ({cause})\n"
         "Check the name and the connection, or give a folder with tokenizer.json or vocab.txt."

@@ -10,6 +10,11 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from pipeline.stages import Runner, perform
 
+_WORKER = (
+    "import kg.cli; kg.cli.spare_the_collector(); "
+    "import apache_beam.runners.worker.sdk_worker_main as worker; worker.main([])"
+)
+
 
 def run_orders(orders: list[bytes], runner: Runner, workers: int) -> None:
     """One straight chain, which is the only shape that every runner executes correctly."""
@@ -39,5 +44,5 @@ def _local_runner(workers: int, options: PipelineOptions) -> FnApiRunner:
         return FnApiRunner()
     # Beam's multi_processing mode builds this command unquoted, and hangs if the interpreter's path has a space.
     direct.direct_running_mode = None
-    command = "exec " + shlex.join([sys.executable, "-P", "-m", "apache_beam.runners.worker.sdk_worker_main"])
+    command = "exec " + shlex.join([sys.executable, "-P", "-c", _WORKER])
     return FnApiRunner(SubprocessSDKEnvironment.from_command_string(command))

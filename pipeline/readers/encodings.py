@@ -78,6 +78,8 @@ def _detect(path: str, start: bytes, fallback: str | None) -> str:
         raise InputError(f"{path} is a binary file, not text.\nGive the data as TSV, CSV, JSON, Parquet or xlsx.")
     if start.isascii():
         return given if given and not given.startswith("utf") else "utf-8"
+    if _is_utf8(start):
+        return "utf-8"
     lines = start.splitlines()[: -1 if len(start) == _HEAD_BYTES and start.count(b"\n") else None]
     foreign = [(number, line) for number, line in enumerate(lines, 1) if not line.isascii()]
     invalid = [(number, line) for number, line in foreign if not _is_utf8(line)]

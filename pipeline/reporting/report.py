@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import jinja2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +20,8 @@ _ROWS_FOR_UNKNOWN = 300
 
 
 def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, rejected: list[Rejected]) -> str:
+    import jinja2  # Not needed by a rerun that has nothing to do.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.reporting"),
         autoescape=True,

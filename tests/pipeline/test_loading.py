@@ -57,7 +57,8 @@ def test_a_partitioned_store_equals_a_dict_in_file_order(tmp_path, small_units, 
 
 def test_cells_are_cleaned(store_of):
     store = store_of(
-        '\ufeff 李白 \t 出生地\t<a href="x">碎叶</a>\0城&amp;&#x5510;\r\n"引号\t类型\tvector<int>&copy=1\n杜甫\t字\t"子美\n'
+        '\ufeff 李白 \t 出生地\t<a href="x">碎叶</a>\0城&amp;&#x5510;\r\n'
+        '"引号\t类型\tvector<int>&copy=1\n杜甫\t字\t"子美\n'
     )
     assert stored(store) == [
         ('"引号', "类型", "vector<int>&copy=1"),
@@ -124,7 +125,8 @@ def test_n_triples(store_of):
     subject = "<http://x.example/r/%E6%9D%8E%E7%99%BD>"
     store = store_of(
         f'# note\n{subject} <http://x.example/o#era> "\\u5510 \\"x\\""@zh-Hans .\n{subject} <p/name> "Li Bai"@en .\n'
-        f'{subject} <p/born> "701"^^<http://x.example/int> .\n{subject} <p/friend> <r/Du_Fu> .\n_:b <p/x> <r/y> .\nbad\n',
+        f'{subject} <p/born> "701"^^<http://x.example/int> .\n{subject} <p/friend> <r/Du_Fu> .\n'
+        "_:b <p/x> <r/y> .\nbad\n",
         *("--kg-language", "zh"),
     )
     assert stored(store) == [("李白", "born", "701"), ("李白", "era", '唐 "x"'), ("李白", "friend", "Du_Fu")]
