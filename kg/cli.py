@@ -1,19 +1,17 @@
 """What every command shares: flag parsing, and errors without a traceback."""
 
 import argparse
-import atexit
 import dataclasses
 import difflib
 import errno
 import functools
-import gc
 import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from kg import console
+from kg import console, process
 from kg.errors import CagbertError, InputError
 
 Settings = TypeVar("Settings")
@@ -74,7 +72,7 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
         if argv is None:
-            spare_the_collector()
+            process.tune()
         try:
             return run(list(sys.argv[1:] if argv is None else argv)) or 0
         except (CagbertError, OSError, MemoryError) as failure:
@@ -90,12 +88,6 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
         return 1
 
     return main
-
-
-def spare_the_collector() -> None:
-    """For a process of our own. Imports make millions of objects and no garbage, and searching them costs a second."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
 
 
 def status_of(failure: Exception) -> int:

@@ -24,6 +24,7 @@ def add_graph_flags(parser: Parser) -> None:
     group.add_argument("--kg-filter", choices=KG_FILTERS, help="which triples to drop (default: basic)")
     group.add_argument("--kg-columns", metavar="ROLES", help="by position, such as subject,object,predicate")
     group.add_argument("--kg-separator", metavar="TEXT", help="default: detected")
+    group.add_argument("--kg-quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
     group.add_argument("--kg-language", metavar="CODES", help="for ConceptNet and N-Triples, such as zh or zh,en")
     group.add_argument("--kg-sheet", metavar="NAME", help="of a workbook (default: the first with a table)")
     group.add_argument("--kg-aliases", action="extend", nargs="+", metavar="FILE", help="rows of mention, entity")
@@ -37,8 +38,8 @@ def add_graph_flags(parser: Parser) -> None:
 def add_reading_flags(parser: Parser, datasets: bool = True) -> None:
     group = parser.add_argument_group("reading", "Each is detected from the files unless it is given.")
     group.add_argument("--encoding", metavar="NAME", help="of the files that aren't Unicode, such as big5")
-    group.add_argument("--quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
     if datasets:
+        group.add_argument("--quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
         group.add_argument("--columns", metavar="ROLES", help="by position, such as id,skip,text,label")
         group.add_argument("--separator", metavar="TEXT", help="between a dataset's cells, such as tab")
         group.add_argument("--sheet", metavar="NAME", help="of a dataset's workbook")

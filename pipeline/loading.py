@@ -20,7 +20,7 @@ from kg.formats import NewerFormatError
 from kg.predicates import ALIASES
 from pipeline import folders, storage, stores
 from pipeline.graph_units import GroupUnit, ParseUnit, read_batch
-from pipeline.readers import chunks, files, graphs
+from pipeline.readers import chunks, encodings, files, graphs
 from pipeline.settings import GraphSettings
 from pipeline.stages import Receipt, Runner, run_stage
 
@@ -58,6 +58,8 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
     paths = files.expand(settings.kg, "--kg")
     alias_files = files.expand(settings.kg_aliases, "--kg-aliases")
     settings, paths = replace(settings, kg_aliases=tuple(alias_files)), [*paths, *alias_files]
+    if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in paths):
+        settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
     sources = {path: digest or "" for path, digest in zip(paths, storage.sha256_of_each(paths), strict=True)}
     rules = {
         name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value

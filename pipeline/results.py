@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,7 +25,11 @@ class Results:
         """Record a failure of one dataset, or of the whole job, and go on."""
         try:
             yield
-        except (CagbertError, OSError, MemoryError) as failure:
+        except Exception as failure:
+            if not isinstance(failure, CagbertError | OSError | MemoryError):
+                if not job:
+                    raise
+                traceback.print_exc()  # A fault of ours, which still mustn't stop the other datasets.
             message = cli.message_of(failure)
             console.error(f"{job.name}: {message}" if job and job.name else message)
             self._statuses.add(cli.status_of(failure))

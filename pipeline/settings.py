@@ -1,6 +1,6 @@
 """What a user can set for a job. Each field has a flag of the same name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from kg.errors import InputError, require_at_least, require_one_of
 
@@ -45,15 +45,20 @@ class GraphSettings:
     kg_sheet: str | None = None
     kg_aliases: tuple[str, ...] = ()
     alias_predicates: tuple[str, ...] = ()
+    kg_quoting: str | None = None
     encoding: str | None = None
-    quoting: str | None = None
 
     def __post_init__(self) -> None:
         require_one_of(self, "kg_filter", KG_FILTERS)
+        changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+        if not self.kg and (idle := [name for name in changed if name not in ("store", "encoding")]):
+            raise InputError(
+                f"--{idle[0].replace('_', '-')} is for building a store.\nGive the graph's files with --kg."
+            )
 
     @property
     def reading(self) -> ReadSettings:
-        return ReadSettings(self.encoding, self.kg_separator, self.quoting, self.kg_sheet)
+        return ReadSettings(self.encoding, self.kg_separator, self.kg_quoting, self.kg_sheet)
 
 
 @dataclass(frozen=True)

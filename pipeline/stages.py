@@ -99,7 +99,7 @@ def perform(order: bytes) -> None:
         started = time.perf_counter()
         receipt = unit.run()
         storage.write_json(_receipt_path(unit, folder), {**receipt, "seconds": time.perf_counter() - started})
-    except (CagbertError, OSError) as error:
+    except (CagbertError, OSError, MemoryError) as error:
         message = cli.message_of(error)
         try:
             storage.write_json(failure, {"message": message, "input": isinstance(error, InputError)})

@@ -11,8 +11,7 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 from pipeline.stages import Runner, perform
 
 _WORKER = (
-    "import kg.cli; kg.cli.spare_the_collector(); "
-    "import apache_beam.runners.worker.sdk_worker_main as worker; worker.main([])"
+    "import kg.process; kg.process.tune(); import apache_beam.runners.worker.sdk_worker_main as worker; worker.main([])"
 )
 
 

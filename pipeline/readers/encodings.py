@@ -58,6 +58,13 @@ def open_text(path: str, compression: str | None, fallback: str | None) -> tuple
     return file, b"".join(_with_lf(iter([head]))) if file.ends_with_cr else head
 
 
+def needs_fallback(path: str, fallback: str | None) -> bool:
+    """Whether the user's --encoding may have a say in how the file is read."""
+    if not fallback or (kind := archives.kind_of(path)) in ("Parquet", "xlsx"):
+        return False
+    return open_text(path, kind, fallback)[0].encoding != "utf-8"
+
+
 def _with_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
     after_cr = False
     for block in blocks:

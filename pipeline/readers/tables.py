@@ -15,6 +15,7 @@ from pipeline.readers.encodings import TextFile, open_text
 from pipeline.readers.records import Rows, Syntax
 from pipeline.settings import ReadSettings
 
+_MOST_KEYS = 64
 _SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 18, 2000
 
 Sniffer = Callable[[bytes], tuple[Syntax, tuple[str, ...]] | None]
@@ -124,8 +125,8 @@ def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool]
         table = Table(path, found[0], text, preamble=mark + found[1])
         first = next(table.pieces(4 * _SAMPLE_BYTES), None)
         keys = found[0].keys_in(first.data, path)[: limits.COLUMNS + 1] if first else ()
-        if len(keys) > 256:  # Every record gets a cell for every key.
-            keys = tuple(filter(is_name, keys))[:256] or keys[:256]
+        if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
+            keys = tuple(filter(is_name, keys))[:_MOST_KEYS] or keys[:_MOST_KEYS]
         return replace(table, syntax=replace(found[0], keys=keys), names=keys)
     if not separator and (special := own(head)):
         return Table(path, special[0], text, special[1], mark)

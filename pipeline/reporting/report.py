@@ -11,10 +11,10 @@ from tokenizers import Tokenizer
 from kg import console
 from pipeline.manifest import Manifest
 from pipeline.readers.records import Rejected
-from pipeline.reporting.sampling import evenly
+from pipeline.reporting.sampling import drawn
 from pipeline.tokens import unknown_id
 
-_TOP, _SHOWN_ROWS, _BINS = 12, 12, 16
+_TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
 _SHOWN_CHARACTERS = 600
 _ROWS_FOR_UNKNOWN = 300
 
@@ -78,7 +78,7 @@ def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
     with_facts = table.filter(pc.greater(pc.list_value_length(table["facts"]), 0))
     table = with_facts if len(with_facts) else table
     rows = (
-        table.select(["text_a", "text_b", "label", "facts"]).take(evenly(len(table), _SHOWN_ROWS // splits)).to_pylist()
+        table.select(["text_a", "text_b", "label", "facts"]).take(drawn(len(table), _SHOWN_ROWS // splits)).to_pylist()
     )
     for row in rows:
         row["texts"] = [

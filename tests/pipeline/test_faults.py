@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import itertools
 import json
 import os
@@ -154,3 +155,15 @@ def test_an_input_that_changes_under_the_job_is_noticed(job, tmp_path, monkeypat
 
     monkeypatch.setattr(storage, "names_in", changing)
     refused(job("--train", path), "changed while it was being read")
+
+
+@pytest.mark.parametrize(("megabytes", "status"), [(3, 0), (300, 2)])
+def test_a_huge_row_is_read_or_refused_under_a_2_gb_cap(job_flags, tmp_path, megabytes, status):
+    path = write(tmp_path / "t.gz", gzip.compress(b"label\ttext\n1\t" + b"ab " * ((megabytes << 20) // 3), 1))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+    command = inject_command(*job_flags, "--train", path, chunk_bytes=4 << 20)
+    result = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
+    assert (result.returncode, "longer than the limit" in result.stderr) == (status, bool(status))

@@ -183,6 +183,7 @@ def test_word_and_block_lists_come_from_files(job, out, tmp_path):
         ("label\ttext_a\n1\t好\n", ["--task", "pair"], "needs 2"),
         ("label\ttext_a\n1\t好\n", ["--tokenizer", EXAMPLE], "vocab.txt"),
         ("label\ttext_a\n1\t好\n", ["--kg", "missing.spo"], "missing.spo does not exist"),
+        ("label\ttext_a\n1\t好\n", ["--kg-filter", "paper"], "with --kg"),
         ("label\ttext_a\n1\t好\n", ["--encoding", "nope"], "--encoding nope"),
         ([("label", "text"), *((n, "好") for n in range(limits.LABELS + 1))], [], "distinct labels"),
         ([("label", "text"), *[("心", "好")] * 3000, ("心,肺", "好")], [], "--task multilabel"),

@@ -81,7 +81,7 @@ def test_a_dry_run_says_what_is_stale_and_why_and_writes_nothing(job, out, tmp_p
     assert reasons[:3] == ["the graph changed", "the tokenizer changed", "--max-facts changed"]
     assert (reasons[3].startswith("new or changed"), snapshot(out)) == (True, before)
     assert outcome(job(*flags, "--json"))["shards_written"] == 1
-    result = json.loads(job(*flags, "--tokenizer", other, "--json").out)
+    result = json.loads(job(*flags, "--tokenizer", other, "--encoding", "big5", "--json").out)
     assert (result["graph"]["status"], result["datasets"][0]["shards_written"]) == ("up to date", 3)
 
 

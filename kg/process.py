@@ -1,0 +1,20 @@
+"""Settings for a process that is one of our commands or workers. A program that imports cagbert keeps its own."""
+
+import atexit
+import ctypes
+import gc
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def tune() -> None:
+    # Imports make millions of objects and no garbage, and searching them costs a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    # Each unit allocates what the last one freed. Returning that to the system, to fault it in again, costs a tenth.
+    libc = ctypes.CDLL(None)
+    for option, value in ((_M_TRIM_THRESHOLD, 512 << 20), (_M_MMAP_THRESHOLD, 32 << 20), (_M_ARENA_MAX, 2)):
+        libc.mallopt(option, value)
