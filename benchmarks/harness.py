@@ -10,12 +10,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import psutil
 
 from benchmarks import synthetic
 
@@ -53,25 +52,32 @@ def measure(command: Sequence[object], one_core: bool = False) -> Measured:
             stdout=output,
             preexec_fn=(lambda: os.sched_setaffinity(0, core)) if one_core else None,
         )
-        peak = private = polls = 0
-        while child.poll() is None:
-            with contextlib.suppress(psutil.Error, OSError, KeyError):
-                if polls % 25 == 0:
-                    family = [
-                        child.pid,
-                        *(process.pid for process in psutil.Process(child.pid).children(recursive=True)),
-                    ]
-                for pid in family:
-                    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-                    peak = max(peak, int(status["VmHWM"].split()[0]) * 1024)
-                    private = max(private, int(status["RssAnon"].split()[0]) * 1024)
-            polls += 1
-            time.sleep(0.02)
+        peaks, done = [0, 0], threading.Event()
+        watcher = threading.Thread(target=_watch_memory, args=(child.pid, peaks, done))
+        watcher.start()
+        child.wait()
         seconds = time.perf_counter() - started
+        done.set()
+        watcher.join()
         if child.returncode:
             raise SystemExit(f"{command} exited with {child.returncode}")
         output.seek(0)
-        return Measured(seconds, peak, private, output.read())
+        return Measured(seconds, peaks[0], peaks[1], output.read())
+
+
+def _watch_memory(pid: int, peaks: list[int], done: threading.Event) -> None:
+    """Seldom, since with every core busy the time comes out of the command's."""
+    while not done.wait(0.25):
+        family = [str(pid)]
+        for member in family:
+            with contextlib.suppress(OSError, KeyError):
+                status = dict(line.split(":", 1) for line in Path(f"/proc/{member}/status").read_text().splitlines())
+                peaks[:] = map(max, peaks, (int(status[name].split()[0]) * 1024 for name in ("VmHWM", "RssAnon")))
+                family += [
+                    child
+                    for path in Path(f"/proc/{member}/task").glob("*/children")
+                    for child in path.read_text().split()
+                ]
 
 
 def module(name: str, *arguments: object) -> list[object]:

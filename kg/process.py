@@ -2,12 +2,14 @@
 
 import atexit
 import ctypes
+import functools
 import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
+@functools.cache
 def tune() -> None:
     # Imports make millions of objects and no garbage, and searching them costs a second.
     gc.set_threshold(200_000)

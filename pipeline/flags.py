@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from kg.cli import Parser, respell
@@ -69,8 +70,12 @@ def runner_from(parser: Parser, arguments: argparse.Namespace, rest: Sequence[st
     """`rest` are the words that `parser` didn't know. Any that isn't Beam's is an error."""
     words = tuple(respell(word, "_") for word in rest)
     runner = Runner(arguments.runner or "DirectRunner", arguments.direct_num_workers, words)
-    if runner.options or not runner.is_local:
-        from pipeline.beam import options  # Importing Beam takes a second, which a job with nothing to do is spared.
+    # Importing Beam takes a second, which the usual command lines are spared.
+    is_usual_dask = (
+        runner.is_dask and re.fullmatch(r"--dask_client_address[= ]\S+", " ".join(words)) and find_spec("dask")
+    )
+    if (runner.options or not runner.is_local) and not is_usual_dask:
+        from pipeline.beam import options
 
         options.check(runner, parser)
     return runner

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kg import cli, console
+from kg import cli, console, process
 from kg.errors import CagbertError, InputError
 from pipeline import launching, storage
 
@@ -92,6 +92,7 @@ def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, byte
 
 def perform(order: bytes) -> None:
     """Run a unit on a worker. A failure leaves a note, since Beam buries its message in pages of traceback."""
+    process.tune()
     unit, folder, failure = pickle.loads(order)  # Made by `run_stage`, and never read from a file.
     if storage.is_file(failure):
         return

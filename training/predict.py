@@ -4,9 +4,9 @@ Each row gives one line of JSON, in input order, with its label, its scores and 
 """
 
 import contextlib
-import heapq
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from training import runs
 if TYPE_CHECKING:
     from training.predictor import Predictor
 
+Prediction = dict[str, Any]
 _PIECE_BYTES = 1 << 17
 
 
@@ -38,22 +39,16 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_all(argv)
     info = runs.read_run(arguments.run)
     opened = _open_input(arguments.input, cli.settings_from(ReadSettings, arguments), info) if arguments.input else []
-    if arguments.output and storage.absolute(arguments.output) in [
-        storage.absolute(file.table.path) for file in opened
-    ]:
-        parser.error("--output is the input file.")
-    if arguments.output and storage.is_folder(arguments.output):
-        parser.error(f"--output {arguments.output} is a folder: name a file, such as predictions.jsonl.")
+    if arguments.output:
+        _check_output(arguments.output, [file.table.path for file in opened])
 
     from training.predictor import Predictor  # Mistakes are reported before the seconds that importing torch takes.
 
     predictor = Predictor(arguments.run, arguments.store, arguments.device)
-    texts = arguments.text or []
-    results = (
-        _predict_files(predictor, opened)
-        if opened
-        else predictor.predict(texts if info.texts == 2 else [text for some in texts for text in some])
-    )
+    if opened:
+        results: Iterable[Prediction] = _predict_files(predictor, opened)
+    else:
+        results = predictor.predict(arguments.text if info.texts == 2 else chain.from_iterable(arguments.text))
     rows = unreadable = 0
     with storage.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file:
         for result in results:
@@ -77,29 +72,35 @@ def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> lis
     return opened
 
 
-def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> Iterator[dict[str, Any]]:
-    """A row that can't be read keeps its place, so that the output lines up with the input."""
+def _check_output(path: str, inputs: list[str]) -> None:
+    if storage.absolute(path) in map(storage.absolute, inputs):
+        raise InputError(f"--output {path} is the input file.\nName another.")
+    if storage.is_folder(path):
+        raise InputError(f"--output {path} is a folder.\nName a file, such as predictions.jsonl.")
+
+
+def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> Iterator[Prediction]:
     with console.progress("Predicting", 0, "row") as bar:
         for table, layout in opened:
             for piece in table.pieces(_PIECE_BYTES):
                 records = piece.syntax.parse(piece.data, table.path, piece.first_line)
-                columns, lines, rejected = datasets.read_rows(records, layout, keep_blank=True)
-                texts = zip(
-                    *(columns[name].to_pylist() for name in ("text_a", "text_b") if name in columns), strict=True
-                )
-                results = predictor.predict(list(texts))
-                for name in (name for name in ("qid", "id") if name in columns):
-                    results = [
-                        {name: value, **result}
-                        for value, result in zip(columns[name].to_pylist(), results, strict=True)
-                    ]
-                failures: list[tuple[int, dict[str, Any]]] = [
-                    (row.line, {"label": None, "scores": None, "facts": [], "error": row.describe()})
-                    for row in rejected
-                ]
-                for _, result in heapq.merge(zip(lines, results, strict=True), failures, key=lambda pair: pair[0]):
-                    yield result
+                results = _predict_rows(predictor, datasets.read_rows(records, layout, keep_blank=True))
                 bar.update(len(results))
+                yield from results
+
+
+def _predict_rows(predictor: "Predictor", rows: datasets.DatasetRows) -> list[Prediction]:
+    """A row that can't be read keeps its place, so that the output lines up with the input."""
+    values = {name: column.to_pylist() for name, column in rows.columns.items()}
+    texts = list(zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True))
+    placed: list[tuple[int, Prediction]] = [
+        (line, {name: values[name][index] for name in ("id", "qid") if name in values} | result)
+        for index, (line, result) in enumerate(zip(rows.lines, predictor.predict(texts), strict=True))
+    ]
+    placed += [
+        (row.line, {"label": None, "scores": None, "facts": [], "error": row.describe()}) for row in rows.rejected
+    ]
+    return [result for _, result in sorted(placed, key=lambda pair: pair[0])]
 
 
 if __name__ == "__main__":

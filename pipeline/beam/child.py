@@ -7,6 +7,7 @@ import sys
 import threading
 from typing import NoReturn
 
+from kg import process
 from pipeline.beam.runner import run_orders
 from pipeline.launching import RESUME, UnitError
 
@@ -28,6 +29,7 @@ def _on_thread_failure(failure: threading.ExceptHookArgs) -> None:
 
 
 def main() -> None:
+    process.tune()
     orders, runner, workers = pickle.load(sys.stdin.buffer)  # From the parent process, never from a file.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     threading.excepthook = _on_thread_failure

@@ -1,6 +1,7 @@
 """What a dataset's columns mean: from --columns, else from their names, else from their values."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -57,9 +58,8 @@ def is_name(cell: str) -> bool:
 
 def find_columns(table: Table, given: str | None, texts: int | None = None, earlier: Columns | None = None) -> Columns:
     """`texts` is the number of text columns, where the task is known. `earlier` are the columns of the first file."""
-    header = find_header(table, lambda cells: sum(map(is_name, cells)) >= min(2, len(cells))) or _first_row_header(
-        table
-    )
+    header = find_header(table, lambda cells: sum(map(is_name, cells)) >= min(2, len(cells)))
+    header = header or _first_row_header(table)
     line, names = (header.line, tuple(header.cells)) if header else (0, ())
     width = len(names) or filled_width(table)
     rows = [record.cells for record in table.sample if record.line > line and len(record.cells) >= width]
@@ -107,18 +107,15 @@ def _first_row_header(table: Table) -> Record | None:
     first, *below = rows
     cells = [cell.strip() for cell in first.cells[: filled_width(table)]]
     columns = [[row.cells[index].strip() for row in below if row.cells[index].strip()] for index in range(len(cells))]
-    if any(
-        NUMBER.fullmatch(cell) or len(cell) > 40 or cell in column for cell, column in zip(cells, columns, strict=True)
-    ):
+    pairs = list(zip(cells, columns, strict=True))
+    if any(NUMBER.fullmatch(cell) or len(cell) > 40 or cell in column for cell, column in pairs):
         return None
-    above_numbers = any(
-        cell and len(column) > 1 and all(map(NUMBER.fullmatch, column))
-        for cell, column in zip(cells, columns, strict=True)
-    )
-    identifiers = (
-        all(re.fullmatch(r"[A-Za-z_]\w*", cell, re.ASCII) for cell in cells) and len(cells) > 1 and len(below) > 3
-    )
-    return Record(first.line, cells) if any(map(is_name, cells)) or above_numbers or identifiers else None
+    above_numbers = any(cell and len(column) > 1 and all(map(NUMBER.fullmatch, column)) for cell, column in pairs)
+    # A few labels that all recur, and none of them in this row, whose cells are all short words.
+    above_labels = any(len(column) > 5 and min(Counter(column).values()) > 2 for column in columns)
+    are_words = len(cells) > 1 and all(re.fullmatch(r"[A-Za-z][\w ]{0,19}|\w{1,4}", cell) for cell in cells)
+    is_header = any(map(is_name, cells)) or above_numbers or (above_labels and are_words)
+    return Record(first.line, cells) if is_header else None
 
 
 def _inherit(names: tuple[str, ...], earlier: Columns) -> tuple[str, ...] | None:

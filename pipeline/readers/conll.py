@@ -37,13 +37,11 @@ class Conll(Syntax):
 def is_conll(head: bytes) -> bool:
     lines = [line.split() for line in head[: 1 << 16].decode(errors="replace").split("\n")[:500] if line.strip()]
     tagged = [line for line in lines if 2 <= len(line) <= 4 and TAG.fullmatch(line[-1])]
-    # Short rows of K-BERT's layout have several tags; and labels that only look like tags are never O or I.
-    single = [line[-1] for line in tagged if len(line) < 4 or not TAG.fullmatch(line[-2]) or line[1].isupper()]
-    return (
-        len(single) > max(1, 0.8 * len(lines))
-        and any(tag[0] in "OIM" for tag in single)
-        and len(set(single)) > (len(lines) < 20)
-    )
+    # Short rows of K-BERT's layout have several tags.
+    tags = [line[-1] for line in tagged if len(line) < 4 or not TAG.fullmatch(line[-2]) or line[1].isupper()]
+    # Class labels such as S, M and L look like tags too, but never like O or I-LOC.
+    has_real_tags = any(tag == "O" or (tag[0] in "IM" and len(tag) > 1) for tag in tags)
+    return len(tags) > max(1, 0.8 * len(lines)) and has_real_tags
 
 
 def _cells(sentence: str) -> list[str] | UnreadableError:

@@ -204,6 +204,15 @@ def test_ambiguous_columns_ask_for_the_flag(read, content):
     assert len(read(content, columns=columns)[1]) == len(TEXTS)
 
 
+def test_an_unknown_header_above_word_labels(read):
+    rows = [(["好", "坏"][n % 2], text) for n, text in enumerate(TEXTS)]
+    assert pairs(read([("好坏", "说了什么"), *rows])[1]) == rows
+
+
+def test_class_labels_that_look_like_tags_are_not_conll(read):
+    assert read([(text, "SML"[n % 3]) for n, text in enumerate(TEXTS)])[0].layout.task == "single"
+
+
 def test_a_headerless_first_row_is_never_taken_for_a_header(read):
     assert (
         len(read([("好评", "内容"), *((["好评", "差评"][n % 2], text) for n, text in enumerate(TEXTS * 2))])[1]) == 13
