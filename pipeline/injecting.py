@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from kg.errors import InputError
-from pipeline import accounting, folders, output, storage
+from pipeline import accounting, folders, launching, output, storage
 from pipeline.dataset_units import InjectUnit, Recipe
 from pipeline.loading import Graph
 from pipeline.manifest import BESIDE, REPORT, TOKENIZER, Manifest, Source
@@ -36,7 +36,8 @@ def inject_dataset(plan: Plan, graph: Graph, runner: Runner) -> Outcome:
             outcome = Outcome(earlier.manifest, 0, reasons)
         else:
             try:
-                outcome = Outcome(*_inject(plan, graph, earlier, runner), reasons)
+                with launching.head_start(runner, runner.workers_for(plan.size, _BYTES_PER_WORKER)):
+                    outcome = Outcome(*_inject(plan, graph, earlier, runner), reasons)
             except InputError:  # Running again would fail again, so there is nothing to keep for resuming.
                 output.tidy(plan.folder)
                 raise

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kg import console
@@ -33,47 +34,74 @@ class UnitError(Exception):
         super().__init__(message if message.startswith(_MARK) else f"{_MARK}{message.encode(errors='replace').hex()}.")
 
 
-def launch(orders: list[bytes], runner: "Runner", workers: int) -> None:
-    if runner.is_local and workers == 1:
-        from pipeline.beam.runner import run_orders
+class _Child:
+    """Imports Beam as soon as it is made, and then waits for its orders."""
 
-        try:
-            return run_orders(orders, runner, workers)
-        except Exception as error:
-            if message := _marked(str(error)):
-                raise CagbertError(message) from None
-            raise
-    # -P keeps a user's pipeline.py in the working folder from shadowing this package.
-    command = [sys.executable, "-P", "-m", "pipeline.beam.child"]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(_import_path())}
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=environment,
-        start_new_session=True,
-    ) as child:
-        assert child.stdin and child.stdout
-        log: list[bytes] = []
-        reader = threading.Thread(
-            target=lambda: log.extend(collections.deque(child.stdout or [], _LOG_LINES)), daemon=True
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pipeline.beam.child"],  # -P: a user's pipeline.py mustn't shadow ours.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(_import_path())},
+            start_new_session=True,
         )
-        reader.start()
+        self._log = collections.deque[bytes](maxlen=_LOG_LINES)
+        self._reader = threading.Thread(target=self._log.extend, args=(self._process.stdout,), daemon=True)
+        self._reader.start()
+
+    def run(self, orders: list[bytes], runner: "Runner", workers: int) -> None:
+        assert self._process.stdin
         try:
             with contextlib.suppress(BrokenPipeError):
-                pickle.dump((orders, runner, workers), child.stdin)
-                child.stdin.flush()
-            child.wait()
+                pickle.dump((orders, runner, workers), self._process.stdin)
+                self._process.stdin.flush()
+            status = self._process.wait()
         finally:
+            self.end()
+        if status:
+            text = b"".join(self._log).decode(errors="replace")
+            last = console.shorten(text.strip().rpartition("\n")[2], 300) if status > 0 else "it was killed"
+            raise CagbertError(_marked(text) or f"The Beam job failed: {last}\n{RESUME}")
+
+    def end(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            reader.join(5)
-    if child.returncode:
-        text = b"".join(log).decode(errors="replace")
-        last = console.shorten(text.strip().rpartition("\n")[2], 300) if child.returncode > 0 else "it was killed"
-        raise CagbertError(_marked(text) or f"The Beam job failed: {last}\n{RESUME}")
-    return None
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._reader.join(5)
+
+
+_ready: list[_Child] = []
+
+
+@contextlib.contextmanager
+def head_start(runner: "Runner", workers: int) -> Iterator[None]:
+    """If the next launch will probably need a child, let it import Beam while this process plans the units."""
+    if _needs_child(runner, workers):
+        _ready.append(_Child())
+    try:
+        yield
+    finally:
+        while _ready:
+            _ready.pop().end()
+
+
+def launch(orders: list[bytes], runner: "Runner", workers: int) -> None:
+    if _needs_child(runner, workers):
+        (_ready.pop() if _ready else _Child()).run(orders, runner, workers)
+        return
+    from pipeline.beam.runner import run_orders
+
+    try:
+        run_orders(orders, runner, workers)
+    except Exception as error:
+        if message := _marked(str(error)):
+            raise CagbertError(message) from None
+        raise
+
+
+def _needs_child(runner: "Runner", workers: int) -> bool:
+    return workers > 1 or not runner.is_local
 
 
 def _import_path() -> list[str]:

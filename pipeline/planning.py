@@ -57,6 +57,10 @@ class Plan:
         self.fingerprint = storage.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
         self._opened: list[datasets.DataFile] = []
 
+    @property
+    def size(self) -> int:
+        return sum(storage.size(path) or 0 for _, path, _ in self.sources)
+
     def open(self) -> list[datasets.DataFile]:
         """Each source's syntax, columns and task. A job that is up to date never needs them."""
         if not self._opened:

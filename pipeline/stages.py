@@ -62,11 +62,12 @@ class Runner:
         """Whether the workers may be unable to read `source`, though they can read `work`."""
         return not self.is_local and storage.is_remote(work) and not storage.is_remote(source)
 
-    def workers_for(self, units: Sequence[Unit], bytes_per_worker: int) -> int:
+    def workers_for(self, size: int, bytes_per_worker: int) -> int:
+        """The local workers for `size` bytes of input."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if self.workers is not None:
-            return min(self.workers or cores, len(units))
-        return max(1, min(cores, len(units), sum(unit.size for unit in units) // bytes_per_worker))
+            return self.workers or cores
+        return max(1, min(cores, size // bytes_per_worker))
 
 
 def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, bytes_per_worker: int) -> list[Receipt]:
@@ -82,8 +83,9 @@ def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, byte
             console.note(f"{label}: resuming, with {len(earlier):,} of {len(units):,} units already done.")
         failure = storage.join(folder, f"failure-{uuid.uuid4().hex}")
         orders = [pickle.dumps((unit, folder, failure)) for unit in todo]
+        workers = min(len(todo), runner.workers_for(sum(unit.size for unit in todo), bytes_per_worker))
         with _progress(label, units, folder):
-            launching.launch(orders, runner, runner.workers_for(todo, bytes_per_worker))
+            launching.launch(orders, runner, workers)
         if storage.is_file(failure):
             note = storage.read_json(failure)
             raise (InputError if note["input"] else CagbertError)(note["message"])
