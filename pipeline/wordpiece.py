@@ -30,6 +30,9 @@ class Tokens(NamedTuple):
 
 
 class WordPieceTable:
+    _known: dict[bytes, int]
+    _pieces: Tokens
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._table = np.full(CODE_POINTS, _UNSEEN, np.int32)
@@ -84,9 +87,9 @@ class WordPieceTable:
         return np.array([self._known[run] for run in runs], np.int64)
 
     def _forget_runs(self) -> None:
-        self._known: dict[bytes, int] = {}
+        self._known = {}
         nothing = np.empty(0, np.int32)
-        self._pieces: Tokens = Tokens(nothing, nothing, nothing, np.zeros(1, np.int64))
+        self._pieces = Tokens(nothing, nothing, nothing, np.zeros(1, np.int64))
 
 
 @kernel
