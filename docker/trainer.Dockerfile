@@ -10,7 +10,7 @@ COPY pyproject.toml requirements.txt README.md ./
 COPY kg kg
 COPY pipeline pipeline
 COPY training training
-RUN pip install --constraint requirements.txt ".[train]" \
+RUN pip install --constraint requirements.txt ".[train,onnx]" \
     && useradd --create-home --uid 1000 cagbert \
     && install --directory --owner cagbert /cache /data
 

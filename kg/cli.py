@@ -15,7 +15,11 @@ from kg import console, process
 from kg.errors import CagbertError, InputError
 
 Settings = TypeVar("Settings")
-_EXTRA_OF_MODULE = {"torch": "train", "transformers": "train", "safetensors": "train", "dask": "dask"}
+_EXTRA_OF_MODULE = {
+    **dict.fromkeys(("torch", "transformers", "safetensors", "scipy", "sklearn"), "train"),
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
+    "dask": "dask",
+}
 
 
 class Parser(argparse.ArgumentParser):

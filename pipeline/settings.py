@@ -1,6 +1,6 @@
 """What a user can set for a job. Each field has a flag of the same name."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from kg.errors import InputError, require_at_least, require_one_of
 
@@ -90,6 +90,10 @@ class InjectionSettings:
         if self.max_facts is not None:
             return min(self.max_facts, self.max_length)
         return self.max_length if self.select == "first" or self.task == "ner" else 4
+
+    def choice_of_facts(self) -> "InjectionSettings":
+        """Equal for settings that give a text the same facts."""
+        return replace(self, task="ner" if self.task == "ner" else None, max_facts=self.facts_per_row)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Packing a batch's sequences side by side into a few lanes of equal width, so that almost no slot is padding."""
 
 import heapq
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array
-from training.views import Sequence
+from kg.arrays import Array, offsets_of
+from training.views import Examples, Sequence
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.
 _NARROWEST = 96
@@ -51,6 +52,23 @@ def pack(sequences: list[Sequence], multiple: int = 1) -> Packed:
     first_slots = np.array([lane * width + start for lane, start in places], np.int64)
     text_slots = first_slots[:, None] + np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
     return Packed(ids, types, positions, numbers, branch, anchors, text_slots, text_length)
+
+
+def group_by_length(examples: Examples, tokens: int) -> list[Array]:
+    """Batches of about `tokens` for inference, in which short examples don't pay for the attention of wide lanes."""
+    lengths = examples.lengths()
+    order = np.argsort(lengths, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(offsets_of(lengths[order])[:-1] // tokens)) + 1)
+
+
+def ungroup(examples: Examples, results: Iterable[tuple[Array, Array]]) -> list[Array]:
+    """Each example's logits, in order, from each group's indices and logits. Tokens' logits lose their padding."""
+    lengths = examples.rows.column("text_length").to_numpy()[examples.row]
+    outputs = [np.empty(0)] * len(examples)
+    for indices, logits in results:
+        for index, row in zip(indices, logits, strict=True):
+            outputs[index] = row[: lengths[index]] if row.ndim == 2 else row
+    return outputs
 
 
 def _fill_lanes(lengths: list[int], count: int) -> tuple[list[tuple[int, int]], int, int]:

@@ -24,6 +24,7 @@ class Machine:
     device: torch.device
     rank: int = 0
     processes: int = 1
+    chosen_precision: str = "auto"
 
     @property
     def is_main(self) -> bool:
@@ -35,6 +36,8 @@ class Machine:
 
     @property
     def precision(self) -> torch.dtype:
+        if self.chosen_precision != "auto":
+            return getattr(torch, self.chosen_precision)
         if not self.is_cuda:
             return torch.float32
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
@@ -46,10 +49,16 @@ class Machine:
 
     def describe(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.is_cuda else "cpu"
+        if self.chosen_precision != "auto":
+            name += f" in {self.chosen_precision}"
         return name if self.processes == 1 else f"{self.processes} × {name}"
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.autocast("cuda", self.precision) if self.is_cuda else contextlib.nullcontext()
+        return (
+            torch.autocast(self.device.type, self.precision)
+            if self.precision != torch.float32
+            else contextlib.nullcontext()
+        )
 
     def clock(self) -> float:
         """The time once the GPU has done all that it was given."""
@@ -100,16 +109,16 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextlib.contextmanager
-def open_machine(device_name: str) -> Iterator[Machine]:
+def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Machine(device)
+        yield Machine(device, chosen_precision=precision)
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Machine(device, distributed.get_rank(), distributed.get_world_size())
+        yield Machine(device, distributed.get_rank(), distributed.get_world_size(), precision)
     finally:
         distributed.destroy_process_group()
 

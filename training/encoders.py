@@ -45,9 +45,9 @@ def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: fl
 
 def check_fit(name: str, config: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
     """Refuse an encoder that reads other tokens than the shards, or fewer. `tokenizer` is their tokenizer.json."""
-    ours = _tokens(json.loads(tokenizer))
+    ours = vocabulary_of(json.loads(tokenizer))
     try:
-        theirs = _tokens(json.loads(load_tokenizer(name).to_str()))
+        theirs = vocabulary_of(json.loads(load_tokenizer(name).to_str()))
     except InputError:
         console.warn(f"{name} has no tokenizer, so only its vocabulary's size was compared with the shards'.")
         theirs = ours
@@ -65,7 +65,7 @@ def check_fit(name: str, config: Any, tokenizer_name: str, tokenizer: str, max_l
         raise InputError(f"{name} has one token type, and facts need a second.\n{_ADVICE}")
 
 
-def _tokens(description: dict[str, Any]) -> dict[int, str]:
+def vocabulary_of(description: dict[str, Any]) -> dict[int, str]:
     """Stripped, since reading vocab.txt trims the U+2028 that two of bert-base-chinese's tokens hold."""
     vocabulary = description["model"]["vocab"]
     if isinstance(vocabulary, list):

@@ -12,7 +12,7 @@ from kg.errors import CagbertError
 from pipeline import storage
 from training.checkpoints import Checkpoints, Progress
 from training.devices import prefetch
-from training.evaluation import evaluate
+from training.inference import infer
 from training.steps import Stepper
 from training.views import Examples
 
@@ -77,7 +77,9 @@ class Loop:
         line = f"Epoch {progress.step // self.stepper.steps_per_epoch}: loss {progress.log[-1]['loss']:.4f}"
         if self.dev is not None:
             started = self.machine.clock()
-            metrics = evaluate(self.model, self.dev, self.machine, "dev")
+            outputs, rows = infer(self.model, self.dev, self.machine, "Scoring dev"), self.dev.rows.take(self.dev.row)
+            task.tune(outputs, rows)
+            metrics = {**task.score(outputs, rows), "rows": len(rows)}
             progress.evaluation_seconds += self.machine.clock() - started
             self._record({"dev": metrics})
             if progress.best_dev is None or metrics[task.main_metric] >= progress.best_dev[task.main_metric]:

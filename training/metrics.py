@@ -5,6 +5,7 @@ import numpy as np
 from kg.arrays import Array
 
 Metrics = dict[str, float]
+COUNTS = ("rows", "questions")  # The metrics that are no scores.
 
 
 def f1_of(correct: Array | int, predicted: Array | int, actual: Array | int) -> Array:
@@ -39,20 +40,21 @@ def multilabel(predicted: Array, actual: Array) -> Metrics:
     return {"micro_f1": micro["f1"], "macro_f1": macro_f1(*counts), **micro, "accuracy": exact}
 
 
-def ranking(scores: Array, relevant: Array, question: Array) -> Metrics:
-    """MRR and MAP over the questions that have a right answer. Of answers that tie, the wrong ones rank first."""
+def ranks_of_right_answers(scores: Array, relevant: Array, question: Array) -> list[Array]:
+    """For each question that has a right answer, by its number. Of answers that tie, the wrong ones rank first."""
     order = np.lexsort((relevant, -scores, question))
-    reciprocal_ranks, precisions = [], []
-    for answers in np.split(relevant[order], np.flatnonzero(np.diff(question[order])) + 1):
-        ranks = np.flatnonzero(answers) + 1
-        if len(ranks):
-            reciprocal_ranks.append(1 / ranks[0])
-            precisions.append((np.arange(1, len(ranks) + 1) / ranks).mean())
-    questions = max(len(precisions), 1)
+    ranked = np.split(relevant[order], np.flatnonzero(np.diff(question[order])) + 1)
+    return [np.flatnonzero(answers) + 1 for answers in ranked if answers.any()]
+
+
+def ranking(scores: Array, relevant: Array, question: Array) -> Metrics:
+    """MRR and MAP over the questions that have a right answer."""
+    answered = ranks_of_right_answers(scores, relevant, question)
+    questions = max(len(answered), 1)
     return {
-        "mrr": float(sum(reciprocal_ranks) / questions),
-        "map": float(sum(precisions) / questions),
-        "questions": len(precisions),
+        "mrr": float(sum(1 / ranks[0] for ranks in answered) / questions),
+        "map": float(sum((np.arange(1, len(ranks) + 1) / ranks).mean() for ranks in answered) / questions),
+        "questions": len(answered),
     }
 
 

@@ -13,12 +13,16 @@ from training.encoders import load_encoder
 from training.heads import BiGruHead, LinearHead
 from training.runs import GRU_HEAD, WEIGHTS
 from training.settings import TrainingSettings
-from training.tasks import IGNORED, Task
+from training.tasks import Task
 
 
 class Classifier(nn.Module):
     def __init__(self, encoder: Any, task: Task, settings: TrainingSettings) -> None:
         super().__init__()
+        if settings.head == "bigru" and task.per_token:
+            raise InputError(
+                "--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear."
+            )
         self.encoder, self.task = encoder, task
         self.has_branches = settings.knowledge == "kbert"
         config, outputs = encoder.config, len(task.output_names)
@@ -75,21 +79,15 @@ class Classifier(nn.Module):
         attended = last.attention.output(context.flatten(0, 1)[first_slots], states.flatten(0, 1)[first_slots])
         return encoder.pooler(last.feed_forward_chunk(attended)[:, None])
 
-    def loss_sum(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Summed over rows, or over tokens, so that processes and accumulated batches can share one divisor."""
-        if self.task.several_labels:
-            losses = nn.functional.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
-            return losses.mean(dim=1).sum()
-        flat = logits.float().flatten(0, -2)
-        return nn.functional.cross_entropy(flat, targets.flatten(), ignore_index=IGNORED, reduction="sum")
-
 
 def build_model(name: str, task: Task, settings: TrainingSettings) -> Classifier:
     """The pretrained encoder `name` under a new head."""
-    if settings.head == "bigru" and task.per_token:
-        raise InputError("--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear.")
-    pooled = settings.head == "linear" and not task.per_token
-    return Classifier(load_encoder(name, pooled, settings.layers, settings.dropout), task, settings)
+    return Classifier(load_encoder(name, is_pooled(task, settings), settings.layers, settings.dropout), task, settings)
+
+
+def is_pooled(task: Task, settings: TrainingSettings) -> bool:
+    """Whether the head reads the encoder's pooler."""
+    return settings.head == "linear" and not task.per_token
 
 
 def save_model(model: Classifier, folder: Path) -> None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kg import cli, console
 from kg.errors import InputError
@@ -16,9 +16,8 @@ from pipeline import flags, storage
 from pipeline.readers import datasets, files
 from pipeline.settings import ReadSettings
 from training import runs
-
-if TYPE_CHECKING:
-    from training.predictor import Predictor
+from training.predictor import Predictor
+from training.settings import BACKENDS
 
 Prediction = dict[str, Any]
 _PIECE_BYTES = 1 << 17
@@ -27,13 +26,15 @@ _PIECE_BYTES = 1 << 17
 @cli.command
 def main(argv: list[str]) -> None:
     parser = cli.Parser("training.predict", __doc__, "--run out/reviews-run --input new.csv --output new.jsonl")
-    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train")
+    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train or training.distill")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--input", metavar="FILE", help="rows to predict; labels in it are ignored")
     source.add_argument("--text", action="append", nargs="+", help="a text, or the two of a pair; may be repeated")
     parser.add_argument("--output", metavar="FILE", help="JSON Lines (default: standard output)")
     parser.add_argument("--store", metavar="DIR", help="use this store in place of the run's, such as an updated graph")
-    parser.add_argument("--backend", choices=["torch"], default="torch", help="default: torch")
+    parser.add_argument(
+        "--backend", choices=BACKENDS, default="torch", help="onnx runs the latest export (default: torch)"
+    )
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     flags.add_reading_flags(parser)
     arguments = parser.parse_all(argv)
@@ -42,9 +43,9 @@ def main(argv: list[str]) -> None:
     if arguments.output:
         _check_output(arguments.output, [file.table.path for file in opened])
 
-    from training.predictor import Predictor  # Mistakes are reported before the seconds that importing torch takes.
-
-    predictor = Predictor(arguments.run, arguments.store, arguments.device)
+    predictor = Predictor(arguments.run, arguments.store, arguments.device, arguments.backend)
+    if predictor.export:
+        console.note(f"Running {predictor.export}")
     if opened:
         results: Iterable[Prediction] = _predict_files(predictor, opened)
     else:
@@ -79,7 +80,7 @@ def _check_output(path: str, inputs: list[str]) -> None:
         raise InputError(f"--output {path} is a folder.\nName a file, such as predictions.jsonl.")
 
 
-def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> Iterator[Prediction]:
+def _predict_files(predictor: Predictor, opened: list[datasets.DataFile]) -> Iterator[Prediction]:
     with console.progress("Predicting", 0, "row") as bar:
         for table, layout in opened:
             for piece in table.pieces(_PIECE_BYTES):
@@ -89,7 +90,7 @@ def _predict_files(predictor: "Predictor", opened: list[datasets.DataFile]) -> I
                 yield from results
 
 
-def _predict_rows(predictor: "Predictor", rows: datasets.DatasetRows) -> list[Prediction]:
+def _predict_rows(predictor: Predictor, rows: datasets.DatasetRows) -> list[Prediction]:
     """A row that can't be read keeps its place, so that the output lines up with the input."""
     values = {name: column.to_pylist() for name, column in rows.columns.items()}
     texts = list(zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True))

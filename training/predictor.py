@@ -1,12 +1,14 @@
 """Predicting with a finished run."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from kg.arrays import Array
 from kg.errors import InputError
 from kg.store import Store
 from pipeline import shards, stores
@@ -15,11 +17,9 @@ from pipeline.injector import BatchInjector
 from pipeline.manifest import TOKENIZER
 from pipeline.tokens import BatchTokenizer
 from training import runs
-from training.devices import Machine, choose_device
-from training.evaluation import infer
-from training.model import load_model
 from training.rows import Rows
-from training.tasks import task_for
+from training.settings import BACKENDS
+from training.tasks import Task, task_for
 from training.views import Examples, needs_graph
 
 _FACT_KEYS = ("subject", "predicate", "object", "field", "start", "end")
@@ -29,20 +29,34 @@ _ROWS_AT_ONCE = 4096
 class Predictor:
     """A run's model, with the injector and the settings that it was trained with.
 
-    `store` swaps in another store. Without it, the run's own must be where it was, and unchanged.
+    `store` swaps in another store. Without it, the run's own must be where it was, and unchanged. With the `onnx`
+    backend, `export` is the file that it runs, and torch is not imported.
     """
 
-    def __init__(self, run: str | Path, store: str | Path | None = None, device: str = "auto") -> None:
+    def __init__(
+        self, run: str | Path, store: str | Path | None = None, device: str = "auto", backend: str = "torch"
+    ) -> None:
+        if backend not in BACKENDS:
+            raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
+        if backend == "onnx" and device not in ("auto", "cpu"):
+            raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
         folder = Path(run)
         self._info = info = runs.read_run(folder)
         if info.training.knowledge == "shuffled":
             raise InputError(f"{run} was trained on other rows' facts, as a control.\nPredict with another view's run.")
-        runs.verify(folder, info)
+        runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
         opened = _open_store(info, store) if needs_graph(info.training.knowledge) else None
         self._injector = BatchInjector(opened, BatchTokenizer((folder / TOKENIZER).read_text("utf-8")), info.injection)
-        self._machine = Machine(choose_device(device))
-        task = task_for(info.task, info.labels, info.thresholds)
-        self._model = load_model(folder, task, info.training).to(self._machine.device)
+        self._task = task_for(info.task, info.labels, info.thresholds)
+        self.export: Path | None = None
+        self._infer: Callable[[Examples], list[Array]]
+        if backend == "onnx":
+            from training import exports
+
+            self.export = exports.latest(folder, info)
+            self._infer = exports.OnnxModel(self.export).infer
+        else:
+            self._infer = _load_in_torch(folder, info, self._task, device)
 
     @property
     def labels(self) -> list[str]:
@@ -63,9 +77,18 @@ class Predictor:
         table = shards.to_table({**texts, **self._injector.inject(*texts.values()).columns})
         view, max_length = self._info.training.knowledge, self._info.injection.max_length
         examples = Examples(Rows.from_table(table), np.arange(len(table)), view, max_length)
-        decisions = self._model.task.decide(infer(self._model, examples, self._machine), table.to_batches()[0])
+        decisions = self._task.decide(self._infer(examples), table.to_batches()[0])
         for decision, facts in zip(decisions, table["facts"].to_pylist(), strict=True):
             yield {**decision._asdict(), "facts": [{key: fact[key] for key in _FACT_KEYS} for fact in facts]}
+
+
+def _load_in_torch(folder: Path, info: runs.RunInfo, task: Task, device: str) -> Callable[[Examples], list[Array]]:
+    from training.devices import Machine, choose_device
+    from training.inference import infer
+    from training.model import load_model
+
+    machine = Machine(choose_device(device))
+    return functools.partial(infer, load_model(folder, task, info.training).to(machine.device), machine=machine)
 
 
 def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:

@@ -1,6 +1,7 @@
-"""A split's labelled rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
+"""A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -32,6 +33,10 @@ class Rows:
     def column(self, name: str) -> pa.ChunkedArray:
         return pa.chunked_array([batch[name] for batch in self._batches], self.schema.field(name).type)
 
+    def pieces(self, most: int) -> Iterator[pa.RecordBatch]:
+        """All rows in order, up to `most` at a time, without a copy."""
+        return (batch.slice(start, most) for batch in self._batches for start in range(0, len(batch), most))
+
     def take(self, indices: Array) -> pa.RecordBatch:
         """Some rows, in the order asked for. `Table.take` would first join the whole file in memory."""
         if len(self._batches) == 1:
@@ -41,23 +46,38 @@ class Rows:
         return pa.concat_batches([self._batches[owner].slice(row, 1) for owner, row in places])
 
 
-def open_split(shards: str, manifest: Manifest, split: str, cache: Path) -> Rows:
-    """The split's labelled rows. The first process to ask copies them, verified, into `cache`."""
-    files = manifest.splits[split].files
-    path = cache / f"{split}-{storage.fingerprint([file.sha256 for file in files])[:16]}.arrow"
+def open_split(shards: str, manifest: Manifest, split: str, cache: Path, unlabelled: bool = False) -> Rows:
+    """The split's labelled rows, or all of them. The first process to ask copies them, verified, into `cache`."""
+    key = storage.fingerprint([file.sha256 for file in manifest.splits[split].files], unlabelled)
+    path = cache / f"{split}-{key[:16]}.arrow"
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
-            _write_cache(shards, manifest, split, path)
+            spans = [f"facts.list.element.{name}" for name in FACT_SPANS]
+            columns = [*_COLUMNS, *spans, *_TASK_COLUMNS.get(manifest.task, [])]
+            _write_cache(tables(shards, manifest, split, columns, unlabelled), path)
     reader = pa.ipc.open_file(pa.memory_map(str(path)))
     return Rows([reader.get_batch(index) for index in range(reader.num_record_batches)], reader.schema)
 
 
-def _write_cache(shards: str, manifest: Manifest, split: str, path: Path) -> None:
+def read_whole(shards: str, manifest: Manifest, split: str, chosen: Array, unlabelled: bool = False) -> pa.RecordBatch:
+    """Some of the rows that `open_split` gives, in its order, with their texts and their facts' words."""
+    start, taken = 0, []
+    for table in tables(shards, manifest, split, unlabelled=unlabelled):
+        taken.append(table.take(chosen[(start <= chosen) & (chosen < start + len(table))] - start))
+        start += len(table)
+    return pa.concat_tables(taken).combine_chunks().to_batches()[0]
+
+
+def labelled_rows(manifest: Manifest, split: str) -> int:
+    found = manifest.splits.get(split)
+    return found.rows - found.counts["rows_unlabelled"] if found else 0
+
+
+def _write_cache(content: Iterator[pa.Table], path: Path) -> None:
     draft, writer = path.with_suffix(".tmp"), None
     try:
-        for file in manifest.splits[split].files:
-            table = _read_shard(read_verified(shards, file.path, file.sha256), manifest.task)
+        for table in content:
             writer = writer or pa.ipc.new_file(str(draft), table.schema)
             writer.write_table(table)
     finally:
@@ -66,7 +86,9 @@ def _write_cache(shards: str, manifest: Manifest, split: str, path: Path) -> Non
     os.replace(draft, path)
 
 
-def _read_shard(data: bytes, task: str) -> pa.Table:
-    spans = [f"facts.list.element.{name}" for name in FACT_SPANS]
-    table = pq.ParquetFile(pa.BufferReader(data)).read([*_COLUMNS, *spans, *_TASK_COLUMNS.get(task, [])])
-    return table.filter(table["label"].is_valid()) if table["label"].null_count else table
+def tables(
+    shards: str, manifest: Manifest, split: str, columns: list[str] | None = None, unlabelled: bool = False
+) -> Iterator[pa.Table]:
+    for file in manifest.splits[split].files:
+        table = pq.ParquetFile(pa.BufferReader(read_verified(shards, file.path, file.sha256))).read(columns)
+        yield table if unlabelled or not table["label"].null_count else table.filter(table["label"].is_valid())

@@ -17,9 +17,10 @@ from training.settings import TrainingSettings
 FORMAT_VERSION = 1
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
-UNFINISHED = "unfinished"
-_FILES = (RUN, METRICS, LOSS_LOG, WEIGHTS, GRU_HEAD, TOKENIZER, TOKENIZER_CONFIG, "config.json")
+TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
+_FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, TOKENIZER, TOKENIZER_CONFIG, "config.json")
 _STARTED = "started.json"
+Identity = dict[str, Any]  # All that decides a run's weights, by the names of the flags.
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,24 @@ class RunInfo:
     store: str
     store_fingerprint: str
     files: dict[str, str]  # The SHA-256 of each file that prediction reads.
+    shards_folder: str | None = None
+    distillation: dict[str, Any] | None = None  # A student's further settings, by the names of their flags.
+
+    def fingerprint(self) -> str:
+        """Of the model, wherever its folder is."""
+        return storage.fingerprint(self.files, self.training.knowledge)
+
+    def identity(self) -> Identity:
+        return identity_of(self.shards, self.training, self.distillation)
 
 
-def read_run(folder: Path) -> RunInfo:
+def identity_of(shards: str, settings: TrainingSettings, distillation: dict[str, Any] | None) -> Identity:
+    return {"shards": shards, **asdict(settings), **(distillation or {})}
+
+
+def read_run(folder: Path, flag: str = "--run") -> RunInfo:
     if not (folder / RUN).is_file():
-        advice = "Run its training command again to resume." if (folder / UNFINISHED).is_dir() else "Check --run."
+        advice = "Run its training command again to resume." if (folder / UNFINISHED).is_dir() else f"Check {flag}."
         raise InputError(f"{folder} holds no finished run ({RUN} is missing).\n{advice}")
 
     def build(fields: dict[str, Any]) -> RunInfo:
@@ -49,19 +63,25 @@ def read_run(folder: Path) -> RunInfo:
     return read_versioned(str(path), path.read_bytes(), FORMAT_VERSION, build, "Copy the run again, or train it again.")
 
 
-def verify(folder: Path, info: RunInfo) -> None:
-    for name, digest in info.files.items():
-        if not (folder / name).is_file() or storage.sha256(str(folder / name)) != digest:
+def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
+    for name in [only] if only else info.files:
+        if not (folder / name).is_file() or storage.sha256(str(folder / name)) != info.files.get(name):
             raise InputError(f"{folder / name} is missing or damaged.\nCopy the run again, or train it again.")
 
 
-def is_finished(folder: Path, shards: str, settings: TrainingSettings) -> bool:
+def is_finished(folder: Path, identity: Identity) -> bool:
     """Whether `folder` already holds this very run, and no newer one was begun over it."""
     if not (folder / RUN).is_file() or (folder / UNFINISHED / _STARTED).is_file():
         return False
-    info = read_run(folder)
-    _require_same(folder, _identity(info.shards, info.training), _identity(shards, settings))
+    _require_same(folder, read_run(folder).identity(), identity)
     return True
+
+
+def holds(folder: Path, identity: Identity) -> bool:
+    """Whether the run last begun in `folder`, finished or not, is this one."""
+    if (started := folder / UNFINISHED / _STARTED).is_file():
+        return not _changed(storage.read_json(str(started)), identity)
+    return (folder / RUN).is_file() and not _changed(read_run(folder).identity(), identity)
 
 
 @contextlib.contextmanager
@@ -73,9 +93,9 @@ def claim(folder: Path) -> Iterator[None]:
         yield
 
 
-def begin(folder: Path, shards: str, settings: TrainingSettings, overwrite: bool) -> None:
+def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
     """Start a run, or check that the unfinished one is the same and can resume. A finished one stays for now."""
-    unfinished, identity = folder / UNFINISHED, _identity(shards, settings)
+    unfinished = folder / UNFINISHED
     started = str(unfinished / _STARTED)
     if storage.is_file(started) and any(unfinished.glob("checkpoints/step-*")) and not overwrite:
         _require_same(folder, storage.read_json(started), identity)
@@ -88,6 +108,7 @@ def publish(folder: Path, draft: Path, info: RunInfo) -> None:
     """Replace whatever run `folder` held with the files in `draft`."""
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / EXPORTS, ignore_errors=True)
     for path in list(draft.iterdir()):
         path.replace(folder / path.name)
     storage.write_json(str(folder / RUN), {"format_version": FORMAT_VERSION, **asdict(info)})
@@ -95,12 +116,12 @@ def publish(folder: Path, draft: Path, info: RunInfo) -> None:
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 
 
-def _identity(shards: str, settings: TrainingSettings) -> dict[str, Any]:
-    return {"shards": shards, **asdict(settings)}
+def _changed(earlier: Identity, now: Identity) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in now | earlier if earlier.get(name) != now.get(name)]
 
 
-def _require_same(folder: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-    if changed := [f"--{name.replace('_', '-')}" for name in now if earlier.get(name) != now[name]]:
+def _require_same(folder: Path, earlier: Identity, now: Identity) -> None:
+    if changed := _changed(earlier, now):
         raise InputError(
             f"{folder} holds a run with other {', '.join(changed)}.\n"
             "Give another --output, or add --overwrite to replace that run."

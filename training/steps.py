@@ -10,9 +10,10 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from kg.arrays import Array
-from training.batches import pack
+from training.batches import Packed, pack
 from training.devices import Machine
 from training.model import Classifier
+from training.objectives import Objective
 from training.settings import TrainingSettings
 from training.views import Examples
 
@@ -27,10 +28,14 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, model: Classifier, examples: Examples, settings: TrainingSettings, machine: Machine) -> None:
-        self.model, self.examples, self.settings, self.machine = model, examples, settings, machine
+    def __init__(
+        self, model: Classifier, objective: Objective, examples: Examples, settings: TrainingSettings, machine: Machine
+    ) -> None:
+        self.model, self.objective, self.examples = model, objective, examples
+        self.settings, self.machine = settings, machine
         self._step_size = settings.batch_size * settings.gradient_accumulation
-        self.steps_per_epoch = math.ceil(len(examples) / self._step_size)
+        self._steps_per_pass = math.ceil(len(examples) / self._step_size)
+        self.steps_per_epoch = settings.steps_per_epoch or self._steps_per_pass
         self.total_steps = self.steps_per_epoch * settings.epochs
         self._parameters = list(model.parameters())
         groups = [
@@ -46,8 +51,8 @@ class Stepper:
 
     def prepare(self, number: int) -> Step:
         """Step `number`, from 0. Its rows are drawn at random and only then packed, so packing changes no gradient."""
-        epoch, within = divmod(number, self.steps_per_epoch)
-        chosen = self._order(epoch)[within * self._step_size : (within + 1) * self._step_size]
+        passes, within = divmod(number, self._steps_per_pass)
+        chosen = self._order(passes)[within * self._step_size : (within + 1) * self._step_size]
         parts, count, tokens = [], 0, 0
         for start in range(0, len(chosen), self.settings.batch_size):
             sequences, rows = self.examples.take(chosen[start : start + self.settings.batch_size])
@@ -58,7 +63,7 @@ class Stepper:
             # A process that is left without a row must still take part in the gradients' sum.
             own, weight = (own, 1.0) if len(own) else (by_length[:1], 0.0)
             packed = pack([sequences[index] for index in own], self.machine.width_multiple)
-            parts.append((self.machine.stage([*packed, self.model.task.targets(rows.take(own))]), weight))
+            parts.append((self.machine.stage([*packed, *self.objective.targets(rows.take(own))]), weight))
         return Step(number, parts, max(count, 1), tokens)
 
     def take(self, step: Step) -> torch.Tensor:
@@ -68,11 +73,12 @@ class Stepper:
         )
         total = torch.zeros((), device=self.machine.device)
         for index, (tensors, weight) in enumerate(step.parts, 1):
-            *inputs, targets = self.machine.send(tensors)
+            sent = self.machine.send(tensors)
+            inputs, targets = sent[: len(Packed._fields)], sent[len(Packed._fields) :]
             with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():
                 with self.machine.autocast():
                     logits = (self._shared or self.model)(*inputs)
-                loss = self.model.loss_sum(logits, targets) * (weight / step.divisor)
+                loss = self.objective.loss_sum(logits, *targets) * (weight / step.divisor)
                 # DDP averages the processes' gradients, and these are shares that must add up.
                 self.scaler.scale(loss * self.machine.processes).backward()
             total += loss.detach()
@@ -92,5 +98,5 @@ class Stepper:
         share = (number + 1) / warmup if number < warmup else (self.total_steps - number) / (self.total_steps - warmup)
         return self.settings.learning_rate * share
 
-    def _draw_order(self, epoch: int) -> Array:
-        return np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.examples))
+    def _draw_order(self, passes: int) -> Array:
+        return np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))

@@ -10,11 +10,14 @@ import pyarrow.compute as pc
 from kg import console
 from kg.arrays import Array
 from kg.errors import InputError
+from pipeline.manifest import Manifest
 from training import metrics, tagging
 from training.metrics import Metrics
-from training.rows import Rows
+from training.rows import Rows, labelled_rows
 
 IGNORED = -100
+# The rows that are scored don't change with --seed, so that runs can be compared row by row.
+EVALUATION_SEED = 0
 _POSITIVE = ("1", "yes", "true", "pos", "positive", "是", "好评", "正面", "正向", "积极")
 _EXAMPLES_FOR_OWN_THRESHOLD = 30
 
@@ -49,9 +52,9 @@ class Task:
                 "training needs at least two.\nCheck the label column, and --columns of pipeline.inject."
             )
 
-    def sample(self, rows: Rows, most: int | None, seed: int) -> Array:
-        """The indices of a seeded sample for evaluation, in order."""
-        return sample(len(rows), most, seed)
+    def sample(self, rows: Rows, most: int | None) -> Array:
+        """The indices of the rows to score, in order."""
+        return sample(len(rows), most, EVALUATION_SEED)
 
     def targets(self, batch: pa.RecordBatch) -> Array:
         return self._numbers(batch["label"])
@@ -61,6 +64,17 @@ class Task:
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.classification(np.argmax(outputs, axis=1), self.targets(rows), len(self.labels), self.positive)
+
+    def cases(self, rows: pa.RecordBatch) -> Array:
+        """Numbers the rows from 0, alike where they are no independent evidence: here, copies of one text."""
+        return _numbered(rows["text_hash"])
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """Two lines with an entry for each row. The main metric is the first line's sum over the second's."""
+        return np.array([np.argmax(outputs, axis=1) == self.targets(rows), np.ones(len(rows))])
+
+    def probabilities(self, logits: Array) -> Array:
+        return sigmoid(logits) if self.several_labels else softmax(logits)
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
         for scores in softmax(np.array(outputs)):
@@ -85,22 +99,34 @@ class Ranking(Task):
                 "Inject the dataset with --task pair."
             )
 
-    def sample(self, rows: Rows, most: int | None, seed: int) -> Array:
+    def sample(self, rows: Rows, most: int | None) -> Array:
         """Whole questions, at least one: leaving out a question's answers would change its rank."""
-        question = _questions(rows.column(_question_column(rows.schema)).combine_chunks())
+        question = _numbered(rows.column(_question_column(rows.schema)).combine_chunks())
         sizes = np.bincount(question)
-        drawn = np.random.default_rng(seed).permutation(len(sizes))
+        drawn = np.random.default_rng(EVALUATION_SEED).permutation(len(sizes))
         count = np.searchsorted(np.cumsum(sizes[drawn]), most or len(rows), side="right")
         return np.flatnonzero(np.isin(question, drawn[: max(count, 1)]))
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        return {**metrics.ranking(*self._answers(outputs, rows)), **super().score(outputs, rows)}
+
+    def cases(self, rows: pa.RecordBatch) -> Array:
+        return _numbered(rows[_question_column(rows.schema)])
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """A question's reciprocal rank is entered at its first right answer."""
+        margin, relevant, question = self._answers(outputs, rows)
+        first = np.unique(question[relevant], return_index=True)[1]
+        tally = np.zeros((2, len(rows)))
+        ranks = metrics.ranks_of_right_answers(margin, relevant, question)
+        tally[:, np.flatnonzero(relevant)[first]] = np.array([[1 / some[0] for some in ranks], [1] * len(ranks)])
+        return tally
+
+    def _answers(self, outputs: list[Array], rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
+        """Each row's score, whether it is a right answer, and its question's number."""
         logits = np.array(outputs, np.float64)
         margin = (logits[:, 1] - logits[:, 0]) * (1 if self.positive else -1)
-        question = _questions(rows[_question_column(rows.schema)])
-        return {
-            **metrics.ranking(margin, self.targets(rows) == self.positive, question),
-            **super().score(outputs, rows),
-        }
+        return margin, self.targets(rows) == self.positive, self.cases(rows)
 
 
 class Multilabel(Task):
@@ -128,6 +154,10 @@ class Multilabel(Task):
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.multilabel(self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0)
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        predicted, actual = self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0
+        return np.array([2 * (predicted & actual).sum(axis=1), predicted.sum(axis=1) + actual.sum(axis=1)], float)
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
         for scores in sigmoid(np.array(outputs)):
@@ -159,13 +189,11 @@ class Ner(Task):
         return targets
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
-        """Against the spans of the whole text, so that an entity beyond the length limit counts as missed."""
-        counts = np.zeros(3, np.int64)
-        for logits, tokens, spans in zip(outputs, _token_offsets(rows), rows["label"].to_pylist(), strict=True):
-            found = tagging.to_spans(logits[1 : len(tokens) - 1].argmax(axis=1), tokens[1:-1])
-            predicted, actual = {span for span, _ in found}, set(self._spans(spans))
-            counts += len(predicted & actual), len(predicted), len(actual)
-        return metrics.precision_recall_f1(*counts.tolist())
+        return metrics.precision_recall_f1(*self._counts(outputs, rows).sum(axis=1).tolist())
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        correct, predicted, actual = self._counts(outputs, rows)
+        return np.array([2 * correct, predicted + actual], float)
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
         """An entity's score is the mean probability of its tokens' tags."""
@@ -178,6 +206,15 @@ class Ner(Task):
             ]
             yield Decision(entities, [round(float(scores[covered].max(axis=1).mean()), 6) for _, covered in found])
 
+    def _counts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """Lines of each row's correct, predicted and actual spans. One beyond the length limit counts as missed."""
+        counts = []
+        for logits, tokens, spans in zip(outputs, _token_offsets(rows), rows["label"].to_pylist(), strict=True):
+            found = tagging.to_spans(logits[1 : len(tokens) - 1].argmax(axis=1), tokens[1:-1])
+            predicted, actual = {span for span, _ in found}, set(self._spans(spans))
+            counts.append((len(predicted & actual), len(predicted), len(actual)))
+        return np.array(counts).T
+
     def _spans(self, spans: list[dict[str, Any]]) -> list[tagging.Span]:
         return [(span["start"], span["end"], self.labels.index(span["type"])) for span in spans]
 
@@ -185,6 +222,14 @@ class Ner(Task):
 def task_for(name: str, labels: list[str], thresholds: list[float] | None = None) -> Task:
     kinds = {"single": Task, "pair": Task, "ranking": Ranking, "multilabel": Multilabel, "ner": Ner}
     return kinds[name](labels, thresholds)
+
+
+def task_to_train(shards: str, manifest: Manifest) -> Task:
+    if not labelled_rows(manifest, "train"):
+        raise InputError(f"{shards} has no labelled train rows.\nGive pipeline.inject a train file with labels.")
+    task = task_for(manifest.task, manifest.labels)
+    task.check()
+    return task
 
 
 def sample(count: int, most: int | None, seed: int) -> Array:
@@ -206,7 +251,7 @@ def _question_column(schema: pa.Schema) -> str:
     return "qid" if "qid" in schema.names else "text_a"
 
 
-def _questions(values: pa.Array) -> Array:
+def _numbered(values: pa.Array) -> Array:
     return pc.dictionary_encode(values).indices.to_numpy()
 
 

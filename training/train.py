@@ -5,41 +5,37 @@ The same command resumes a run that was killed. For several GPUs, start it with
 """
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from kg import cli, console
 from pipeline.manifest import read_manifest
-from training.settings import TrainingSettings, add_training_flags
-
-_COUNTS = ("rows", "questions")
+from training.metrics import COUNTS
+from training.settings import TrainingSettings, add_run_flags, add_training_flags
 
 
 @cli.command
 def main(argv: list[str]) -> None:
     parser = cli.Parser("training.train", __doc__, "--shards out/reviews --output out/reviews-run --layers 4")
-    parser.add_argument("--shards", required=True, metavar="DIR", help="the --output of pipeline.inject")
-    parser.add_argument("--output", required=True, type=Path, metavar="RUN", help="where the model and its scores go")
-    parser.add_argument("--overwrite", action="store_true", help="replace the run that --output holds")
-    parser.add_argument("--checkpoint-steps", type=int, default=1000, metavar="N", help="default: 1000, and each epoch")
+    add_run_flags(parser, "RUN", "where the model and its scores go", "replace the run that --output holds")
     add_training_flags(parser)
     arguments = parser.parse_all(argv)
     settings = cli.settings_from(TrainingSettings, arguments)
-    if str(arguments.output).startswith("s3:"):
-        parser.error("--output must be a local folder; only --shards can be on S3.")
     read_manifest(arguments.shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
     from training.devices import open_machine
     from training.fitting import Job, fit
+    from training.recipes import Recipe
 
-    job = Job(arguments.shards, arguments.output, settings, arguments.checkpoint_steps, arguments.overwrite)
-    with open_machine(arguments.device) as machine:
+    job = Job(Recipe(arguments.shards, settings), arguments.output, arguments.checkpoint_steps, arguments.overwrite)
+    with open_machine(arguments.device, arguments.precision) as machine:
         metrics = fit(job, machine)
     if machine.is_main:
         print(describe(job.output, settings, metrics))
 
 
-def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any]) -> str:
+def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], more: Iterable[str] = ()) -> str:
     train, seconds = metrics["train"], metrics["seconds"]
     kept = f"epoch {metrics['best_epoch']}, the best on dev" if "dev" in metrics else "the last epoch; there is no dev"
     lines = [
@@ -48,14 +44,13 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any]) -> 
     ]
     if splits := [split for split in ("dev", "test") if split in metrics]:
         names = list(metrics[splits[0]])
-        cells = [
-            [format(metrics[split][name], "," if name in _COUNTS else ".4f") for name in names] for split in splits
-        ]
+        cells = [[format(metrics[split][name], "," if name in COUNTS else ".4f") for name in names] for split in splits]
         lines += [
             "",
             console.table([["split", *names], *([s, *row] for s, row in zip(splits, cells, strict=True))]),
             "",
         ]
+    lines += more
     lines.append("Seconds    " + ", ".join(f"{name} {value:.3f}" for name, value in seconds.items()))
     if settings.knowledge != "shuffled":
         flags = ("--run", str(run), "--input", "FILE", "--output", "predictions.jsonl")

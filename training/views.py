@@ -54,7 +54,7 @@ class Examples:
             counts = pc.list_value_length(rows.column("facts")).to_numpy()[chosen] + 1
             self.row, self.other = np.repeat(chosen, counts), positions_within(counts) - 1
         elif view == "shuffled":
-            self.other = _donors(rows.column("text_hash").to_numpy(), chosen, seed)
+            self.other = donors(rows.column("text_hash").to_numpy(), chosen, seed)
 
     def __len__(self) -> int:
         return len(self.row)
@@ -64,10 +64,10 @@ class Examples:
         batch, other = self.rows.take(self.row[examples]), self.other[examples]
         rows = _unpack(batch)
         if self.view == "shuffled":
-            donors = _unpack(self.rows.take(np.maximum(other, 0)))
+            lenders = _unpack(self.rows.take(np.maximum(other, 0)))
             return [
                 _text(row) if index == WHOLE_ROW else _borrowed(row, donor, self.max_length)
-                for row, donor, index in zip(rows, donors, other, strict=True)
+                for row, donor, index in zip(rows, lenders, other, strict=True)
             ], batch
         if self.view == "cag":
             pairs = zip(rows, other, strict=True)
@@ -154,7 +154,7 @@ def _borrowed(row: Row, donor: Row, max_length: int) -> Sequence:
     return _in_order(ids, types, row.text_length)
 
 
-def _donors(text_hashes: Array, chosen: Array, seed: int) -> Array:
+def donors(text_hashes: Array, chosen: Array, seed: int) -> Array:
     """For each chosen row, a random row of the split with another text; `WHOLE_ROW` if all texts are the same."""
     order = np.argsort(text_hashes, kind="stable")
     first, after = (np.searchsorted(text_hashes[order], text_hashes[chosen], side) for side in ("left", "right"))

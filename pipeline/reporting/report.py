@@ -1,4 +1,4 @@
-"""report.html: one file, with no script and nothing fetched."""
+"""report.html: what injection did to a dataset."""
 
 from collections import Counter
 from typing import Any
@@ -8,31 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from kg import console
 from pipeline.manifest import Manifest
 from pipeline.readers.records import Rejected
+from pipeline.reporting import pages
 from pipeline.reporting.sampling import drawn
 from pipeline.tokens import unknown_id
 
 _TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
-_SHOWN_CHARACTERS = 600
 _ROWS_FOR_UNKNOWN = 300
 
 
 def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, rejected: list[Rejected]) -> str:
-    import jinja2  # Not needed by a rerun that has nothing to do.
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "shorten": console.shorten}
     rows = pa.concat_tables(sample.values()).combine_chunks()
     facts = pc.list_flatten(rows["facts"])
-    return environment.get_template("injection.html").render(
+    return pages.render(
+        "pipeline.reporting",
+        "injection.html",
         manifest=manifest,
         sampled=len(rows),
         lengths=_lengths(rows),
@@ -67,7 +58,7 @@ def _unknown(rows: pa.Table, tokenizer: Tokenizer) -> list[tuple[str, int]]:
     some = rows.take(pc.unique(owners)[:_ROWS_FOR_UNKNOWN])
     found = Counter[str]()
     for text in filter(None, some["text_a"].to_pylist() + some["text_b"].to_pylist()):
-        encoding = tokenizer.encode(text[:_SHOWN_CHARACTERS])
+        encoding = tokenizer.encode(text[: pages.SHOWN_CHARACTERS])
         found.update(
             text[slice(*span)] for id_, span in zip(encoding.ids, encoding.offsets, strict=True) if id_ == unknown
         )
@@ -77,24 +68,5 @@ def _unknown(rows: pa.Table, tokenizer: Tokenizer) -> list[tuple[str, int]]:
 def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
     with_facts = table.filter(pc.greater(pc.list_value_length(table["facts"]), 0))
     table = with_facts if len(with_facts) else table
-    rows = (
-        table.select(["text_a", "text_b", "label", "facts"]).take(drawn(len(table), _SHOWN_ROWS // splits)).to_pylist()
-    )
-    for row in rows:
-        row["texts"] = [
-            _marked(text[:_SHOWN_CHARACTERS], [fact for fact in row["facts"] if fact["field"] == field])
-            for field, text in enumerate((row["text_a"], row["text_b"]))
-            if text is not None
-        ]
-        if isinstance(row["label"], list):
-            row["label"] = ", ".join(
-                item if isinstance(item, str) else f"{row['text_a'][item['start'] : item['end']]} ({item['type']})"
-                for item in row["label"]
-            )
-    return rows
-
-
-def _marked(text: str, facts: list[dict[str, Any]]) -> list[tuple[str, bool]]:
-    """The text in parts, each with whether it is a mention."""
-    cuts = [0, *(cut for span in sorted({(fact["start"], fact["end"]) for fact in facts}) for cut in span), len(text)]
-    return [(text[cuts[index] : cuts[index + 1]], index % 2 == 1) for index in range(len(cuts) - 1)]
+    rows = table.select(["text_a", "text_b", "label", "facts"]).take(drawn(len(table), _SHOWN_ROWS // splits))
+    return list(map(pages.shown_row, rows.to_pylist()))

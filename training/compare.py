@@ -1,0 +1,125 @@
+"""Find out whether the graph helps: train several views over several seeds, and judge each against none.
+
+The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
+"""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from kg import cli, console
+from kg.errors import InputError, require_at_least
+from pipeline import folders, storage
+from pipeline.manifest import Manifest, read_manifest
+from training import tasks
+from training.comparing import page, tables
+from training.comparing.operations import count_operations
+from training.comparing.summary import summarise
+from training.comparing.trials import ScoredRows, Trials, run_trials
+from training.comparing.verdicts import choose_views
+from training.rows import labelled_rows
+from training.settings import TrainingSettings, add_run_flags, add_training_flags
+
+COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
+
+
+@dataclass(frozen=True)
+class Plan:
+    shards: str
+    output: Path
+    manifest: Manifest
+    settings: TrainingSettings
+    views: list[str]
+    seeds: range
+    quick: bool
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("training.compare", __doc__, "--shards out/reviews --output out/reviews-compared --quick")
+    add_run_flags(parser, "DIR", "where the comparison and its runs go", "replace the runs that have other settings")
+    parser.add_argument("--views", metavar="LIST", help="default: none,append,kbert,cag,shuffled")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed on (default: 3)")
+    parser.add_argument("--quick", action="store_true", help="a hint in seconds, from logistic regression")
+    add_training_flags(parser)
+    arguments = parser.parse_all(argv)
+    if arguments.knowledge and arguments.views:
+        parser.error("--knowledge and --views both name views. Give only --views.")
+    plan = _plan(arguments)
+    task = tasks.task_to_train(plan.shards, plan.manifest)
+    if not labelled_rows(plan.manifest, "test"):
+        raise InputError(f"{plan.shards} has no labelled test rows to compare on.\nGive pipeline.inject a test file.")
+
+    if plan.quick:
+        from training.comparing.quick import Regression
+
+        with _claim(plan), _test_rows(plan, task) as (test, cache):
+            regression = Regression(plan.shards, plan.manifest, plan.settings, test, cache)
+            _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test)
+        return
+
+    from training.comparing.tuning import Tuner
+    from training.devices import open_machine
+
+    with (
+        open_machine(arguments.device, arguments.precision) as machine,
+        _claim(plan) if machine.is_main else contextlib.nullcontext(),
+        _test_rows(plan, task) as (test, _),
+    ):
+        runs, steps = plan.output / RUNS, arguments.checkpoint_steps
+        tuner = Tuner(plan.shards, runs, plan.settings, steps, arguments.overwrite, machine)
+        trials = run_trials(plan.views, plan.seeds, tuner.train, test)
+        if machine.is_main:
+            _report(plan, trials, test)
+
+
+def _plan(arguments: Any) -> Plan:
+    require_at_least(arguments, seeds=1)
+    settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
+    listed = arguments.knowledge or arguments.views
+    views = choose_views(listed, manifest.task, arguments.quick)
+    if arguments.quick and "append" in views:
+        views = choose_views(None, manifest.task, quick=True)  # With one seed, no control would be added later.
+    seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
+    return Plan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
+
+
+@contextlib.contextmanager
+def _claim(plan: Plan) -> Iterator[None]:
+    folders.check_owned(str(plan.output), "--output", (COMPARISON, PAGE, RUNS).__contains__)
+    if plan.quick and any((plan.output / RUNS).glob("*/run.json")):
+        raise InputError(f"{plan.output} holds a full comparison, which a hint would replace.\nGive another --output.")
+    with folders.lock(str(plan.output)):
+        yield
+
+
+@contextlib.contextmanager
+def _test_rows(plan: Plan, task: tasks.Task) -> Iterator[tuple[ScoredRows, Path]]:
+    """Also yields the folder that the splits are cached in."""
+    with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
+        yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
+
+
+def _report(plan: Plan, trials: Trials, test: ScoredRows) -> None:
+    manifest = plan.manifest
+    settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
+    used = ("max_train_rows", "max_eval_rows") if plan.quick else settings.keys() - {"knowledge", "seed"}
+    comparison = summarise(trials, test, plan.seeds, plan.quick) | {
+        "task": manifest.task,
+        "shards": manifest.fingerprint,
+        "graph": [source["name"] for source in manifest.graph["sources"]],
+        "settings": {name: value for name, value in settings.items() if name in used},
+        "seconds": manifest.seconds,
+        "operations": count_operations(plan.shards, manifest),
+    }
+    storage.write(str(plan.output / PAGE), page.render(comparison, trials, test).encode(errors="backslashreplace"))
+    storage.write_json(str(plan.output / COMPARISON), comparison)
+    print(console.printable(f"{tables.for_terminal(comparison)}\n\nPage: {plan.output / PAGE}"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,88 @@
+"""Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
+
+The view defaults to the teacher's. The default student, a small ALBERT, also defaults to --head bigru (linear for NER)
+and --learning-rate 1e-3; `--student teacher` defaults to the teacher's head.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from kg import cli
+from pipeline import storage
+from pipeline.manifest import read_manifest
+from training import runs, train
+from training.settings import (
+    SMALL_STUDENT,
+    TEACHER_STUDENT,
+    DistillationSettings,
+    TrainingSettings,
+    add_run_flags,
+    add_training_flags,
+)
+
+_SMALL_LEARNING_RATE = 1e-3
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("training.distill", __doc__, "--teacher out/run --shards out/reviews --output out/student")
+    parser.add_argument("--teacher", required=True, type=Path, metavar="RUN", help="a finished run")
+    add_run_flags(parser, "RUN", "where the student and its scores go", "replace the run that --output holds")
+    group = parser.add_argument_group("distillation")
+    about = f"{SMALL_STUDENT} (default), {TEACHER_STUDENT} to cut it down with --layers, or a hub name or folder"
+    group.add_argument("--student", metavar="NAME", help=about)
+    about = "shards whose train rows are learnt from the teacher alone"
+    group.add_argument("--unlabelled", action="extend", nargs="+", metavar="DIR", help=about)
+    group.add_argument("--temperature", type=float, metavar="T", help="softens the outputs (default: 2)")
+    group.add_argument("--teacher-weight", type=float, metavar="SHARE", help="of a labelled row's loss (default: 0.9)")
+    add_training_flags(parser)
+    arguments = parser.parse_all(argv)
+    if arguments.student and arguments.model:
+        parser.error("--student and --model both name the student. Give only one.")
+    if arguments.knowledge == "shuffled":
+        parser.error("--knowledge shuffled is a control, and such a student could not predict.")
+    if arguments.output.resolve() == arguments.teacher.resolve():
+        parser.error("--output is the teacher's folder. Give the student its own.")
+    info = runs.read_run(arguments.teacher, "--teacher")
+    settings, how = _settings(arguments, info), cli.settings_from(DistillationSettings, arguments)
+    for shards in (arguments.shards, *how.unlabelled):
+        read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
+
+    from training.devices import open_machine
+    from training.distillation import Distillation
+    from training.fitting import Job, fit
+    from training.teachers import Teacher
+
+    recipe = Distillation(arguments.shards, settings, Teacher(arguments.teacher), how)
+    with open_machine(arguments.device, arguments.precision) as machine:
+        metrics = fit(Job(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite), machine)
+    if machine.is_main:
+        same_rows = (info.shards, info.training.max_eval_rows) == (recipe.manifest.fingerprint, settings.max_eval_rows)
+        print(train.describe(arguments.output, settings, metrics, _beside(arguments.teacher, metrics, same_rows)))
+
+
+def _settings(arguments: argparse.Namespace, teacher: runs.RunInfo) -> TrainingSettings:
+    student = arguments.student or arguments.model or SMALL_STUDENT
+    defaults: dict[str, Any] = {"knowledge": teacher.training.knowledge}
+    if student == SMALL_STUDENT:
+        defaults |= {"head": "linear" if teacher.task == "ner" else "bigru", "learning_rate": _SMALL_LEARNING_RATE}
+    elif student == TEACHER_STUDENT:
+        defaults |= {"head": teacher.training.head, "gru_size": teacher.training.gru_size}
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    return cli.settings_from(TrainingSettings, argparse.Namespace(**defaults | given | {"model": student}))
+
+
+def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str]:
+    """The student's size, and its share of the teacher's score if both were scored on the same rows."""
+    lines = [f"Student    {metrics['parameters']:,} parameters"]
+    if same_rows and "test" in metrics and (teacher / runs.METRICS).is_file():
+        name = metrics["main_metric"]
+        if theirs := storage.read_json(str(teacher / runs.METRICS))["test"][name]:
+            lines.append(f"Teacher    test {name} {theirs:.4f}; the student keeps {metrics['test'][name] / theirs:.1%}")
+    return lines
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""Export a run to ONNX, for `training.predict --backend onnx`. It is first checked against torch on real rows."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from kg import cli, console
+from kg.errors import InputError, require_at_least
+from pipeline.manifest import TOKENIZER, read_manifest
+from training import runs, tasks
+from training.rows import read_whole
+
+if TYPE_CHECKING:
+    from training.exporting import Exported
+
+_LEAST_AGREEMENT = 0.97
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    parser = cli.Parser("training.export", __doc__, "--run out/student --int8")
+    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train or training.distill")
+    parser.add_argument("--int8", action="store_true", help="quantise the weights: smaller and faster")
+    parser.add_argument("--shards", metavar="DIR", help="the rows to check on (default: the run's own shards)")
+    parser.add_argument("--rows", type=int, default=256, metavar="N", help="how many to check on (default: 256)")
+    arguments = parser.parse_all(argv)
+    require_at_least(arguments, rows=1)
+    info = runs.read_run(arguments.run)
+    split, rows = _real_rows(arguments.shards, info, arguments.rows)
+
+    from training.exporting import export  # Mistakes are reported before the seconds that importing torch takes.
+
+    done = export(arguments.run, info, rows, arguments.int8)
+    if done.checked["same_label"] < _LEAST_AGREEMENT:
+        console.warn(f"The export changes {1 - done.checked['same_label']:.1%} of the answers. Check that it will do.")
+    print(console.printable(_describe(arguments.run, info, split, done)))
+
+
+def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, pa.RecordBatch]:
+    """A sample of dev, or else of test or train."""
+    shards, advice = given or info.shards_folder, "Give --shards the run's shards, or others like them."
+    if shards is None:
+        raise InputError(f"An export is checked on real rows, and this run doesn't say where its shards are.\n{advice}")
+    try:
+        manifest = read_manifest(shards)
+    except InputError as error:
+        raise InputError(f"An export is checked on real rows, but {str(error).splitlines()[0]}\n{advice}") from error
+    theirs = (manifest.task, manifest.texts, manifest.files[TOKENIZER])
+    too_long = manifest.settings["max_length"] > info.injection.max_length
+    if theirs != (info.task, info.texts, info.files[TOKENIZER]) or too_long or set(manifest.labels) - set(info.labels):
+        raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
+    split = next(split for split in ("dev", "test", "train") if split in manifest.splits)
+    chosen = tasks.sample(manifest.splits[split].rows, most, tasks.EVALUATION_SEED)
+    return split, read_whole(shards, manifest, split, chosen, unlabelled=True)
+
+
+def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> str:
+    # A sample of rows leaves a question only some of its answers, so it has no meaningful rank.
+    scored = done.torch.score is not None and info.task != "ranking"
+    table = [["", "size", "rows a second", *[tasks.task_for(info.task, info.labels).main_metric] * scored]]
+    for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
+        score = [f"{measured.score:.4f}"] if scored else []
+        table.append([name, f"{measured.bytes / 1e6:,.1f} MB", f"{measured.rows_per_second:,.0f}", *score])
+    checked = done.checked
+    lines = [
+        f"Export     {done.path}",
+        f"Agreement  the same answer for {checked['same_label']:.1%} of {checked['rows']:,} {split} rows; "
+        f"probabilities differ by at most {checked['max_error']:.2g}",
+        f"\n{console.table(table)}\n",
+        "Speeds are the model's alone, on this CPU, without injection.",
+    ]
+    if info.training.knowledge != "shuffled":
+        flags = ("--run", str(run), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
+        lines.append(f"Next       {console.command('training.predict', *flags)}")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""A model's outputs for some rows, as an Arrow column and as a file of that one column."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from kg.arrays import Array, offsets_of
+from pipeline import storage
+
+COLUMN = "logits"
+
+
+def to_column(outputs: list[Array]) -> pa.Array:
+    """A flat list for each row. For NER it holds one token's logits after another's."""
+    offsets = offsets_of(np.array([row.size for row in outputs]))
+    return pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in outputs], dtype=np.float32))
+
+
+def from_column(column: pa.Array, width: int, per_token: bool) -> list[Array]:
+    rows = np.split(column.flatten().to_numpy(), np.cumsum(column.value_lengths().to_numpy())[:-1])
+    return [row.reshape(-1, width) for row in rows] if per_token else rows
+
+
+def write(path: Path, outputs: list[Array]) -> None:
+    batch = pa.record_batch({COLUMN: to_column(outputs)})
+    with storage.create(str(path)) as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def read(path: Path) -> pa.Array:
+    """Memory-mapped. Raises `pa.ArrowException` if the file is damaged."""
+    column = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)[COLUMN]
+    column.validate(full=True)
+    return column
