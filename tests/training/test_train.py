@@ -1,16 +1,10 @@
 import json
-import os
-import random
 import shutil
-import subprocess
-import sys
 
 import pytest
-import safetensors.torch
 import torch
 import transformers
 
-from benchmarks.harness import free_port
 from tests.support import (
     BERT,
     EXAMPLE,
@@ -22,6 +16,7 @@ from tests.support import (
     snapshot,
     write,
 )
+from tests.training.support import PIPELINE_LIBRARIES, run_without, scores, torchrun, weights
 from training import steps
 from training.predictor import Predictor
 from training.settings import VIEWS
@@ -29,31 +24,29 @@ from training.settings import VIEWS
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def weights(run):
-    return {key: value.clone() for key, value in safetensors.torch.load_file(run / "model.safetensors").items()}
-
-
-def scores(run):
-    return {key: value for key, value in read_json(run / "metrics.json").items() if key != "seconds"}
-
-
-@pytest.fixture
-def only_the_graph_knows(job, out, tmp_path, store_of):
-    """Constructed shards in which a fact gives each name's label, and no name is in two splits."""
-    chooser = random.Random(0)
-    kinds = {f"n{number}x": chooser.choice("山水") for number in chooser.sample(range(1000), 400)}
-    rows = [(kind, f"去 {name}") for name, kind in kinds.items()]
-    splits = {"train": rows[:240], "dev": rows[240:300], "test": rows[300:]}
-    flags = [f"--{name}={write(tmp_path / name, [('label', 'text'), *some])}" for name, some in splits.items()]
-    job(*flags, "--store", store_of([(name, "类别", kind) for name, kind in kinds.items()]))
-    return out
-
-
 @pytest.mark.parametrize("view", VIEWS)
 def test_only_views_that_see_the_right_facts_can_use_them(fit, run, only_the_graph_knows, view):
     assert fit("--shards", only_the_graph_knows, "--knowledge", view, "--epochs", 6).status == 0
     accuracy = scores(run)["test"]["accuracy"]
     assert accuracy > 0.95 if view in ("append", "kbert") else accuracy < 0.7
+
+
+@pytest.mark.parametrize(("view", "head"), [("append", "linear"), ("kbert", "bigru")])
+def test_a_cpu_learns_in_bfloat16(fit, run, tmp_path, only_the_graph_knows, view, head):
+    flags = ["--shards", only_the_graph_knows, "--knowledge", view, "--head", head, "--epochs", 6]
+    fit(*flags, "--precision", "bfloat16")
+    fit(*flags, "--output", tmp_path / "float32")
+    assert (scores(run)["device"], scores(run)["test"]["accuracy"] > 0.95) == ("cpu in bfloat16", True)
+    ours, theirs = (
+        weights(each)["bert.pooler.dense.weight" if head == "linear" else "embeddings.LayerNorm.weight"]
+        for each in (run, tmp_path / "float32")
+    )
+    assert (ours.dtype, torch.equal(ours, theirs)) == (torch.float32, False)
+
+
+def test_an_epoch_can_have_more_steps_than_one_pass(fit, run):
+    fit("--epochs", 2, "--steps-per-epoch", 7)
+    assert [entry["step"] for entry in json_lines((run / "loss.jsonl").read_text()) if "dev" in entry] == [7, 14]
 
 
 def test_a_run_reports_scores_and_times_apart(fit, run, example_shards):
@@ -117,32 +110,7 @@ def test_accumulation_and_two_processes_equal_one_batch(fit, run, tmp_path, exam
     halves = ["--batch-size", 6, "--gradient-accumulation", 2]
     fit(*flags, "--batch-size", 12)
     fit(*flags, *halves, "--output", tmp_path / "accumulated")
-    torchrun = [
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        free_port(),
-    ]
-    command = [
-        *torchrun,
-        "-m",
-        "training.train",
-        "--shards",
-        example_shards,
-        "--output",
-        tmp_path / "two",
-        *flags,
-        *halves,
-    ]
-    subprocess.run(
-        [sys.executable, "-m", *map(str, command)],
-        check=True,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        timeout=300,
-    )
+    torchrun("training.train", "--shards", example_shards, "--output", tmp_path / "two", *flags, *halves)
     for other in (tmp_path / "accumulated", tmp_path / "two"):
         # A key's bias has no effect, so its gradient is rounding noise, which Adam scales up.
         one, two = (
@@ -238,11 +206,7 @@ def test_unlabelled_rows_are_skipped_across_many_shards(fit, run, job, out, tmp_
 
 
 def test_training_imports_no_beam_lmdb_jieba_or_numba(example_shards, run):
-    absent = "import sys; sys.modules.update(dict.fromkeys(['apache_beam', 'lmdb', 'jieba', 'numba', 'opencc']))"
-    program = f"{absent}; from training.train import main; sys.exit(main())"
-    subprocess.run(
-        [sys.executable, "-c", program, "--shards", example_shards, "--output", run, "--epochs", "1"], check=True
-    )
+    run_without(PIPELINE_LIBRARIES, "training.train", "--shards", example_shards, "--output", run, "--epochs", 1)
     assert scores(run)["train"]["steps"] == 2
 
 

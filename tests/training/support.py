@@ -1,0 +1,57 @@
+"""Helpers for the trainer's tests."""
+
+import os
+import subprocess
+import sys
+
+import safetensors.torch
+
+from benchmarks.harness import free_port
+from tests.support import read_json
+
+PIPELINE_LIBRARIES = ["apache_beam", "lmdb", "jieba", "numba", "opencc"]
+# For each task, a header and the rows about a name of some kind.
+TASKS = {
+    "single": (("label", "text"), lambda name, kind: [(kind, f"去 {name}")]),
+    "pair": (("label", "text_a", "text_b"), lambda name, kind: [(kind, f"去 {name}", "好")]),
+    "multilabel": (("labels", "text"), lambda name, kind: [({"山": "高,大", "水": "大,长"}[kind], f"去 {name}")]),
+    "ranking": (("label", "text_a", "text_b"), lambda name, kind: [(1, name, "高"), (0, name, "长")]),
+    "ner": (
+        ("text_a", "label"),
+        lambda name, kind: [(f"去 {name} 玩", "O B-HILL O" if kind == "山" else "O B-LAKE O")],
+    ),
+}
+
+
+def weights(run):
+    return {key: value.clone() for key, value in safetensors.torch.load_file(run / "model.safetensors").items()}
+
+
+def scores(run):
+    return {key: value for key, value in read_json(run / "metrics.json").items() if key != "seconds"}
+
+
+def main_score(run):
+    return scores(run)["test"][scores(run)["main_metric"]]
+
+
+def torchrun(module, *arguments):
+    """A command in two processes."""
+    flags = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    command = [sys.executable, "-m", "torch.distributed.run", *flags, "-m", module, *arguments]
+    subprocess.run(list(map(str, command)), check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300)
+
+
+def run_without(libraries, module, *arguments):
+    """A command in a process that can't import `libraries`. Returns its standard output."""
+    program = f"""
+import importlib.machinery, runpy, sys
+class Hiding(importlib.machinery.PathFinder):
+    @classmethod
+    def find_spec(cls, name, *rest):
+        return None if name in {libraries!r} else super().find_spec(name, *rest)
+sys.meta_path[sys.meta_path.index(importlib.machinery.PathFinder)] = Hiding
+runpy.run_module({module!r}, run_name="__main__")
+"""
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout

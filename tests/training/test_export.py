@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import onnx
+import pytest
+import torch
+
+from tests.support import ROOT, call, json_lines, read_json, refused, shard_rows, succeed, write
+from tests.training.support import run_without
+from training import converting, distill, export, predict
+from training.predictor import Predictor
+
+
+@pytest.fixture(scope="module")
+def exported_student(tmp_path_factory, run_for, shards_for):
+    """The default student, exported as float and then as int8, and what that printed."""
+    run = tmp_path_factory.mktemp("student")
+    flags = ["--shards", shards_for("single"), "--output", run, "--epochs", 3, "--batch-size", 16]
+    succeed(distill.main, "--teacher", run_for("single"), *flags)
+    return run, [succeed(export.main, "--run", run, *flags).out for flags in ([], ["--int8"])]
+
+
+@pytest.fixture
+def student(exported_student, run):
+    return shutil.copytree(exported_student[0], run)
+
+
+def assert_alike(run, texts, tolerance):
+    """In one call, and in calls of other sizes."""
+    in_torch, in_onnx = (Predictor(run, device="cpu", backend=backend) for backend in ("torch", "onnx"))
+    for some in (texts, texts[:1], texts[-1:], texts[-3:]):
+        for ours, theirs in zip(in_onnx.predict(some), in_torch.predict(some), strict=True):
+            assert ours["scores"] == pytest.approx(theirs["scores"], abs=tolerance)
+            assert (ours["label"], ours["facts"]) == (theirs["label"], theirs["facts"])
+
+
+@pytest.mark.parametrize(
+    ("task", "family", "head", "view"),
+    [
+        ("single", "bert", "linear", "kbert"),
+        ("multilabel", "bert", "bigru", "cag"),
+        ("ranking", "albert", "bigru", "kbert"),
+        ("ner", "bert", "linear", "append"),
+        ("pair", "albert", "linear", "none"),
+    ],
+)
+def test_an_export_predicts_as_torch_at_any_batch_and_length(
+    run_for, shards_for, encoders, run, task, family, head, view
+):
+    shutil.copytree(run_for(task, "--model", encoders[family], "--head", head, "--knowledge", view, "--epochs", 2), run)
+    assert "same answer for 100.0%" in succeed(export.main, "--run", run).out
+    texts = [row["text_a"] for row in shard_rows(shards_for(task), "test")]
+    texts += ["，".join(texts[:9]), "去玩" * 300, ""]
+    assert_alike(run, [(text, "高") for text in texts] if task in ("pair", "ranking") else texts, 1e-4)
+
+
+def test_int8_is_smaller_and_the_latest_export_is_the_one_run(exported_student, shards_for):
+    run, printed = exported_student
+    full, small = ((run / "exports" / name).read_bytes() for name in ("model.onnx", "model-int8.onnx"))
+    graph = onnx.load_from_string(small).graph
+    floats = {node.input[1] for node in graph.node if node.op_type == "MatMul"}
+    assert (len(small) < 0.6 * len(full), len(floats)) == (True, 2 * 2)  # Only attention's own two products a layer.
+    assert str(ROOT).encode() not in full
+    for phrase in ("model-int8.onnx", "MB", "rows a second", "Agreement", "60 dev rows"):
+        assert phrase in printed[1]
+    assert_alike(run, [row["text_a"] for row in shard_rows(shards_for("single"), "test")], 0.05)
+    assert "model-int8.onnx" in succeed(predict.main, "--run", run, "--backend", "onnx", "--text", "去").err
+
+
+def test_prediction_needs_no_torch_beam_or_weights(student, shards_for):
+    for path in student.glob("*.safetensors"):
+        path.unlink()
+    flags = ["--run", student, "--backend", "onnx", "--input", shards_for("single").with_name("single") / "test.tsv"]
+    printed = run_without(["torch", "transformers", "apache_beam", "onnx", "sklearn"], "training.predict", *flags)
+    assert [row["label"] for row in json_lines(printed)] == [
+        row["label"] for row in shard_rows(shards_for("single"), "test")
+    ]
+
+
+def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
+    to_onnx, before = converting.to_onnx, read_json(student / "exports/latest.json")
+
+    def faulty(model, path):
+        with torch.no_grad():
+            model.head.classifier.weight.neg_()
+            to_onnx(model, path)
+            model.head.classifier.weight.neg_()
+
+    monkeypatch.setattr(converting, "to_onnx", faulty)
+    result = call(export.main, "--run", student)
+    assert (result.status, "so it is not kept" in result.err) == (1, True)
+    assert read_json(student / "exports/latest.json") == before
+    assert not list(student.glob(".export-*"))
+
+
+def test_a_missing_damaged_or_stale_export_is_refused(student, fit):
+    flags, latest = ["--run", student, "--backend", "onnx", "--text", "去"], student / "exports/latest.json"
+    refused(call(predict.main, *flags, "--device", "cuda"), "runs on the CPU")
+    write(student / "exports/model-int8.onnx", "x")
+    refused(call(predict.main, *flags), "missing or damaged", "training.export")
+    write(latest, json.dumps(read_json(latest) | {"run": "0"}))
+    refused(call(predict.main, *flags), "another model")
+    fit("--overwrite")
+    refused(call(predict.main, *flags), "no ONNX export", "training.export")
+
+
+def test_the_rows_to_check_on_must_be_found_and_fit(student, shards_for, example_shards, tmp_path):
+    write(student / "run.json", json.dumps(read_json(student / "run.json") | {"shards_folder": str(tmp_path / "gone")}))
+    refused(call(export.main, "--run", student), "checked on real rows", "--shards")
+    for shards in (shards_for("pair"), example_shards):
+        refused(call(export.main, "--run", student, "--shards", shards), "differs from the run")
+    refused(call(export.main, "--run", student, "--rows", 0), "--rows")
