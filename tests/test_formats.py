@@ -11,7 +11,7 @@ from kg import store
 from pipeline import manifest
 from pipeline.api import Injector
 from tests.support import ROOT, read_json, shard_rows, succeed, triples
-from training import runs, train
+from training import exports, runs, train
 from training.predictor import Predictor
 
 SAMPLES = ROOT / "tests/samples"
@@ -24,6 +24,8 @@ def samples(kind):
 def test_every_current_format_has_a_sample():
     for kind, module in {"store": store, "shards": manifest, "run": runs}.items():
         assert (SAMPLES / f"{kind}-v{module.FORMAT_VERSION}").is_dir()
+    exported = [read_json(path)["format_version"] for path in SAMPLES.glob("run-v*/exports/latest.json")]
+    assert exports.FORMAT_VERSION in exported
 
 
 @samples("store")
@@ -42,5 +44,6 @@ def test_shards_train(sample, tmp_path):
 
 @samples("run")
 def test_a_run_predicts_as_it_did(sample):
-    [row] = Predictor(sample, SAMPLES / "store-v1", "cpu").predict(["今天"])
-    assert row["scores"] == pytest.approx(read_json(SAMPLES / f"scores-{sample.name}.json"), abs=1e-4)
+    for backend, tolerance in ({"torch": 1e-4} | ({"onnx": 0.01} if (sample / "exports").is_dir() else {})).items():
+        [row] = Predictor(sample, SAMPLES / "store-v1", "cpu", backend).predict(["今天"])
+        assert row["scores"] == pytest.approx(read_json(SAMPLES / f"scores-{sample.name}.json"), abs=tolerance)
