@@ -5,8 +5,7 @@ from typing import Any
 import torch
 import transformers
 
-LAYERS = 2
-_EMBEDDING, _HIDDEN, _HEADS, _INTERMEDIATE = 192, 256, 4, 512
+_LAYERS, _EMBEDDING, _HIDDEN, _HEADS, _INTERMEDIATE = 1, 384, 256, 4, 512
 _DROPOUT = 0.1
 # The layer norm that follows hides the embeddings' size from the model, but not from Adam, whose steps have one size.
 # At a student's high learning rate, embeddings as small as the teacher's would soon be written over.
@@ -25,7 +24,7 @@ def small_config(teacher: Any, layers: int | None = None, dropout: float | None 
         eos_token_id=None,
         embedding_size=min(_EMBEDDING, getattr(teacher, "embedding_size", teacher.hidden_size)),
         hidden_size=_HIDDEN,
-        num_hidden_layers=layers or LAYERS,
+        num_hidden_layers=layers or _LAYERS,
         num_attention_heads=_HEADS,
         intermediate_size=_INTERMEDIATE,
         hidden_act="gelu",

@@ -45,7 +45,7 @@ def inject_again(job, out, shards_for, tmp_path):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, run, run_for, task):
-    result = distill("--teacher-weight", 1, "--epochs", 3, "--layers", 1, task=task)
+    result = distill("--teacher-weight", 1, "--epochs", 3, task=task)
     assert result.status == 0, result.err
     assert main_score(run) >= 0.95 * main_score(run_for(task)) > 0.85
     assert "the student keeps" in result.out
@@ -61,14 +61,14 @@ def test_the_weight_decides_between_labels_and_teacher(distill, run, inject_agai
     shards = inject_again(
         [("label", "text"), *opposite], "--test", shards_for("single").with_name("single") / "test.tsv"
     )
-    distill("--shards", shards, "--teacher-weight", weight, "--epochs", 3, "--layers", 1)
+    distill("--shards", shards, "--teacher-weight", weight, "--epochs", 3)
     assert main_score(run) == pytest.approx(weight, abs=0.05)
 
 
 @pytest.mark.parametrize("task", ["single", "multilabel", "ner"])
 def test_unlabelled_shards_teach_too(distill, run, inject_again, shards_for, task):
     unlabelled = inject_again([("text",), *((row["text_a"],) for row in shard_rows(shards_for(task)))])
-    flags = ["--teacher-weight", 0, "--epochs", 3, "--layers", 1]
+    flags = ["--teacher-weight", 0, "--epochs", 3]
     few = shutil.copytree(unlabelled, unlabelled.with_name("unlabelled"))
     lines = (shards_for(task).with_name(task) / "train.tsv").read_text("utf-8").splitlines(keepends=True)
     shards = inject_again("".join(lines[:3]), "--task", task, "--test", shards_for(task).with_name(task) / "test.tsv")
@@ -132,7 +132,7 @@ def test_the_default_student_is_a_tenth_of_bert_and_keeps_its_neighbours(hub):
     teacher = transformers.AutoModel.from_pretrained(hub(BERT))
     student = students.small_albert(teacher, torch.ones(teacher.config.vocab_size), False, None, None)
     assert isinstance(student, transformers.AlbertModel)
-    assert student.num_parameters() < teacher.num_parameters() / 20
+    assert student.num_parameters() < teacher.num_parameters() / 11
     tokens = transformers.AutoTokenizer.from_pretrained(BERT).convert_tokens_to_ids(["三", "四", "猫", "狗"])
     vectors = torch.nn.functional.normalize(student.embeddings.word_embeddings.weight[tokens])
     assert (vectors @ vectors.T).fill_diagonal_(-1).argmax(dim=1).tolist() == [1, 0, 3, 2]
