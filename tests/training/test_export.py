@@ -13,7 +13,7 @@ from training.predictor import Predictor
 
 @pytest.fixture(scope="module")
 def exported_student(tmp_path_factory, run_for, shards_for):
-    """The default student with two passes through its layer, exported as float and then as int8, and what that printed."""
+    """A student that shares its layer, exported as float and then as int8, and what that printed."""
     run = tmp_path_factory.mktemp("student")
     flags = ["--shards", shards_for("single"), "--output", run, "--epochs", 3, "--batch-size", 16, "--layers", 2]
     succeed(distill.main, "--teacher", run_for("single"), *flags)
