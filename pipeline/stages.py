@@ -4,7 +4,6 @@ Receipts give the progress bar, the final check and resuming, on every runner al
 """
 
 import contextlib
-import os
 import pickle
 import threading
 import time
@@ -15,6 +14,7 @@ from typing import Any, Protocol
 
 from kg import cli, console, process
 from kg.errors import CagbertError, InputError
+from kg.process import usable_cores
 from pipeline import launching, storage
 
 Receipt = dict[str, Any]
@@ -64,7 +64,7 @@ class Runner:
 
     def workers_for(self, size: int, bytes_per_worker: int) -> int:
         """The local workers for `size` bytes of input."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         if self.workers is not None:
             return self.workers or cores
         return max(1, min(cores, size // bytes_per_worker))

@@ -80,10 +80,7 @@ def main(argv: list[str]) -> None:
 def _plan(arguments: Any) -> Plan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
-    listed = arguments.knowledge or arguments.views
-    views = choose_views(listed, manifest.task, arguments.quick)
-    if arguments.quick and "append" in views:
-        views = choose_views(None, manifest.task, quick=True)  # With one seed, no control would be added later.
+    views = choose_views(arguments.knowledge or arguments.views, manifest.task, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
     return Plan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
 
@@ -108,7 +105,8 @@ def _report(plan: Plan, trials: Trials, test: ScoredRows) -> None:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
     used = ("max_train_rows", "max_eval_rows") if plan.quick else settings.keys() - {"knowledge", "seed"}
-    comparison = summarise(trials, test, plan.seeds, plan.quick) | {
+    tallies = {view: test.tallies(some) for view, some in trials.items()}
+    comparison = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
         "shards": manifest.fingerprint,
         "graph": [source["name"] for source in manifest.graph["sources"]],
@@ -116,7 +114,8 @@ def _report(plan: Plan, trials: Trials, test: ScoredRows) -> None:
         "seconds": manifest.seconds,
         "operations": count_operations(plan.shards, manifest),
     }
-    storage.write(str(plan.output / PAGE), page.render(comparison, trials, test).encode(errors="backslashreplace"))
+    html = page.render(comparison, trials, tallies, test)
+    storage.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
     storage.write_json(str(plan.output / COMPARISON), comparison)
     print(console.printable(f"{tables.for_terminal(comparison)}\n\nPage: {plan.output / PAGE}"))
 

@@ -80,7 +80,7 @@ class Distillation(Recipe):
                 f"{self.shards} has labels that the teacher doesn't know: {console.some(unknown)}.\n"
                 "Train the teacher on these shards, or give them as --unlabelled."
             )
-        return self.teacher.task()
+        return info.to_task()
 
     def _pieces(self, shards: str, manifest: Manifest, cache: Path) -> list[pa.RecordBatch]:
         rows = open_split(shards, manifest, "train", cache, unlabelled=True)

@@ -59,7 +59,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
 def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> str:
     # A sample of rows leaves a question only some of its answers, so it has no meaningful rank.
     scored = done.torch.score is not None and info.task != "ranking"
-    table = [["", "size", "rows a second", *[tasks.task_for(info.task, info.labels).main_metric] * scored]]
+    table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
     for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
         score = [f"{measured.score:.4f}"] if scored else []
         table.append([name, f"{measured.bytes / 1e6:,.1f} MB", f"{measured.rows_per_second:,.0f}", *score])

@@ -40,7 +40,7 @@ class Exported(NamedTuple):
 
 def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> Exported:
     runs.verify(run, info)
-    task = tasks.task_for(info.task, info.labels, info.thresholds)
+    task = info.to_task()
     model, view = load_model(run, task, info.training), info.training.knowledge
     whole, first = (
         Examples(Rows([rows], rows.schema), np.arange(count), view, info.injection.max_length)

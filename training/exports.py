@@ -10,6 +10,7 @@ from kg import console
 from kg.arrays import Array
 from kg.errors import InputError
 from kg.formats import read_versioned
+from kg.process import usable_cores
 from pipeline import storage
 from training import runs
 from training.batches import group_by_length, pack, ungroup
@@ -48,9 +49,7 @@ class OnnxModel:
 
 def usable_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(asked) if asked.isdecimal() and int(asked) else usable_cores()
 
 
 def publish(run: Path, info: runs.RunInfo, draft: Path, checked: dict[str, float]) -> Path:

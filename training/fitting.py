@@ -77,7 +77,7 @@ def _measure(
     scores = {"dev": progress.best_dev} if progress.best_dev else {}
     if test:
         outputs = infer(stepper.model, test, machine, "Scoring test")
-        scores["test"] = {**task.score(outputs, test.rows.take(test.row)), "rows": len(test)}
+        scores["test"] = task.report(outputs, test.rows.take(test.row))
     evaluation = progress.evaluation_seconds + machine.clock() - started
     return {
         **scores,

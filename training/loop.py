@@ -79,7 +79,7 @@ class Loop:
             started = self.machine.clock()
             outputs, rows = infer(self.model, self.dev, self.machine, "Scoring dev"), self.dev.rows.take(self.dev.row)
             task.tune(outputs, rows)
-            metrics = {**task.score(outputs, rows), "rows": len(rows)}
+            metrics = task.report(outputs, rows)
             progress.evaluation_seconds += self.machine.clock() - started
             self._record({"dev": metrics})
             if progress.best_dev is None or metrics[task.main_metric] >= progress.best_dev[task.main_metric]:

@@ -19,7 +19,7 @@ from pipeline.tokens import BatchTokenizer
 from training import runs
 from training.rows import Rows
 from training.settings import BACKENDS
-from training.tasks import Task, task_for
+from training.tasks import Task
 from training.views import Examples, needs_graph
 
 _FACT_KEYS = ("subject", "predicate", "object", "field", "start", "end")
@@ -47,7 +47,7 @@ class Predictor:
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
         opened = _open_store(info, store) if needs_graph(info.training.knowledge) else None
         self._injector = BatchInjector(opened, BatchTokenizer((folder / TOKENIZER).read_text("utf-8")), info.injection)
-        self._task = task_for(info.task, info.labels, info.thresholds)
+        self._task = info.to_task()
         self.export: Path | None = None
         self._infer: Callable[[Examples], list[Array]]
         if backend == "onnx":

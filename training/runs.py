@@ -13,6 +13,7 @@ from pipeline import folders, storage
 from pipeline.manifest import TOKENIZER
 from pipeline.settings import InjectionSettings
 from training.settings import TrainingSettings
+from training.tasks import Task, task_for
 
 FORMAT_VERSION = 1
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
@@ -41,6 +42,9 @@ class RunInfo:
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
         return storage.fingerprint(self.files, self.training.knowledge)
+
+    def to_task(self) -> Task:
+        return task_for(self.task, self.labels, self.thresholds)
 
     def identity(self) -> Identity:
         return identity_of(self.shards, self.training, self.distillation)

@@ -44,8 +44,9 @@ def small_albert(
         mean = (words * weights).sum(dim=0) / weights.sum()
         centred = words - mean
         basis = torch.linalg.eigh(centred.T @ (centred * weights))[1][:, -student.config.embedding_size :]
-        scale = _EMBEDDING_DEVIATION / (centred @ basis).std()
-        student.embeddings.word_embeddings.weight.copy_(centred @ basis * scale)
+        projected = centred @ basis
+        scale = _EMBEDDING_DEVIATION / projected.std()
+        student.embeddings.word_embeddings.weight.copy_(projected * scale)
         for name in ("position_embeddings", "token_type_embeddings"):
             table = getattr(teacher.embeddings, name).weight.double()
             getattr(student.embeddings, name).weight.copy_((table - table.mean(dim=0)) @ basis * scale)

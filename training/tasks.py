@@ -65,6 +65,10 @@ class Task:
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.classification(np.argmax(outputs, axis=1), self.targets(rows), len(self.labels), self.positive)
 
+    def report(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        """A split's entry in metrics.json."""
+        return {**self.score(outputs, rows), "rows": len(rows)}
+
     def cases(self, rows: pa.RecordBatch) -> Array:
         """Numbers the rows from 0, alike where they are no independent evidence: here, copies of one text."""
         return _numbered(rows["text_hash"])

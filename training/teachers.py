@@ -14,7 +14,7 @@ from pipeline import folders, storage
 from pipeline.manifest import TOKENIZER, Manifest, read_verified
 from pipeline.settings import InjectionSettings
 from pipeline.shards import FACT_SPANS
-from training import logits, runs, tasks
+from training import logits, runs
 from training.devices import Machine
 from training.encoders import vocabulary_of
 from training.inference import infer
@@ -32,10 +32,7 @@ class Teacher:
 
     @functools.cached_property
     def model(self) -> Classifier:
-        return load_model(self.folder, self.task(), self.info.training)
-
-    def task(self) -> tasks.Task:
-        return tasks.task_for(self.info.task, self.info.labels, self.info.thresholds)
+        return load_model(self.folder, self.info.to_task(), self.info.training)
 
     def check(self, shards: str, manifest: Manifest) -> None:
         """Refuse shards whose rows it can't read, and warn of facts that are unlike those it learnt from."""

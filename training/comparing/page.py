@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kg.arrays import Array
 from pipeline.reporting import pages
 from training.comparing import charts, tables
 from training.comparing.trials import ScoredRows, Trial, Trials
@@ -12,7 +13,7 @@ from training.comparing.verdicts import BASELINE, CONTROLS
 _SHOWN_ROWS = 5
 
 
-def render(comparison: dict[str, Any], trials: Trials, test: ScoredRows) -> str:
+def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array], test: ScoredRows) -> str:
     return pages.render(
         "training.comparing",
         "comparison.html",
@@ -20,22 +21,24 @@ def render(comparison: dict[str, Any], trials: Trials, test: ScoredRows) -> str:
         tables=tables,
         curves=charts.curves(trials),
         intervals=charts.intervals(comparison),
-        changes={view: changed_rows(some, trials[BASELINE], test) for view, some in trials.items() if view in CONTROLS},
+        changes={view: changed_rows(view, trials, tallies, test) for view in trials if view in CONTROLS},
     )
 
 
-def changed_rows(ours: list[Trial], baseline: list[Trial], test: ScoredRows) -> dict[str, tuple[int, list[Any]]]:
+def changed_rows(
+    view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
+) -> dict[str, tuple[int, list[Any]]]:
     """How many cases with facts scored better, and worse, in most seeds; and the clearest of each kind."""
-    tallies = np.array([test.tallies(some) for some in (ours, baseline)])
+    both = np.array([tallies[view], tallies[BASELINE]])
     # A case with nothing to find and nothing found is right.
-    scores = np.where(tallies[:, :, 1] > 0, tallies[:, :, 0] / np.maximum(tallies[:, :, 1], 1), 1)
+    scores = np.where(both[:, :, 1] > 0, both[:, :, 0] / np.maximum(both[:, :, 1], 1), 1)
     changes = {}
     for kind, gains in (("fixed", scores[0] - scores[1]), ("broke", scores[1] - scores[0])):
         cases = np.flatnonzero(((gains > 0).mean(axis=0) > 0.5) & test.subsets["with_facts"])
         shown = []
         for case in cases[np.argsort(-gains.mean(axis=0)[cases], kind="stable")][:_SHOWN_ROWS]:
             seed = gains[:, case].argmax()
-            shown.append(_shown(np.flatnonzero(test.case == case), baseline[seed], ours[seed], test))
+            shown.append(_shown(np.flatnonzero(test.case == case), trials[BASELINE][seed], trials[view][seed], test))
         changes[kind] = len(cases), shown
     return changes
 

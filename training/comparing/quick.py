@@ -62,7 +62,7 @@ class Regression:
             outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.per_token else list(logits)
             if split == "dev":
                 task.tune(outputs, rows)
-            metrics[split] = {**task.score(outputs, rows), "rows": len(rows)}
+            metrics[split] = task.report(outputs, rows)
         return Trial(task, outputs, metrics | {"train": {"rows": len(self.splits["train"])}}, [], None)
 
     def _targets(self) -> Array:

@@ -17,8 +17,7 @@ HINT = (
 )
 
 
-def summarise(trials: Trials, test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
-    tallies = {view: test.tallies(some) for view, some in trials.items()}
+def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
     first = trials[BASELINE][0]
     views = {view: _view(view, trials, tallies, test, quick or len(seeds) > 1) for view in trials}
     metric, candidates = first.task.main_metric, [view for view in trials if view == BASELINE or view in CONTROLS]

@@ -15,7 +15,6 @@ from training.devices import Machine
 from training.fitting import Job, fit
 from training.recipes import Recipe
 from training.settings import TrainingSettings
-from training.tasks import task_for
 
 
 class Tuner:
@@ -44,8 +43,7 @@ class Tuner:
         self.machine.gather(None)
         if view == "cag":
             self._cag_steps[seed] = metrics["train"]["steps"] // settings.epochs
-        info = runs.read_run(job.output)
-        task = task_for(info.task, info.labels, info.thresholds)
+        task = runs.read_run(job.output).to_task()
         try:
             column = logits.read(job.output / runs.TEST_LOGITS)
             log = [json.loads(line) for line in (job.output / runs.LOSS_LOG).read_bytes().splitlines()]

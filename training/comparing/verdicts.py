@@ -31,6 +31,8 @@ def choose_views(listed: str | None, task: str, quick: bool) -> list[str]:
         if view not in known:
             raise InputError(f"--views has {view!r}, but {'--quick ' * quick}takes only: {','.join(known)}.")
         check_view(view, task)
+    if quick and "append" in views:
+        views.add(CONTROLS["append"])  # With one seed, it would not be added later.
     if SAME_STEPS in views and "cag" not in views:
         raise InputError(f"--views has {SAME_STEPS}, which takes its number of steps from cag.\nAdd cag.")
     return [view for view in known if view in views or view == BASELINE]
