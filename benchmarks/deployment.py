@@ -13,7 +13,7 @@ import transformers
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg import console
+from kg.support import console
 from pipeline import storage
 from pipeline.manifest import TOKENIZER, read_manifest
 from training import exports, runs, students, tasks

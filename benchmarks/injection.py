@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import Measured, fresh, gigabytes, measure, module
-from kg import console
+from kg.support import console
 from pipeline import manifest, storage
 from pipeline.reporting import diagnosis, report, sampling
 

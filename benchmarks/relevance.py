@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg import console
 from kg.linking import Linker
+from kg.support import console
 from kg.text import decode
 from pipeline import stores
 from pipeline.api import Injector

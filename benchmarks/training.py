@@ -13,7 +13,7 @@ import transformers
 
 from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
-from kg import console
+from kg.support import console
 from pipeline.manifest import read_manifest
 from pipeline.settings import DEFAULT_TOKENIZER
 from training.devices import Machine, choose_device

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from kg import console
-from kg.arrays import Array
+from kg.support import console
+from kg.support.ragged import Array
 from training.comparing.intervals import paired_difference
 from training.comparing.verdicts import judge
 

@@ -2,7 +2,7 @@
 
 from benchmarks import harness
 from benchmarks.harness import fresh, gigabytes, measure, module
-from kg import console
+from kg.support import console
 from pipeline.manifest import read_manifest
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import aliases, cli, console
+from kg import aliases
 from kg.errors import CagbertError, InputError
 from kg.filters import names_of
 from kg.store import INFO_FILE, Store, parse_info
+from kg.support import cli, console
 
 _TOP, _NAMES_AT_ONCE = 10, 100_000
 

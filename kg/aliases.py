@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.arrays import Array, offsets_of, positions_within, ranges
 from kg.filters import names_of
 from kg.predicates import is_among
 from kg.records import Facts
 from kg.store import Store
+from kg.support.ragged import Array, offsets_of, positions_within, ranges
 from kg.text import decode
 
 _LONGEST = 40

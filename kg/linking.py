@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from kg import trie
-from kg.arrays import Array
-from kg.compiled import kernel
 from kg.segmenting import segmenter_with
 from kg.store import ONLY_ALIAS, Store
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from kg.text import Texts, decode, word_characters
 
 _MIN_CROSSING_LENGTH = 3

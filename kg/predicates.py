@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.arrays import Array
+from kg.support.ragged import Array
 from kg.text import Texts, decode, word_characters
 
 ALIASES = (

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.arrays import Array, offsets_of
-from kg.text import Texts, hash_stretches
+from kg.support.ragged import Array, offsets_of
+from kg.text import Texts, hash_slices
 
 
 class RecordCounts(NamedTuple):
@@ -70,7 +70,7 @@ class Facts(NamedTuple):
 
 def partition_of(names: pa.Array, partitions: int) -> Array:
     """The partition of each folded name: the same on every machine."""
-    return (hash_stretches(*Texts.from_binary(names)) >> 32) % partitions
+    return (hash_slices(*Texts.from_binary(names)) >> 32) % partitions
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:

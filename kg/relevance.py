@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.arrays import Array
-from kg.compiled import kernel
 from kg.filters import names_of
 from kg.linking import Mentions
 from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, traits_of
 from kg.records import Facts
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from kg.text import Texts, decode, unspaced_characters, word_characters
 
 # In place of a score, why a fact is never chosen.

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kg import trie
-from kg.arrays import Array
-from kg.compiled import kernel
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from kg.text import decode
 
 _BLOCK_CODES = 0x9FD6  # No code point from here on is in one of jieba's blocks.

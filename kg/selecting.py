@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.arrays import Array, offsets_of, positions_within
-from kg.compiled import kernel
 from kg.linking import Mentions
 from kg.records import Facts
 from kg.relevance import NEVER, Candidates
+from kg.support.kernels import kernel
+from kg.support.ragged import Array, offsets_of, positions_within
 
 SHORTLIST = 128
 
@@ -31,14 +31,14 @@ class Budget(NamedTuple):
 class Chosen(NamedTuple):
     """Row `r` gets the entries `offsets[r]` to `offsets[r + 1]`, best first. `crowded[r]`: a fact didn't fit.
 
-    `fates` are the candidates' scores, but `TAKEN`, `NO_ROOM` or `SAID_ALREADY` for those that had their turn.
+    `outcomes` are the candidates' scores, but `TAKEN`, `NO_ROOM` or `SAID_ALREADY` for those that had their turn.
     """
 
     offsets: Array
     mention: Array
     fact: Array
     crowded: Array
-    fates: Array
+    outcomes: Array
 
 
 def first_facts(facts: Facts, count: int) -> Facts:
@@ -79,10 +79,10 @@ def choose(
     row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, budget: Budget, once: bool, spread: int
 ) -> Chosen:
     """Again and again the best fact that fits; of equals, the earliest. If `once`, a row gets no fact twice."""
-    fates = candidates.scores.copy()
+    outcomes = candidates.scores.copy()
     row_mentions = np.searchsorted(mentions.start, row_starts)
     return Chosen(
-        *_choose(row_mentions, candidates._replace(scores=fates), facts.identity, budget, once, spread), fates
+        *_choose(row_mentions, candidates._replace(scores=outcomes), facts.identity, budget, once, spread), outcomes
     )
 
 
@@ -121,7 +121,7 @@ def _best_of(scores: Array, start: int, end: int) -> tuple[int, int]:
 def _choose(
     row_mentions: Array, candidates: Candidates, identity: Array, budget: Budget, once: bool, spread: int
 ) -> tuple[Array, Array, Array, Array]:
-    """The first four arrays of `Chosen`. The candidates' scores become its `fates`.
+    """The first four arrays of `Chosen`. The candidates' scores become its `outcomes`.
 
     For each mention, `best` is its best remaining candidate, `worth` that one's score, and `taken` its facts so far.
     """

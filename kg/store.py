@@ -22,10 +22,10 @@ import numpy as np
 import pyarrow as pa
 
 from kg import trie
-from kg.arrays import Array
 from kg.errors import CagbertError, InputError
-from kg.formats import read_versioned
 from kg.records import Facts, parse_records
+from kg.support.ragged import Array
+from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
 
 FORMAT_VERSION = 1

@@ -9,8 +9,8 @@ import numpy as np
 import opencc
 import pyarrow as pa
 
-from kg.arrays import Array
-from kg.compiled import kernel
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 
 CODE_POINTS = sys.maxunicode + 1
 
@@ -105,14 +105,14 @@ def _fold(character: str) -> str:
 
 
 @kernel
-def hash_stretches(codes: Array, bounds: Array) -> Array:
+def hash_slices(codes: Array, bounds: Array) -> Array:
     """64-bit FNV-1a over the code points from each of `bounds` to the next."""
     hashes = np.empty(len(bounds) - 1, np.int64)
-    for stretch in range(len(hashes)):
+    for index in range(len(hashes)):
         state = np.uint64(0xCBF29CE484222325)
-        for code in codes[bounds[stretch] : bounds[stretch + 1]]:
+        for code in codes[bounds[index] : bounds[index + 1]]:
             state = (state ^ np.uint64(code)) * np.uint64(0x100000001B3)
-        hashes[stretch] = np.int64(state)
+        hashes[index] = np.int64(state)
     return hashes
 
 

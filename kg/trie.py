@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array
-from kg.compiled import kernel
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from kg.text import Texts
 
 _FLAG_BITS = 9

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pyarrow.parquet as pq
 
-from kg import console
-from kg.arrays import Array
 from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
 from pipeline import output, storage
 from pipeline.dataset_units import EXAMPLES
 from pipeline.manifest import ShardFile, Source, Split

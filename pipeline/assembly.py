@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array
-from kg.compiled import kernel
 from kg.linking import Mentions
 from kg.selecting import Chosen
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from pipeline.tokens import SpecialTokens
 from pipeline.wordpiece import Tokens
 

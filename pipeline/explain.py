@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from kg import cli, console, relevance, selecting
-from kg.arrays import Array
+from kg import relevance, selecting
+from kg.support import cli, console
+from kg.support.ragged import Array
 from pipeline import flags, stores
 from pipeline.api import text_columns
 from pipeline.injector import BatchInjector, Choice
@@ -76,10 +77,10 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
 def _candidates(choice: Choice, mention: int) -> Iterator[str]:
     """Those that were kept, and then the others from the best."""
     own = slice(*choice.candidates.offsets[mention : mention + 2])
-    scores, fates = choice.candidates.scores[own], choice.chosen.fates[own]
+    scores, outcomes = choice.candidates.scores[own], choice.chosen.outcomes[own]
     facts: Array = choice.candidates.first[mention] + np.arange(len(scores))
     triples = list(zip(*(part.to_pylist() for part in choice.facts.triples(facts)), strict=True))
-    if np.count_nonzero(fates == selecting.TAKEN) >= choice.budget.per_entity:
+    if np.count_nonzero(outcomes == selecting.TAKEN) >= choice.budget.per_entity:
         usual = "the entity has its --facts-per-entity"
     else:
         usual = (
@@ -87,14 +88,14 @@ def _candidates(choice: Choice, mention: int) -> Iterator[str]:
             if len(choice.chosen.fact) >= choice.budget.per_row
             else _REASONS[selecting.NO_ROOM]
         )
-    for index in np.lexsort((-scores, fates != selecting.TAKEN)):
+    for index in np.lexsort((-scores, outcomes != selecting.TAKEN)):
         score = f"{scores[index] / relevance.FULL_MATCH:5.2f}" if scores[index] > relevance.NEVER else "    -"
         fact = " | ".join(console.shorten(part, 40) for part in triples[index])
-        if fates[index] == selecting.TAKEN:
+        if outcomes[index] == selecting.TAKEN:
             place = np.flatnonzero((choice.chosen.mention == mention) & (choice.chosen.fact == facts[index]))[0] + 1
             yield f"  kept #{place:<2} {score}  {fact}"
         else:
-            yield f"  dropped  {score}  {fact}  ({_REASONS.get(fates[index], usual)})"
+            yield f"  dropped  {score}  {fact}  ({_REASONS.get(outcomes[index], usual)})"
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from kg.cli import Parser, respell
+from kg.support.cli import Parser, respell
 from pipeline.readers.lists import read_lines
 from pipeline.settings import KG_FILTERS, QUOTINGS, SELECTIONS
 from pipeline.stages import Runner

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from kg import console
 from kg.errors import CagbertError, InputError
+from kg.support import console
 from pipeline import leases, storage
 
 WORK = ".cagbert-work"

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from kg import aliases
-from kg.arrays import offsets_of
 from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
+from kg.support.ragged import offsets_of
 from pipeline import storage
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.graphs import ALIAS_PARTS, GraphLayout, read_triples

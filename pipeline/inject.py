@@ -2,7 +2,7 @@
 
 import sys
 
-from kg import cli
+from kg.support import cli
 from pipeline import output
 from pipeline.injecting import inject_dataset
 from pipeline.jobs import Job, parse_job

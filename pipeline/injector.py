@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import aliases, selecting
-from kg.arrays import Array, offsets_of, ranges
 from kg.linking import Linker, Mentions
 from kg.predicates import is_among
 from kg.records import Facts, parse_records
 from kg.relevance import Candidates, score_facts
 from kg.store import Store
-from kg.text import Texts, decode, hash_stretches, unspaced_characters, value_buffers
+from kg.support.ragged import Array, offsets_of, ranges
+from kg.text import Texts, decode, hash_slices, unspaced_characters, value_buffers
 from pipeline.assembly import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
 from pipeline.shards import FACT, list_column
@@ -66,7 +66,7 @@ class BatchInjector:
             "input_ids": list_column(offsets, pa.array(ids)),
             "token_type_ids": list_column(offsets, pa.array(types)),
             "text_length": pa.array(text_length, pa.int32()),
-            "text_hash": pa.array(hash_stretches(texts.codes, row_starts)),
+            "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
         }
         if self.settings.task == "ner":
             columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])

@@ -7,8 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kg import cli, console
 from kg.errors import InputError
+from kg.support import cli, console
 from pipeline import flags, storage
 from pipeline.planning import DatasetJob
 from pipeline.readers import files

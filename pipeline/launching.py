@@ -16,8 +16,8 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kg import console
 from kg.errors import CagbertError
+from kg.support import console
 
 if TYPE_CHECKING:
     from pipeline.stages import Runner

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import filelock
 
-from kg import console
 from kg.errors import CagbertError
+from kg.support import console
 from pipeline import storage
 
 EXPIRY = 60.0

@@ -2,7 +2,7 @@
 
 import sys
 
-from kg import cli
+from kg.support import cli
 from pipeline import flags, summary
 from pipeline.loading import load_graph, plan_graph
 from pipeline.settings import GraphSettings

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kg import console, store
+from kg import store
 from kg.errors import InputError
-from kg.formats import NewerFormatError
 from kg.predicates import ALIASES
+from kg.support import console
+from kg.support.versioned_json import NewerFormatError
 from pipeline import folders, storage, stores
 from pipeline.graph_units import GroupUnit, ParseUnit, read_batch
 from pipeline.readers import chunks, encodings, files, graphs

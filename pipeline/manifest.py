@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kg.errors import InputError
-from kg.formats import read_versioned
+from kg.support.versioned_json import read_versioned
 from pipeline import folders, storage
 from pipeline.settings import SPLITS
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from kg.errors import InputError
-from kg.formats import NewerFormatError
+from kg.support.versioned_json import NewerFormatError
 from pipeline import folders, storage
 from pipeline.manifest import (
     BESIDE,

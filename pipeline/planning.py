@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline import output, storage
 from pipeline.loading import GraphPlan
 from pipeline.readers import datasets, files

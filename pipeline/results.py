@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from kg import cli, console
 from kg.errors import CagbertError
+from kg.support import cli, console
 from pipeline import summary
 from pipeline.injecting import Outcome
 from pipeline.loading import Graph, GraphPlan

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from pipeline import storage
 
 _WORDS = ("subject", "predicate", "object")

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kg import cli, console, process
 from kg.errors import CagbertError, InputError
-from kg.process import usable_cores
+from kg.support import cli, console, process
+from kg.support.process import usable_cores
 from pipeline import launching, storage
 
 Receipt = dict[str, Any]

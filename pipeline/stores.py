@@ -6,9 +6,9 @@ from pathlib import Path
 
 import filelock
 
-from kg import console
 from kg.errors import InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
+from kg.support import console
 from pipeline import folders, storage
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from kg import console
+from kg.support import console
 from pipeline import storage
 from pipeline.injecting import Outcome
 from pipeline.loading import Graph, describe_dropped

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
-from kg.arrays import offsets_of
 from kg.errors import InputError
+from kg.support.ragged import offsets_of
 from kg.text import Texts
 from pipeline.wordpiece import Tokens, WordPieceTable
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array, offsets_of
+from kg.support.ragged import Array, offsets_of
 from training.views import Examples, Sequence
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.

@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from kg import cli, console
 from kg.errors import InputError, require_at_least
+from kg.support import cli, console
 from pipeline import folders, storage
 from pipeline.manifest import Manifest, read_manifest
 from training import tasks

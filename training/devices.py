@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from kg.arrays import Array
 from kg.errors import InputError
+from kg.support.ragged import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kg import cli
+from kg.support import cli
 from pipeline import storage
 from pipeline.manifest import read_manifest
 from training import runs, train

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline.manifest import Manifest, read_manifest
 from training import logits, tasks
 from training.devices import Machine

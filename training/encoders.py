@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import transformers
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline.vocabulary import load_tokenizer
 
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from kg import cli, console
 from kg.errors import InputError, require_at_least
+from kg.support import cli, console
 from pipeline.manifest import TOKENIZER, read_manifest
 from training import runs, tasks
 from training.rows import read_whole

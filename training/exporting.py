@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from kg.arrays import Array
 from kg.errors import CagbertError
+from kg.support.ragged import Array
 from pipeline import folders
 from training import converting, exports, runs, tasks
 from training.devices import Machine

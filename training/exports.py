@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnxruntime
 
-from kg import console
-from kg.arrays import Array
 from kg.errors import InputError
-from kg.formats import read_versioned
-from kg.process import usable_cores
+from kg.support import console
+from kg.support.process import usable_cores
+from kg.support.ragged import Array
+from kg.support.versioned_json import read_versioned
 from pipeline import storage
 from training import runs
 from training.batches import group_by_length, pack, ungroup

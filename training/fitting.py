@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from kg import console
-from kg.arrays import Array
 from kg.errors import require_at_least
+from kg.support import console
+from kg.support.ragged import Array
 from pipeline import storage
 from pipeline.manifest import TOKENIZER, Manifest
 from pipeline.settings import InjectionSettings

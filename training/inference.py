@@ -4,8 +4,8 @@ from itertools import chain
 
 import torch
 
-from kg import console
-from kg.arrays import Array
+from kg.support import console
+from kg.support.ragged import Array
 from training.batches import group_by_length, pack, ungroup
 from training.devices import Machine, prefetch
 from training.model import Classifier

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kg.arrays import Array, offsets_of
+from kg.support.ragged import Array, offsets_of
 from pipeline import storage
 
 COLUMN = "logits"

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from kg import console
 from kg.errors import CagbertError
+from kg.support import console
 from pipeline import storage
 from training.checkpoints import Checkpoints, Progress
 from training.devices import prefetch

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 
 Metrics = dict[str, float]
 COUNTS = ("rows", "questions")  # The metrics that are no scores.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from training import logits as stored
 from training.tasks import IGNORED, Task
 

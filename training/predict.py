@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kg import cli, console
 from kg.errors import InputError
+from kg.support import cli, console
 from pipeline import flags, storage
 from pipeline.readers import datasets, files
 from pipeline.settings import ReadSettings

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kg.arrays import Array
 from kg.errors import InputError
 from kg.store import Store
+from kg.support.ragged import Array
 from pipeline import shards, stores
 from pipeline.api import Text, as_tuples, text_columns
 from pipeline.injector import BatchInjector

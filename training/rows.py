@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kg.arrays import Array, offsets_of
+from kg.support.ragged import Array, offsets_of
 from pipeline import storage
 from pipeline.manifest import Manifest, read_verified
 from pipeline.shards import FACT_SPANS

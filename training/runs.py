@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kg.errors import InputError
-from kg.formats import read_versioned
+from kg.support.versioned_json import read_versioned
 from pipeline import folders, storage
 from pipeline.manifest import TOKENIZER
 from pipeline.settings import InjectionSettings

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from kg.cli import Parser
 from kg.errors import InputError, require_at_least, require_one_of
+from kg.support.cli import Parser
 
 VIEWS = ("append", "cag", "kbert", "none", "shuffled")
 HEADS = ("linear", "bigru")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from training.batches import Packed, pack
 from training.devices import Machine
 from training.model import Classifier

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 
 Span = tuple[int, int, int]  # Start, end, and the type's number.
 

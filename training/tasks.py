@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import console
-from kg.arrays import Array
 from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
 from pipeline.manifest import Manifest
 from training import metrics, tagging
 from training.metrics import Metrics

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline import folders, storage
 from pipeline.manifest import TOKENIZER, Manifest, read_verified
 from pipeline.settings import InjectionSettings

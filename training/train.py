@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kg import cli, console
+from kg.support import cli, console
 from pipeline.manifest import read_manifest
 from training.metrics import COUNTS
 from training.settings import TrainingSettings, add_run_flags, add_training_flags

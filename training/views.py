@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.arrays import Array, positions_within, ranges
 from kg.errors import InputError
+from kg.support.ragged import Array, positions_within, ranges
 from pipeline.shards import FACT_SPANS
 from training.rows import Rows
 

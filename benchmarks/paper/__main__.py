@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.paper.splitting import split_by_title
-from kg import cli, console
 from kg.errors import InputError
+from kg.support import cli, console
 from pipeline import inject, storage
 from pipeline.jobs import parse_job
 from training import compare

@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from kg import process
+from kg.support import process
 from pipeline.beam.runner import run_orders
 from pipeline.launching import RESUME, UnitError
 

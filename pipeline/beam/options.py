@@ -5,8 +5,8 @@ import importlib
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 from apache_beam.runners.runner import create_runner
 
-from kg.cli import Parser
 from kg.errors import InputError
+from kg.support.cli import Parser
 from pipeline.stages import Runner
 
 

@@ -10,9 +10,7 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from pipeline.stages import Runner, perform
 
-_WORKER = (
-    "import kg.process; kg.process.tune(); import apache_beam.runners.worker.sdk_worker_main as worker; worker.main([])"
-)
+_WORKER = "import kg.support.process as p; p.tune(); import apache_beam.runners.worker.sdk_worker_main as w; w.main([])"
 
 
 def run_orders(orders: list[bytes], runner: Runner, workers: int) -> None:

@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline import storage
 
 _MAGIC = {

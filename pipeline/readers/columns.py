@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline.readers.headers import IGNORED, NUMBER, filled_width, find_header, parse_roles, plain_name
 from pipeline.readers.tables import Record, Table
 from pipeline.readers.tags import looks_tagged

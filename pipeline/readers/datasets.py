@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import console
-from kg.arrays import Array
 from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
 from pipeline.readers import columns, conll, labels
 from pipeline.readers.delimited import Delimited
 from pipeline.readers.headers import IGNORED

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.arrays import Array
-from kg.compiled import kernel
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from pipeline.readers import limits
 from pipeline.readers.records import Rows, Syntax, binary_array, checked
 

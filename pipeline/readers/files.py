@@ -3,8 +3,8 @@
 import fnmatch
 import re
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline import storage
 from pipeline.settings import SPLITS, DatasetSettings
 

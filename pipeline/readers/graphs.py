@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline.readers import rdf
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name
 from pipeline.readers.records import Rejected, Rows, mask, to_columns

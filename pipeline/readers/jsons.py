@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kg.arrays import Array
-from kg.compiled import kernel
 from kg.errors import InputError
+from kg.support.kernels import kernel
+from kg.support.ragged import Array
 from pipeline.readers import limits
 from pipeline.readers.records import Rows, Syntax, UnreadableError, checked, split_lines, with_cells
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import console
-from kg.arrays import Array
+from kg.support import console
+from kg.support.ragged import Array
 from pipeline.readers import limits
 
 CELLS = pa.list_(pa.string())

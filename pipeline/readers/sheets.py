@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline import storage
 from pipeline.readers import archives, limits
 from pipeline.readers.jsons import to_cell

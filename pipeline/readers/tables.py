@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from pipeline.readers import archives, delimited, jsons, limits, sheets
 from pipeline.readers.encodings import TextFile, open_text
 from pipeline.readers.records import Rows, Syntax

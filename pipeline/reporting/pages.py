@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kg import console
+from kg.support import console
 
 SHOWN_CHARACTERS = 600
 

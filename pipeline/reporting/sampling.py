@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from pipeline import storage
 from pipeline.manifest import Manifest
 

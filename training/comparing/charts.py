@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from training.comparing.trials import Trial, Trials
 from training.comparing.verdicts import BASELINE
 

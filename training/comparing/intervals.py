@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 
 CONFIDENCE = 0.95
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from pipeline.reporting import pages
 from training.comparing import charts, tables
 from training.comparing.trials import ScoredRows, Trial, Trials

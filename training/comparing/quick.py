@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from pipeline.manifest import Manifest
 from training import tasks
 from training.comparing.trials import ScoredRows, Trial

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from training.comparing.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparing.trials import ScoredRows, Trial, Trials
 from training.comparing.verdicts import BASELINE, CONTROLS, judge

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from kg.arrays import Array
+from kg.support.ragged import Array
 from pipeline.manifest import Manifest
 from training.comparing.intervals import Difference, paired_difference
 from training.comparing.verdicts import BASELINE, CONTROLS

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kg import console
 from kg.errors import InputError
+from kg.support import console
 from training import logits, runs
 from training.comparing.trials import Trial
 from training.comparing.verdicts import BASELINE, SAME_STEPS

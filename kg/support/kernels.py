@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_waking = threading.Lock()
+_compile_lock = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
@@ -15,10 +15,10 @@ def kernel(function: Function) -> Function:
     numba renews its cache only when the kernel's own file changes. So a kernel calls no kernel of another file, and
     takes another file's tables as arguments.
     """
-    return cast(Function, _Dormant(function))
+    return cast(Function, _LazyKernel(function))
 
 
-class _Dormant:
+class _LazyKernel:
     """Stands in until a kernel of its module is called, so that a command with nothing to do never imports numba."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -27,8 +27,8 @@ class _Dormant:
 
     def __call__(self, *arguments: Any) -> Any:
         module = self.function.__globals__
-        with _waking:
-            own = {name: value for name, value in module.items() if isinstance(value, _Dormant)}
+        with _compile_lock:
+            own = {name: value for name, value in module.items() if isinstance(value, _LazyKernel)}
             module.update(
                 {name: _compiled(value.function) for name, value in own.items() if value.function.__globals__ is module}
             )

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from kg import console, process
 from kg.errors import CagbertError, InputError
+from kg.support import console, process
 
 Settings = TypeVar("Settings")
 _EXTRA_OF_MODULE = {

@@ -1,0 +1,1 @@
+"""Plumbing that all three packages share. It knows nothing of graphs."""
