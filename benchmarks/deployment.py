@@ -14,8 +14,8 @@ import transformers
 from benchmarks import harness
 from benchmarks.harness import measure, module
 from kg.support import console
-from pipeline import storage
-from pipeline.manifest import TOKENIZER, read_manifest
+from pipeline.shards.manifest import TOKENIZER, read_manifest
+from pipeline.storage import fs
 from training import exports, runs, students, tasks
 from training.predictor import Predictor
 from training.rows import tables
@@ -55,7 +55,7 @@ def _inject(data: Path, work: Path, graph: str, dataset: str) -> list[object]:
 
 
 def _metrics(run: Path) -> dict[str, Any]:
-    return storage.read_json(str(run / runs.METRICS))
+    return fs.read_json(str(run / runs.METRICS))
 
 
 def accuracies(work: Path, test: pa.Table) -> None:

@@ -7,8 +7,10 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import Measured, fresh, gigabytes, measure, module
 from kg.support import console
-from pipeline import manifest, storage
-from pipeline.reporting import diagnosis, report, sampling
+from pipeline.reporting import diagnosis, report
+from pipeline.reporting.report import sample_rows
+from pipeline.shards import manifest
+from pipeline.storage import fs
 
 REPEATS = 3
 
@@ -75,9 +77,9 @@ def main() -> None:
 def _time_report(shards: Path) -> float:
     written = manifest.read_manifest(str(shards))
     started = time.perf_counter()
-    sample = sampling.sample_rows(str(shards), written)
+    sample = sample_rows(str(shards), written)
     diagnosis.find_warnings(written, sample)
-    report.render(written, sample, storage.read(str(shards / manifest.TOKENIZER)).decode(), [])
+    report.render(written, sample, fs.read(str(shards / manifest.TOKENIZER)).decode(), [])
     return time.perf_counter() - started
 
 

@@ -10,8 +10,8 @@ from collections import Counter
 
 from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
-from pipeline import stores
-from pipeline.manifest import read_manifest, read_verified
+from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.storage import store_folder
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
 
     def version_in_place() -> int:
         """Raises unless the store and the output are whole, and the output is one of the two."""
-        stores.read_checked(str(store))
+        store_folder.read_checked(str(store))
         hashes = read_manifest(str(shards)).hashes()
         for relative, digest in hashes.items():
             read_verified(str(shards), relative, digest)

@@ -14,8 +14,8 @@ import transformers
 from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
 from kg.support import console
-from pipeline.manifest import read_manifest
 from pipeline.settings import DEFAULT_TOKENIZER
+from pipeline.shards.manifest import read_manifest
 from training.devices import Machine, choose_device
 
 BATCH = 32

@@ -3,7 +3,7 @@
 from benchmarks import harness
 from benchmarks.harness import fresh, gigabytes, measure, module
 from kg.support import console
-from pipeline.manifest import read_manifest
+from pipeline.shards.manifest import read_manifest
 
 
 def main() -> None:

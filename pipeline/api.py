@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from kg.errors import InputError
-from pipeline import shards, stores
-from pipeline.injector import BatchInjector
+from pipeline.injector.batch import BatchInjector
 from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
-from pipeline.tokens import BatchTokenizer
-from pipeline.vocabulary import load_tokenizer
+from pipeline.shards.schema import to_table
+from pipeline.storage import store_folder
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.tokenizer.load import load_tokenizer
 
 Text = str | tuple[str, str]
 
@@ -36,7 +37,7 @@ class Injector:
     ) -> None:
         lists: list[Any] = [predicates, exclude_predicates, words, blocked_names]
         settings = InjectionSettings(max_length, facts_per_entity, max_facts, select, None, *lists)
-        opened = stores.open_store(str(store), stores.read_checked(str(store)))
+        opened = store_folder.open_store(str(store), store_folder.read_checked(str(store)))
         self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
 
     def inject(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
@@ -45,7 +46,7 @@ class Injector:
         for _, alike in groupby(as_tuples(texts), key=len):
             columns = text_columns(list(alike))
             injected = self._injector.inject(*columns.values()).columns
-            rows += shards.to_table({**columns, **injected}).drop_columns("text_hash").to_pylist()
+            rows += to_table({**columns, **injected}).drop_columns("text_hash").to_pylist()
         return rows
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from kg import relevance, selecting
 from kg.support import cli, console
 from kg.support.ragged import Array
-from pipeline import flags, stores
 from pipeline.api import text_columns
-from pipeline.injector import BatchInjector, Choice
+from pipeline.cli import flags
+from pipeline.injector.batch import BatchInjector, Choice
 from pipeline.settings import DEFAULT_TOKENIZER, TASKS, InjectionSettings
-from pipeline.tokens import BatchTokenizer
-from pipeline.vocabulary import load_tokenizer
+from pipeline.storage import store_folder
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.tokenizer.load import load_tokenizer
 
 _REASONS = {
     relevance.REPEATS_SUBJECT: "only repeats its subject",
@@ -39,7 +40,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--show", type=int, default=12, metavar="N", help="candidates for each mention (default: 12)")
     flags.add_injection_flags(parser)
     arguments = parser.parse_all(argv)
-    store = stores.open_store(arguments.store, stores.read_checked(arguments.store))
+    store = store_folder.open_store(arguments.store, store_folder.read_checked(arguments.store))
     tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer).to_str())
     injector = BatchInjector(store, tokenizer, cli.settings_from(InjectionSettings, arguments))
     texts = (arguments.text,) if arguments.second is None else (arguments.text, arguments.second)

@@ -1,14 +1,15 @@
-"""The command that injects datasets; see `pipeline.jobs` for its flags."""
+"""The command that injects datasets; see `pipeline.cli.config` for its flags."""
 
 import sys
 
 from kg.support import cli
-from pipeline import output
-from pipeline.injecting import inject_dataset
-from pipeline.jobs import Job, parse_job
-from pipeline.loading import GraphPlan, load_graph, plan_graph
-from pipeline.planning import Plan
-from pipeline.results import Results
+from pipeline.cli.config import InjectJob, parse_job
+from pipeline.cli.results import Results
+from pipeline.jobs.dataset import output_folder
+from pipeline.jobs.dataset.build import inject_dataset
+from pipeline.jobs.dataset.plan import DatasetPlan
+from pipeline.jobs.graph.build import load_graph
+from pipeline.jobs.graph.plan import GraphPlan, plan_graph
 
 
 @cli.command
@@ -26,18 +27,18 @@ def main(argv: list[str]) -> int:
         for plan in plans:
             with results.catching(plan.job):
                 if job.dry_run:
-                    results.add_plan(plan.job, plan.reasons(output.look(plan.folder)))
+                    results.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
                 else:
                     results.add_outcome(plan.job, inject_dataset(plan, graph, job.runner))
     return results.finish()
 
 
-def _plan_datasets(job: Job, graph: GraphPlan, results: Results) -> list[Plan]:
+def _plan_datasets(job: InjectJob, graph: GraphPlan, results: Results) -> list[DatasetPlan]:
     """The datasets that can be run. Their faults show before the graph is loaded, which may take minutes."""
     plans = []
     for dataset in job.datasets:
         with results.catching(dataset):
-            plan = Plan(dataset, graph)
+            plan = DatasetPlan(dataset, graph)
             if not graph.info or job.dry_run:
                 plan.open()
             plans.append(plan)

@@ -3,8 +3,9 @@
 import sys
 
 from kg.support import cli
-from pipeline import flags, summary
-from pipeline.loading import load_graph, plan_graph
+from pipeline.cli import flags, summary
+from pipeline.jobs.graph.build import load_graph
+from pipeline.jobs.graph.plan import plan_graph
 from pipeline.settings import GraphSettings
 
 

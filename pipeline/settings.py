@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 
 from kg.errors import InputError, require_at_least, require_one_of
+from kg.support.process import usable_cores
+from pipeline.storage import fs
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-chinese"
 KG_FILTERS = ("basic", "paper")
@@ -109,3 +111,35 @@ class DatasetSettings:
     def __post_init__(self) -> None:
         if not 0 <= self.max_rejected <= 1:
             raise InputError(f"--max-rejected is {self.max_rejected}, but must be a share from 0 to 1, such as 0.05.")
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Beam's `--runner`, `--direct_num_workers` and remaining options."""
+
+    name: str = "DirectRunner"
+    workers: int | None = None
+    options: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 0:
+            raise InputError(f"--direct_num_workers is {self.workers}, but must be at least 1, or 0 for every core.")
+
+    @property
+    def is_local(self) -> bool:
+        return self.name.lower().removesuffix("runner") in ("direct", "fnapi")
+
+    @property
+    def is_dask(self) -> bool:
+        return self.name.lower().removesuffix("runner") == "dask"
+
+    def needs_copy(self, source: str, work: str) -> bool:
+        """Whether the workers may be unable to read `source`, though they can read `work`."""
+        return not self.is_local and fs.is_remote(work) and not fs.is_remote(source)
+
+    def workers_for(self, size: int, bytes_per_worker: int) -> int:
+        """The local workers for `size` bytes of input."""
+        cores = usable_cores()
+        if self.workers is not None:
+            return self.workers or cores
+        return max(1, min(cores, size // bytes_per_worker))

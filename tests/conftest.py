@@ -5,9 +5,9 @@ import string
 import pytest
 
 from kg.errors import InputError
-from pipeline import inject, injecting, load_kg, loading
+from pipeline import inject, load_kg
 from pipeline.api import Injector
-from pipeline.vocabulary import load_tokenizer
+from pipeline.tokenizer.load import load_tokenizer
 from tests.support import BERT, EXAMPLE, ROOT, call, succeed, write
 
 
@@ -91,6 +91,6 @@ def job(job_flags):
 
 @pytest.fixture
 def small_units(monkeypatch):
-    monkeypatch.setattr(injecting, "CHUNK_BYTES", 4096)
-    monkeypatch.setattr(loading, "CHUNK_BYTES", 1024)
-    monkeypatch.setattr(loading, "PARTITION_BYTES", 1024)
+    monkeypatch.setattr("pipeline.jobs.dataset.build.CHUNK_BYTES", 4096)
+    monkeypatch.setattr("pipeline.jobs.graph.build.CHUNK_BYTES", 1024)
+    monkeypatch.setattr("pipeline.jobs.graph.build.PARTITION_BYTES", 1024)

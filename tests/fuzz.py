@@ -25,8 +25,9 @@ import pyarrow.parquet as pq
 
 from kg.errors import InputError
 from kg.filters import filter_triples
-from pipeline.readers import datasets, graphs
-from pipeline.readers.delimited import Delimited
+from pipeline.readers import graphs
+from pipeline.readers.datasets.rows import inspect_dataset, read_rows
+from pipeline.readers.formats.delimited import Delimited
 from pipeline.settings import GraphSettings, ReadSettings
 
 ROWS = [{"id": n, "text": f'李白说"好"，第{n}次\n换行', "label": ["心", "肺"][: n % 2 + 1]} for n in range(6)]
@@ -100,7 +101,7 @@ def mutate(seeds, chooser):
 def read_dataset(file, size):
     rows, rejected = [], []
     for piece in file.table.pieces(size):
-        read = datasets.read_rows(piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout)
+        read = read_rows(piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout)
         table = pa.table({**read.columns, "line": read.lines})
         table.validate(full=True)
         rows, rejected = rows + table.to_pylist(), rejected + read.rejected
@@ -123,7 +124,7 @@ def read_graph(file, size):
 def check(path, size):
     """Read `path` as a dataset and as a graph; return how many of the two it could be read as."""
     readings = [
-        (lambda: datasets.inspect([str(path)], ReadSettings(), None)[0], read_dataset),
+        (lambda: inspect_dataset([str(path)], ReadSettings(), None)[0], read_dataset),
         (lambda: graphs.inspect(str(path), GraphSettings()), read_graph),
     ]
     readable = 0

@@ -119,7 +119,6 @@ def generated_texts(count, seed=0):
 
 def inject_command(*arguments, chunk_bytes=4096):
     """`pipeline.inject` as a process, with units small enough that a test's file has many."""
-    program = (
-        f"import sys, pipeline.inject as i, pipeline.injecting as j; j.CHUNK_BYTES = {chunk_bytes}; sys.exit(i.main())"
-    )
+    program = f"import pipeline.inject as i, pipeline.jobs.dataset.build as b; b.CHUNK_BYTES = {chunk_bytes}; "
+    program += "raise SystemExit(i.main())"
     return [sys.executable, "-c", program, *map(str, arguments)]

@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from kg import store
-from pipeline import manifest
 from pipeline.api import Injector
+from pipeline.shards import manifest
 from tests.support import ROOT, read_json, shard_rows, succeed, triples
 from training import exports, runs, train
 from training.predictor import Predictor

@@ -13,8 +13,8 @@ from typing import Any
 
 from kg.errors import InputError, require_at_least
 from kg.support import cli, console
-from pipeline import folders, storage
-from pipeline.manifest import Manifest, read_manifest
+from pipeline.shards.manifest import Manifest, read_manifest
+from pipeline.storage import folders, fs
 from training import tasks
 from training.comparing import page, tables
 from training.comparing.operations import count_operations
@@ -115,8 +115,8 @@ def _report(plan: Plan, trials: Trials, test: ScoredRows) -> None:
         "operations": count_operations(plan.shards, manifest),
     }
     html = page.render(comparison, trials, tallies, test)
-    storage.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
-    storage.write_json(str(plan.output / COMPARISON), comparison)
+    fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
+    fs.write_json(str(plan.output / COMPARISON), comparison)
     print(console.printable(f"{tables.for_terminal(comparison)}\n\nPage: {plan.output / PAGE}"))
 
 

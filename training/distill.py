@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kg.support import cli
-from pipeline import storage
-from pipeline.manifest import read_manifest
+from pipeline.shards.manifest import read_manifest
+from pipeline.storage import fs
 from training import runs, train
 from training.settings import (
     SMALL_STUDENT,
@@ -79,7 +79,7 @@ def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str
     lines = [f"Student    {metrics['parameters']:,} parameters"]
     if same_rows and "test" in metrics and (teacher / runs.METRICS).is_file():
         name = metrics["main_metric"]
-        if theirs := storage.read_json(str(teacher / runs.METRICS))["test"][name]:
+        if theirs := fs.read_json(str(teacher / runs.METRICS))["test"][name]:
             lines.append(f"Teacher    test {name} {theirs:.4f}; the student keeps {metrics['test'][name] / theirs:.1%}")
     return lines
 

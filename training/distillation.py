@@ -8,7 +8,7 @@ import torch
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.manifest import Manifest, read_manifest
+from pipeline.shards.manifest import Manifest, read_manifest
 from training import logits, tasks
 from training.devices import Machine
 from training.model import Classifier, build_model, is_pooled

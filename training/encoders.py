@@ -9,7 +9,7 @@ import transformers
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.vocabulary import load_tokenizer
+from pipeline.tokenizer.load import load_tokenizer
 
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")
 _ADVICE = "Give --model the hub name or the folder of a BERT or ALBERT model."

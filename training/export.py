@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from kg.errors import InputError, require_at_least
 from kg.support import cli, console
-from pipeline.manifest import TOKENIZER, read_manifest
+from pipeline.shards.manifest import TOKENIZER, read_manifest
 from training import runs, tasks
 from training.rows import read_whole
 

@@ -13,7 +13,7 @@ import torch
 
 from kg.errors import CagbertError
 from kg.support.ragged import Array
-from pipeline import folders
+from pipeline.storage import folders
 from training import converting, exports, runs, tasks
 from training.devices import Machine
 from training.inference import infer

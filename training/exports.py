@@ -11,7 +11,7 @@ from kg.support import console
 from kg.support.process import usable_cores
 from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
-from pipeline import storage
+from pipeline.storage import fs
 from training import runs
 from training.batches import group_by_length, pack, ungroup
 from training.views import Examples
@@ -54,9 +54,9 @@ def usable_threads() -> int:
 
 def publish(run: Path, info: runs.RunInfo, draft: Path, checked: dict[str, float]) -> Path:
     """Move a checked model into the run, as its latest export."""
-    export, path = Export(draft.name, storage.sha256(str(draft)), info.fingerprint(), checked), run / runs.EXPORTS
-    storage.move(str(draft), str(path / export.file))
-    storage.write_json(str(path / LATEST), {"format_version": FORMAT_VERSION, **asdict(export)})
+    export, path = Export(draft.name, fs.sha256(str(draft)), info.fingerprint(), checked), run / runs.EXPORTS
+    fs.move(str(draft), str(path / export.file))
+    fs.write_json(str(path / LATEST), {"format_version": FORMAT_VERSION, **asdict(export)})
     return path / export.file
 
 
@@ -70,6 +70,6 @@ def latest(run: Path, info: runs.RunInfo) -> Path:
     if export.run != info.fingerprint() or export.file not in (FLOAT, INT8):
         raise InputError(f"The export in {folder} is of another model than the run's.\n{advice}")
     path = folder / export.file
-    if not path.is_file() or storage.sha256(str(path)) != export.sha256:
+    if not path.is_file() or fs.sha256(str(path)) != export.sha256:
         raise InputError(f"{path} is missing or damaged.\n{advice}")
     return path

@@ -12,9 +12,9 @@ import torch
 from kg.errors import require_at_least
 from kg.support import console
 from kg.support.ragged import Array
-from pipeline import storage
-from pipeline.manifest import TOKENIZER, Manifest
 from pipeline.settings import InjectionSettings
+from pipeline.shards.manifest import TOKENIZER, Manifest
+from pipeline.storage import fs
 from training import logits, runs
 from training.checkpoints import Checkpoints, Progress
 from training.devices import Machine
@@ -49,7 +49,7 @@ def fit(job: Job, machine: Machine) -> dict[str, Any]:
         if not job.overwrite and runs.is_finished(job.output, job.identity()):
             if machine.is_main:
                 console.note(f"{job.output} already holds this run, so it is not trained again.")
-            return storage.read_json(str(job.output / runs.METRICS))
+            return fs.read_json(str(job.output / runs.METRICS))
         torch.manual_seed(recipe.settings.seed)
         model = recipe.model(cache).to(machine.device)
         dev, test = (recipe.scored_examples(split, cache) for split in ("dev", "test"))
@@ -101,7 +101,7 @@ def _save(job: Job, model: Classifier, metrics: dict[str, Any], outputs: list[Ar
     draft.mkdir()
     save_model(model, draft)
     (draft / TOKENIZER).write_bytes(recipe.tokenizer)
-    storage.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe.tokenizer, manifest))
+    fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe.tokenizer, manifest))
     info = runs.RunInfo(
         shards=manifest.fingerprint,
         task=manifest.task,
@@ -112,11 +112,11 @@ def _save(job: Job, model: Classifier, metrics: dict[str, Any], outputs: list[Ar
         injection=InjectionSettings(**manifest.settings),
         store=manifest.graph["store"],
         store_fingerprint=manifest.graph["fingerprint"],
-        files={path.name: storage.sha256(str(path)) for path in sorted(draft.iterdir())},
-        shards_folder=storage.absolute(recipe.shards),
+        files={path.name: fs.sha256(str(path)) for path in sorted(draft.iterdir())},
+        shards_folder=fs.absolute(recipe.shards),
         distillation=recipe.distillation,
     )
-    storage.write_json(str(draft / runs.METRICS), metrics)
+    fs.write_json(str(draft / runs.METRICS), metrics)
     if outputs:
         logits.write(draft / runs.TEST_LOGITS, outputs)
     shutil.copy(job.output / runs.UNFINISHED / runs.LOSS_LOG, draft)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from kg.support.ragged import Array, offsets_of
-from pipeline import storage
+from pipeline.storage import fs
 
 COLUMN = "logits"
 
@@ -24,7 +24,7 @@ def from_column(column: pa.Array, width: int, per_token: bool) -> list[Array]:
 
 def write(path: Path, outputs: list[Array]) -> None:
     batch = pa.record_batch({COLUMN: to_column(outputs)})
-    with storage.create(str(path)) as file, pa.ipc.new_file(file, batch.schema) as writer:
+    with fs.create(str(path)) as file, pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
 
 

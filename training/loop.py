@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from kg.errors import CagbertError
 from kg.support import console
-from pipeline import storage
+from pipeline.storage import fs
 from training.checkpoints import Checkpoints, Progress
 from training.devices import prefetch
 from training.inference import infer
@@ -34,7 +34,7 @@ class Loop:
         if progress.scaler:
             self.stepper.scaler.load_state_dict(progress.scaler)
         if self.machine.is_main:
-            storage.write(str(self.log), b"".join(map(storage.json_line, progress.log)))
+            fs.write(str(self.log), b"".join(map(fs.json_line, progress.log)))
             if progress.step:
                 console.note(f"Resuming at step {progress.step:,} of {self.stepper.total_steps:,}.")
         total, epoch = self.stepper.total_steps, self.stepper.steps_per_epoch
@@ -93,4 +93,4 @@ class Loop:
         self.progress.log.append({"step": step, "epoch": round(step / self.stepper.steps_per_epoch, 4), **values})
         if self.machine.is_main:
             with self.log.open("ab") as file:
-                file.write(storage.json_line(self.progress.log[-1]))
+                file.write(fs.json_line(self.progress.log[-1]))

@@ -12,9 +12,11 @@ from typing import Any
 
 from kg.errors import InputError
 from kg.support import cli, console
-from pipeline import flags, storage
-from pipeline.readers import datasets, files
+from pipeline.cli import flags
+from pipeline.readers.datasets.rows import DataFile, DatasetRows, inspect_dataset, read_rows
+from pipeline.readers.paths import expand
 from pipeline.settings import ReadSettings
+from pipeline.storage import fs
 from training import runs
 from training.predictor import Predictor
 from training.settings import BACKENDS
@@ -51,9 +53,9 @@ def main(argv: list[str]) -> None:
     else:
         results = predictor.predict(arguments.text if info.texts == 2 else chain.from_iterable(arguments.text))
     rows = unreadable = 0
-    with storage.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file:
+    with fs.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file:
         for result in results:
-            file.write(storage.json_line(result))
+            file.write(fs.json_line(result))
             rows, unreadable = rows + 1, unreadable + ("error" in result)
         if rows == unreadable:
             raise InputError(
@@ -65,8 +67,8 @@ def main(argv: list[str]) -> None:
         print(console.printable(f"{rows:,} predictions in {arguments.output}"))
 
 
-def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[datasets.DataFile]:
-    opened = datasets.inspect(files.expand((pattern,), "--input"), settings, info.task, info.texts)
+def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[DataFile]:
+    opened = inspect_dataset(expand((pattern,), "--input"), settings, info.task, info.texts)
     for note in (note for file in opened for note in file.table.notes):
         console.warn(note)
     console.note(f"Reading {opened[0].table.path}: {opened[0].describe()}")
@@ -74,23 +76,23 @@ def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> lis
 
 
 def _check_output(path: str, inputs: list[str]) -> None:
-    if storage.absolute(path) in map(storage.absolute, inputs):
+    if fs.absolute(path) in map(fs.absolute, inputs):
         raise InputError(f"--output {path} is the input file.\nName another.")
-    if storage.is_folder(path):
+    if fs.is_folder(path):
         raise InputError(f"--output {path} is a folder.\nName a file, such as predictions.jsonl.")
 
 
-def _predict_files(predictor: Predictor, opened: list[datasets.DataFile]) -> Iterator[Prediction]:
+def _predict_files(predictor: Predictor, opened: list[DataFile]) -> Iterator[Prediction]:
     with console.progress("Predicting", 0, "row") as bar:
         for table, layout in opened:
             for piece in table.pieces(_PIECE_BYTES):
                 records = piece.syntax.parse(piece.data, table.path, piece.first_line)
-                results = _predict_rows(predictor, datasets.read_rows(records, layout, keep_blank=True))
+                results = _predict_rows(predictor, read_rows(records, layout, keep_blank=True))
                 bar.update(len(results))
                 yield from results
 
 
-def _predict_rows(predictor: Predictor, rows: datasets.DatasetRows) -> list[Prediction]:
+def _predict_rows(predictor: Predictor, rows: DatasetRows) -> list[Prediction]:
     """A row that can't be read keeps its place, so that the output lines up with the input."""
     values = {name: column.to_pylist() for name, column in rows.columns.items()}
     texts = list(zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True))

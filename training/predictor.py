@@ -11,11 +11,12 @@ import pyarrow as pa
 from kg.errors import InputError
 from kg.store import Store
 from kg.support.ragged import Array
-from pipeline import shards, stores
 from pipeline.api import Text, as_tuples, text_columns
-from pipeline.injector import BatchInjector
-from pipeline.manifest import TOKENIZER
-from pipeline.tokens import BatchTokenizer
+from pipeline.injector.batch import BatchInjector
+from pipeline.shards.manifest import TOKENIZER
+from pipeline.shards.schema import to_table
+from pipeline.storage import store_folder
+from pipeline.tokenizer.batch import BatchTokenizer
 from training import runs
 from training.rows import Rows
 from training.settings import BACKENDS
@@ -74,7 +75,7 @@ class Predictor:
         ]
 
     def _predict(self, texts: dict[str, pa.Array]) -> Iterator[dict[str, Any]]:
-        table = shards.to_table({**texts, **self._injector.inject(*texts.values()).columns})
+        table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
         view, max_length = self._info.training.knowledge, self._info.injection.max_length
         examples = Examples(Rows.from_table(table), np.arange(len(table)), view, max_length)
         decisions = self._task.decide(self._infer(examples), table.to_batches()[0])
@@ -93,9 +94,9 @@ def _load_in_torch(folder: Path, info: runs.RunInfo, task: Task, device: str) ->
 
 def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:
     if given is not None:
-        return stores.open_store(str(given), stores.read_checked(str(given)))
+        return store_folder.open_store(str(given), store_folder.read_checked(str(given)))
     try:
-        found = stores.read_checked(info.store)
+        found = store_folder.read_checked(info.store)
     except InputError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"This run needs its store, but {cause}\nGive --store the place where it is now.") from error
@@ -104,4 +105,4 @@ def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:
             f"The store {info.store} has changed since this run was trained.\n"
             "To predict with the new graph, name it with --store."
         )
-    return stores.open_store(info.store, found)
+    return store_folder.open_store(info.store, found)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.manifest import TOKENIZER, read_manifest, read_verified
-from pipeline.vocabulary import canonical_name
+from pipeline.shards.manifest import TOKENIZER, read_manifest, read_verified
+from pipeline.tokenizer.load import canonical_name
 from training import tasks
 from training.devices import Machine
 from training.encoders import check_fit

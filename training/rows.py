@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kg.support.ragged import Array, offsets_of
-from pipeline import storage
-from pipeline.manifest import Manifest, read_verified
-from pipeline.shards import FACT_SPANS
+from pipeline.shards.manifest import Manifest, read_verified
+from pipeline.shards.schema import FACT_SPANS
+from pipeline.storage import fs
 
 _COLUMNS = ["label", "input_ids", "token_type_ids", "text_length", "text_hash"]
 _TASK_COLUMNS = {"ner": ["offsets"], "ranking": ["qid", "text_a"]}
@@ -48,7 +48,7 @@ class Rows:
 
 def open_split(shards: str, manifest: Manifest, split: str, cache: Path, unlabelled: bool = False) -> Rows:
     """The split's labelled rows, or all of them. The first process to ask copies them, verified, into `cache`."""
-    key = storage.fingerprint([file.sha256 for file in manifest.splits[split].files], unlabelled)
+    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], unlabelled)
     path = cache / f"{split}-{key[:16]}.arrow"
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):

@@ -9,9 +9,9 @@ from typing import Any
 
 from kg.errors import InputError
 from kg.support.versioned_json import read_versioned
-from pipeline import folders, storage
-from pipeline.manifest import TOKENIZER
 from pipeline.settings import InjectionSettings
+from pipeline.shards.manifest import TOKENIZER
+from pipeline.storage import folders, fs
 from training.settings import TrainingSettings
 from training.tasks import Task, task_for
 
@@ -41,7 +41,7 @@ class RunInfo:
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
-        return storage.fingerprint(self.files, self.training.knowledge)
+        return fs.fingerprint(self.files, self.training.knowledge)
 
     def to_task(self) -> Task:
         return task_for(self.task, self.labels, self.thresholds)
@@ -69,7 +69,7 @@ def read_run(folder: Path, flag: str = "--run") -> RunInfo:
 
 def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
     for name in [only] if only else info.files:
-        if not (folder / name).is_file() or storage.sha256(str(folder / name)) != info.files.get(name):
+        if not (folder / name).is_file() or fs.sha256(str(folder / name)) != info.files.get(name):
             raise InputError(f"{folder / name} is missing or damaged.\nCopy the run again, or train it again.")
 
 
@@ -84,7 +84,7 @@ def is_finished(folder: Path, identity: Identity) -> bool:
 def holds(folder: Path, identity: Identity) -> bool:
     """Whether the run last begun in `folder`, finished or not, is this one."""
     if (started := folder / UNFINISHED / _STARTED).is_file():
-        return not _changed(storage.read_json(str(started)), identity)
+        return not _changed(fs.read_json(str(started)), identity)
     return (folder / RUN).is_file() and not _changed(read_run(folder).identity(), identity)
 
 
@@ -101,11 +101,11 @@ def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
     """Start a run, or check that the unfinished one is the same and can resume. A finished one stays for now."""
     unfinished = folder / UNFINISHED
     started = str(unfinished / _STARTED)
-    if storage.is_file(started) and any(unfinished.glob("checkpoints/step-*")) and not overwrite:
-        _require_same(folder, storage.read_json(started), identity)
+    if fs.is_file(started) and any(unfinished.glob("checkpoints/step-*")) and not overwrite:
+        _require_same(folder, fs.read_json(started), identity)
     else:
         shutil.rmtree(unfinished / "checkpoints", ignore_errors=True)
-        storage.write_json(started, identity)
+        fs.write_json(started, identity)
 
 
 def publish(folder: Path, draft: Path, info: RunInfo) -> None:
@@ -115,7 +115,7 @@ def publish(folder: Path, draft: Path, info: RunInfo) -> None:
     shutil.rmtree(folder / EXPORTS, ignore_errors=True)
     for path in list(draft.iterdir()):
         path.replace(folder / path.name)
-    storage.write_json(str(folder / RUN), {"format_version": FORMAT_VERSION, **asdict(info)})
+    fs.write_json(str(folder / RUN), {"format_version": FORMAT_VERSION, **asdict(info)})
     (folder / UNFINISHED / _STARTED).unlink()
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
-from pipeline.manifest import Manifest
+from pipeline.shards.manifest import Manifest
 from training import metrics, tagging
 from training.metrics import Metrics
 from training.rows import Rows, labelled_rows

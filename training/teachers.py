@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline import folders, storage
-from pipeline.manifest import TOKENIZER, Manifest, read_verified
 from pipeline.settings import InjectionSettings
-from pipeline.shards import FACT_SPANS
+from pipeline.shards.manifest import TOKENIZER, Manifest, read_verified
+from pipeline.shards.schema import FACT_SPANS
+from pipeline.storage import folders, fs
 from training import logits, runs
 from training.devices import Machine
 from training.encoders import vocabulary_of
@@ -89,7 +89,7 @@ def _digest(piece: pa.RecordBatch) -> str:
         lists[1].flatten(),
     ]
     parts += [facts.field(name) for name in FACT_SPANS]
-    return storage.fingerprint([hashlib.sha256(part.to_numpy().tobytes()).hexdigest() for part in parts])[:32]
+    return fs.fingerprint([hashlib.sha256(part.to_numpy().tobytes()).hexdigest() for part in parts])[:32]
 
 
 def _is_whole(path: Path, piece: pa.RecordBatch) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kg.support import cli, console
-from pipeline.manifest import read_manifest
+from pipeline.shards.manifest import read_manifest
 from training.metrics import COUNTS
 from training.settings import TrainingSettings, add_run_flags, add_training_flags
 

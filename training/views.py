@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.support.ragged import Array, positions_within, ranges
-from pipeline.shards import FACT_SPANS
+from pipeline.shards.schema import FACT_SPANS
 from training.rows import Rows
 
 WHOLE_ROW = -1

@@ -13,8 +13,9 @@ from typing import Any
 from benchmarks.paper.splitting import split_by_title
 from kg.errors import InputError
 from kg.support import cli, console
-from pipeline import inject, storage
-from pipeline.jobs import parse_job
+from pipeline import inject
+from pipeline.cli.config import parse_job
+from pipeline.storage import fs
 from training import compare
 from training.comparing import tables
 from training.comparing.verdicts import BASELINE
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
         output = folder / "comparisons" / job.name
         if status := compare.main([*flags, f"--shards={job.dataset.output}", f"--output={output}"]):
             return status
-        table += _rows(job.name, storage.read_json(str(output / compare.COMPARISON)))
+        table += _rows(job.name, fs.read_json(str(output / compare.COMPARISON)))
     print(f"\n{console.table(table)}")
     return 0
 

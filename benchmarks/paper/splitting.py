@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path
 
 from kg.errors import InputError
-from pipeline import storage
 from pipeline.settings import SPLITS
+from pipeline.storage import fs
 
 _HEADER = ["title", "question", "reply", "is_best"]
 _TENTHS = ["train"] * 8 + ["dev", "test"]
@@ -32,4 +32,4 @@ def split_by_title(source: Path, folder: Path) -> None:
                 "Mend it, or split it yourself and name that folder in jobs.toml."
             ) from error
     for split, text in texts.items():
-        storage.write(str(folder / f"{split}.csv"), text.getvalue().encode())
+        fs.write(str(folder / f"{split}.csv"), text.getvalue().encode())

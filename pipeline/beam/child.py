@@ -1,4 +1,4 @@
-"""The process that runs a Beam job with workers; see `pipeline.launching`. Its orders come on standard input."""
+"""The process that runs a Beam job with workers; see `pipeline.jobs.launcher`. Its units come on standard input."""
 
 import os
 import pickle
@@ -8,8 +8,8 @@ import threading
 from typing import NoReturn
 
 from kg.support import process
-from pipeline.beam.runner import run_orders
-from pipeline.launching import RESUME, UnitError
+from pipeline.beam.runner import run_units
+from pipeline.worker import RESUME, UnitError
 
 
 def _leave(status: int, message: str = "") -> NoReturn:
@@ -30,11 +30,11 @@ def _on_thread_failure(failure: threading.ExceptHookArgs) -> None:
 
 def main() -> None:
     process.tune()
-    orders, runner, workers = pickle.load(sys.stdin.buffer)  # From the parent process, never from a file.
+    pickled_units, runner, workers = pickle.load(sys.stdin.buffer)  # From the parent process, never from a file.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     threading.excepthook = _on_thread_failure
     try:
-        run_orders(orders, runner, workers)
+        run_units(pickled_units, runner, workers)
     except BaseException as error:
         _leave(1, f"{type(error).__name__}: {str(error).strip()}")
     _leave(0)

@@ -8,7 +8,7 @@ import distributed
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner, DaskRunnerResult
 
-from pipeline.launching import RESUME, UnitError
+from pipeline.worker import RESUME, UnitError
 
 
 def runner_for(options: PipelineOptions) -> DaskRunner:

@@ -7,7 +7,7 @@ from apache_beam.runners.runner import create_runner
 
 from kg.errors import InputError
 from kg.support.cli import Parser
-from pipeline.stages import Runner
+from pipeline.settings import Runner
 
 
 def check(runner: Runner, command: Parser) -> None:

@@ -8,12 +8,13 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from pipeline.stages import Runner, perform
+from pipeline.settings import Runner
+from pipeline.worker import perform
 
 _WORKER = "import kg.support.process as p; p.tune(); import apache_beam.runners.worker.sdk_worker_main as w; w.main([])"
 
 
-def run_orders(orders: list[bytes], runner: Runner, workers: int) -> None:
+def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
     """One straight chain, which is the only shape that every runner executes correctly."""
     options = PipelineOptions(list(runner.options))
     if runner.is_dask:
@@ -23,7 +24,7 @@ def run_orders(orders: list[bytes], runner: Runner, workers: int) -> None:
     else:
         chosen = _local_runner(workers, options) if runner.is_local else runner.name
     pipeline = beam.Pipeline(chosen, options)
-    pipeline | "Units" >> beam.Create(orders) | "Perform" >> beam.Map(perform)
+    pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
     result = pipeline.run()
     if runner.is_dask:
         dask.wait(result)

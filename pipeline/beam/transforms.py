@@ -6,9 +6,9 @@ from typing import Any
 
 import apache_beam as beam
 
-from pipeline import storage, stores
 from pipeline.api import Injector, Text
 from pipeline.settings import DEFAULT_TOKENIZER
+from pipeline.storage import fs, store_folder
 
 
 class InjectKnowledge(beam.PTransform):
@@ -20,9 +20,14 @@ class InjectKnowledge(beam.PTransform):
 
     def __init__(self, store: str, tokenizer: str = DEFAULT_TOKENIZER, **settings: Any) -> None:
         super().__init__()
-        store = storage.absolute(str(store))
+        store = fs.absolute(str(store))
         settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
-        self._arguments = (store, stores.read_info(store).fingerprint, str(tokenizer), tuple(sorted(settings.items())))
+        self._arguments = (
+            store,
+            store_folder.read_info(store).fingerprint,
+            str(tokenizer),
+            tuple(sorted(settings.items())),
+        )
         _injector(*self._arguments)  # Bad arguments fail here, and not on a worker.
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:

@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import dataclass
 
 from kg.errors import InputError
-from pipeline import storage
-from pipeline.readers.records import Rows, Syntax
+from pipeline.readers.formats.syntax import ParsedRows, Syntax
 from pipeline.readers.tables import Table
+from pipeline.storage import fs
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Chunk:
     start: int
     size: int
 
-    def records(self) -> Rows:
-        with storage.open_file(self.path) as file:
+    def records(self) -> ParsedRows:
+        with fs.open_file(self.path) as file:
             data = file.read_at(self.size, self.start)
         if hashlib.sha256(data).hexdigest() != self.sha256:
             raise InputError(f"{self.source} changed while it was being read.\nRun the job again.")
@@ -41,8 +41,8 @@ def cut(table: Table, scratch: str, size: int, copy: bool) -> list[Chunk]:
     chunks = []
     for data, syntax, first_line, start in table.pieces(size):
         digest, start = hashlib.sha256(data).hexdigest(), None if copy else start
-        path = storage.join(scratch, "pieces", digest) if start is None else storage.absolute(table.path)
+        path = fs.join(scratch, "pieces", digest) if start is None else fs.absolute(table.path)
         if start is None:
-            storage.write(path, data)
+            fs.write(path, data)
         chunks.append(Chunk(table.path, syntax, first_line, digest, path, start or 0, len(data)))
     return chunks

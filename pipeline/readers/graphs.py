@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers import rdf
+from pipeline.readers.formats import rdf
+from pipeline.readers.formats.syntax import ParsedRows, Rejected, mask, to_columns
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name
-from pipeline.readers.records import Rejected, Rows, mask, to_columns
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import GraphSettings, ReadSettings
 
@@ -104,7 +104,7 @@ def inspect_aliases(path: str, settings: GraphSettings) -> GraphFile:
     return GraphFile(table, GraphLayout(len(ALIAS_PARTS), columns, header.line if header else 0))
 
 
-def read_triples(records: Rows, layout: GraphLayout) -> tuple[pa.Table, list[Rejected], Counter[str]]:
+def read_triples(records: ParsedRows, layout: GraphLayout) -> tuple[pa.Table, list[Rejected], Counter[str]]:
     """The triples, the malformed rows, and the number of rows left out for each other reason."""
     records = replace(records, rejected=[row for row in records.rejected if row.line > layout.header_line])
     wanted = layout.columns if layout.languages is None else range(layout.width)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers import archives, delimited, jsons, limits, sheets
-from pipeline.readers.encodings import TextFile, open_text
-from pipeline.readers.records import Rows, Syntax
+from pipeline.readers.formats import archives, delimited, json_records, limits, parquet_xlsx
+from pipeline.readers.formats.encodings import TextFile, open_text
+from pipeline.readers.formats.syntax import ParsedRows, Syntax
 from pipeline.settings import ReadSettings
 
 _MOST_KEYS = 64
@@ -48,7 +48,7 @@ class Table:
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """The file in pieces of about `size` bytes."""
-        if isinstance(self.syntax, sheets.Sheet):
+        if isinstance(self.syntax, parquet_xlsx.Sheet):
             return (Piece(data, self.syntax, 1, None) for data in self.syntax.pieces(self.path, size))
         assert self.text is not None
         return self._text_pieces(self.text, size)
@@ -79,7 +79,7 @@ class Table:
         return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])
 
     @cached_property
-    def _first_records(self) -> Rows:
+    def _first_records(self) -> ParsedRows:
         for piece in self.pieces(_SAMPLE_BYTES):
             if piece.data.strip():
                 return piece.syntax.parse(piece.data, self.path, piece.first_line)
@@ -111,17 +111,17 @@ def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool]
     """
     kind = archives.kind_of(path)
     if kind == "Parquet":
-        return Table(path, sheets.Sheet(), names=sheets.parquet_names(path))
+        return Table(path, parquet_xlsx.Sheet(), names=parquet_xlsx.parquet_names(path))
     if kind == "xlsx":
-        name, others = sheets.choose_sheet(path, settings.sheet)
+        name, others = parquet_xlsx.choose_sheet(path, settings.sheet)
         note = f"{path}: only the sheet {name} is read, not {console.some(others)}. --sheet chooses another."
-        return Table(path, sheets.Sheet(name), notes=(note,) if others and not settings.sheet else ())
+        return Table(path, parquet_xlsx.Sheet(name), notes=(note,) if others and not settings.sheet else ())
     text, head = open_text(path, kind, settings.encoding)
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     head, separator = head[mark:], settings.separator
     if hint := re.match(rb"sep=([^\r\n])\r?\n", head):  # Excel's.
         mark, head, separator = mark + hint.end(), head[hint.end() :], separator or hint[1].decode("latin-1")
-    if not separator and (found := jsons.sniff_json(head)):
+    if not separator and (found := json_records.sniff_json(head)):
         table = Table(path, found[0], text, preamble=mark + found[1])
         first = next(table.pieces(4 * _SAMPLE_BYTES), None)
         keys = found[0].keys_in(first.data, path)[: limits.COLUMNS + 1] if first else ()

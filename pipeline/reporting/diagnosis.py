@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.manifest import Manifest
+from pipeline.shards.manifest import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
 _LEAST_ROWS, _GIVES_AWAY = 20, 0.9

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
-from pipeline.manifest import Manifest
-from pipeline.readers.records import Rejected
+from kg.support.ragged import Array
+from pipeline.readers.formats.syntax import Rejected
 from pipeline.reporting import pages
-from pipeline.reporting.sampling import drawn
-from pipeline.tokens import unknown_id
+from pipeline.shards.manifest import Manifest
+from pipeline.storage import fs
+from pipeline.tokenizer.batch import unknown_id
 
 _TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
 _ROWS_FOR_UNKNOWN = 300
@@ -70,3 +72,27 @@ def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
     table = with_facts if len(with_facts) else table
     rows = table.select(["text_a", "text_b", "label", "facts"]).take(drawn(len(table), _SHOWN_ROWS // splits))
     return list(map(pages.shown_row, rows.to_pylist()))
+
+
+_ROWS, _SHARDS = 4_000, 3
+_COLUMNS = ["text_a", "text_b", "label", "facts", "input_ids", "text_length"]
+
+
+def sample_rows(folder: str, manifest: Manifest) -> dict[str, pa.Table]:
+    """For each split, random rows of a few random shards."""
+    sample = {}
+    for name, split in manifest.splits.items():
+        files = [file for file in split.files if file.rows]
+        files = [files[index] for index in drawn(len(files), _SHARDS)]
+        rows, parts = sum(file.rows for file in files), []
+        for file in files:
+            with fs.open_file(fs.join(folder, file.path)) as source:
+                table = pq.ParquetFile(source).read(_COLUMNS)
+            parts.append(table.take(drawn(file.rows, -(-_ROWS * file.rows // rows))))
+        sample[name] = pa.concat_tables(parts).combine_chunks()
+    return sample
+
+
+def drawn(count: int, most: int) -> Array:
+    """Seeded, so that the report is the same on every run. Even steps would fall in with rows that come in cycles."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))

@@ -13,9 +13,10 @@ import pytest
 
 from benchmarks.harness import dask_cluster, free_port
 from kg.errors import CagbertError
-from pipeline import folders, inject, leases, storage
+from pipeline import inject
 from pipeline.api import Injector
-from pipeline.manifest import read_manifest, read_verified
+from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.storage import folders, fs, s3_lock
 from tests.pipeline.test_faults import wait_for_receipts
 from tests.support import (
     EXAMPLE,
@@ -84,8 +85,8 @@ def shards_of(folder):
 
 
 def test_s3_holds_inputs_store_and_shards(s3, local, tmp_path, vocabulary):
-    storage.copy(str(EXAMPLE / "graph.spo"), f"{s3}/one/graph.spo")
-    storage.copy(str(tmp_path / "train.tsv"), f"{s3}/one/days/1.tsv")
+    fs.copy(str(EXAMPLE / "graph.spo"), f"{s3}/one/graph.spo")
+    fs.copy(str(tmp_path / "train.tsv"), f"{s3}/one/days/1.tsv")
     flags = [
         "--kg",
         f"{s3}/one/graph.spo",
@@ -99,26 +100,26 @@ def test_s3_holds_inputs_store_and_shards(s3, local, tmp_path, vocabulary):
     flags += ["--train", f"{s3}/one/days/*.tsv"]
     result = succeed(inject.main, *flags)
     assert shards_of(f"{s3}/one/out") == local[1]
-    assert SECRET not in result.out + result.err + storage.read(f"{s3}/one/out/manifest.json").decode()
+    assert SECRET not in result.out + result.err + fs.read(f"{s3}/one/out/manifest.json").decode()
     assert len(open_split(f"{s3}/one/out", read_manifest(f"{s3}/one/out"), "train", tmp_path / "cache")) == 400
     assert "nothing was rewritten" in succeed(inject.main, *flags).out
 
     succeed(inject.main, *flags, "--max-facts", 1)
-    assert len(storage.names_in(f"{s3}/one/out/train")) == len(local[1])
-    assert folders.WORK not in storage.names_in(f"{s3}/one/out") + storage.names_in(f"{s3}/one/store")
+    assert len(fs.names_in(f"{s3}/one/out/train")) == len(local[1])
+    assert folders.WORK not in fs.names_in(f"{s3}/one/out") + fs.names_in(f"{s3}/one/store")
 
     [copy] = folders.cache_folder().glob("copies/*/data-*/facts.mdb")
     good = copy.read_bytes()
-    storage.write(str(copy), good[:-1] + b"\xff")
+    fs.write(str(copy), good[:-1] + b"\xff")
     assert Injector(f"{s3}/one/store", vocabulary).inject(["泰山"])[0]["facts"]
     assert copy.read_bytes() == good
 
 
 def test_a_failed_write_publishes_no_object(s3):
-    with pytest.raises(ZeroDivisionError), storage.create(f"{s3}/half") as file:
+    with pytest.raises(ZeroDivisionError), fs.create(f"{s3}/half") as file:
         file.write(b"half")
         raise ZeroDivisionError
-    assert not storage.is_file(f"{s3}/half")
+    assert not fs.is_file(f"{s3}/half")
 
 
 @pytest.mark.parametrize(
@@ -132,17 +133,17 @@ def test_a_url_with_a_secret_is_refused_without_showing_it(job, url):
 
 def test_a_lease_excludes_others_until_its_holder_is_dead(s3, tmp_path, monkeypatch):
     folder, here, elsewhere = f"{s3}/leased", tmp_path / "here", tmp_path / "elsewhere"
-    with leases.lease(folder, here, "") as check:
-        assert not leases._take(f"{folder}/.cagbert-leases", "other", here)
-        assert not leases._take(f"{folder}/.cagbert-leases", "other", elsewhere)
+    with s3_lock.lease(folder, here, "") as check:
+        assert not s3_lock._take(f"{folder}/.cagbert-leases", "other", here)
+        assert not s3_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
         check()
-        monkeypatch.setattr(leases, "EXPIRY", -1)
-        assert leases._take(f"{folder}/.cagbert-leases", "other", elsewhere)
+        monkeypatch.setattr(s3_lock, "EXPIRY", -1)
+        assert s3_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
         with pytest.raises(CagbertError, match="took over"):
             check()
     monkeypatch.undo()
     write(here / "other", "")  # What a killed job leaves: its object, and a lock file that nobody holds.
-    assert leases._take(f"{folder}/.cagbert-leases", "next", here)
+    assert s3_lock._take(f"{folder}/.cagbert-leases", "next", here)
 
 
 def test_dask_gives_the_local_result_on_s3_and_when_workers_die(s3, local, tmp_path, job_flags, out, monkeypatch):

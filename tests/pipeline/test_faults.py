@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from kg.errors import InputError
-from pipeline import storage, stores
-from pipeline.manifest import read_manifest, read_verified
+from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.storage import fs, store_folder
 from tests.support import (
     EXAMPLE,
     example_rows,
@@ -72,7 +72,7 @@ def test_a_kill_before_any_rename_leaves_a_whole_store_and_output(job, out, tmp_
         with monkeypatch.context() as patch, contextlib.suppress(Killed, RuntimeError):
             patch.setattr(os, "replace", dying)
             job(*versions[1])
-        stores.read_checked(str(tmp_path / "store"))
+        store_folder.read_checked(str(tmp_path / "store"))
         if whole_output(out) == new:
             break
         assert whole_output(out) == old
@@ -146,14 +146,14 @@ def test_a_reader_of_replaced_shards_is_told_so(job, out):
 
 
 def test_an_input_that_changes_under_the_job_is_noticed(job, tmp_path, monkeypatch):
-    path, names_in = write(tmp_path / "t.tsv", example_rows(9)), storage.names_in
+    path, names_in = write(tmp_path / "t.tsv", example_rows(9)), fs.names_in
 
     def changing(folder):
         if folder.endswith("receipts"):
             write(path, example_rows(9, seed=1))
         return names_in(folder)
 
-    monkeypatch.setattr(storage, "names_in", changing)
+    monkeypatch.setattr(fs, "names_in", changing)
     refused(job("--train", path), "changed while it was being read")
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from pipeline import inject
-from pipeline.readers import limits
+from pipeline.readers.formats import limits
 from tests.support import (
     EXAMPLE,
     example_rows,

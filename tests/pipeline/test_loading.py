@@ -10,14 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from kg.errors import InputError
-from pipeline import load_kg, stores
+from pipeline import load_kg
+from pipeline.storage import store_folder
 from tests.support import EXAMPLE, call, read_json, refused, shared, snapshot, succeed, write
 
 GRAPH = [("李白", "朝代", "唐"), ("李白", "字", "太白"), ("杜甫", "字", "子美")]
 
 
 def opened(folder):
-    return stores.open_store(str(folder), stores.read_info(str(folder)))
+    return store_folder.open_store(str(folder), store_folder.read_info(str(folder)))
 
 
 def stored(folder, names=None):

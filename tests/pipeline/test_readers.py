@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from kg.errors import InputError
-from pipeline.readers import datasets, limits
+from pipeline.readers.datasets.rows import inspect_dataset
+from pipeline.readers.formats import limits
 from pipeline.settings import ReadSettings
 from tests import fuzz
 from tests.support import write
@@ -28,7 +29,7 @@ CLEAN = "label\ttext_a\n" + "".join(f"{label}\t{text}\n" for label, text in ROWS
 @pytest.fixture
 def read(tmp_path):
     def read(content, size=1 << 20, name="train.txt", task=None, **settings):
-        file = datasets.inspect([str(write(tmp_path / name, content))], ReadSettings(**settings), task)[0]
+        file = inspect_dataset([str(write(tmp_path / name, content))], ReadSettings(**settings), task)[0]
         return (file, *fuzz.read_dataset(file, size))
 
     return read

@@ -7,10 +7,10 @@ from tokenizers import Tokenizer
 
 from kg.errors import InputError
 from kg.text import decode
-from pipeline import wordpiece
 from pipeline.api import Injector
-from pipeline.tokens import BatchTokenizer
-from pipeline.vocabulary import load_tokenizer
+from pipeline.tokenizer import wordpiece
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.tokenizer.load import load_tokenizer
 from tests.support import BERT, EXAMPLE, generated_texts, real_texts, write
 
 ALBERT = "albert/albert-base-v2"

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pipeline.api import Injector
-from pipeline.vocabulary import load_tokenizer
+from pipeline.tokenizer.load import load_tokenizer
 from tests.support import example_rows
 from training.batches import pack
 from training.heads import BiGruHead

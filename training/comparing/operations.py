@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from pipeline.manifest import Manifest
+from pipeline.shards.manifest import Manifest
 from training.rows import tables
 
 NOTE = (

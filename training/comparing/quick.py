@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from kg.support.ragged import Array
-from pipeline.manifest import Manifest
+from pipeline.shards.manifest import Manifest
 from training import tasks
 from training.comparing.trials import ScoredRows, Trial
 from training.rows import labelled_rows, open_split, read_whole

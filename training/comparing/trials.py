@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from kg.support.ragged import Array
-from pipeline.manifest import Manifest
+from pipeline.shards.manifest import Manifest
 from training.comparing.intervals import Difference, paired_difference
 from training.comparing.verdicts import BASELINE, CONTROLS
 from training.rows import open_split, read_whole

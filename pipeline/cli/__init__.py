@@ -1,0 +1,1 @@
+"""The commands' flags, jobs.toml, and what they print."""

@@ -1,0 +1,1 @@
+"""From texts to their tokens and facts."""

@@ -1,0 +1,169 @@
+"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg import aliases, selecting
+from kg.linking import Linker, Mentions
+from kg.predicates import is_among
+from kg.records import Facts, parse_records
+from kg.relevance import Candidates, score_facts
+from kg.store import Store
+from kg.support.ragged import Array, offsets_of, ranges
+from kg.text import Texts, decode, hash_slices, unspaced_characters, value_buffers
+from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
+from pipeline.settings import InjectionSettings
+from pipeline.shards.schema import FACT, list_column
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.tokenizer.wordpiece import Tokens
+
+
+class Injected(NamedTuple):
+    """The shard columns that injection adds, and counts that add up over batches."""
+
+    columns: dict[str, pa.Array]
+    counts: dict[str, int]
+
+
+class Choice(NamedTuple):
+    """How a batch's facts were chosen. `kept[row, field]` counts a text's tokens; `names` are the store's numbers."""
+
+    texts: Texts
+    tokens: Tokens
+    kept: Array
+    mentions: Mentions
+    names: Array
+    facts: Facts
+    fact_tokens: FactTokens
+    candidates: Candidates
+    budget: selecting.Budget
+    chosen: selecting.Chosen
+
+
+class BatchInjector:
+    def __init__(self, store: Store | None, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
+        """With no store, rows get their tokens and no facts."""
+        self.store, self.tokenizer, self.settings = store, tokenizer, settings
+        self._ranks = settings.select == "relevant"
+        self._linker = store and Linker(store, settings.words, settings.blocked_names, aliases=self._ranks)
+        latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
+        self._stops = [latin, latin if tokenizer.unknown_id in han else han]
+
+    def inject(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Injected:
+        """A row's result depends on that row alone, never on the batch."""
+        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen = self.choose(text_a, text_b)
+        text_length, row_starts = self.settings.max_length - budget.room, texts.offsets[:: kept.shape[1]].copy()
+        size = text_length.sum() + budget.cost[chosen.fact].sum()
+        ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
+        spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
+        special = self.tokenizer.special
+        offsets = assemble(texts.offsets, tokens, kept, special, mentions, chosen, fact_tokens, ids, types, spans)
+        columns = {
+            "facts": list_column(chosen.offsets, _structs(facts, chosen.fact, spans)),
+            "input_ids": list_column(offsets, pa.array(ids)),
+            "token_type_ids": list_column(offsets, pa.array(types)),
+            "text_length": pa.array(text_length, pa.int32()),
+            "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
+        }
+        if self.settings.task == "ner":
+            columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
+        has_facts = np.diff(chosen.offsets) > 0
+        counts = {
+            "mentions": len(mentions.name),
+            "facts": len(chosen.fact),
+            "rows_with_mentions": np.count_nonzero(np.diff(np.searchsorted(mentions.start, row_starts))),
+            "rows_with_facts": np.count_nonzero(has_facts),
+            "rows_truncated": np.count_nonzero(kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])),
+            "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
+            "text_tokens": text_length.sum(),
+            "tokens": size,
+            "unknown_tokens": np.count_nonzero(ids == self.tokenizer.unknown_id),
+        }
+        return Injected(columns, {name: int(count) for name, count in counts.items()})
+
+    def choose(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Choice:
+        settings, fields = self.settings, 1 if text_b is None else 2
+        strings = text_a if text_b is None else _interleave(text_a, text_b)
+        texts = decode(strings)
+        tokens = self.tokenizer.encode(strings, texts)
+        kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), settings.max_length)
+
+        folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
+        mentions = self._linker.link(folded) if self._linker else Mentions.none()
+        names, index = _distinct(mentions.name)
+        mentions, facts = mentions._replace(name=index), self._shortlist(self.narrow(self.fetch(names)))
+        cells = decode(facts.cells)
+        fact_tokens = self._tokenise(facts, cells)
+
+        once = self._ranks and settings.task != "ner"  # A tagger needs the facts at each mention.
+        candidates = selecting.offer(row_starts, mentions, facts, once)
+        if self._ranks:
+            score_facts(folded, row_starts, mentions, candidates, facts, cells.folded())
+        room = settings.max_length - (kept.sum(axis=1) + 1 + fields)
+        budget = selecting.Budget(room, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
+        chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
+        return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
+
+    def fetch(self, names: Array) -> Facts:
+        """All the facts of these names."""
+        return aliases.fetch(self.store, names, self._ranks) if self.store else parse_records(pa.array([], pa.string()))
+
+    def narrow(self, facts: Facts) -> Facts:
+        """Those that --predicates and --exclude-predicates leave."""
+        if self.settings.predicates:
+            facts = facts.only(is_among(facts.predicates(), self.settings.predicates))
+        if self.settings.exclude_predicates:
+            facts = facts.only(~is_among(facts.predicates(), self.settings.exclude_predicates))
+        return facts
+
+    def _shortlist(self, facts: Facts) -> Facts:
+        return (
+            selecting.shortlist(facts) if self._ranks else selecting.first_facts(facts, self.settings.facts_per_entity)
+        )
+
+    def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
+        strings = facts.cells
+        if (value_buffers(strings)[0] == ord("_")).any():  # The predicate is_a reads "is a".
+            is_predicate = np.arange(len(strings)) % 3 == 1
+            strings = pc.if_else(is_predicate, pc.replace_substring(strings, "_", " "), strings)
+            cells = decode(strings)
+        tokens = self.tokenizer.encode(strings, cells)
+        starts_unspaced = unspaced_characters()[cells.codes[cells.offsets[:-1]]]
+        is_han = starts_unspaced[facts.subject_cell] | starts_unspaced[1::3] | starts_unspaced[2::3]
+        stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))[1:]
+        return FactTokens(
+            np.concatenate([tokens.ids, *self._stops], dtype=np.int32),
+            np.append(tokens.offsets, len(tokens.ids) + stop_offsets),
+            facts.subject_cell,
+            len(strings) + is_han.astype(np.int64),
+        )
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with the inverse, sorting only the distinct values."""
+    encoded = pc.dictionary_encode(pa.array(values))
+    distinct, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+    return distinct, rank.take(encoded.indices.to_numpy())
+
+
+def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
+    """a₀, b₀, a₁, b₁, …, so that each row's text is one stretch of code points."""
+    return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
+
+
+def _token_offsets(texts: Texts, tokens: Tokens, kept: Array) -> pa.Array:
+    """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for [CLS] and [SEP]."""
+    offsets = offsets_of(kept + 2)
+    spans = np.zeros((2, offsets[-1]), np.int32)
+    source, origin = ranges(tokens.offsets[:-1], kept), np.repeat(texts.offsets[:-1], kept)
+    spans[:, ranges(offsets[:-1] + 1, kept)] = tokens.starts[source] - origin, tokens.ends[source] - origin
+    return list_column(offsets, pa.StructArray.from_arrays(list(spans), ["start", "end"]))
+
+
+def _structs(facts: Facts, chosen: Array, spans: Array) -> pa.Array:
+    parts = dict(zip(FACT_FIELDS, spans, strict=True))
+    parts["subject"], parts["predicate"], parts["object"] = facts.triples(chosen)
+    return pa.StructArray.from_arrays([parts[field.name] for field in FACT], fields=list(FACT))

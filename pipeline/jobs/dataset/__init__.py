@@ -1,0 +1,1 @@
+"""Building a dataset's shards."""

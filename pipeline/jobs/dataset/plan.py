@@ -1,0 +1,107 @@
+"""A dataset's inputs, and whether its output is stale. Nothing here writes."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.jobs.dataset import output_folder
+from pipeline.jobs.graph.plan import GraphPlan
+from pipeline.readers.datasets.rows import DataFile, inspect_dataset
+from pipeline.readers.paths import find_splits
+from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.storage import fs
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.tokenizer.load import canonical_name, load_tokenizer
+
+# Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
+RULES_VERSION = 1
+
+_FLAGS = {"blocked_names": "block_names"}
+_CHANGES = {
+    "rules": "this release injects differently",
+    "graph": "the graph changed",
+    "tokenizer": "the tokenizer changed",
+}
+
+
+@dataclass(frozen=True)
+class DatasetJob:
+    name: str
+    dataset: DatasetSettings
+    reading: ReadSettings
+    injection: InjectionSettings
+
+
+class DatasetPlan:
+    """`sources` has each input file's split, path and SHA-256, and `tokenizer` the content of its tokenizer.json."""
+
+    def __init__(self, job: DatasetJob, graph: GraphPlan) -> None:
+        self.job, self.folder = job, job.dataset.output
+        found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in _filled(paths)]
+        output_folder.check_folder(self.folder)
+        digests = fs.sha256_of_each(path for _, path in found)
+        self.sources = [(split, path, digest or "") for (split, path), digest in zip(found, digests, strict=True)]
+        self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
+        self.store = fs.absolute(graph.folder)
+        flags = {**asdict(job.reading), **asdict(job.injection), "max_rejected": job.dataset.max_rejected}
+        self.inputs: dict[str, Any] = {
+            "rules": RULES_VERSION,
+            "graph": graph.fingerprint,
+            "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
+            "flags": {
+                _FLAGS.get(name, name): fs.fingerprint(value) if isinstance(value, tuple) else value
+                for name, value in flags.items()
+                if value not in (None, ())
+            },
+        }
+        self.fingerprint = fs.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
+        self._opened: list[DataFile] = []
+
+    @property
+    def size(self) -> int:
+        return sum(fs.size(path) or 0 for _, path, _ in self.sources)
+
+    def open(self) -> list[DataFile]:
+        """Each source's syntax, columns and task. A job that is up to date never needs them."""
+        if not self._opened:
+            paths = [path for _, path, _ in self.sources]
+            self._opened = inspect_dataset(paths, self.job.reading, self.job.injection.task)
+            for note in (note for file in self._opened for note in file.table.notes):
+                console.warn(note)
+        return self._opened
+
+    def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:
+        """Why the output is stale; none if it is up to date."""
+        reasons = [f"missing or damaged: {console.some_paths(sorted(earlier.damaged))}"] if earlier.damaged else []
+        if not (manifest := earlier.manifest):
+            return reasons or ["there is no finished output"]
+        reasons += [change for part, change in _CHANGES.items() if manifest.inputs[part] != self.inputs[part]]
+        before, now = manifest.inputs["flags"], self.inputs["flags"]
+        changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
+        reasons += [f"--{name.replace('_', '-')} changed" for name in changed]
+        contents = {(source.split, source.sha256) for source in manifest.sources}
+        if new := [path for split, path, digest in self.sources if (split, digest) not in contents]:
+            reasons.append(f"new or changed: {console.some_paths(new)}")
+        elif not reasons and manifest.fingerprint != self.fingerprint:
+            reasons.append("input files were removed or reordered")
+        if not reasons and (manifest.graph["store"], manifest.tokenizer) != (self.store, self.tokenizer_name):
+            reasons.append("the store or the tokenizer moved")
+        return reasons
+
+
+def _filled(paths: list[str]) -> list[str]:
+    """One empty file among several, as on a day without data, is passed over."""
+    filled = [path for path in paths if fs.size(path)]
+    if not filled:
+        raise InputError(f"{console.some_paths(paths)} is empty.\nAdd rows, or leave the file out.")
+    if len(filled) < len(paths):
+        console.warn(f"{console.some_paths([path for path in paths if path not in filled])} is empty.")
+    return filled
+
+
+def _tokenizer(name: str) -> str:
+    description = load_tokenizer(name).to_str()
+    BatchTokenizer(description)  # Refuses a tokenizer whose rows aren't laid out as BERT's.
+    return description

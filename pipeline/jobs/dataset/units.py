@@ -1,0 +1,92 @@
+"""What workers do to inject a dataset: read a chunk, inject it, and write its shard."""
+
+import functools
+import threading
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg.errors import CagbertError
+from pipeline.injector.batch import BatchInjector
+from pipeline.jobs.dataset import output_folder
+from pipeline.readers.chunks import Chunk
+from pipeline.readers.datasets.rows import Layout, read_rows
+from pipeline.readers.formats import limits
+from pipeline.settings import InjectionSettings
+from pipeline.shards.schema import to_table, write_shard
+from pipeline.storage import fs, store_folder
+from pipeline.tokenizer.batch import BatchTokenizer
+from pipeline.worker import Receipt
+
+EXAMPLES = 3
+_starting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class InjectorSpec:
+    """What a worker needs to make the injector.
+
+    `path` is a JSON file of the `tokenizer` and the `settings`, named by its content: both are too large to send along.
+    """
+
+    store: str
+    store_fingerprint: str
+    path: str
+
+
+@dataclass(frozen=True)
+class InjectUnit:
+    name: str
+    folder: str
+    split: str
+    chunk: Chunk
+    layout: Layout
+    spec: InjectorSpec
+
+    @property
+    def size(self) -> int:
+        return self.chunk.size
+
+    @property
+    def path(self) -> str:
+        return fs.join(self.folder, output_folder.shard_path(self.split, self.name))
+
+    def run(self) -> Receipt:
+        columns, _, rejected = read_rows(self.chunk.records(), self.layout)
+        labels = _distinct_labels(columns["label"])
+        if len(labels) > limits.LABELS:
+            raise limits.too_many_labels(self.chunk.source)
+        with _starting:
+            injector = _injector(self.spec)
+        injected = injector.inject(columns["text_a"], columns.get("text_b"))
+        table = to_table({**columns, **injected.columns})
+        if rejected:
+            output_folder.write_rejected(self.folder, self.name, rejected)
+        return {
+            "name": self.name,
+            "rows": len(table),
+            "sha256": write_shard(self.path, table),
+            "labels": labels.to_pylist(),
+            "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count},
+            "rejected": len(rejected),
+            "examples": [row.describe() for row in rejected[:EXAMPLES]],
+        }
+
+
+def _distinct_labels(labels: pa.Array) -> pa.Array:
+    if pa.types.is_list(labels.type):
+        labels = labels.flatten()
+    return pc.unique(labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null()
+
+
+@functools.lru_cache(maxsize=1)
+def _injector(spec: InjectorSpec) -> BatchInjector:
+    if not fs.is_folder(spec.store):
+        raise CagbertError(f"A worker can't find the store {spec.store}.\nGive a --store on S3 or on a shared disk.")
+    info = store_folder.read_info(spec.store)
+    if info.fingerprint != spec.store_fingerprint:
+        raise CagbertError(f"The store {spec.store} was rebuilt while this job ran.\nRun the job again.")
+    parts = fs.read_json(spec.path)
+    store = store_folder.open_store(spec.store, info)
+    return BatchInjector(store, BatchTokenizer(parts["tokenizer"]), InjectionSettings(**parts["settings"]))

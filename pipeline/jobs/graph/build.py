@@ -1,0 +1,166 @@
+"""Loading graph files into a store.
+
+Units parse and filter the triples, and partition them by name. More units group one partition each into records. One
+writer then appends the partitions to the store, so memory doesn't grow with the graph.
+"""
+
+import posixpath
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from kg import store
+from kg.errors import InputError
+from kg.predicates import ALIASES
+from kg.support import console
+from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store
+from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
+from pipeline.jobs.stage import run_stage
+from pipeline.readers import chunks, graphs
+from pipeline.settings import GraphSettings, Runner
+from pipeline.storage import folders, fs, store_folder
+from pipeline.worker import Receipt
+
+CHUNK_BYTES = 8 << 20
+PARTITION_BYTES = 16 << 20
+_BYTES_PER_WORKER = 128 << 20
+
+
+class Graph(NamedTuple):
+    folder: str
+    info: store.StoreInfo
+    reused: bool
+
+
+def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
+    """The store for the plan's files: built if it is missing or stale, else reused."""
+    if plan.info and not (plan.sources and store_folder.leftovers(plan.folder, plan.info)):
+        return Graph(plan.folder, plan.info, reused=True)
+    opened = {} if plan.info else _open(plan)
+    with folders.lock(plan.folder) as check_lock:
+        current = inspect_store(plan)  # A job that we waited for may have built it.
+        if "damaged" in current.stale:
+            console.warn(f"{current.stale} Rebuilding the store.")
+        try:
+            info = current.info or _build(plan, opened or _open(plan), runner, check_lock)
+        except InputError:
+            fs.remove(folders.work_folder(plan.folder))
+            raise
+        for path in store_folder.leftovers(plan.folder, info):
+            fs.remove(path)
+    return Graph(plan.folder, info, reused=bool(current.info))
+
+
+def describe_dropped(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in dropped.items())
+
+
+def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
+    return {
+        path: (graphs.inspect_aliases if path in plan.settings.kg_aliases else graphs.inspect)(path, plan.settings)
+        for path in plan.sources
+    }
+
+
+def _build(
+    plan: GraphPlan, opened: dict[str, graphs.GraphFile], runner: Runner, check_lock: Callable[[], None]
+) -> store.StoreInfo:
+    started, work = time.perf_counter(), folders.work_folder(plan.folder)
+    parsed = _parse_units(opened, plan.settings, work, runner)
+    parse_receipts = run_stage("Reading the graph", parsed, work, runner, _BYTES_PER_WORKER)
+    dropped = _account(list(opened), parsed, parse_receipts)
+
+    groups = _group_units(parsed, work)
+    group_receipts = run_stage("Grouping the graph", groups, work, runner, _BYTES_PER_WORKER)
+    totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
+    dropped["duplicate"] = totals["duplicates"]
+
+    scratch = folders.cache_folder() / "building" / fs.fingerprint(work)[:16] if fs.is_remote(work) else Path(work)
+    data = scratch / "data"
+    fs.remove(str(data))
+    store.write_data(data, _records(groups), totals["trie_nodes"])
+    resumed = sum(receipt["seconds"] for receipt in parse_receipts + group_receipts if receipt.get("resumed"))
+    info = store.StoreInfo(
+        fingerprint=plan.fingerprint,
+        sources=[
+            {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
+            for path, digest in plan.sources.items()
+        ],
+        filter=plan.settings.kg_filter,
+        triples=totals["triples"],
+        entities=totals["entities"],
+        names=totals["names"],
+        aliases=totals["aliases"],
+        dropped=dict(sorted((+dropped).items())),
+        files=store_folder.describe_files(data),
+        seconds=round(time.perf_counter() - started + resumed, 3),
+    )
+    check_lock()
+    store_folder.publish(plan.folder, data, info)
+    fs.remove(str(scratch))
+    return info
+
+
+def _parse_units(
+    opened: dict[str, graphs.GraphFile], settings: GraphSettings, work: str, runner: Runner
+) -> list[ParseUnit]:
+    pieces = [
+        (chunk, file.layout)
+        for path, file in opened.items()
+        for chunk in chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
+    ]
+    partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
+    rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions)
+    units = []
+    for index, (chunk, layout) in enumerate(pieces):
+        fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), rules)
+        name = f"parse-{index:05d}-{fingerprint[:16]}"
+        units.append(ParseUnit(name, fs.join(work, name), chunk, layout, *rules))
+    return units
+
+
+def _group_units(parsed: list[ParseUnit], work: str) -> list[GroupUnit]:
+    paths, partitions = tuple(unit.path for unit in parsed), parsed[0].partitions
+    fingerprint, size = fs.fingerprint(paths)[:16], sum(unit.size for unit in parsed) // partitions
+    names = (f"group-{partition:05d}-{fingerprint}" for partition in range(partitions))
+    return [GroupUnit(name, fs.join(work, name), partition, paths, size) for partition, name in enumerate(names)]
+
+
+def _account(paths: list[str], units: list[ParseUnit], receipts: list[Receipt]) -> Counter[str]:
+    """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
+    total = Counter[str]()
+    for path in paths:
+        own = [receipt for unit, receipt in zip(units, receipts, strict=True) if unit.chunk.source == path]
+        dropped = sum((Counter(receipt["dropped"]) for receipt in own), Counter[str]())
+        total += dropped
+        if malformed := dropped["malformed"]:
+            rows = dropped.total() + sum(receipt["kept"] for receipt in own)
+            first = next(example for receipt in own for example in receipt["examples"])
+            message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
+            if malformed > rows / 2 and (malformed > 3 or malformed == rows):
+                raise InputError(
+                    f"{message}\nEach row needs a subject, a predicate and an object. "
+                    "See --kg-separator, --kg-columns and --encoding."
+                )
+            console.warn(message)
+    if not any(
+        receipt["kept"] for unit, receipt in zip(units, receipts, strict=True) if unit.layout.parts == graphs.PARTS
+    ):
+        raise InputError(
+            f"No triple of {console.some_paths(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
+            "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
+        )
+    return total
+
+
+def _records(groups: list[GroupUnit]) -> Iterator[pa.RecordBatch]:
+    with console.progress("Writing the store", sum(unit.size for unit in groups), "B") as bar:
+        for unit in groups:
+            if len(batch := read_batch(unit.path, 0)):
+                yield batch
+            bar.update(unit.size)

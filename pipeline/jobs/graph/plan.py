@@ -1,0 +1,66 @@
+"""A graph's files, and whether its store is stale. Nothing here writes."""
+
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from kg import store
+from kg.errors import InputError
+from kg.support.versioned_json import NewerFormatError
+from pipeline.readers.formats import encodings
+from pipeline.readers.paths import expand
+from pipeline.settings import GraphSettings
+from pipeline.storage import folders, fs, store_folder
+
+# Raise this when the same files would give other triples or names, so that earlier stores count as stale.
+RULES_VERSION = 1
+
+
+class GraphPlan(NamedTuple):
+    """`info` describes the store if it is up to date; else `stale` says why not."""
+
+    settings: GraphSettings
+    sources: dict[str, str]  # Each file's SHA-256.
+    folder: str
+    fingerprint: str
+    info: store.StoreInfo | None
+    stale: str = ""
+
+
+def plan_graph(settings: GraphSettings) -> GraphPlan:
+    """Find the store and whether it is up to date. Writes nothing."""
+    if not settings.kg:
+        if not settings.store:
+            raise InputError("No graph was given.\nGive its files with --kg, or a store that is built with --store.")
+        info = store_folder.read_checked(settings.store)
+        return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
+    paths = expand(settings.kg, "--kg")
+    alias_files = expand(settings.kg_aliases, "--kg-aliases")
+    settings, paths = replace(settings, kg_aliases=tuple(alias_files)), [*paths, *alias_files]
+    if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in paths):
+        settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
+    sources = {path: digest or "" for path, digest in zip(paths, fs.sha256_of_each(paths), strict=True)}
+    rules = {
+        name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
+    }
+    fingerprint = fs.fingerprint(RULES_VERSION, list(sources.values()), rules)
+    folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
+    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None))
+    if not plan.info:
+        store_folder.check_folder(folder)
+    return plan
+
+
+def inspect_store(plan: GraphPlan) -> GraphPlan:
+    plan = plan._replace(info=None, stale="")
+    if not fs.is_file(fs.join(plan.folder, store.INFO_FILE)):
+        return plan._replace(stale="no store has been built for these files")
+    try:
+        info = store_folder.read_info(plan.folder)
+        if info.fingerprint == plan.fingerprint:
+            return plan._replace(info=store_folder.read_checked(plan.folder))
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        return plan._replace(stale=str(error).splitlines()[0])
+    same_files = [source["sha256"] for source in info.sources] == list(plan.sources.values())
+    return plan._replace(stale="the graph's settings changed" if same_files else "the graph's files changed")

@@ -1,0 +1,88 @@
+"""What workers do to load a graph: parse and partition its triples, then group each partition into records."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from kg import aliases
+from kg.filters import clean, filter_triples
+from kg.records import group_into_records, partition_of
+from kg.support.ragged import offsets_of
+from pipeline.readers.chunks import Chunk
+from pipeline.readers.graphs import ALIAS_PARTS, GraphLayout, read_triples
+from pipeline.storage import fs
+from pipeline.worker import Receipt
+
+
+@dataclass(frozen=True)
+class ParseUnit:
+    """Writes a chunk's triples as an Arrow file with one batch for each partition."""
+
+    name: str
+    path: str
+    chunk: Chunk
+    layout: GraphLayout
+    paper: bool
+    alias_predicates: tuple[str, ...]
+    partitions: int
+
+    @property
+    def size(self) -> int:
+        return self.chunk.size
+
+    def run(self) -> Receipt:
+        triples, malformed, dropped = read_triples(self.chunk.records(), self.layout)
+        if self.layout.parts == ALIAS_PARTS:
+            pairs, triples = (
+                len(triples),
+                aliases.pointers(*(clean(column.combine_chunks()) for column in triples.columns)),
+            )
+            kept, filtered = len(triples), Counter(needless_alias=pairs - len(triples))
+        else:
+            triples, filtered = filter_triples(triples, self.paper)
+            kept, triples = (
+                len(triples),
+                pa.concat_tables([triples, aliases.pointers_in(triples, self.alias_predicates)]),
+            )
+        partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
+        order = np.argsort(partition, kind="stable")
+        batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
+        bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
+        return {
+            "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
+            "kept": kept,
+            "dropped": {**dropped, **filtered, "malformed": len(malformed)},
+            "examples": [row.describe() for row in malformed[:1]],
+        }
+
+
+@dataclass(frozen=True)
+class GroupUnit:
+    """Writes one partition's records."""
+
+    name: str
+    path: str
+    partition: int
+    parsed: tuple[str, ...]
+    size: int
+
+    def run(self) -> Receipt:
+        records, counts = group_into_records(
+            pa.Table.from_batches([read_batch(path, self.partition) for path in self.parsed])
+        )
+        return {"sha256": _write_batches(self.path, [records]), "counts": counts._asdict()}
+
+
+def read_batch(path: str, index: int) -> pa.RecordBatch:
+    with fs.open_file(path) as file:
+        return pa.ipc.open_file(file).get_batch(index)
+
+
+def _write_batches(path: str, batches: list[pa.RecordBatch]) -> str:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return fs.write(path, sink.getvalue())

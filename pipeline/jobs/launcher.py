@@ -1,0 +1,99 @@
+"""Starting a stage's Beam job, so that it can always be ended.
+
+Beam hangs for ever when a worker process dies, and leaves threads that keep Python from exiting. So any job with
+workers runs in a child, in a process group of its own, which is killed whole when the child or this process ends.
+"""
+
+import collections
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from kg.errors import CagbertError
+from kg.support import console
+from pipeline.settings import Runner
+from pipeline.worker import RESUME, marked_message
+
+_LOG_LINES = 200
+
+
+class _Child:
+    """Imports Beam as soon as it is made, and then waits for its units."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pipeline.beam.child"],  # -P: a user's pipeline.py mustn't shadow ours.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(_import_path())},
+            start_new_session=True,
+        )
+        self._log = collections.deque[bytes](maxlen=_LOG_LINES)
+        self._reader = threading.Thread(target=self._log.extend, args=(self._process.stdout,), daemon=True)
+        self._reader.start()
+
+    def run(self, pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+        assert self._process.stdin
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                pickle.dump((pickled_units, runner, workers), self._process.stdin)
+                self._process.stdin.flush()
+            status = self._process.wait()
+        finally:
+            self.end()
+        if status:
+            text = b"".join(self._log).decode(errors="replace")
+            last = console.shorten(text.strip().rpartition("\n")[2], 300) if status > 0 else "it was killed"
+            raise CagbertError(marked_message(text) or f"The Beam job failed: {last}\n{RESUME}")
+
+    def end(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._process:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._reader.join(5)
+
+
+_ready: list[_Child] = []
+
+
+@contextlib.contextmanager
+def head_start(runner: Runner, workers: int) -> Iterator[None]:
+    """If the next launch will probably need a child, let it import Beam while this process plans the units."""
+    if _needs_child(runner, workers):
+        _ready.append(_Child())
+    try:
+        yield
+    finally:
+        while _ready:
+            _ready.pop().end()
+
+
+def launch(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+    if _needs_child(runner, workers):
+        (_ready.pop() if _ready else _Child()).run(pickled_units, runner, workers)
+        return
+    from pipeline.beam.runner import run_units
+
+    try:
+        run_units(pickled_units, runner, workers)
+    except Exception as error:
+        if message := marked_message(str(error)):
+            raise CagbertError(message) from None
+        raise
+
+
+def _needs_child(runner: Runner, workers: int) -> bool:
+    return workers > 1 or not runner.is_local
+
+
+def _import_path() -> list[str]:
+    root = str(Path(__file__).absolute().parents[2])
+    shadowing = [path for path in sys.path if os.path.exists(os.path.join(path, "pipeline.py"))]
+    return [*(path for path in sys.path if path and path not in shadowing), root]

@@ -1,0 +1,83 @@
+"""Running a stage: a list of units, each of which writes its file and then a receipt.
+
+Receipts give the progress bar, the final check and resuming, on every runner alike.
+"""
+
+import contextlib
+import pickle
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+
+from kg.errors import CagbertError, InputError
+from kg.support import console
+from pipeline.jobs import launcher
+from pipeline.settings import Runner
+from pipeline.storage import fs
+from pipeline.worker import Receipt, Unit, receipt_path
+
+_POLL_SECONDS = 0.25
+
+
+def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, bytes_per_worker: int) -> list[Receipt]:
+    """Run the units that an earlier job didn't finish, and return all receipts in order.
+
+    A local worker process is worth its start only for `bytes_per_worker` of input. A receipt that was found, and not
+    made by this call, has `resumed` set.
+    """
+    folder = fs.join(work, "receipts")
+    earlier = _finished(units, folder)
+    if todo := [unit for unit in units if unit.name not in earlier]:
+        if earlier:
+            console.note(f"{label}: resuming, with {len(earlier):,} of {len(units):,} units already done.")
+        failure = fs.join(folder, f"failure-{uuid.uuid4().hex}")
+        pickled_units = [pickle.dumps((unit, folder, failure)) for unit in todo]
+        workers = min(len(todo), runner.workers_for(sum(unit.size for unit in todo), bytes_per_worker))
+        with _progress(label, units, folder):
+            launcher.launch(pickled_units, runner, workers)
+        if fs.is_file(failure):
+            note = fs.read_json(failure)
+            raise (InputError if note["input"] else CagbertError)(note["message"])
+    return [earlier.get(unit.name) or _read_receipt(unit, folder) for unit in units]
+
+
+def _finished(units: Sequence[Unit], folder: str) -> dict[str, Receipt]:
+    present = set(fs.names_in(folder))
+    claimed = [unit for unit in units if f"{unit.name}.json" in present]
+    finished = {}
+    for unit, digest in zip(claimed, fs.sha256_of_each(unit.path for unit in claimed), strict=True):
+        with contextlib.suppress(ValueError):
+            receipt = fs.read_json(receipt_path(unit, folder))
+            if receipt["sha256"] == digest:
+                finished[unit.name] = {**receipt, "resumed": True}
+        if unit.name not in finished:
+            fs.remove(receipt_path(unit, folder))
+    return finished
+
+
+def _read_receipt(unit: Unit, folder: str) -> Receipt:
+    try:
+        return fs.read_json(receipt_path(unit, folder))
+    except FileNotFoundError as error:
+        raise CagbertError(
+            f"The runner finished, but a unit's receipt is not in {folder}.\n"
+            "Workers on other machines need --store and --output on S3, or on a disk that they share."
+        ) from error
+
+
+@contextlib.contextmanager
+def _progress(label: str, units: Sequence[Unit], folder: str) -> Iterator[None]:
+    sizes, finished = {f"{unit.name}.json": unit.size for unit in units}, threading.Event()
+
+    def watch() -> None:
+        with console.progress(label, sum(sizes.values()), "B") as bar, contextlib.suppress(OSError):
+            while not bar.disable and not finished.wait(_POLL_SECONDS * (8 if fs.is_remote(folder) else 1)):
+                bar.update(sum(sizes.get(name, 0) for name in fs.names_in(folder)) - bar.n)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()

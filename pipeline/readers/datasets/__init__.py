@@ -1,0 +1,1 @@
+"""From a table to a dataset's rows and labels."""

@@ -1,0 +1,1 @@
+"""From bytes to records: compressions, encodings, and a module for each syntax."""

@@ -1,0 +1,107 @@
+"""A file's bytes, unpacked if they are compressed. Kinds are told by content, never by name."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.storage import fs
+
+_MAGIC = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "xz": rb"\xfd7zXZ\x00",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "Parquet": rb"PAR1[\x00-\x1f]",
+}
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
+}
+_NOT_DATA = (
+    (rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
+    (
+        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s)",
+        "a saved web page or an XML document",
+        "Download the raw data file.",
+    ),
+    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the files inside."),
+    (rb"\xd0\xcf\x11\xe0", "an old or encrypted Office file", "Save it as .xlsx or CSV."),
+    (rb"%PDF-", "a PDF document", "Give the data as TSV, CSV, JSON, Parquet or xlsx."),
+    (rb"Rar!\x1a|7z\xbc\xaf", "a RAR or 7z archive", "Unpack it, and give the files inside."),
+    (rb"(?s)\x80[\x02-\x05][\x95\]}(c]", "a Python pickle, which is never loaded", "Save the data as CSV or Parquet."),
+    (b"|".join(_MAGIC.values()), "an archive, a workbook or Parquet inside an archive", "Unpack the outer one."),
+)
+_DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def kind_of(path: str) -> str | None:
+    """A compression's name, `Parquet`, `xlsx`, or None for a plain file."""
+    with fs.open_file(path) as file:
+        start = file.read(16)
+        kind = next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
+        if kind == "zip":
+            with reporting_damage(path, kind), zipfile.ZipFile(file) as archive:
+                return "xlsx" if "xl/workbook.xml" in archive.namelist() else kind
+    return kind
+
+
+def blocks(path: str, kind: str | None, size: int) -> Iterator[bytes]:
+    """The unpacked content, `size` bytes at a time."""
+    with fs.open_file(path) as file, reporting_damage(path, kind), _unpacked(path, file, kind) as stream:
+        while block := stream.read(size):
+            yield block
+
+
+def refuse_if_not_data(path: str, start: bytes) -> None:
+    for pattern, what, advice in _NOT_DATA:
+        if re.match(pattern, start[:4096]):
+            raise InputError(f"{path} is {what}.\n{advice}")
+
+
+@contextlib.contextmanager
+def reporting_damage(path: str, kind: str | None, errors: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except errors as error:
+        if kind is None:
+            raise
+        cause = console.shorten(str(error) or type(error).__name__, 120)
+        raise InputError(
+            f"{path} is a damaged or cut-off {kind} file ({cause}).\nCopy or download it again."
+        ) from error
+
+
+@contextlib.contextmanager
+def _unpacked(path: str, file: pa.NativeFile, kind: str | None) -> Iterator[IO[bytes] | io.BufferedIOBase]:
+    if kind != "zip":
+        yield _UNPACKERS[kind](file) if kind else file
+        return
+    with zipfile.ZipFile(file) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.DS_Store$", name)]
+        if len(names) != 1:
+            raise InputError(
+                f"{path} holds {len(names)} files ({console.some(names)}), and only a zip of one can be read.\n"
+                "Unpack it, and give the files inside."
+            )
+        try:
+            member = archive.open(names[0])
+        except RuntimeError as error:  # Encrypted, or an unknown compression.
+            raise InputError(f"{path} can't be unpacked here ({error}).\nUnpack it first.") from error
+        with member:
+            yield member

@@ -1,0 +1,141 @@
+"""Parquet and xlsx. They can't be cut as bytes, so their rows are streamed into Arrow pieces of records."""
+
+import datetime
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.readers.formats import archives, limits
+from pipeline.readers.formats.json_records import to_cell
+from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, checked
+from pipeline.storage import fs
+
+_BATCH_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Sheet(Syntax):
+    """Pieces are Arrow streams of `line` (the row's number) and `cells`. `name` is None for Parquet."""
+
+    name: str | None = None
+
+    def describe(self) -> str:
+        return "Parquet" if self.name is None else f"xlsx, sheet {self.name}"
+
+    def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
+        table = pa.ipc.open_stream(data).read_all()
+        cells = table["cells"].combine_chunks()
+        raw = pc.binary_join(cells, "\t").view(pa.binary())
+        return checked(ParsedRows(source, [cells], table["line"].to_numpy(), raw))
+
+    def pieces(self, path: str, size: int) -> Iterator[bytes]:
+        held: list[pa.RecordBatch] = []
+        for batch in _parquet_batches(path) if self.name is None else _sheet_batches(path, self.name):
+            for part in range(0, len(batch), step := max(1, len(batch) * size // batch.nbytes)):
+                held.append(batch[part : part + step])
+                if sum(each.nbytes for each in held) >= size:
+                    yield _serialise(held)
+                    held = []
+        if held:
+            yield _serialise(held)
+
+
+def parquet_names(path: str) -> tuple[str, ...]:
+    with fs.open_file(path) as file, archives.reporting_damage(path, "Parquet", (Exception,)):
+        return tuple(pq.ParquetFile(file).schema_arrow.names)
+
+
+def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
+    """The sheet to read (by default the first that holds a table), and the other sheets that hold anything."""
+    with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
+        tops = {
+            sheet.title: [row for _, row in islice(_sheet_rows(sheet), 30)] for sheet in _open(path, file).worksheets
+        }
+    if wanted is not None and wanted not in tops:
+        raise InputError(f"{path} has no sheet named {wanted} (found: {console.some(list(tops))}).\nCheck --sheet.")
+    tables = [name for name, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
+    chosen = wanted or (tables[0] if tables else max(tops, key=lambda name: len(tops[name]), default=""))
+    return chosen, [name for name, rows in tops.items() if rows and name != chosen]
+
+
+def _serialise(batches: list[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batches[0].schema) as writer:
+        writer.write_table(pa.Table.from_batches(batches))
+    return sink.getvalue().to_pybytes()
+
+
+def _parquet_batches(path: str) -> Iterator[pa.RecordBatch]:
+    with fs.open_file(path) as file, archives.reporting_damage(path, "Parquet", (Exception,)):
+        line = 1
+        for batch in pq.ParquetFile(file, buffer_size=1 << 20).iter_batches(_BATCH_ROWS, use_threads=False):
+            rows, width = len(batch), batch.num_columns
+            if rows and width:
+                by_row = np.arange(rows * width).reshape(width, rows).T.ravel()
+                values = pa.concat_arrays([_strings(column) for column in batch.columns]).take(by_row)
+                cells = pa.ListArray.from_arrays(np.arange(0, rows * width + 1, width, dtype=np.int32), values)
+                yield pa.record_batch({"line": np.arange(line, line + rows), "cells": cells})
+            line += rows
+
+
+def _strings(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_nested(column.type):
+        return pa.array([to_cell(value) for value in column.to_pylist()], pa.string())
+    if pa.types.is_floating(column.type):  # pandas writes a missing label as NaN.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    return column.cast(options=pc.CastOptions(pa.string(), allow_invalid_utf8=True)).fill_null("")
+
+
+def _open(path: str, file: pa.NativeFile) -> Any:
+    import openpyxl
+
+    with zipfile.ZipFile(file) as archive:
+        # Sheets are streamed, but the table of their strings is held in memory.
+        sizes = [member.file_size * (1 if "worksheets/" in member.filename else 4) for member in archive.infolist()]
+    if sum(sizes) > limits.WORKBOOK_BYTES:
+        raise InputError(f"{path} unpacks to more than the limit for a workbook.\nSave it as CSV, which has none.")
+    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which aren't read.
+        return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    sheet.reset_dimensions()  # Some writers state a size that cuts the sheet short.
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [_sheet_cell(value) for value in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield line, cells
+
+
+def _sheet_cell(value: object) -> str:
+    if isinstance(value, str):
+        return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return to_cell(value) if value is None or isinstance(value, bool) else str(value)
+
+
+def _sheet_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
+    with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
+        rows, width = _sheet_rows(_open(path, file)[name]), 0
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            # A sheet leaves out the empty cells at a row's end.
+            width = max(width, *(len(cells) for _, cells in batch))
+            padded = [cells + [""] * (width - len(cells)) for _, cells in batch]
+            yield pa.record_batch({"line": [line for line, _ in batch], "cells": pa.array(padded, CELLS)})

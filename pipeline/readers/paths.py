@@ -1,0 +1,95 @@
+"""Which files a job reads: paths, globs, and the splits of a folder."""
+
+import fnmatch
+import re
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.settings import SPLITS, DatasetSettings
+from pipeline.storage import fs
+
+NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test."
+_SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test": "test", "测试集": "test"}
+_SPLIT_OF |= dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev")
+_ENDING = r"(?:\.(?:tsv|csv|txt|jsonl?|ndjson|parquet|xlsx|conll|bio|bmes|char|data|gz|bz2|zst|xz|zip))*"
+_NAME = re.compile(rf"(?i)(?:(.+)[-_.])??({'|'.join(_SPLIT_OF)})([-_.]?\d[\d_-]*(?:of-\d+[-\w]*)?)?({_ENDING})")
+
+
+def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
+    """The files that paths and globs name, in the order given, each glob's sorted, and none twice."""
+    files: dict[str, str] = {}
+    for pattern in patterns:
+        found = [pattern] if fs.is_file(pattern) else _glob(pattern)
+        if not found:
+            problem = "matches no file" if _is_glob(pattern) else "does not exist"
+            problem = "is a folder, not a file" if fs.is_folder(pattern) else problem
+            raise InputError(f"{pattern} {problem}.\nCheck the path given to {flag}.")
+        for path in found:
+            files.setdefault(fs.absolute(path), path)
+    return list(files.values())
+
+
+def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
+    """Each split's files. A split's own flag wins over the folder."""
+    files = {split: expand(given, f"--{split}") for split in SPLITS if (given := getattr(settings, split))}
+    if settings.input:
+        files = _in_folder(settings.input, set(files)) | files
+    if not files:
+        raise InputError(NO_DATASET)
+    return {split: files[split] for split in SPLITS if split in files}
+
+
+def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
+    if not fs.is_folder(folder):
+        problem = "is a file" if fs.is_file(folder) else "does not exist"
+        raise InputError(f"{folder} {problem}.\nGive --input a folder, or name files with --train, --dev and --test.")
+    names = _visible(folder)
+    matches = [match for name in names if (match := _NAME.fullmatch(name))]
+    if not matches:
+        raise InputError(
+            f"{folder} has no train, dev or test file (found: {console.some(names) or 'nothing'}).\n"
+            "Name the files with --train, --dev and --test."
+        )
+    files = {}
+    for split in set(SPLITS) - given:
+        own = [match for match in matches if _SPLIT_OF[match[2].lower()] == split]
+        # Numbered parts of one name belong together. train.tsv beside train.csv is more likely the same rows twice.
+        if len({(match[1], match[2], bool(match[3]), match[4]) for match in own}) > 1:
+            listed = console.some([match[0] for match in own])
+            raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
+        paths = [fs.join(folder, match[0]) for match in own]
+        if found := [file for path in paths for file in (_files_in(path) if fs.is_folder(path) else [path])]:
+            files[split] = found
+    if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:
+        console.warn(f"{folder} also holds {console.some(unread)}, which --input doesn't read.")
+    return files
+
+
+def _visible(folder: str) -> list[str]:
+    """Without hidden files, Office's lock files, and markers such as _SUCCESS."""
+    return [name for name in fs.names_in(folder) if not name.startswith((".", "_", "~$"))]
+
+
+def _files_in(folder: str) -> list[str]:
+    return [path for name in _visible(folder) if fs.is_file(path := fs.join(folder, name))]
+
+
+def _is_glob(pattern: str) -> bool:
+    return any(sign in pattern for sign in "*?[")
+
+
+def _glob(pattern: str) -> list[str]:
+    parts = pattern.split("/")
+    first = next((index for index, part in enumerate(parts) if _is_glob(part)), None)
+    if first is None:
+        return []
+    found = ["/".join([*parts[:first], ""])]
+    for part in parts[first:]:
+        folders = [folder for folder in found if fs.is_folder(folder or ".")]
+        found = [
+            fs.join(folder, name)
+            for folder in folders
+            for name in fs.names_in(folder or ".")
+            if name == part or (fnmatch.fnmatchcase(name, part) and not name.startswith("."))
+        ]
+    return [path for path in found if fs.is_file(path)]

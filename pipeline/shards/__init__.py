@@ -1,0 +1,1 @@
+"""What the pipeline hands to the trainer: Parquet shards and their manifest."""

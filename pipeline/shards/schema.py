@@ -1,0 +1,56 @@
+"""The shard format: the columns of a Parquet file of injected rows."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kg.support.ragged import Array
+from pipeline.storage import fs
+
+_WORDS = ("subject", "predicate", "object")
+FACT_SPANS = ("mention_start", "mention_end", "predicate_start", "object_start", "object_end")
+FACT = pa.struct(
+    pa.field(name, pa.string() if name in _WORDS else pa.int32(), nullable=False)
+    for name in ("field", "start", "end", *_WORDS, *FACT_SPANS)
+)
+_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
+_ORDER = (
+    "id",
+    "qid",
+    "text_a",
+    "text_b",
+    "label",
+    "facts",
+    "input_ids",
+    "token_type_ids",
+    "text_length",
+    "offsets",
+    "text_hash",
+)
+
+
+def list_column(offsets: Array, values: pa.Array) -> pa.Array:
+    """Lists whose elements are never null, which Parquet writes a third faster."""
+    kind = pa.list_(pa.field("element", values.type, nullable=False))
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values, kind)
+
+
+def to_table(columns: dict[str, pa.Array]) -> pa.Table:
+    """The columns in their fixed order. A single text has a null `text_b`."""
+    columns = {"text_b": pa.nulls(len(columns["text_a"]), pa.string()), **columns}
+    return pa.table({name: columns[name] for name in _ORDER if name in columns})
+
+
+def write_shard(path: str, table: pa.Table) -> str:
+    """Write a shard, and return its SHA-256."""
+    sink = pa.BufferOutputStream()
+    # Compressing text or token ids would cost a fifth of the whole job's time. Type ids shrink at no cost.
+    pq.write_table(
+        table,
+        sink,
+        use_dictionary=False,
+        write_statistics=False,
+        write_batch_size=1 << 16,
+        compression={"token_type_ids.list.element": "snappy"},
+        column_encoding=dict.fromkeys(_PACKED, "DELTA_BINARY_PACKED"),
+    )
+    return fs.write(path, sink.getvalue())

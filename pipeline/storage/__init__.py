@@ -1,0 +1,1 @@
+"""Files and folders, local or on S3, and their locks."""

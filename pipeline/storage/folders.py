@@ -1,0 +1,67 @@
+"""Taking a folder for a job's output without harming anything else in it."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from kg.errors import CagbertError, InputError
+from kg.support import console
+from pipeline.storage import fs, s3_lock
+
+WORK = ".cagbert-work"
+_LOCK = ".cagbert-lock"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cagbert"
+
+
+def check_owned(folder: str, flag: str, is_ours: Callable[[str], bool]) -> None:
+    """Refuse a folder that holds anything visible but what `is_ours` accepts."""
+    if fs.is_file(folder):
+        raise InputError(f"{folder} is a file.\nGive {flag} a new or empty folder.")
+    foreign = [name for name in fs.names_in(folder) if not name.startswith(".") and not is_ours(name)]
+    if foreign:
+        raise InputError(
+            f"{folder} holds files that this command didn't write ({console.some(foreign)}).\n"
+            f"Give {flag} a new or empty folder."
+        )
+
+
+@contextlib.contextmanager
+def lock(folder: str) -> Iterator[Callable[[], None]]:
+    """Keep other jobs out of `folder`; a job that died doesn't count. Yields a check that the lock is still held."""
+    waiting = f"Waiting for another job that is writing to {folder} …"
+    if fs.is_remote(folder):
+        with s3_lock.lease(folder, cache_folder() / "leases", waiting) as check:
+            yield check
+        return
+    try:
+        os.makedirs(folder, exist_ok=True)
+        held = filelock.FileLock(os.path.join(folder, _LOCK))
+        try:
+            held.acquire(blocking=False)
+        except filelock.Timeout:
+            console.note(waiting)
+            held.acquire()
+    except OSError as error:
+        kind = CagbertError if error.errno == errno.ENOSPC else InputError
+        raise kind(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
+    try:
+        yield lambda: None  # Only the process's end releases a local lock.
+    finally:
+        held.release()
+
+
+def work_folder(folder: str) -> str:
+    """Scratch files and receipts. It outlives a job that is killed, so that the next one can resume."""
+    return fs.join(fs.absolute(folder), WORK)
+
+
+def remove_drafts(folder: str) -> None:
+    for name in filter(fs.DRAFT.fullmatch, fs.names_in(folder)):
+        fs.remove(fs.join(folder, name))

@@ -1,0 +1,89 @@
+"""Where stores live: checking one, publishing a new one, and opening one from any machine."""
+
+import contextlib
+from dataclasses import asdict
+from pathlib import Path
+
+import filelock
+
+from kg.errors import InputError
+from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
+from kg.support import console
+from pipeline.storage import folders, fs
+
+
+def read_info(folder: str) -> StoreInfo:
+    path = fs.join(folder, INFO_FILE)
+    if not fs.is_file(path):
+        raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\nGive the graph with --kg to build one.")
+    return parse_info(folder, fs.read(path))
+
+
+def read_checked(folder: str) -> StoreInfo:
+    """A store's description, once its files are seen to be whole. On S3 that is by size; `open_store` hashes them."""
+    info = read_info(folder)
+    if damaged := _damaged(fs.join(folder, info.data_folder), info):
+        raise InputError(f"{damaged} is missing, cut short or damaged.\n{rebuild_advice(folder)}")
+    return info
+
+
+def open_store(folder: str, info: StoreInfo) -> Store:
+    """LMDB needs a local file, so each machine copies a store on S3 into its cache folder, once."""
+    data = fs.join(folder, info.data_folder)
+    if not fs.is_remote(folder):
+        return Store(Path(data), info)
+    copies = folders.cache_folder() / "copies" / fs.fingerprint(fs.absolute(folder))[:16]
+    copies.mkdir(parents=True, exist_ok=True)
+    local = copies / info.data_folder
+    with filelock.FileLock(f"{copies}.lock"):
+        if _damaged(str(local), info):
+            fs.remove(str(copies))  # With the copies of earlier graphs at this place.
+            for name in info.files:
+                with contextlib.suppress(FileNotFoundError):
+                    fs.copy(fs.join(data, name), str(local / name))
+            if damaged := _damaged(str(local), info):
+                name = fs.join(data, Path(damaged).name)
+                raise InputError(f"{name} is missing or damaged.\nDelete it. {rebuild_advice(folder)}")
+        return Store(local, info)
+
+
+def check_folder(folder: str) -> None:
+    folders.check_owned(folder, "--store", lambda name: name == INFO_FILE or bool(DATA_FOLDER.fullmatch(name)))
+
+
+def describe_files(data: Path) -> dict[str, DataFile]:
+    paths = sorted(data.iterdir())
+    digests = fs.sha256_of_each(map(str, paths))
+    return {
+        path.name: DataFile(bytes=path.stat().st_size, sha256=digest or "")
+        for path, digest in zip(paths, digests, strict=True)
+    }
+
+
+def publish(folder: str, data: Path, info: StoreInfo) -> None:
+    """Make the files in `data` the store's. Until store.json is replaced, readers see the earlier store."""
+    with console.progress("Saving the store", sum(file["bytes"] for file in info.files.values()), "B") as bar:
+        for name, file in info.files.items():
+            fs.move(str(data / name), fs.join(folder, info.data_folder, name))
+            bar.update(file["bytes"])
+    fs.write_json(fs.join(folder, INFO_FILE), {"format_version": FORMAT_VERSION, **asdict(info)})
+
+
+def leftovers(folder: str, info: StoreInfo) -> list[str]:
+    """What earlier graphs and killed jobs left in a store."""
+    return [
+        fs.join(folder, name)
+        for name in fs.names_in(folder)
+        if name != info.data_folder
+        and (DATA_FOLDER.fullmatch(name) or fs.DRAFT.fullmatch(name) or name == folders.WORK)
+    ]
+
+
+def _damaged(data: str, info: StoreInfo) -> str | None:
+    files = {fs.join(data, name): file for name, file in info.files.items()}
+    wrong = [path for path, file in files.items() if fs.size(path) != file["bytes"]]
+    if not wrong and not fs.is_remote(data):
+        wrong = [
+            path for path, found in zip(files, fs.sha256_of_each(files), strict=True) if found != files[path]["sha256"]
+        ]
+    return wrong[0] if wrong else None

@@ -1,0 +1,1 @@
+"""Loading a tokenizer, and running it on a batch."""

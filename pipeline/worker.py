@@ -1,0 +1,67 @@
+"""What a worker does with a unit, and how its failure gets back to the driver."""
+
+import pickle
+import re
+import time
+from typing import Any, Protocol
+
+from kg.errors import CagbertError, InputError
+from kg.support import cli, process
+from pipeline.storage import fs
+
+Receipt = dict[str, Any]
+
+
+class Unit(Protocol):
+    @property
+    def name(self) -> str:
+        """Holds the fingerprint of all that decides the unit's file."""
+
+    @property
+    def size(self) -> int:
+        """Bytes of input, for progress and the choice of workers."""
+
+    @property
+    def path(self) -> str:
+        """The file that it writes."""
+
+    def run(self) -> Receipt:
+        """The receipt has at least the file's `sha256`."""
+
+
+def perform(pickled_unit: bytes) -> None:
+    """Run a unit on a worker. A failure leaves a note, since Beam buries its message in pages of traceback."""
+    process.tune()
+    unit, folder, failure = pickle.loads(pickled_unit)  # Made by `run_stage`, and never read from a file.
+    if fs.is_file(failure):
+        return
+    try:
+        started = time.perf_counter()
+        receipt = unit.run()
+        fs.write_json(receipt_path(unit, folder), {**receipt, "seconds": time.perf_counter() - started})
+    except (CagbertError, OSError, MemoryError) as error:
+        message = cli.message_of(error)
+        try:
+            fs.write_json(failure, {"message": message, "input": isinstance(error, InputError)})
+        except OSError:  # The disk is full, or this worker can't reach it.
+            raise UnitError(message) from None
+
+
+def receipt_path(unit: Unit, folder: str) -> str:
+    return fs.join(folder, f"{unit.name}.json")
+
+
+RESUME = "Run the command again: it resumes from the finished units."
+_MARK = "cagbert failure: "
+
+
+class UnitError(Exception):
+    """A message that can be found again in whatever Beam wraps around it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message if message.startswith(_MARK) else f"{_MARK}{message.encode(errors='replace').hex()}.")
+
+
+def marked_message(text: str) -> str | None:
+    found = re.search(f"{_MARK}([0-9a-f]+)\\.", text)
+    return found and bytes.fromhex(found[1]).decode()
