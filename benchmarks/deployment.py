@@ -16,9 +16,11 @@ from benchmarks.harness import measure, module
 from kg.support import console
 from pipeline.shards.manifest import TOKENIZER, read_manifest
 from pipeline.storage import fs
-from training import exports, runs, students, tasks
+from training import runs
+from training.data.splits import sample, tables
+from training.distillation import student
+from training.onnx_backend import runtime
 from training.predictor import Predictor
-from training.rows import tables
 
 _TIMED_ROWS = 1000
 _ZANGFU_TEACHER = ["--head", "bigru", "--layers", 2, "--epochs", 4, "--batch-size", 16, "--learning-rate", 3e-4]
@@ -33,7 +35,7 @@ def train_news(data: Path, work: Path, precision: str) -> None:
     measure(module("training.distill", *taught, "--output", work / "labels-only", "--teacher-weight", 0))
     if not (untrained := work / "random-albert").exists():
         transformers.set_seed(0)
-        config = students.small_config(transformers.AutoConfig.from_pretrained(work / "teacher"))
+        config = student.small_config(transformers.AutoConfig.from_pretrained(work / "teacher"))
         transformers.AlbertModel(config).save_pretrained(untrained)
         shutil.copy(work / "teacher" / TOKENIZER, untrained)
     own = runs.read_run(work / "student").training
@@ -80,14 +82,14 @@ def accuracies(work: Path, test: pa.Table) -> None:
 
 
 def speeds(work: Path, test: pa.Table) -> None:
-    texts = test["text_a"].take(tasks.sample(len(test), _TIMED_ROWS, seed=0)).to_pylist()
+    texts = test["text_a"].take(sample(len(test), _TIMED_ROWS, seed=0)).to_pylist()
     (work / "texts.json").write_text(json.dumps(texts))
     table, slowest = [["one core", "rows a second", "ratio", "one row: median", "95th percentile", "size"]], None
     for run, backend in (("teacher", "torch"), ("student", "torch"), ("student", "onnx")):
         command = module("benchmarks.predicting", work / run, backend, work / "texts.json")
         found = measure(["env", "OMP_NUM_THREADS=1", *command], one_core=True).last_json()
         slowest = slowest or found["rate"]
-        files = (work / run).glob("*.safetensors" if backend == "torch" else f"{runs.EXPORTS}/{exports.INT8}")
+        files = (work / run).glob("*.safetensors" if backend == "torch" else f"{runs.EXPORTS}/{runtime.INT8}")
         latencies = [f"{1000 * found[name]:.1f} ms" for name in ("median", "slow")]
         size = f"{sum(file.stat().st_size for file in files) / 1e6:.1f} MB"
         table.append(

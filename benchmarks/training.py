@@ -16,7 +16,7 @@ from benchmarks.harness import fresh, measure, module
 from kg.support import console
 from pipeline.settings import DEFAULT_TOKENIZER
 from pipeline.shards.manifest import read_manifest
-from training.devices import Machine, choose_device
+from training.model.devices import Machine, choose_device
 
 BATCH = 32
 WIDTH = 768

@@ -13,8 +13,8 @@ from scipy.special import ndtri
 
 from kg.support import console
 from kg.support.ragged import Array
-from training.comparing.intervals import paired_difference
-from training.comparing.verdicts import judge
+from training.comparison.intervals import paired_difference
+from training.comparison.verdicts import judge
 
 _USUAL, _FAILED = 0.75, 0.5
 _OF_VIEW, _OF_RUN = 0.3, 0.3  # Deviations, beside one of 1 in the cases' own hardness.

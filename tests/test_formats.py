@@ -11,7 +11,8 @@ from kg import store
 from pipeline.api import Injector
 from pipeline.shards import manifest
 from tests.support import ROOT, read_json, shard_rows, succeed, triples
-from training import exports, runs, train
+from training import runs, train
+from training.onnx_backend import runtime
 from training.predictor import Predictor
 
 SAMPLES = ROOT / "tests/samples"
@@ -25,7 +26,7 @@ def test_every_current_format_has_a_sample():
     for kind, module in {"store": store, "shards": manifest, "run": runs}.items():
         assert (SAMPLES / f"{kind}-v{module.FORMAT_VERSION}").is_dir()
     exported = [read_json(path)["format_version"] for path in SAMPLES.glob("run-v*/exports/latest.json")]
-    assert exports.FORMAT_VERSION in exported
+    assert runtime.FORMAT_VERSION in exported
 
 
 @samples("store")

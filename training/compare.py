@@ -15,20 +15,21 @@ from kg.errors import InputError, require_at_least
 from kg.support import cli, console
 from pipeline.shards.manifest import Manifest, read_manifest
 from pipeline.storage import folders, fs
-from training import tasks
-from training.comparing import page, tables
-from training.comparing.operations import count_operations
-from training.comparing.summary import summarise
-from training.comparing.trials import ScoredRows, Trials, run_trials
-from training.comparing.verdicts import choose_views
-from training.rows import labelled_rows
-from training.settings import TrainingSettings, add_run_flags, add_training_flags
+from training.cli.flags import add_run_flags, add_training_flags
+from training.comparison import page, tables
+from training.comparison.summary import count_operations, summarise
+from training.comparison.trials import ScoredRows, Trials, run_trials
+from training.comparison.verdicts import choose_views
+from training.data.splits import labelled_rows
+from training.settings import TrainingSettings
+from training.tasks.classification import Task
+from training.tasks.registry import task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ComparisonPlan:
     shards: str
     output: Path
     manifest: Manifest
@@ -50,20 +51,20 @@ def main(argv: list[str]) -> None:
     if arguments.knowledge and arguments.views:
         parser.error("--knowledge and --views both name views. Give only --views.")
     plan = _plan(arguments)
-    task = tasks.task_to_train(plan.shards, plan.manifest)
+    task = task_to_train(plan.shards, plan.manifest)
     if not labelled_rows(plan.manifest, "test"):
         raise InputError(f"{plan.shards} has no labelled test rows to compare on.\nGive pipeline.inject a test file.")
 
     if plan.quick:
-        from training.comparing.quick import Regression
+        from training.comparison.quick_trials import QuickTrials
 
         with _claim(plan), _test_rows(plan, task) as (test, cache):
-            regression = Regression(plan.shards, plan.manifest, plan.settings, test, cache)
+            regression = QuickTrials(plan.shards, plan.manifest, plan.settings, test, cache)
             _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test)
         return
 
-    from training.comparing.tuning import Tuner
-    from training.devices import open_machine
+    from training.comparison.full_trials import FullTrials
+    from training.model.devices import open_machine
 
     with (
         open_machine(arguments.device, arguments.precision) as machine,
@@ -71,22 +72,22 @@ def main(argv: list[str]) -> None:
         _test_rows(plan, task) as (test, _),
     ):
         runs, steps = plan.output / RUNS, arguments.checkpoint_steps
-        tuner = Tuner(plan.shards, runs, plan.settings, steps, arguments.overwrite, machine)
+        tuner = FullTrials(plan.shards, runs, plan.settings, steps, arguments.overwrite, machine)
         trials = run_trials(plan.views, plan.seeds, tuner.train, test)
         if machine.is_main:
             _report(plan, trials, test)
 
 
-def _plan(arguments: Any) -> Plan:
+def _plan(arguments: Any) -> ComparisonPlan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
     views = choose_views(arguments.knowledge or arguments.views, manifest.task, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
-    return Plan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
+    return ComparisonPlan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
 
 
 @contextlib.contextmanager
-def _claim(plan: Plan) -> Iterator[None]:
+def _claim(plan: ComparisonPlan) -> Iterator[None]:
     folders.check_owned(str(plan.output), "--output", (COMPARISON, PAGE, RUNS).__contains__)
     if plan.quick and any((plan.output / RUNS).glob("*/run.json")):
         raise InputError(f"{plan.output} holds a full comparison, which a hint would replace.\nGive another --output.")
@@ -95,13 +96,13 @@ def _claim(plan: Plan) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _test_rows(plan: Plan, task: tasks.Task) -> Iterator[tuple[ScoredRows, Path]]:
+def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, Path]]:
     """Also yields the folder that the splits are cached in."""
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
         yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
 
 
-def _report(plan: Plan, trials: Trials, test: ScoredRows) -> None:
+def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> None:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
     used = ("max_train_rows", "max_eval_rows") if plan.quick else settings.keys() - {"knowledge", "seed"}

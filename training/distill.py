@@ -12,15 +12,10 @@ from typing import Any
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
 from pipeline.storage import fs
-from training import runs, train
-from training.settings import (
-    SMALL_STUDENT,
-    TEACHER_STUDENT,
-    DistillationSettings,
-    TrainingSettings,
-    add_run_flags,
-    add_training_flags,
-)
+from training import runs
+from training.cli.flags import add_run_flags, add_training_flags
+from training.cli.summary import describe
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
 
 _SMALL_LEARNING_RATE = 1e-3
 
@@ -50,17 +45,17 @@ def main(argv: list[str]) -> None:
     for shards in (arguments.shards, *how.unlabelled):
         read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
-    from training.devices import open_machine
-    from training.distillation import Distillation
-    from training.fitting import Job, fit
-    from training.teachers import Teacher
+    from training.distillation.recipe import Distillation
+    from training.distillation.teacher import Teacher
+    from training.model.devices import open_machine
+    from training.trainer.fit import TrainingJob, fit
 
     recipe = Distillation(arguments.shards, settings, Teacher(arguments.teacher), how)
     with open_machine(arguments.device, arguments.precision) as machine:
-        metrics = fit(Job(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite), machine)
+        metrics = fit(TrainingJob(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite), machine)
     if machine.is_main:
         same_rows = (info.shards, info.training.max_eval_rows) == (recipe.manifest.fingerprint, settings.max_eval_rows)
-        print(train.describe(arguments.output, settings, metrics, _beside(arguments.teacher, metrics, same_rows)))
+        print(describe(arguments.output, settings, metrics, _beside(arguments.teacher, metrics, same_rows)))
 
 
 def _settings(arguments: argparse.Namespace, teacher: runs.RunInfo) -> TrainingSettings:

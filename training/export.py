@@ -9,11 +9,11 @@ import pyarrow as pa
 from kg.errors import InputError, require_at_least
 from kg.support import cli, console
 from pipeline.shards.manifest import TOKENIZER, read_manifest
-from training import runs, tasks
-from training.rows import read_whole
+from training import runs
+from training.data.splits import EVALUATION_SEED, read_whole, sample
 
 if TYPE_CHECKING:
-    from training.exporting import Exported
+    from training.onnx_backend.verify import Exported
 
 _LEAST_AGREEMENT = 0.97
 
@@ -30,7 +30,9 @@ def main(argv: list[str]) -> None:
     info = runs.read_run(arguments.run)
     split, rows = _real_rows(arguments.shards, info, arguments.rows)
 
-    from training.exporting import export  # Mistakes are reported before the seconds that importing torch takes.
+    from training.onnx_backend.verify import (
+        export,  # Mistakes are reported before the seconds that importing torch takes.
+    )
 
     done = export(arguments.run, info, rows, arguments.int8)
     if done.checked["same_label"] < _LEAST_AGREEMENT:
@@ -52,7 +54,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
     if theirs != (info.task, info.texts, info.files[TOKENIZER]) or too_long or set(manifest.labels) - set(info.labels):
         raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
     split = next(split for split in ("dev", "test", "train") if split in manifest.splits)
-    chosen = tasks.sample(manifest.splits[split].rows, most, tasks.EVALUATION_SEED)
+    chosen = sample(manifest.splits[split].rows, most, EVALUATION_SEED)
     return split, read_whole(shards, manifest, split, chosen, unlabelled=True)
 
 

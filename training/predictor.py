@@ -18,10 +18,10 @@ from pipeline.shards.schema import to_table
 from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
 from training import runs
-from training.rows import Rows
+from training.data.examples import Examples, needs_graph
+from training.data.splits import SplitRows
 from training.settings import BACKENDS
-from training.tasks import Task
-from training.views import Examples, needs_graph
+from training.tasks.classification import Task
 
 _FACT_KEYS = ("subject", "predicate", "object", "field", "start", "end")
 _ROWS_AT_ONCE = 4096
@@ -52,10 +52,10 @@ class Predictor:
         self.export: Path | None = None
         self._infer: Callable[[Examples], list[Array]]
         if backend == "onnx":
-            from training import exports
+            from training.onnx_backend import runtime
 
-            self.export = exports.latest(folder, info)
-            self._infer = exports.OnnxModel(self.export).infer
+            self.export = runtime.latest(folder, info)
+            self._infer = runtime.OnnxModel(self.export).infer
         else:
             self._infer = _load_in_torch(folder, info, self._task, device)
 
@@ -77,16 +77,16 @@ class Predictor:
     def _predict(self, texts: dict[str, pa.Array]) -> Iterator[dict[str, Any]]:
         table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
         view, max_length = self._info.training.knowledge, self._info.injection.max_length
-        examples = Examples(Rows.from_table(table), np.arange(len(table)), view, max_length)
+        examples = Examples(SplitRows.from_table(table), np.arange(len(table)), view, max_length)
         decisions = self._task.decide(self._infer(examples), table.to_batches()[0])
         for decision, facts in zip(decisions, table["facts"].to_pylist(), strict=True):
             yield {**decision._asdict(), "facts": [{key: fact[key] for key in _FACT_KEYS} for fact in facts]}
 
 
 def _load_in_torch(folder: Path, info: runs.RunInfo, task: Task, device: str) -> Callable[[Examples], list[Array]]:
-    from training.devices import Machine, choose_device
-    from training.inference import infer
-    from training.model import load_model
+    from training.model.classifier import load_model
+    from training.model.devices import Machine, choose_device
+    from training.model.inference import infer
 
     machine = Machine(choose_device(device))
     return functools.partial(infer, load_model(folder, task, info.training).to(machine.device), machine=machine)

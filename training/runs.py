@@ -13,7 +13,8 @@ from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
 from pipeline.storage import folders, fs
 from training.settings import TrainingSettings
-from training.tasks import Task, task_for
+from training.tasks.classification import Task
+from training.tasks.registry import task_for
 
 FORMAT_VERSION = 1
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"

@@ -26,7 +26,7 @@ from tests.support import (
     succeed,
     write,
 )
-from training.rows import open_split
+from training.data.splits import open_split
 
 SECRET = "dummy-secret-for-tests"
 

@@ -8,7 +8,7 @@ from tests.browser import MARKUP, in_browser
 from tests.support import EXAMPLE, call, example_rows, read_json, refused, shard_rows, snapshot, succeed, write
 from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, torchrun
 from training import compare as command
-from training import steps
+from training.trainer import steps
 
 FLAGS = ["--device", "cpu", "--batch-size", 16, "--learning-rate", 3e-3]
 

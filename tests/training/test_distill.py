@@ -9,10 +9,14 @@ import transformers
 from tests.support import BERT, EXAMPLE, call, read_json, refused, shard_rows, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
-from training import logits, steps, students, teachers
-from training.objectives import Objective, SoftObjective
+from training.data import logits
+from training.distillation import teacher as teachers
+from training.distillation.loss import SoftObjective
+from training.distillation.student import small_albert
 from training.predictor import Predictor
-from training.tasks import task_for
+from training.tasks.registry import task_for
+from training.trainer import steps
+from training.trainer.loss import Objective
 
 FLAGS = ["--device", "cpu", "--batch-size", 16, "--epochs", 1]
 
@@ -130,7 +134,7 @@ def test_a_student_may_be_cut_from_the_teacher_or_be_any_checkpoint(distill, run
 
 def test_the_default_student_is_a_tenth_of_bert_and_keeps_its_neighbours(hub):
     teacher = transformers.AutoModel.from_pretrained(hub(BERT))
-    student = students.small_albert(teacher, torch.ones(teacher.config.vocab_size), False, None, None)
+    student = small_albert(teacher, torch.ones(teacher.config.vocab_size), False, None, None)
     assert isinstance(student, transformers.AlbertModel)
     assert student.num_parameters() < teacher.num_parameters() / 11
     tokens = transformers.AutoTokenizer.from_pretrained(BERT).convert_tokens_to_ids(["三", "四", "猫", "狗"])

@@ -7,7 +7,8 @@ import torch
 
 from tests.support import ROOT, call, json_lines, read_json, refused, shard_rows, succeed, write
 from tests.training.support import run_without
-from training import converting, distill, export, predict
+from training import distill, export, predict
+from training.onnx_backend import convert
 from training.predictor import Predictor
 
 
@@ -78,7 +79,7 @@ def test_prediction_needs_no_torch_beam_or_weights(student, shards_for):
 
 
 def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
-    to_onnx, before = converting.to_onnx, read_json(student / "exports/latest.json")
+    to_onnx, before = convert.to_onnx, read_json(student / "exports/latest.json")
 
     def faulty(model, path):
         with torch.no_grad():
@@ -86,7 +87,7 @@ def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
             to_onnx(model, path)
             model.head.classifier.weight.neg_()
 
-    monkeypatch.setattr(converting, "to_onnx", faulty)
+    monkeypatch.setattr(convert, "to_onnx", faulty)
     result = call(export.main, "--run", student)
     assert (result.status, "so it is not kept" in result.err) == (1, True)
     assert read_json(student / "exports/latest.json") == before

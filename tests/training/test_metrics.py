@@ -2,9 +2,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from training import metrics, tagging
-from training.rows import Rows
-from training.tasks import task_for
+from training.data.splits import SplitRows
+from training.tasks import metrics
+from training.tasks.ner import to_spans, to_tags
+from training.tasks.registry import task_for
 
 
 def one_hot(values, size):
@@ -36,7 +37,7 @@ def test_mrr_and_map_by_question_with_ties_against_the_model(column):
 
 
 def test_a_ranking_sample_keeps_questions_whole():
-    rows = Rows.from_table(pa.table({"text_a": list("abcde") * 4}))
+    rows = SplitRows.from_table(pa.table({"text_a": list("abcde") * 4}))
     assert np.bincount(task_for("ranking", ["0", "1"]).sample(rows, 10) % 5).max() == 4
     assert len(task_for("ranking", ["0", "1"]).sample(rows, 10)) == 8
 
@@ -64,8 +65,8 @@ def test_the_best_threshold_equals_a_search(seed):
 
 def test_tags_and_spans_convert_both_ways():
     tokens, spans = np.array([[0, 1], [1, 3], [3, 4], [5, 6], [6, 7]]), [(0, 3, 0), (3, 4, 0), (6, 7, 1)]
-    assert tagging.to_tags(spans, tokens).tolist() == [1, 2, 1, 0, 3]
-    assert [span for span, _ in tagging.to_spans(np.array([2, 2, 1, 0, 4]), tokens)] == spans
+    assert to_tags(spans, tokens).tolist() == [1, 2, 1, 0, 3]
+    assert [span for span, _ in to_spans(np.array([2, 2, 1, 0, 4]), tokens)] == spans
 
 
 def test_an_entity_cut_off_by_the_length_limit_counts_as_missed():

@@ -17,9 +17,9 @@ from tests.support import (
     write,
 )
 from tests.training.support import PIPELINE_LIBRARIES, run_without, scores, torchrun, weights
-from training import steps
 from training.predictor import Predictor
 from training.settings import VIEWS
+from training.trainer import steps
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

@@ -3,8 +3,8 @@ import pytest
 import scipy.stats
 
 from benchmarks.verdicts import TRUTHS, Experiment
-from training.comparing.intervals import Difference, paired_difference
-from training.comparing.verdicts import judge
+from training.comparison.intervals import Difference, paired_difference
+from training.comparison.verdicts import judge
 
 UP, LEVEL, DOWN = Difference(0.1, 0.05, 0.15), Difference(0.1, -0.05, 0.25), Difference(-0.1, -0.15, -0.05)
 

@@ -8,13 +8,13 @@ import torch
 from pipeline.api import Injector
 from pipeline.tokenizer.load import load_tokenizer
 from tests.support import example_rows
-from training.batches import pack
-from training.heads import BiGruHead
-from training.model import build_model
-from training.rows import Rows
+from training.data.examples import Examples, ModelInput
+from training.data.packing import pack
+from training.data.splits import SplitRows
+from training.model.classifier import build_model
+from training.model.heads import BiGruHead
 from training.settings import TrainingSettings
-from training.tasks import task_for
-from training.views import Examples, Sequence
+from training.tasks.registry import task_for
 
 TEXTS = [text for _, text in example_rows(12)[1:]]
 MIXED = [*TEXTS[:5], "没有名字", *zip(TEXTS[5:8], TEXTS[8:11], strict=True)]
@@ -27,7 +27,7 @@ def viewed(example_store, vocabulary):
         table = pa.Table.from_pylist(
             [{**row, "text_hash": texts.index(text)} for row, text in zip(rows, texts, strict=True)]
         )
-        stored = Rows(table.to_batches(max_chunksize=4), table.schema)
+        stored = SplitRows(table.to_batches(max_chunksize=4), table.schema)
         examples = Examples(stored, np.arange(len(rows)), view, max_length, training=training)
         return rows, examples.take(np.arange(len(examples)))[0]
 
@@ -131,7 +131,7 @@ def test_packing_leaves_little_padding():
     chooser, slots, tokens = random.Random(0), 0, 0
     for _ in range(200):
         lengths = [min(256, 3 + int(chooser.expovariate(1 / 45))) for _ in range(32)]
-        packed = pack([Sequence(*[np.ones(length, int)] * 3, length) for length in lengths])
+        packed = pack([ModelInput(*[np.ones(length, int)] * 3, length) for length in lengths])
         assert np.bincount(packed.sequence.ravel())[1:].tolist() == lengths
         slots, tokens = slots + packed.sequence.size, tokens + sum(lengths)
     assert slots < 1.05 * tokens

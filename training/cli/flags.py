@@ -1,0 +1,45 @@
+"""The flags that the commands which train share."""
+
+import argparse
+from pathlib import Path
+
+from kg.support.cli import Parser
+from training.settings import HEADS, VIEWS
+
+
+def add_run_flags(parser: Parser, output: str, about_output: str, about_overwrite: str) -> None:
+    parser.add_argument("--shards", required=True, metavar="DIR", help="the --output of pipeline.inject")
+    parser.add_argument("--output", required=True, type=_local_folder, metavar=output, help=about_output)
+    parser.add_argument("--overwrite", action="store_true", help=about_overwrite)
+    parser.add_argument("--checkpoint-steps", type=int, default=1000, metavar="N", help="default: 1000, and each epoch")
+
+
+def _local_folder(path: str) -> Path:
+    if path.startswith("s3:"):
+        raise argparse.ArgumentTypeError("must be a local folder; only --shards can be on S3.")
+    return Path(path)
+
+
+def add_training_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", metavar="NAME", help="a hub name or a folder (default: the shards' tokenizer)")
+    group.add_argument("--layers", type=int, metavar="N", help="keep only the encoder's first N layers")
+    group.add_argument("--head", choices=HEADS, help="default: linear")
+    group.add_argument("--gru-size", type=int, metavar="N", help="units in each direction of bigru (default: 128)")
+    group.add_argument("--knowledge", choices=VIEWS, help="how the model sees the facts (default: append)")
+    group = parser.add_argument_group("training")
+    group.add_argument("--epochs", type=int, metavar="N", help="default: 5")
+    group.add_argument("--steps-per-epoch", type=int, metavar="N", help="default: one pass over the rows")
+    group.add_argument("--batch-size", type=int, metavar="N", help="rows at once, over all processes (default: 32)")
+    group.add_argument("--gradient-accumulation", type=int, metavar="N", help="batches in a step (default: 1)")
+    group.add_argument("--learning-rate", type=float, metavar="RATE", help="default: 5e-5")
+    group.add_argument("--warmup", type=float, metavar="SHARE", help="of the steps (default: 0.1)")
+    group.add_argument("--weight-decay", type=float, metavar="RATE", help="default: 0.01")
+    group.add_argument("--max-grad-norm", type=float, metavar="NORM", help="0 turns clipping off (default: 1)")
+    group.add_argument("--dropout", type=float, metavar="SHARE", help="default: the model's own")
+    group.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    group.add_argument("--max-train-rows", type=int, metavar="N", help="train on a seeded sample")
+    group.add_argument("--max-eval-rows", type=int, metavar="N", help="score on a seeded sample of dev and of test")
+    group.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    about = "of the matrix products (default: 16 bits on a GPU, float32 on a CPU)"
+    group.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help=about)

@@ -1,0 +1,32 @@
+"""What is printed about a finished run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kg.support import console
+from training.settings import TrainingSettings
+from training.tasks.metrics import COUNTS
+
+
+def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], more: Iterable[str] = ()) -> str:
+    train, seconds = metrics["train"], metrics["seconds"]
+    kept = f"epoch {metrics['best_epoch']}, the best on dev" if "dev" in metrics else "the last epoch; there is no dev"
+    lines = [
+        f"Run        {run} ({settings.knowledge} view, {settings.head} head)",
+        f"Trained    {train['rows']:,} rows in {train['steps']:,} steps on {metrics['device']}; kept {kept}",
+    ]
+    if splits := [split for split in ("dev", "test") if split in metrics]:
+        names = list(metrics[splits[0]])
+        cells = [[format(metrics[split][name], "," if name in COUNTS else ".4f") for name in names] for split in splits]
+        lines += [
+            "",
+            console.table([["split", *names], *([s, *row] for s, row in zip(splits, cells, strict=True))]),
+            "",
+        ]
+    lines += more
+    lines.append("Seconds    " + ", ".join(f"{name} {value:.3f}" for name, value in seconds.items()))
+    if settings.knowledge != "shuffled":
+        flags = ("--run", str(run), "--input", "FILE", "--output", "predictions.jsonl")
+        lines.append(f"Next       {console.command('training.predict', *flags)}")
+    return console.printable("\n".join(lines))

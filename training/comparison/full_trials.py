@@ -1,0 +1,54 @@
+"""Trials that fine-tune the encoder. Each is an ordinary run, so a comparison resumes as its runs do."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support import console
+from training import runs
+from training.comparison.trials import Trial
+from training.comparison.verdicts import BASELINE, SAME_STEPS
+from training.data import logits
+from training.model.devices import Machine
+from training.settings import TrainingSettings
+from training.trainer.fit import TrainingJob, fit
+from training.trainer.recipe import Recipe
+
+
+class FullTrials:
+    """With `overwrite`, it replaces runs with other settings. Those with the same ones are always kept."""
+
+    def __init__(
+        self, shards: str, folder: Path, settings: TrainingSettings, steps: int, overwrite: bool, machine: Machine
+    ) -> None:
+        self.shards, self.folder, self.settings = shards, folder, settings
+        self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
+        self._cag_steps: dict[int, int] = {}
+
+    def train(self, view: str, seed: int) -> Trial:
+        if view == SAME_STEPS and self.settings.steps_per_epoch:
+            view = BASELINE  # Every view takes the same steps already.
+        if view == SAME_STEPS:
+            # The same epochs too, so that it has as many chances to be chosen on dev.
+            settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._cag_steps[seed])
+        else:
+            settings = replace(self.settings, knowledge=view, seed=seed)
+        job = TrainingJob(Recipe(self.shards, settings), self.folder / f"{view}-{seed}", self.checkpoint_steps)
+        if self.machine.is_main:
+            console.note(f"View {view}, seed {seed}")
+        job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))
+        metrics = fit(job, self.machine)
+        self.machine.gather(None)
+        if view == "cag":
+            self._cag_steps[seed] = metrics["train"]["steps"] // settings.epochs
+        task = runs.read_run(job.output).to_task()
+        try:
+            column = logits.read(job.output / runs.TEST_LOGITS)
+            log = [json.loads(line) for line in (job.output / runs.LOSS_LOG).read_bytes().splitlines()]
+        except (FileNotFoundError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"{job.output} is damaged ({error}).\nDelete it, and it is trained again.") from error
+        outputs = logits.from_column(column, len(task.output_names), task.per_token)
+        return Trial(task, outputs, metrics, log, str(job.output))

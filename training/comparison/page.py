@@ -1,0 +1,58 @@
+"""comparison.html, with the rows that knowledge fixed or broke."""
+
+from typing import Any
+
+import numpy as np
+
+from kg.support.ragged import Array
+from pipeline.reporting import pages
+from training.comparison import charts, tables
+from training.comparison.trials import ScoredRows, Trial, Trials
+from training.comparison.verdicts import BASELINE, CONTROLS
+
+_SHOWN_ROWS = 5
+
+
+def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array], test: ScoredRows) -> str:
+    return pages.render(
+        "training.comparison",
+        "comparison.html",
+        comparison=comparison,
+        tables=tables,
+        curves=charts.curves(trials),
+        intervals=charts.intervals(comparison),
+        changes={view: changed_rows(view, trials, tallies, test) for view in trials if view in CONTROLS},
+    )
+
+
+def changed_rows(
+    view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
+) -> dict[str, tuple[int, list[Any]]]:
+    """How many cases with facts scored better, and worse, in most seeds; and the clearest of each kind."""
+    both = np.array([tallies[view], tallies[BASELINE]])
+    # A case with nothing to find and nothing found is right.
+    scores = np.where(both[:, :, 1] > 0, both[:, :, 0] / np.maximum(both[:, :, 1], 1), 1)
+    changes = {}
+    for kind, gains in (("fixed", scores[0] - scores[1]), ("broke", scores[1] - scores[0])):
+        cases = np.flatnonzero(((gains > 0).mean(axis=0) > 0.5) & test.subsets["with_facts"])
+        shown = []
+        for case in cases[np.argsort(-gains.mean(axis=0)[cases], kind="stable")][:_SHOWN_ROWS]:
+            seed = gains[:, case].argmax()
+            shown.append(_shown(np.flatnonzero(test.case == case), trials[BASELINE][seed], trials[view][seed], test))
+        changes[kind] = len(cases), shown
+    return changes
+
+
+def _shown(indices: Any, before: Trial, after: Trial, test: ScoredRows) -> dict[str, Any]:
+    """One row of a case, with what each trial made of it. Of a question, that is its first right answer."""
+    rows = test.rows.take(indices)
+    outputs = [[trial.outputs[index] for index in indices] for trial in (before, after)]
+    tallies = [trial.task.tally(some, rows) for trial, some in zip((before, after), outputs, strict=True)]
+    place = int(tallies[1][1].argmax())
+    row = rows.slice(place, 1).to_pylist()[0]
+    if after.task.main_metric == "mrr":
+        answers = [f"rank {1 / tally[0, place]:.0f}" for tally in tallies]
+    else:
+        decided = [list(trial.task.decide(some, rows)) for trial, some in zip((before, after), outputs, strict=True)]
+        answers = [pages.label_text(decisions[place].label, row["text_a"]) for decisions in decided]
+    return {**pages.shown_row(row), "answers": answers}

@@ -1,0 +1,151 @@
+"""Trials that fit logistic regression to character n-grams: a hint in seconds, with no encoder."""
+
+import copy
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from kg.support.ragged import Array
+from pipeline.shards.manifest import Manifest
+from training.comparison.trials import ScoredRows, Trial
+from training.data.examples import WHOLE_ROW, donors
+from training.data.splits import labelled_rows, open_split, read_whole, sample
+from training.settings import TrainingSettings
+from training.tasks.registry import task_for
+
+MOST_TRAIN_ROWS, MOST_TAGGED_ROWS = 20_000, 2_000
+_CERTAIN = 20.0  # The logit of a label that train has always, or never.
+_OVERLAP_GRADES = 5
+_WEIGHT_OF_FACTS = 0.5  # A row's few facts would otherwise weigh as much as all its text, and drown it in noise.
+Fact = dict[str, Any]
+
+
+class QuickTrials:
+    def __init__(
+        self, shards: str, manifest: Manifest, settings: TrainingSettings, test: ScoredRows, cache: Path
+    ) -> None:
+        self.task = task = task_for(manifest.task, manifest.labels)
+        most = settings.max_train_rows or (MOST_TAGGED_ROWS if task.per_token else MOST_TRAIN_ROWS)
+        chosen = sample(labelled_rows(manifest, "train"), most, settings.seed)
+        self.splits = {"train": read_whole(shards, manifest, "train", chosen), "test": test.rows}
+        if labelled_rows(manifest, "dev"):
+            chosen = task.sample(open_split(shards, manifest, "dev", cache), settings.max_eval_rows)
+            self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
+        self._describe = _token_features if task.per_token else _row_features
+        self._texts = self._vectors(
+            {split: self._describe(rows, None) for split, rows in self.splits.items()},
+        )
+
+    def train(self, view: str, seed: int) -> Trial:
+        started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
+        if view != "none":
+            facts = self._vectors(
+                {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
+            )
+            features = {
+                split: scipy.sparse.hstack([features[split], _WEIGHT_OF_FACTS * facts[split]], "csr") for split in facts
+            }
+        models = [_fit(features["train"], column, seed) for column in self._targets().T]
+        metrics: dict[str, Any] = {"seconds": {"training": time.perf_counter() - started}}
+        for split in [split for split in ("dev", "test") if split in self.splits]:
+            rows = self.splits[split]
+            logits = np.column_stack([_decide(model, features[split]) for model in models])
+            lengths = rows["text_length"].to_numpy()
+            outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.per_token else list(logits)
+            if split == "dev":
+                task.tune(outputs, rows)
+            metrics[split] = task.report(outputs, rows)
+        return Trial(task, outputs, metrics | {"train": {"rows": len(self.splits["train"])}}, [], None)
+
+    def _targets(self) -> Array:
+        """Yes or no, for each row or token and each output."""
+        rows = self.splits["train"]
+        targets = self.task.targets(rows)
+        if self.task.per_token:
+            targets = np.maximum(targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]], 0)
+        return targets > 0 if self.task.several_labels else targets[:, None] == np.arange(len(self.task.output_names))
+
+    def _vectors(self, features: dict[str, list[list[str]]]) -> dict[str, Any]:
+        """Every item also gets a constant feature, since a vocabulary can't be empty."""
+        vectorizer = TfidfVectorizer(analyzer=lambda item: ["", *item], sublinear_tf=True)
+        train = vectorizer.fit_transform(features["train"])
+        return {split: train if split == "train" else vectorizer.transform(items) for split, items in features.items()}
+
+
+def _facts(rows: pa.RecordBatch, view: str, seed: int) -> list[list[Fact]]:
+    facts = rows["facts"].to_pylist()
+    if view == "append":
+        return facts
+    lenders = donors(rows["text_hash"].to_numpy(), np.arange(len(rows)), seed)
+    return [[] if lender == WHOLE_ROW else facts[lender] for lender in lenders]
+
+
+def _grams(text: str) -> list[str]:
+    """Of one and two characters, and up to four for an alphabet, whose letters say less."""
+    text, longest = text.lower(), 4 if text.isascii() else 2
+    return [text[start : start + size] for size in range(1, longest + 1) for start in range(len(text) - size + 1)]
+
+
+def _overlap(name: str, part: str, whole: str) -> list[str]:
+    """How much of `part` is in `whole`, which a linear model can't work out from the two texts' n-grams."""
+    grams = set(_grams(part))
+    return [f"{name}{_OVERLAP_GRADES * len(grams.intersection(_grams(whole))) // max(len(grams), 1)}"]
+
+
+def _row_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> list[list[str]]:
+    """Of each row's facts, or of its texts if `facts` is None."""
+    pairs = list(zip(rows["text_a"].to_pylist(), rows["text_b"].to_pylist(), strict=True))
+    if facts is None:
+        return [
+            _grams(a) + ([f"b {gram}" for gram in _grams(b)] + _overlap("a in b ", a, b) if b else []) for a, b in pairs
+        ]
+    return [
+        [feature for fact in some for feature in _fact_features(fact, pair)]
+        for pair, some in zip(pairs, facts, strict=True)
+    ]
+
+
+def _fact_features(fact: Fact, pair: tuple[str, str | None]) -> list[str]:
+    features = [f"predicate {fact['predicate']}", *_grams(fact["object"])]
+    if pair[1] is not None:
+        features += _overlap("object in other ", fact["object"], pair[1 - fact["field"]] or "")
+    return features
+
+
+def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> list[list[str]]:
+    """For each token, the facts of a mention that it is in, or its neighbours if `facts` is None."""
+    tokens: list[list[str]] = []
+    for row, (ids, length) in enumerate(
+        zip(rows["input_ids"].to_pylist(), rows["text_length"].to_pylist(), strict=True)
+    ):
+        if facts is None:
+            padded = [None, None, *ids[:length], None, None]
+            windows = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (1, 3), (2, 4)]
+            tokens += [[f"{a} {padded[at + a : at + b]}" for a, b in windows] for at in range(length)]
+            continue
+        own: list[list[str]] = [[] for _ in range(length)]
+        for fact in facts[row]:
+            for at in range(fact["mention_start"], min(fact["mention_end"], length)):
+                place = f"{at == fact['mention_start']} {fact['predicate']}"
+                own[at] += [place, f"{place} {fact['object']}"]
+        tokens += own
+    return tokens
+
+
+def _fit(features: Any, targets: Array, seed: int) -> LogisticRegression | float:
+    if targets.all() or not targets.any():
+        return _CERTAIN if targets.any() else -_CERTAIN
+    with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+        return LogisticRegression(C=10, solver="liblinear", dual=True, random_state=seed).fit(features, targets)
+
+
+def _decide(model: LogisticRegression | float, features: Any) -> Array:
+    return np.full(features.shape[0], model) if isinstance(model, float) else model.decision_function(features)

@@ -1,0 +1,115 @@
+"""comparison.json: the trials' scores, differences, verdicts and times."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from kg.support.ragged import Array
+from pipeline.shards.manifest import Manifest
+from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
+from training.comparison.trials import ScoredRows, Trial, Trials
+from training.comparison.verdicts import BASELINE, CONTROLS, judge
+from training.data.splits import tables
+from training.tasks.metrics import COUNTS
+
+FORMAT_VERSION = 1
+HINT = (
+    "This is only a hint, from logistic regression on character n-grams. An encoder already knows much that such a "
+    "model lacks, so it may gain less from the facts, or more. Run without --quick to find out."
+)
+
+
+def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
+    first = trials[BASELINE][0]
+    views = {view: _view(view, trials, tallies, test, quick or len(seeds) > 1) for view in trials}
+    metric, candidates = first.task.main_metric, [view for view in trials if view == BASELINE or view in CONTROLS]
+    best = None
+    if "dev" in first.metrics:
+        best = max(candidates, key=lambda view: views[view]["scores"]["dev"][metric]["mean"])
+    return {
+        "format_version": FORMAT_VERSION,
+        "quick": quick,
+        **({"hint": HINT} if quick else {}),
+        "main_metric": metric,
+        "confidence": CONFIDENCE,
+        "seeds": list(seeds),
+        "rows": {split: first.metrics[split]["rows"] for split in ("train", "dev", "test") if split in first.metrics},
+        "device": first.metrics.get("device", "cpu"),
+        "best_on_dev": best,
+        "views": views,
+    }
+
+
+def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows, enough: bool) -> dict[str, Any]:
+    own, control = trials[view], CONTROLS.get(view, "")
+    over_baseline = _difference(view, tallies, BASELINE)
+    over_control = _difference(view, tallies, control) if control in trials else None
+    seconds = _mean_seconds(own)
+    return {
+        "scores": {split: _scores(own, split) for split in ("dev", "test") if split in own[0].metrics},
+        **_as_json(over_baseline),
+        "control": over_control and {"view": control, **_as_json(over_control)},
+        **judge(view, over_baseline, over_control, enough)._asdict(),
+        "subsets": {name: _subset(view, tallies, cases, test) for name, cases in test.subsets.items()},
+        "seconds": seconds,
+        "speedup_over_kbert": _speedup(trials["kbert"], seconds) if "kbert" in trials else None,
+        "train": {name: _mean([trial.metrics["train"][name] for trial in own]) for name in own[0].metrics["train"]},
+        "runs": [trial.run for trial in own if trial.run],
+    }
+
+
+def _difference(view: str, tallies: dict[str, Array], other: str) -> Difference:
+    return Difference(0.0, 0.0, 0.0) if view == other else paired_difference(tallies[view], tallies[other])
+
+
+def _as_json(difference: Difference) -> dict[str, Any]:
+    return {"difference": difference.mean, "interval": [difference.low, difference.high]}
+
+
+def _subset(view: str, tallies: dict[str, Array], cases: Array, test: ScoredRows) -> dict[str, Any] | None:
+    """None if the cases hold nothing to score, such as no entity."""
+    within = {name: tallies[name][:, :, cases] for name in (view, BASELINE)}
+    if not any(some[:, 1].any() for some in within.values()):
+        return None
+    difference = _as_json(_difference(view, within, BASELINE))
+    return {"rows": int(cases[test.case].sum()), **_spread(scores_of(within[view]).tolist()), **difference}
+
+
+def _scores(trials: list[Trial], split: str) -> dict[str, Any]:
+    names = [name for name in trials[0].metrics[split] if name not in COUNTS]
+    return {name: _spread([trial.metrics[split][name] for trial in trials]) for name in names}
+
+
+def _spread(values: list[float]) -> dict[str, Any]:
+    spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return {"mean": _mean(values), "spread": spread, "by_seed": values}
+
+
+def _mean_seconds(trials: list[Trial]) -> dict[str, float]:
+    names = [name for name in trials[0].metrics["seconds"] if name != "injection"]
+    return {name: round(_mean([trial.metrics["seconds"][name] for trial in trials]), 3) for name in names}
+
+
+def _speedup(kbert: list[Trial], seconds: dict[str, float]) -> float:
+    return round(_mean_seconds(kbert)["training"] / seconds["training"], 3)
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
+
+
+NOTE = (
+    "The paper's formula, not a measurement: our kbert view never stores a matrix. N is a row's text tokens, M its "
+    "facts' tokens, and P is read as one soft position a token."
+)
+
+
+def count_operations(shards: str, manifest: Manifest) -> dict[str, Any]:
+    """Summed over every row of every split."""
+    squares = 0
+    for split in manifest.splits:
+        for table in tables(shards, manifest, split, ["token_type_ids"], unlabelled=True):
+            squares += int(np.square(pc.list_value_length(table["token_type_ids"]).to_numpy(), dtype=np.int64).sum())
+    text, tokens = manifest.total("text_tokens"), manifest.total("tokens")
+    return {"N": text, "M": tokens - text, "cagbert": tokens, "kbert": squares + tokens, "note": NOTE}

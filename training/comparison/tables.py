@@ -1,0 +1,108 @@
+"""comparison.json in words and tables, which the terminal and the page share. Scores are in per cent."""
+
+from typing import Any
+
+from kg.support import console
+from training.comparison.verdicts import BASELINE
+
+Table = list[list[str]]
+_SUBSETS = {"with_facts": "with facts", "without_facts": "without facts", "not_in_train": "not in train"}
+
+
+def score(scores: dict[str, Any]) -> str:
+    return f"{scores['mean'] * 100:.2f}" + ("" if scores["spread"] is None else f" ± {scores['spread'] * 100:.2f}")
+
+
+def difference(found: dict[str, Any]) -> str:
+    low, high = found["interval"]
+    return f"{found['difference'] * 100:+.2f} [{low * 100:+.2f}, {high * 100:+.2f}]"
+
+
+def verdict(view: dict[str, Any], name: str, quick: bool) -> str:
+    return "baseline" if name == BASELINE else "hint: " * quick + view["verdict"]
+
+
+def scores(comparison: dict[str, Any]) -> Table:
+    metric, splits = comparison["main_metric"], list(comparison["views"][BASELINE]["scores"])
+    return [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
+        [
+            name,
+            *(score(view["scores"][split][metric]) for split in splits),
+            "" if name == BASELINE else difference(view),
+            difference(view["control"]) if view["control"] else "",
+            verdict(view, name, comparison["quick"]),
+        ]
+        for name, view in comparison["views"].items()
+    ]
+
+
+def subsets(comparison: dict[str, Any]) -> Table:
+    views = comparison["views"]
+    shown = [subset for subset in _SUBSETS if any(view["subsets"][subset] for view in views.values())]
+    rows = {subset: max((view["subsets"][subset] or {}).get("rows", 0) for view in views.values()) for subset in shown}
+
+    def cell(name: str, found: dict[str, Any] | None) -> str:
+        if not found:
+            return ""
+        return f"{found['mean'] * 100:.2f}" + ("" if name == BASELINE else f" ({found['difference'] * 100:+.2f})")
+
+    return [["test rows", *(f"{_SUBSETS[subset]} ({rows[subset]:,})" for subset in shown)]] + [
+        [name, *(cell(name, view["subsets"][subset]) for subset in shown)] for name, view in views.items()
+    ]
+
+
+def times(comparison: dict[str, Any]) -> Table:
+    views = comparison["views"]
+    work = [name for name in ("steps", "tokens") if name in views[BASELINE]["train"]]
+    over = ["speed-up over kbert"] * ("kbert" in views)
+    return [["view", "training seconds", *work, *over]] + [
+        [
+            name,
+            f"{view['seconds']['training']:.3f}",
+            *(f"{view['train'][count]:,.0f}" for count in work),
+            *(f"{view['speedup_over_kbert']:.2f}×" for _ in over),
+        ]
+        for name, view in views.items()
+    ]
+
+
+def method(comparison: dict[str, Any]) -> str:
+    seeds, rows = len(comparison["seeds"]), comparison["rows"]
+    sizes = f"{rows['train']:,} train rows and {rows['test']:,} test rows"
+    interval = f"Brackets hold a {comparison['confidence']:.0%} interval that covers"
+    if seeds == 1:
+        return f"One seed, {sizes}. {interval} only the test rows."
+    return f"Mean ± standard deviation of {seeds} seeds, {sizes}. {interval} seeds and test rows."
+
+
+def selection(comparison: dict[str, Any]) -> str:
+    if comparison["best_on_dev"]:
+        return f"Best on dev: {comparison['best_on_dev']}. Test was used to choose nothing."
+    return "There is no dev split, so no view is chosen" + (
+        "." if comparison["quick"] else ", and last epochs are kept."
+    )
+
+
+def costs(comparison: dict[str, Any]) -> list[str]:
+    seconds, counts = comparison["seconds"], comparison["operations"]
+    return [
+        f"Injection took {seconds['injection']:.3f} s for all rows, once for every view. "
+        f"Loading the graph took {seconds['graph']:.3f} s.",
+        f"Operations: N + M = {counts['cagbert']:,} against (N + M)² + P = {counts['kbert']:,}, "
+        f"{counts['kbert'] / counts['cagbert']:.1f} times as many.",
+        counts["note"],
+    ]
+
+
+def for_terminal(comparison: dict[str, Any]) -> str:
+    reasons = [f"{name}: {view['reason']}" for name, view in comparison["views"].items() if name != BASELINE]
+    parts = [
+        method(comparison),
+        console.table(scores(comparison)),
+        "\n".join([*reasons, selection(comparison)]),
+        console.table(subsets(comparison)),
+        console.table(times(comparison)),
+        "\n".join(costs(comparison)),
+        comparison.get("hint"),
+    ]
+    return "\n\n".join(filter(None, parts))

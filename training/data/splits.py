@@ -1,0 +1,104 @@
+"""A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kg.support.ragged import Array, offsets_of
+from pipeline.shards.manifest import Manifest, read_verified
+from pipeline.shards.schema import FACT_SPANS
+from pipeline.storage import fs
+
+_COLUMNS = ["label", "input_ids", "token_type_ids", "text_length", "text_hash"]
+_TASK_COLUMNS = {"ner": ["offsets"], "ranking": ["qid", "text_a"]}
+
+
+class SplitRows:
+    def __init__(self, batches: list[pa.RecordBatch], schema: pa.Schema) -> None:
+        self._batches, self.schema = batches, schema
+        self._starts = offsets_of(np.array([len(batch) for batch in batches], np.int64))
+
+    @staticmethod
+    def from_table(table: pa.Table) -> "SplitRows":
+        return SplitRows(table.to_batches(), table.schema)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return pa.chunked_array([batch[name] for batch in self._batches], self.schema.field(name).type)
+
+    def pieces(self, most: int) -> Iterator[pa.RecordBatch]:
+        """All rows in order, up to `most` at a time, without a copy."""
+        return (batch.slice(start, most) for batch in self._batches for start in range(0, len(batch), most))
+
+    def take(self, indices: Array) -> pa.RecordBatch:
+        """Some rows, in the order asked for. `Table.take` would first join the whole file in memory."""
+        if len(self._batches) == 1:
+            return self._batches[0].take(indices)
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        places = zip(owners.tolist(), (indices - self._starts[owners]).tolist(), strict=True)
+        return pa.concat_batches([self._batches[owner].slice(row, 1) for owner, row in places])
+
+
+def open_split(shards: str, manifest: Manifest, split: str, cache: Path, unlabelled: bool = False) -> SplitRows:
+    """The split's labelled rows, or all of them. The first process to ask copies them, verified, into `cache`."""
+    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], unlabelled)
+    path = cache / f"{split}-{key[:16]}.arrow"
+    cache.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{path}.lock"):
+        if not path.exists():
+            spans = [f"facts.list.element.{name}" for name in FACT_SPANS]
+            columns = [*_COLUMNS, *spans, *_TASK_COLUMNS.get(manifest.task, [])]
+            _write_cache(tables(shards, manifest, split, columns, unlabelled), path)
+    reader = pa.ipc.open_file(pa.memory_map(str(path)))
+    return SplitRows([reader.get_batch(index) for index in range(reader.num_record_batches)], reader.schema)
+
+
+def read_whole(shards: str, manifest: Manifest, split: str, chosen: Array, unlabelled: bool = False) -> pa.RecordBatch:
+    """Some of the rows that `open_split` gives, in its order, with their texts and their facts' words."""
+    start, taken = 0, []
+    for table in tables(shards, manifest, split, unlabelled=unlabelled):
+        taken.append(table.take(chosen[(start <= chosen) & (chosen < start + len(table))] - start))
+        start += len(table)
+    return pa.concat_tables(taken).combine_chunks().to_batches()[0]
+
+
+def labelled_rows(manifest: Manifest, split: str) -> int:
+    found = manifest.splits.get(split)
+    return found.rows - found.counts["rows_unlabelled"] if found else 0
+
+
+def _write_cache(content: Iterator[pa.Table], path: Path) -> None:
+    draft, writer = path.with_suffix(".tmp"), None
+    try:
+        for table in content:
+            writer = writer or pa.ipc.new_file(str(draft), table.schema)
+            writer.write_table(table)
+    finally:
+        if writer:
+            writer.close()
+    os.replace(draft, path)
+
+
+def tables(
+    shards: str, manifest: Manifest, split: str, columns: list[str] | None = None, unlabelled: bool = False
+) -> Iterator[pa.Table]:
+    for file in manifest.splits[split].files:
+        table = pq.ParquetFile(pa.BufferReader(read_verified(shards, file.path, file.sha256))).read(columns)
+        yield table if unlabelled or not table["label"].null_count else table.filter(table["label"].is_valid())
+
+
+# The rows that are scored don't change with --seed, so that runs can be compared row by row.
+EVALUATION_SEED = 0
+
+
+def sample(count: int, most: int | None, seed: int) -> Array:
+    if most is None or most >= count:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))

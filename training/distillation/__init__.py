@@ -1,0 +1,1 @@
+"""Teaching a small student from a finished run."""

@@ -1,0 +1,112 @@
+"""The recipe for a student, which learns from a teacher's outputs as well as from the labels."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.shards.manifest import Manifest, read_manifest
+from training.data import logits
+from training.data.examples import Examples
+from training.data.splits import SplitRows, open_split, sample
+from training.distillation.loss import SoftObjective
+from training.distillation.student import small_albert
+from training.distillation.teacher import Teacher
+from training.model.classifier import Classifier, build_model, is_pooled
+from training.model.devices import Machine
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
+from training.tasks.classification import Task
+from training.trainer.loss import Objective
+from training.trainer.recipe import Recipe
+
+_ROWS_IN_A_PIECE = 1024
+
+
+class Distillation(Recipe):
+    def __init__(
+        self, shards: str, settings: TrainingSettings, teacher: Teacher, distillation_settings: DistillationSettings
+    ) -> None:
+        self.teacher, self.distillation_settings = teacher, distillation_settings
+        super().__init__(shards, settings)
+        if settings.model in (SMALL_STUDENT, TEACHER_STUDENT):
+            self.name, self.settings = settings.model, settings
+        self._unlabelled = [(folder, read_manifest(folder)) for folder in distillation_settings.unlabelled]
+        for folder, manifest in [(shards, self.manifest), *self._unlabelled]:
+            if "train" not in manifest.splits:
+                raise InputError(f"{folder} has no train split.\nGive pipeline.inject its rows with --train.")
+            teacher.check(folder, manifest)
+        self.distillation = {
+            "teacher": teacher.info.fingerprint(),
+            "unlabelled": [manifest.fingerprint for _, manifest in self._unlabelled],
+            "temperature": distillation_settings.temperature,
+            "teacher_weight": distillation_settings.teacher_weight,
+        }
+
+    def model(self, cache: Path) -> Classifier:
+        settings, teacher = self.settings, self.teacher
+        if self.name == SMALL_STUDENT:
+            encoder, counts = teacher.model.encoder, self._count_tokens(cache)
+            small = small_albert(encoder, counts, is_pooled(self.task, settings), settings.layers, settings.dropout)
+            return Classifier(small, self.task, settings)
+        if self.name != TEACHER_STUDENT:
+            return super().model(cache)
+        student, theirs = build_model(str(teacher.folder), self.task, settings), teacher.info.training
+        if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
+            student.head.load_state_dict(teacher.model.head.state_dict())
+        return student
+
+    def objective(self) -> Objective:
+        return SoftObjective(
+            self.task, self.distillation_settings.temperature, self.distillation_settings.teacher_weight
+        )
+
+    def train_examples(self, cache: Path, machine: Machine) -> Examples:
+        """Every train row of the shards, labelled or not, and then of the unlabelled shards."""
+        pieces = self._pieces(self.shards, self.manifest, cache)
+        schema = pieces[0].schema
+        for folder, manifest in self._unlabelled:
+            pieces += [_without_labels(piece, schema) for piece in self._pieces(folder, manifest, cache)]
+        outputs = self.teacher.outputs(pieces, machine)
+        pieces = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
+        rows, settings = SplitRows(pieces, pieces[0].schema), self.settings
+        return Examples(rows, np.arange(len(rows)), settings.knowledge, self.max_length, settings.seed, training=True)
+
+    def _task(self) -> Task:
+        info, manifest = self.teacher.info, self.manifest
+        if manifest.task != info.task:
+            raise InputError(
+                f"The teacher's task is {info.task}, and that of {self.shards} is {manifest.task}.\n"
+                f"Give the teacher's own shards, or inject again with --task {info.task}."
+            )
+        if unknown := sorted(set(manifest.labels) - set(info.labels)):
+            raise InputError(
+                f"{self.shards} has labels that the teacher doesn't know: {console.some(unknown)}.\n"
+                "Train the teacher on these shards, or give them as --unlabelled."
+            )
+        return info.to_task()
+
+    def _pieces(self, shards: str, manifest: Manifest, cache: Path) -> list[pa.RecordBatch]:
+        rows = open_split(shards, manifest, "train", cache, unlabelled=True)
+        chosen = sample(len(rows), self.settings.max_train_rows, self.settings.seed)
+        if len(chosen) == len(rows):
+            return list(rows.pieces(_ROWS_IN_A_PIECE))
+        return [
+            rows.take(chosen[start : start + _ROWS_IN_A_PIECE]) for start in range(0, len(chosen), _ROWS_IN_A_PIECE)
+        ]
+
+    def _count_tokens(self, cache: Path) -> torch.Tensor:
+        size = self.teacher.model.encoder.config.vocab_size
+        pieces = self._pieces(self.shards, self.manifest, cache)
+        return torch.tensor(
+            sum(np.bincount(piece["input_ids"].flatten().to_numpy(), minlength=size) for piece in pieces)
+        )
+
+
+def _without_labels(piece: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """In the columns of the labelled rows. Those that only a label needs may be missing here, and stay null."""
+    needed = ("input_ids", "token_type_ids", "text_length", "text_hash", "facts")
+    columns = [piece[field.name] if field.name in needed else pa.nulls(len(piece), field.type) for field in schema]
+    return pa.record_batch(columns, schema=schema)

@@ -1,0 +1,100 @@
+"""A finished run as a teacher. Its outputs are computed once, in pieces, and kept in the user's cache folder."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.settings import InjectionSettings
+from pipeline.shards.manifest import TOKENIZER, Manifest, read_verified
+from pipeline.shards.schema import FACT_SPANS
+from pipeline.storage import folders, fs
+from training import runs
+from training.data import logits
+from training.data.examples import Examples, needs_graph
+from training.data.splits import SplitRows
+from training.model.classifier import Classifier, load_model
+from training.model.devices import Machine
+from training.model.encoders import vocabulary_of
+from training.model.inference import infer
+
+
+class Teacher:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.info = folder, runs.read_run(folder, "--teacher")
+        if self.info.training.knowledge == "shuffled":
+            raise InputError(f"{folder} was trained on other rows' facts, as a control.\nGive --teacher another run.")
+        runs.verify(folder, self.info)
+
+    @functools.cached_property
+    def model(self) -> Classifier:
+        return load_model(self.folder, self.info.to_task(), self.info.training)
+
+    def check(self, shards: str, manifest: Manifest) -> None:
+        """Refuse shards whose rows it can't read, and warn of facts that are unlike those it learnt from."""
+        info = self.info
+        if manifest.texts != info.texts:
+            raise InputError(
+                f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
+                "Check --columns of pipeline.inject."
+            )
+        ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
+        if vocabulary_of(json.loads(read_verified(shards, TOKENIZER, manifest.files[TOKENIZER]))) != ours:
+            raise InputError(
+                f"{shards} was made with the vocabulary of {manifest.tokenizer}, and the teacher has another.\n"
+                f"Inject again with --tokenizer {self.folder}."
+            )
+        if manifest.settings["max_length"] > (most := self.model.encoder.config.max_position_embeddings):
+            raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
+        theirs = manifest.graph["fingerprint"], InjectionSettings(**manifest.settings).choice_of_facts()
+        if needs_graph(info.training.knowledge) and theirs != (
+            info.store_fingerprint,
+            info.injection.choice_of_facts(),
+        ):
+            console.warn(f"{shards} has another graph, or chooses facts otherwise, than the teacher was trained with.")
+
+    def outputs(self, pieces: list[pa.RecordBatch], machine: Machine) -> list[pa.Array]:
+        """A column of logits for each piece of rows."""
+        folder = folders.cache_folder() / "teachers" / self.info.fingerprint()[:32]
+        paths = [folder / f"{_digest(piece)}.arrow" for piece in pieces]
+        # Under torchrun, all processes must agree on what is left to do.
+        found = np.all(machine.gather([_is_whole(*pair) for pair in zip(paths, pieces, strict=True)]), axis=0)
+        missing = np.flatnonzero(~found)
+        left, total = sum(len(pieces[index]) for index in missing), sum(map(len, pieces))
+        if machine.is_main:
+            console.note(f"The teacher's outputs: {total - left:,} rows cached, {left:,} to compute, in {folder}")
+        info = self.info
+        with console.progress("Teacher", left, "row", shown=machine.is_main) as bar:
+            for index in missing:
+                rows = SplitRows([pieces[index]], pieces[index].schema)
+                examples = Examples(rows, np.arange(len(rows)), info.training.knowledge, info.injection.max_length)
+                logits.write(paths[index], infer(self.model.to(machine.device), examples, machine))
+                bar.update(len(rows))
+        self.__dict__.pop("model", None)  # Its memory is the student's from here on.
+        return [logits.read(path) for path in paths]
+
+
+def _digest(piece: pa.RecordBatch) -> str:
+    """Of all that a teacher reads of the rows."""
+    lists = [piece[name] for name in ("input_ids", "token_type_ids", "facts")]
+    facts = lists[2].flatten()
+    parts = [
+        piece["text_length"],
+        *(column.value_lengths() for column in lists),
+        lists[0].flatten(),
+        lists[1].flatten(),
+    ]
+    parts += [facts.field(name) for name in FACT_SPANS]
+    return fs.fingerprint([hashlib.sha256(part.to_numpy().tobytes()).hexdigest() for part in parts])[:32]
+
+
+def _is_whole(path: Path, piece: pa.RecordBatch) -> bool:
+    try:
+        return len(logits.read(path)) == len(piece)
+    except (OSError, ValueError, pa.ArrowException):
+        return False

@@ -1,0 +1,1 @@
+"""The model in torch, and where it runs."""

@@ -1,0 +1,34 @@
+"""Running a torch model over examples."""
+
+from itertools import chain
+
+import torch
+
+from kg.support import console
+from kg.support.ragged import Array
+from training.data.examples import Examples
+from training.data.packing import group_by_length, pack, ungroup
+from training.model.classifier import Classifier
+from training.model.devices import Machine, prefetch
+
+_TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
+
+
+def infer(model: Classifier, examples: Examples, machine: Machine, label: str | None = None) -> list[Array]:
+    """Each example's logits, in order. Processes share the work, and all get the whole result."""
+    groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)
+    groups = groups[machine.rank :: machine.processes]
+
+    def prepare(indices: Array) -> list[torch.Tensor]:
+        return machine.stage(pack(examples.take(indices)[0], machine.width_multiple))
+
+    model.eval()
+    results = []
+    shown = bool(label) and machine.is_main
+    with torch.no_grad(), machine.autocast(), console.progress(label or "", len(groups), "batch", shown=shown) as bar:
+        for inputs in prefetch(prepare, groups):
+            results.append(model(*machine.send(inputs)).float().to("cpu", non_blocking=machine.is_cuda))
+            bar.update()
+    machine.clock()  # Waits for the copies.
+    done = machine.gather([(indices, logits.numpy()) for indices, logits in zip(groups, results, strict=True)])
+    return ungroup(examples, chain.from_iterable(done))

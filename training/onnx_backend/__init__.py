@@ -1,0 +1,1 @@
+"""Exporting a run to ONNX, and running the export."""

@@ -1,0 +1,75 @@
+"""A run's ONNX exports, and running one. Nothing here imports torch."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import onnxruntime
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.process import usable_cores
+from kg.support.ragged import Array
+from kg.support.versioned_json import read_versioned
+from pipeline.storage import fs
+from training import runs
+from training.data.examples import Examples
+from training.data.packing import group_by_length, pack, ungroup
+
+FORMAT_VERSION = 1
+LATEST, FLOAT, INT8 = "latest.json", "model.onnx", "model-int8.onnx"
+_TOKENS_IN_A_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Export:
+    file: str
+    sha256: str
+    run: str  # Its fingerprint.
+    checked: dict[str, float]
+
+
+class OnnxModel:
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        # By itself, onnxruntime starts a thread for every core of the host, also in a container that may use one.
+        options.intra_op_num_threads = usable_threads()
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self._inputs = [item.name for item in self._session.get_inputs()]
+
+    def infer(self, examples: Examples) -> list[Array]:
+        groups = group_by_length(examples, _TOKENS_IN_A_BATCH)
+        return ungroup(examples, ((indices, self._run(examples, indices)) for indices in groups))
+
+    def _run(self, examples: Examples, indices: Array) -> Array:
+        packed = pack(examples.take(indices)[0])
+        return self._session.run(None, {name: getattr(packed, name) for name in self._inputs})[0]
+
+
+def usable_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else usable_cores()
+
+
+def publish(run: Path, info: runs.RunInfo, draft: Path, checked: dict[str, float]) -> Path:
+    """Move a checked model into the run, as its latest export."""
+    export, path = Export(draft.name, fs.sha256(str(draft)), info.fingerprint(), checked), run / runs.EXPORTS
+    fs.move(str(draft), str(path / export.file))
+    fs.write_json(str(path / LATEST), {"format_version": FORMAT_VERSION, **asdict(export)})
+    return path / export.file
+
+
+def latest(run: Path, info: runs.RunInfo) -> Path:
+    """The latest export, which must be whole and of this very model."""
+    folder, advice = run / runs.EXPORTS, f"Run: {console.command('training.export', '--run', str(run))}"
+    if not (folder / LATEST).is_file():
+        raise InputError(f"{run} has no ONNX export.\n{advice}")
+    data = (folder / LATEST).read_bytes()
+    export = read_versioned(str(folder / LATEST), data, FORMAT_VERSION, lambda fields: Export(**fields), advice)
+    if export.run != info.fingerprint() or export.file not in (FLOAT, INT8):
+        raise InputError(f"The export in {folder} is of another model than the run's.\n{advice}")
+    path = folder / export.file
+    if not path.is_file() or fs.sha256(str(path)) != export.sha256:
+        raise InputError(f"{path} is missing or damaged.\n{advice}")
+    return path

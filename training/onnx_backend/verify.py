@@ -1,0 +1,90 @@
+"""Exporting a run: convert, compare with the torch model on real rows, and only then publish."""
+
+import functools
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from kg.errors import CagbertError
+from kg.support.ragged import Array
+from pipeline.storage import folders
+from training import runs
+from training.data.examples import Examples
+from training.data.splits import SplitRows
+from training.model.classifier import load_model
+from training.model.devices import Machine
+from training.model.inference import infer
+from training.onnx_backend import convert, runtime
+from training.tasks.classification import Task
+
+# In probability. Float rounding stays far below the first, on any output. The second is for the mean over the rows.
+_MOST_FLOAT_ERROR, _MOST_MEAN_INT8_ERROR = 1e-3, 0.1
+
+
+class Measured(NamedTuple):
+    bytes: int
+    rows_per_second: float
+    score: float | None
+
+
+class Exported(NamedTuple):
+    path: Path
+    checked: dict[str, float]
+    torch: Measured
+    onnx: Measured
+
+
+def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> Exported:
+    runs.verify(run, info)
+    task = info.to_task()
+    model, view = load_model(run, task, info.training), info.training.knowledge
+    whole, first = (
+        Examples(SplitRows([rows], rows.schema), np.arange(count), view, info.injection.max_length)
+        for count in (len(rows), 1)
+    )
+
+    def run_timed(outputs_of: Callable[[Examples], list[Array]], *files: Path) -> tuple[list[Array], Measured]:
+        """The rows' outputs, and then the first row's when it is alone."""
+        alone = outputs_of(first)
+        started = time.perf_counter()
+        outputs = outputs_of(whole)
+        rate = len(rows) / (time.perf_counter() - started)
+        return outputs + alone, Measured(sum(file.stat().st_size for file in files), rate, _score(task, outputs, rows))
+
+    with folders.lock(str(run)), tempfile.TemporaryDirectory(prefix=".export-", dir=run) as drafts:
+        draft = Path(drafts) / runtime.FLOAT
+        convert.to_onnx(model, draft)
+        if int8:
+            convert.to_int8(draft, draft := Path(drafts) / runtime.INT8)
+        in_torch = functools.partial(infer, model, machine=Machine(torch.device("cpu")))
+        expected, before = run_timed(in_torch, *(run / name for name in info.files if name.endswith(".safetensors")))
+        found, after = run_timed(runtime.OnnxModel(draft).infer, draft)
+        checked = _agreement(task, expected, found, rows)
+        error, most = ("mean_error", _MOST_MEAN_INT8_ERROR) if int8 else ("max_error", _MOST_FLOAT_ERROR)
+        if not checked[error] <= most:
+            advice = "Export without --int8." if int8 else "Install the versions in requirements.txt, or use torch."
+            raise CagbertError(
+                f"The export's probabilities differ from torch's by {checked[error]:.2g}, so it is not kept.\n{advice}"
+            )
+        return Exported(runtime.publish(run, info, draft, checked), checked, before, after)
+
+
+def _score(task: Task, outputs: list[Array], rows: pa.RecordBatch) -> float | None:
+    return None if rows["label"].null_count else task.score(outputs, rows)[task.main_metric]
+
+
+def _agreement(task: Task, expected: list[Array], found: list[Array], rows: pa.RecordBatch) -> dict[str, float]:
+    errors = [np.abs(task.probabilities(a) - task.probabilities(b)).max() for a, b in zip(expected, found, strict=True)]
+    decisions = zip(*(task.decide(outputs[: len(rows)], rows) for outputs in (expected, found)), strict=True)
+    return {
+        "rows": len(rows),
+        "same_label": sum(a.label == b.label for a, b in decisions) / len(rows),
+        "max_error": float(np.max(errors)),
+        "mean_error": float(np.mean(errors)),
+    }

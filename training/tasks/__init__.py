@@ -1,0 +1,1 @@
+"""What differs between the tasks: targets, loss, decoding and metrics."""

@@ -1,0 +1,100 @@
+"""What differs between the tasks: targets from labels, labels from the model's outputs, and the metrics."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
+from training.data.splits import EVALUATION_SEED, SplitRows, sample
+from training.tasks import metrics
+from training.tasks.metrics import Metrics
+
+IGNORED = -100
+_POSITIVE = ("1", "yes", "true", "pos", "positive", "是", "好评", "正面", "正向", "积极")
+
+
+class Decision(NamedTuple):
+    label: Any
+    scores: Any
+
+
+class Task:
+    """One label for a text or a pair. `outputs` are always a list of each row's logits, in the order of the rows."""
+
+    main_metric = "accuracy"
+    per_token = False
+    several_labels = False
+
+    def __init__(self, labels: list[str], thresholds: list[float] | None = None) -> None:
+        self.labels, self.thresholds = labels, thresholds
+        self.output_names = labels
+
+    @property
+    def positive(self) -> int | None:
+        """Of two labels, the one that precision, recall and ranking are about."""
+        if len(self.labels) != 2:
+            return None
+        return 0 if self.labels[0].lower() in _POSITIVE and self.labels[1] != "2" else 1
+
+    def check(self) -> None:
+        if len(self.labels) < 2:
+            raise InputError(
+                f"The shards have {len(self.labels)} distinct labels ({console.some(self.labels) or 'none'}), and "
+                "training needs at least two.\nCheck the label column, and --columns of pipeline.inject."
+            )
+
+    def sample(self, rows: SplitRows, most: int | None) -> Array:
+        """The indices of the rows to score, in order."""
+        return sample(len(rows), most, EVALUATION_SEED)
+
+    def targets(self, batch: pa.RecordBatch) -> Array:
+        return self._numbers(batch["label"])
+
+    def tune(self, outputs: list[Array], rows: pa.RecordBatch) -> None:
+        """Fit, on dev, whatever turns outputs into labels."""
+
+    def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        return metrics.classification(np.argmax(outputs, axis=1), self.targets(rows), len(self.labels), self.positive)
+
+    def report(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        """A split's entry in metrics.json."""
+        return {**self.score(outputs, rows), "rows": len(rows)}
+
+    def cases(self, rows: pa.RecordBatch) -> Array:
+        """Numbers the rows from 0, alike where they are no independent evidence: here, copies of one text."""
+        return numbered(rows["text_hash"])
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """Two lines with an entry for each row. The main metric is the first line's sum over the second's."""
+        return np.array([np.argmax(outputs, axis=1) == self.targets(rows), np.ones(len(rows))])
+
+    def probabilities(self, logits: Array) -> Array:
+        return sigmoid(logits) if self.several_labels else softmax(logits)
+
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
+        for scores in softmax(np.array(outputs)):
+            yield Decision(self.labels[scores.argmax()], self._named(scores))
+
+    def _numbers(self, labels: pa.Array) -> Array:
+        return pc.index_in(labels, pa.array(self.labels, pa.string())).to_numpy().astype(np.int64)
+
+    def _named(self, scores: Array) -> dict[str, float]:
+        return dict(zip(self.labels, scores.round(6).tolist(), strict=True))
+
+
+def softmax(logits: Array) -> Array:
+    exponents = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
+    return exponents / exponents.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)
+
+
+def numbered(values: pa.Array) -> Array:
+    return pc.dictionary_encode(values).indices.to_numpy()

@@ -1,0 +1,52 @@
+"""Any number of labels for a text."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg.support.ragged import Array
+from training.tasks import metrics
+from training.tasks.classification import Decision, Task, sigmoid
+from training.tasks.metrics import Metrics
+
+_EXAMPLES_FOR_OWN_THRESHOLD = 30
+
+
+class Multilabel(Task):
+    main_metric = "micro_f1"
+    several_labels = True
+
+    def check(self) -> None:
+        if not self.labels:
+            super().check()
+
+    def targets(self, batch: pa.RecordBatch) -> Array:
+        targets = np.zeros((len(batch), len(self.labels)), np.float32)
+        owners = np.repeat(np.arange(len(batch)), pc.list_value_length(batch["label"]).to_numpy())
+        targets[owners, self._numbers(batch["label"].flatten())] = 1
+        return targets
+
+    def tune(self, outputs: list[Array], rows: pa.RecordBatch) -> None:
+        """One threshold for all labels, but its own for a label that dev has often enough not to overfit."""
+        scores, actual = sigmoid(np.array(outputs)), self.targets(rows) > 0
+        shared = metrics.best_threshold(scores.ravel(), actual.ravel())
+        self.thresholds = [
+            metrics.best_threshold(column, truth) if truth.sum() >= _EXAMPLES_FOR_OWN_THRESHOLD else shared
+            for column, truth in zip(scores.T, actual.T, strict=True)
+        ]
+
+    def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        return metrics.multilabel(self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0)
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        predicted, actual = self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0
+        return np.array([2 * (predicted & actual).sum(axis=1), predicted.sum(axis=1) + actual.sum(axis=1)], float)
+
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
+        for scores in sigmoid(np.array(outputs)):
+            yield Decision([self.labels[index] for index in np.flatnonzero(self._chosen(scores))], self._named(scores))
+
+    def _chosen(self, scores: Array) -> Array:
+        return scores > np.asarray(self.thresholds or 0.5)

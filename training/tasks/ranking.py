@@ -1,0 +1,58 @@
+"""Ranking a question's answers."""
+
+import numpy as np
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
+from training.data.splits import EVALUATION_SEED, SplitRows
+from training.tasks import metrics
+from training.tasks.classification import Task, numbered
+from training.tasks.metrics import Metrics
+
+
+class Ranking(Task):
+    """Right and wrong answers to questions, which are told apart by `qid`, or else by their text."""
+
+    main_metric = "mrr"
+
+    def check(self) -> None:
+        if len(self.labels) != 2:
+            raise InputError(
+                f"Ranking needs two labels, wrong and right, but the shards have: {console.some(self.labels)}.\n"
+                "Inject the dataset with --task pair."
+            )
+
+    def sample(self, rows: SplitRows, most: int | None) -> Array:
+        """Whole questions, at least one: leaving out a question's answers would change its rank."""
+        question = numbered(rows.column(_question_column(rows.schema)).combine_chunks())
+        sizes = np.bincount(question)
+        drawn = np.random.default_rng(EVALUATION_SEED).permutation(len(sizes))
+        count = np.searchsorted(np.cumsum(sizes[drawn]), most or len(rows), side="right")
+        return np.flatnonzero(np.isin(question, drawn[: max(count, 1)]))
+
+    def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        return {**metrics.ranking(*self._answers(outputs, rows)), **super().score(outputs, rows)}
+
+    def cases(self, rows: pa.RecordBatch) -> Array:
+        return numbered(rows[_question_column(rows.schema)])
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """A question's reciprocal rank is entered at its first right answer."""
+        margin, relevant, question = self._answers(outputs, rows)
+        first = np.unique(question[relevant], return_index=True)[1]
+        tally = np.zeros((2, len(rows)))
+        ranks = metrics.ranks_of_right_answers(margin, relevant, question)
+        tally[:, np.flatnonzero(relevant)[first]] = np.array([[1 / some[0] for some in ranks], [1] * len(ranks)])
+        return tally
+
+    def _answers(self, outputs: list[Array], rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
+        """Each row's score, whether it is a right answer, and its question's number."""
+        logits = np.array(outputs, np.float64)
+        margin = (logits[:, 1] - logits[:, 0]) * (1 if self.positive else -1)
+        return margin, self.targets(rows) == self.positive, self.cases(rows)
+
+
+def _question_column(schema: pa.Schema) -> str:
+    return "qid" if "qid" in schema.names else "text_a"

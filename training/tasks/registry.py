@@ -1,0 +1,22 @@
+"""The tasks, by name."""
+
+from kg.errors import InputError
+from pipeline.shards.manifest import Manifest
+from training.data.splits import labelled_rows
+from training.tasks.classification import Task
+from training.tasks.multilabel import Multilabel
+from training.tasks.ner import Ner
+from training.tasks.ranking import Ranking
+
+
+def task_for(name: str, labels: list[str], thresholds: list[float] | None = None) -> Task:
+    kinds = {"single": Task, "pair": Task, "ranking": Ranking, "multilabel": Multilabel, "ner": Ner}
+    return kinds[name](labels, thresholds)
+
+
+def task_to_train(shards: str, manifest: Manifest) -> Task:
+    if not labelled_rows(manifest, "train"):
+        raise InputError(f"{shards} has no labelled train rows.\nGive pipeline.inject a train file with labels.")
+    task = task_for(manifest.task, manifest.labels)
+    task.check()
+    return task

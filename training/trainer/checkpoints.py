@@ -1,0 +1,83 @@
+"""Checkpoints. Each is a new folder that appears whole, and an older one goes only after that."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from kg.errors import InputError
+from training.model.classifier import save_tensors
+
+_MODEL, _OPTIMIZER, _PROGRESS = "model.safetensors", "optimizer.safetensors", "progress.json"
+
+
+@dataclass
+class Progress:
+    """All that resuming needs beside the tensors. Row order and dropout follow from the seed and the step."""
+
+    step: int = 0
+    best_step: int | None = None
+    best_dev: dict[str, float] | None = None
+    thresholds: list[float] | None = None
+    training_seconds: float = 0.0
+    evaluation_seconds: float = 0.0
+    tokens: int = 0
+    scaler: dict[str, Any] = field(default_factory=dict)
+    log: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def save(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+        """Keep this step's checkpoint, and the best one's weights."""
+        draft = self.folder / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        save_tensors(model.state_dict(), draft / _MODEL)
+        states = optimizer.state_dict()["state"].items()
+        save_tensors(
+            {f"{index}.{key}": value for index, state in states for key, value in state.items()}, draft / _OPTIMIZER
+        )
+        (draft / _PROGRESS).write_text(json.dumps(asdict(progress)), encoding="utf-8")
+        for path in draft.iterdir():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        draft.rename(self._of(progress.step))
+        for older in self._all()[:-1]:
+            if progress.best_step is not None and older == self._of(progress.best_step):
+                (older / _OPTIMIZER).unlink(missing_ok=True)
+            else:
+                shutil.rmtree(older)
+
+    def resume(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+        """Load the last checkpoint, if there is one."""
+        if not self._all():
+            return Progress()
+        last = self._all()[-1]
+        try:
+            progress = Progress(**json.loads((last / _PROGRESS).read_bytes()))
+            self.load_weights(model, progress.step)
+            states: dict[int, dict[str, torch.Tensor]] = {}
+            for name, value in safetensors.torch.load_file(last / _OPTIMIZER).items():
+                index, key = name.split(".")
+                states.setdefault(int(index), {})[key] = value.clone()  # The loaded ones are mapped from the file.
+        except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(f"The checkpoint {last} is damaged ({error}).\nStart again with --overwrite.") from error
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+        return progress
+
+    def load_weights(self, model: torch.nn.Module, step: int) -> None:
+        model.load_state_dict(safetensors.torch.load_file(self._of(step) / _MODEL))
+
+    def _of(self, step: int) -> Path:
+        return self.folder / f"step-{step:09d}"
+
+    def _all(self) -> list[Path]:
+        return sorted(self.folder.glob("step-*"))

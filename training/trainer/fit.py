@@ -1,0 +1,137 @@
+"""From shards to a finished run."""
+
+import contextlib
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kg.errors import require_at_least
+from kg.support import console
+from kg.support.ragged import Array
+from pipeline.settings import InjectionSettings
+from pipeline.shards.manifest import TOKENIZER, Manifest
+from pipeline.storage import fs
+from training import runs
+from training.data import logits
+from training.data.examples import Examples
+from training.model.classifier import Classifier, save_model
+from training.model.devices import Machine
+from training.model.inference import infer
+from training.trainer.checkpoints import Checkpoints, Progress
+from training.trainer.loop import Loop
+from training.trainer.recipe import Recipe
+from training.trainer.steps import Stepper
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    recipe: Recipe
+    output: Path
+    checkpoint_steps: int = 1000
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(self, checkpoint_steps=1)
+
+    def identity(self) -> runs.Identity:
+        return runs.identity_of(self.recipe.manifest.fingerprint, self.recipe.settings, self.recipe.distillation)
+
+
+def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
+    """Train, resume, or find the run already done. Returns the content of its metrics.json."""
+    recipe, unfinished = job.recipe, job.output / runs.UNFINISHED
+    cache = unfinished / "cache"
+    with runs.claim(job.output) if machine.is_main else contextlib.nullcontext():
+        machine.gather(None)
+        if not job.overwrite and runs.is_finished(job.output, job.identity()):
+            if machine.is_main:
+                console.note(f"{job.output} already holds this run, so it is not trained again.")
+            return fs.read_json(str(job.output / runs.METRICS))
+        torch.manual_seed(recipe.settings.seed)
+        model = recipe.model(cache).to(machine.device)
+        dev, test = (recipe.scored_examples(split, cache) for split in ("dev", "test"))
+        train = recipe.train_examples(cache, machine)
+        machine.gather(None)
+        if machine.is_main:
+            runs.begin(job.output, job.identity(), job.overwrite)
+        machine.gather(None)
+
+        stepper = Stepper(model, recipe.objective(), train, recipe.settings, machine)
+        checkpoints = Checkpoints(unfinished / "checkpoints")
+        progress = Loop(stepper, dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG).run()
+        metrics, outputs = _measure(stepper, test, progress, recipe.manifest)
+        if machine.is_main:
+            _save(job, model, metrics, outputs)
+    return metrics
+
+
+def _measure(
+    stepper: Stepper, test: Examples | None, progress: Progress, manifest: Manifest
+) -> tuple[dict[str, Any], list[Array]]:
+    """The run's metrics, and its outputs on test."""
+    machine, task = stepper.machine, stepper.model.task
+    started, outputs = machine.clock(), []
+    scores = {"dev": progress.best_dev} if progress.best_dev else {}
+    if test:
+        outputs = infer(stepper.model, test, machine, "Scoring test")
+        scores["test"] = task.report(outputs, test.rows.take(test.row))
+    evaluation = progress.evaluation_seconds + machine.clock() - started
+    return {
+        **scores,
+        "seconds": {
+            "injection": manifest.seconds["injection"],
+            "training": round(progress.training_seconds, 3),
+            "evaluation": round(evaluation, 3),
+        },
+        "main_metric": task.main_metric,
+        "best_epoch": (progress.best_step or progress.step) // stepper.steps_per_epoch,
+        "train": {"rows": len(stepper.examples), "steps": progress.step, "tokens": progress.tokens},
+        "parameters": sum(parameter.numel() for parameter in stepper.model.parameters()),
+        "device": machine.describe(),
+    }, outputs
+
+
+def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs: list[Array]) -> None:
+    recipe, manifest = job.recipe, job.recipe.manifest
+    draft = job.output / runs.UNFINISHED / "draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    save_model(model, draft)
+    (draft / TOKENIZER).write_bytes(recipe.tokenizer)
+    fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe.tokenizer, manifest))
+    info = runs.RunInfo(
+        shards=manifest.fingerprint,
+        task=manifest.task,
+        texts=manifest.texts,
+        labels=model.task.labels,
+        thresholds=model.task.thresholds,
+        training=recipe.settings,
+        injection=InjectionSettings(**manifest.settings),
+        store=manifest.graph["store"],
+        store_fingerprint=manifest.graph["fingerprint"],
+        files={path.name: fs.sha256(str(path)) for path in sorted(draft.iterdir())},
+        shards_folder=fs.absolute(recipe.shards),
+        distillation=recipe.distillation,
+    )
+    fs.write_json(str(draft / runs.METRICS), metrics)
+    if outputs:
+        logits.write(draft / runs.TEST_LOGITS, outputs)
+    shutil.copy(job.output / runs.UNFINISHED / runs.LOSS_LOG, draft)
+    runs.publish(job.output, draft, info)
+
+
+def _tokenizer_config(tokenizer: bytes, manifest: Manifest) -> dict[str, Any]:
+    """Makes AutoTokenizer use tokenizer.json as it is, where the model's type would choose other settings."""
+    special = [token["content"] for token in json.loads(tokenizer)["added_tokens"]]
+    roles = {f"{token[1:-1].lower()}_token": token for token in special}
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": manifest.settings["max_length"],
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+        "split_special_tokens": True,
+        **{role: roles[role] for role in ("cls_token", "sep_token", "pad_token", "unk_token") if role in roles},
+    }

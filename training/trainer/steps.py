@@ -1,0 +1,102 @@
+"""Optimiser steps: which examples each takes, and taking one. Nothing here waits for the GPU."""
+
+import contextlib
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from kg.support.ragged import Array
+from training.data.examples import Examples
+from training.data.packing import Packed, pack
+from training.model.classifier import Classifier
+from training.model.devices import Machine
+from training.settings import TrainingSettings
+from training.trainer.loss import Objective
+
+
+class Step(NamedTuple):
+    """This process's part of each batch of a step. `divisor` counts the rows, or tagged tokens, of the whole step."""
+
+    number: int
+    parts: list[tuple[list[torch.Tensor], float]]  # The inputs followed by the targets, and the part's weight.
+    divisor: int
+    tokens: int
+
+
+class Stepper:
+    def __init__(
+        self, model: Classifier, objective: Objective, examples: Examples, settings: TrainingSettings, machine: Machine
+    ) -> None:
+        self.model, self.objective, self.examples = model, objective, examples
+        self.settings, self.machine = settings, machine
+        self._step_size = settings.batch_size * settings.gradient_accumulation
+        self._steps_per_pass = math.ceil(len(examples) / self._step_size)
+        self.steps_per_epoch = settings.steps_per_epoch or self._steps_per_pass
+        self.total_steps = self.steps_per_epoch * settings.epochs
+        self._parameters = list(model.parameters())
+        groups = [
+            {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+        self.scaler = torch.amp.GradScaler("cuda", enabled=machine.precision == torch.float16)
+        self._shared = None
+        if machine.processes > 1:
+            self._shared = DistributedDataParallel(model, broadcast_buffers=False)
+        self._order = functools.lru_cache(maxsize=1)(self._draw_order)
+
+    def prepare(self, number: int) -> Step:
+        """Step `number`, from 0. Its rows are drawn at random and only then packed, so packing changes no gradient."""
+        passes, within = divmod(number, self._steps_per_pass)
+        chosen = self._order(passes)[within * self._step_size : (within + 1) * self._step_size]
+        parts, count, tokens = [], 0, 0
+        for start in range(0, len(chosen), self.settings.batch_size):
+            sequences, rows = self.examples.take(chosen[start : start + self.settings.batch_size])
+            count += sum(sequence.text_length - 2 for sequence in sequences) if self.model.task.per_token else len(rows)
+            tokens += sum(len(sequence.ids) for sequence in sequences)
+            by_length = np.argsort([len(sequence.ids) for sequence in sequences], kind="stable")
+            own = by_length[self.machine.rank :: self.machine.processes]
+            # A process that is left without a row must still take part in the gradients' sum.
+            own, weight = (own, 1.0) if len(own) else (by_length[:1], 0.0)
+            packed = pack([sequences[index] for index in own], self.machine.width_multiple)
+            parts.append((self.machine.stage([*packed, *self.objective.targets(rows.take(own))]), weight))
+        return Step(number, parts, max(count, 1), tokens)
+
+    def take(self, step: Step) -> torch.Tensor:
+        """Update the weights, and return this process's share of the step's mean loss."""
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.settings.seed, step.number, self.machine.rank]).generate_state(1)[0])
+        )
+        total = torch.zeros((), device=self.machine.device)
+        for index, (tensors, weight) in enumerate(step.parts, 1):
+            sent = self.machine.send(tensors)
+            inputs, targets = sent[: len(Packed._fields)], sent[len(Packed._fields) :]
+            with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():
+                with self.machine.autocast():
+                    logits = (self._shared or self.model)(*inputs)
+                loss = self.objective.loss_sum(logits, *targets) * (weight / step.divisor)
+                # DDP averages the processes' gradients, and these are shares that must add up.
+                self.scaler.scale(loss * self.machine.processes).backward()
+            total += loss.detach()
+        if self.settings.max_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.max_grad_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.learning_rate(step.number)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return total
+
+    def learning_rate(self, number: int) -> float:
+        """Rises in a line through the warm-up, then falls in a line toward zero."""
+        warmup = round(self.settings.warmup * self.total_steps)
+        share = (number + 1) / warmup if number < warmup else (self.total_steps - number) / (self.total_steps - warmup)
+        return self.settings.learning_rate * share
+
+    def _draw_order(self, passes: int) -> Array:
+        return np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))
