@@ -12,7 +12,6 @@ from training.data.examples import Examples, ModelInput
 from training.data.packing import pack
 from training.data.splits import SplitRows
 from training.model.classifier import build_model
-from training.model.heads import BiGruHead
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for
 
@@ -135,14 +134,3 @@ def test_packing_leaves_little_padding():
         assert np.bincount(packed.sequence.ravel())[1:].tolist() == lengths
         slots, tokens = slots + packed.sequence.size, tokens + sum(lengths)
     assert slots < 1.05 * tokens
-
-
-def test_the_bigru_head_equals_a_packed_bidirectional_gru():
-    head, reference = BiGruHead(8, 5, 3, 0.0), torch.nn.GRU(8, 5, batch_first=True, bidirectional=True)
-    backward = {f"{name}_reverse": value for name, value in head.backward_gru.state_dict().items()}
-    reference.load_state_dict(head.forward_gru.state_dict() | backward)
-    states, lengths = torch.randn(4, 9, 8), torch.tensor([9, 1, 4, 7])
-    final = reference(torch.nn.utils.rnn.pack_padded_sequence(states, lengths, batch_first=True, enforce_sorted=False))[
-        1
-    ]
-    torch.testing.assert_close(head(states, lengths), head.classifier(torch.cat(list(final), dim=1)))

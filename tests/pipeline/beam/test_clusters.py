@@ -17,7 +17,7 @@ from pipeline import inject
 from pipeline.api import Injector
 from pipeline.shards.manifest import read_manifest, read_verified
 from pipeline.storage import folders, fs, s3_lock
-from tests.pipeline.test_faults import wait_for_receipts
+from tests.pipeline.support import wait_for_receipts
 from tests.support import (
     EXAMPLE,
     example_rows,

@@ -13,6 +13,7 @@ import pytest
 from kg.errors import InputError
 from pipeline.shards.manifest import read_manifest, read_verified
 from pipeline.storage import fs, store_folder
+from tests.pipeline.support import wait_for_receipts
 from tests.support import (
     EXAMPLE,
     example_rows,
@@ -31,14 +32,6 @@ class Killed(BaseException):
 def whole_output(folder):
     manifest = read_manifest(str(folder))
     return {relative: read_verified(str(folder), relative, digest) for relative, digest in manifest.hashes().items()}
-
-
-def wait_for_receipts(job, out, count=3):
-    deadline = time.monotonic() + 120
-    while len(list(out.glob(".cagbert-work/receipts/*.json"))) < count:
-        assert job.poll() is None
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture
