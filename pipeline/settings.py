@@ -1,6 +1,7 @@
 """What a user can set for a job. Each field has a flag of the same name."""
 
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 from kg.errors import InputError, require_at_least, require_one_of
 from kg.support.process import usable_cores
@@ -11,8 +12,22 @@ KG_FILTERS = ("basic", "paper")
 QUOTINGS = ("csv", "none")
 SELECTIONS = ("relevant", "first")
 SPLITS = ("train", "dev", "test")
-TASKS = ("single", "pair", "multilabel", "ranking", "ner")
-PAIR_TASKS = ("pair", "ranking")
+
+
+class LabelSpec(NamedTuple):
+    """How a task's rows are read: the texts in each, if that is fixed, and its `one` label, `several`, or `spans`."""
+
+    texts: int | None
+    labels: str = "one"
+
+
+TASKS = {
+    "single": LabelSpec(1),
+    "pair": LabelSpec(2),
+    "multilabel": LabelSpec(None, "several"),
+    "ranking": LabelSpec(2),
+    "ner": LabelSpec(1, "spans"),
+}
 
 
 @dataclass(frozen=True)
@@ -82,20 +97,24 @@ class InjectionSettings:
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
         require_at_least(self, max_length=5, facts_per_entity=1, max_facts=0)
         require_one_of(self, "select", SELECTIONS)
-        require_one_of(self, "task", TASKS)
+        require_one_of(self, "task", tuple(TASKS))
         if self.max_length > 32_767:
             raise InputError(f"--max-length is {self.max_length}, but must be at most 32767.")
+
+    @property
+    def tags_tokens(self) -> bool:
+        return self.task is not None and TASKS[self.task].labels == "spans"
 
     @property
     def facts_per_row(self) -> int:
         """No cap, by default, for `first` and for NER: a row can't hold more facts than tokens."""
         if self.max_facts is not None:
             return min(self.max_facts, self.max_length)
-        return self.max_length if self.select == "first" or self.task == "ner" else 4
+        return self.max_length if self.select == "first" or self.tags_tokens else 4
 
     def choice_of_facts(self) -> "InjectionSettings":
         """Equal for settings that give a text the same facts."""
-        return replace(self, task="ner" if self.task == "ner" else None, max_facts=self.facts_per_row)
+        return replace(self, task="ner" if self.tags_tokens else None, max_facts=self.facts_per_row)
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,10 @@ from training.comparison.summary import count_operations, summarise
 from training.comparison.trials import ScoredRows, Trials, run_trials
 from training.comparison.verdicts import choose_views
 from training.data.splits import labelled_rows
+from training.data.views.registry import VIEWS
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
-from training.tasks.registry import task_to_train
+from training.tasks.registry import TASKS, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
 
@@ -43,7 +44,7 @@ class ComparisonPlan:
 def main(argv: list[str]) -> None:
     parser = cli.Parser("training.compare", __doc__, "--shards out/reviews --output out/reviews-compared --quick")
     add_run_flags(parser, "DIR", "where the comparison and its runs go", "replace the runs that have other settings")
-    parser.add_argument("--views", metavar="LIST", help="default: none,append,kbert,cag,shuffled")
+    parser.add_argument("--views", metavar="LIST", help=f"default: {','.join(VIEWS)}")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed on (default: 3)")
     parser.add_argument("--quick", action="store_true", help="a hint in seconds, from logistic regression")
     add_training_flags(parser)
@@ -81,7 +82,7 @@ def main(argv: list[str]) -> None:
 def _plan(arguments: Any) -> ComparisonPlan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
-    views = choose_views(arguments.knowledge or arguments.views, manifest.task, arguments.quick)
+    views = choose_views(arguments.knowledge or arguments.views, TASKS[manifest.task].per_token, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
     return ComparisonPlan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
 

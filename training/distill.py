@@ -15,6 +15,7 @@ from pipeline.storage import fs
 from training import runs
 from training.cli.flags import add_run_flags, add_training_flags
 from training.cli.summary import describe
+from training.data.views.registry import VIEWS
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
 
 _SMALL_LEARNING_RATE = 1e-3
@@ -36,8 +37,8 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_all(argv)
     if arguments.student and arguments.model:
         parser.error("--student and --model both name the student. Give only one.")
-    if arguments.knowledge == "shuffled":
-        parser.error("--knowledge shuffled is a control, and such a student could not predict.")
+    if arguments.knowledge and VIEWS[arguments.knowledge].as_control:
+        parser.error(f"--knowledge {arguments.knowledge} is a control, and such a student could not predict.")
     if arguments.output.resolve() == arguments.teacher.resolve():
         parser.error("--output is the teacher's folder. Give the student its own.")
     info = runs.read_run(arguments.teacher, "--teacher")
@@ -62,7 +63,10 @@ def _settings(arguments: argparse.Namespace, teacher: runs.RunInfo) -> TrainingS
     student = arguments.student or arguments.model or SMALL_STUDENT
     defaults: dict[str, Any] = {"knowledge": teacher.training.knowledge}
     if student == SMALL_STUDENT:
-        defaults |= {"head": "linear" if teacher.task == "ner" else "bigru", "learning_rate": _SMALL_LEARNING_RATE}
+        defaults |= {
+            "head": "linear" if teacher.to_task().per_token else "bigru",
+            "learning_rate": _SMALL_LEARNING_RATE,
+        }
     elif student == TEACHER_STUDENT:
         defaults |= {"head": teacher.training.head, "gru_size": teacher.training.gru_size}
     given = {name: value for name, value in vars(arguments).items() if value is not None}

@@ -30,11 +30,9 @@ def main(argv: list[str]) -> None:
     info = runs.read_run(arguments.run)
     split, rows = _real_rows(arguments.shards, info, arguments.rows)
 
-    from training.onnx_backend.verify import (
-        export,  # Mistakes are reported before the seconds that importing torch takes.
-    )
+    from training.onnx_backend import verify  # Mistakes are reported before the seconds that importing torch takes.
 
-    done = export(arguments.run, info, rows, arguments.int8)
+    done = verify.export(arguments.run, info, rows, arguments.int8)
     if done.checked["same_label"] < _LEAST_AGREEMENT:
         console.warn(f"The export changes {1 - done.checked['same_label']:.1%} of the answers. Check that it will do.")
     print(console.printable(_describe(arguments.run, info, split, done)))
@@ -59,8 +57,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
 
 
 def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> str:
-    # A sample of rows leaves a question only some of its answers, so it has no meaningful rank.
-    scored = done.torch.score is not None and info.task != "ranking"
+    scored = done.torch.score is not None and info.to_task().scores_any_rows
     table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
     for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
         score = [f"{measured.score:.4f}"] if scored else []
@@ -73,7 +70,7 @@ def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> st
         f"\n{console.table(table)}\n",
         "Speeds are the model's alone, on this CPU, without injection.",
     ]
-    if info.training.knowledge != "shuffled":
+    if not info.training.view.as_control:
         flags = ("--run", str(run), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('training.predict', *flags)}")
     return "\n".join(lines)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
@@ -18,8 +17,7 @@ from pipeline.shards.schema import to_table
 from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
 from training import runs
-from training.data.examples import Examples, needs_graph
-from training.data.splits import SplitRows
+from training.data.examples import Examples
 from training.settings import BACKENDS
 from training.tasks.classification import Task
 
@@ -43,10 +41,10 @@ class Predictor:
             raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
         folder = Path(run)
         self._info = info = runs.read_run(folder)
-        if info.training.knowledge == "shuffled":
-            raise InputError(f"{run} was trained on other rows' facts, as a control.\nPredict with another view's run.")
+        if shown := info.training.view.as_control:
+            raise InputError(f"{run} was trained on {shown}, as a control.\nPredict with another view's run.")
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
-        opened = _open_store(info, store) if needs_graph(info.training.knowledge) else None
+        opened = _open_store(info, store) if info.training.view.needs_graph else None
         self._injector = BatchInjector(opened, BatchTokenizer((folder / TOKENIZER).read_text("utf-8")), info.injection)
         self._task = info.to_task()
         self.export: Path | None = None
@@ -76,9 +74,8 @@ class Predictor:
 
     def _predict(self, texts: dict[str, pa.Array]) -> Iterator[dict[str, Any]]:
         table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
-        view, max_length = self._info.training.knowledge, self._info.injection.max_length
-        examples = Examples(SplitRows.from_table(table), np.arange(len(table)), view, max_length)
-        decisions = self._task.decide(self._infer(examples), table.to_batches()[0])
+        [rows] = table.to_batches()
+        decisions = self._task.decide(self._infer(self._info.examples(rows)), rows)
         for decision, facts in zip(decisions, table["facts"].to_pylist(), strict=True):
             yield {**decision._asdict(), "facts": [{key: fact[key] for key in _FACT_KEYS} for fact in facts]}
 

@@ -7,11 +7,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from kg.errors import InputError
 from kg.support.versioned_json import read_versioned
 from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
 from pipeline.storage import folders, fs
+from training.data.examples import Examples
+from training.data.splits import SplitRows
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
@@ -20,7 +24,8 @@ FORMAT_VERSION = 1
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
 TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
-_FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, TOKENIZER, TOKENIZER_CONFIG, "config.json")
+VIEW_TABLES, _CONFIG = "view.safetensors", "config.json"
+_FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, VIEW_TABLES, TOKENIZER, TOKENIZER_CONFIG, _CONFIG)
 _STARTED = "started.json"
 Identity = dict[str, Any]  # All that decides a run's weights, by the names of the flags.
 
@@ -46,6 +51,9 @@ class RunInfo:
 
     def to_task(self) -> Task:
         return task_for(self.task, self.labels, self.thresholds)
+
+    def examples(self, rows: pa.RecordBatch) -> Examples:
+        return Examples(SplitRows([rows]), self.training.view, self.injection.max_length)
 
     def identity(self) -> Identity:
         return identity_of(self.shards, self.training, self.distillation)

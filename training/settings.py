@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from kg.errors import InputError, require_at_least, require_one_of
+from training.data.views.base import View
+from training.data.views.registry import VIEWS
 
-VIEWS = ("append", "cag", "kbert", "none", "shuffled")
 HEADS = ("linear", "bigru")
 BACKENDS = ("torch", "onnx")
 SMALL_STUDENT, TEACHER_STUDENT = "small-albert", "teacher"
@@ -34,13 +35,17 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         require_one_of(self, "head", HEADS)
-        require_one_of(self, "knowledge", VIEWS)
+        require_one_of(self, "knowledge", tuple(VIEWS))
         require_at_least(self, layers=1, gru_size=1, epochs=1, batch_size=1, gradient_accumulation=1, seed=0)
         require_at_least(self, learning_rate=0, warmup=0, weight_decay=0, max_grad_norm=0, dropout=0)
         require_at_least(self, max_train_rows=1, max_eval_rows=1, steps_per_epoch=1)
         for name in ("warmup", "dropout"):
             if (getattr(self, name) or 0) > 1:
                 raise InputError(f"--{name} is {getattr(self, name)}, but must be a share from 0 to 1, such as 0.1.")
+
+    @property
+    def view(self) -> View:
+        return VIEWS[self.knowledge]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pipeline.cli.config import parse_job
 from pipeline.storage import fs
 from training import compare
 from training.comparison import tables
-from training.comparison.verdicts import BASELINE
+from training.data.views.base import BASELINE
 
 # Points of accuracy over BERT, as the paper reports them.
 GAINS = {"lcqmc": 1.24, "xnli": 0.8, "book_review": 0.16, "dbqa": 2.24, "law_qa": 0.97, "insurance_qa": 1.92}

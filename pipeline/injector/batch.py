@@ -68,7 +68,7 @@ class BatchInjector:
             "text_length": pa.array(text_length, pa.int32()),
             "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
         }
-        if self.settings.task == "ner":
+        if self.settings.tags_tokens:
             columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
         has_facts = np.diff(chosen.offsets) > 0
         counts = {
@@ -98,7 +98,7 @@ class BatchInjector:
         cells = decode(facts.cells)
         fact_tokens = self._tokenise(facts, cells)
 
-        once = self._ranks and settings.task != "ner"  # A tagger needs the facts at each mention.
+        once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
         if self._ranks:
             score_facts(folded, row_starts, mentions, candidates, facts, cells.folded())

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.settings import TASKS
 from pipeline.shards.manifest import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
@@ -33,7 +34,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
         unlabelled = split.counts["rows_unlabelled"]
         if unlabelled and (unlabelled < split.rows or name != "test"):
             warnings.append(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
-    if manifest.task != "ner":
+    if TASKS[manifest.task].labels != "spans":
         warnings += _leaks(next(iter(sample.values())))
     return warnings
 

@@ -16,7 +16,6 @@ from training.distillation.student import small_albert
 from training.predictor import Predictor
 from training.tasks.registry import task_for
 from training.trainer import steps
-from training.trainer.loss import Objective
 
 FLAGS = ["--device", "cpu", "--batch-size", 16, "--epochs", 1]
 
@@ -149,9 +148,10 @@ def test_the_loss_is_hintons():
     soft = SoftObjective(task, temperature=3, weight=0.75)
     p, q = (theirs / 3).softmax(dim=1), (ours / 3).softmax(dim=1)
     distances = 9 * (p * (p / q).log()).sum(dim=1)
-    hard = Objective(task).loss_sum(ours[[0, 2]], torch.tensor([1, 2]))
+    hard = task.loss_sum(ours[[0, 2]], torch.tensor([1, 2]))
     expected = 0.25 * hard + distances @ torch.tensor([0.75, 1, 0.75])
-    torch.testing.assert_close(soft.loss_sum(ours, *map(torch.tensor, soft.targets(rows))), expected)
+    targets = {name: torch.tensor(values) for name, values in soft.targets(rows).items()}
+    torch.testing.assert_close(soft.loss_sum(ours, **targets), expected)
 
 
 def test_what_the_teacher_cannot_teach_is_refused(distill, run_for, shards_for, example_shards, inject_again, tmp_path):

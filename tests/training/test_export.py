@@ -81,10 +81,10 @@ def test_prediction_needs_no_torch_beam_or_weights(student, shards_for):
 def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
     to_onnx, before = convert.to_onnx, read_json(student / "exports/latest.json")
 
-    def faulty(model, path):
+    def faulty(model, like, path):
         with torch.no_grad():
             model.head.classifier.weight.neg_()
-            to_onnx(model, path)
+            to_onnx(model, like, path)
             model.head.classifier.weight.neg_()
 
     monkeypatch.setattr(convert, "to_onnx", faulty)

@@ -17,8 +17,8 @@ from tests.support import (
     write,
 )
 from tests.training.support import PIPELINE_LIBRARIES, run_without, scores, torchrun, weights
+from training.data.views.registry import VIEWS
 from training.predictor import Predictor
-from training.settings import VIEWS
 from training.trainer import steps
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -132,7 +132,7 @@ def test_the_learning_rate_warms_up_and_decays(fit, run):
 def test_a_linear_run_loads_with_plain_transformers(fit, run, encoders, example_shards, family):
     fit("--model", encoders[family])
     model, report = transformers.AutoModelForSequenceClassification.from_pretrained(run, output_loading_info=True)
-    assert not report["missing_keys"]
+    assert (report["missing_keys"], model.config.architectures) == (set(), [type(model).__name__])
     row = shard_rows(example_shards)[0]
     logits = model(torch.tensor([row["input_ids"]]), token_type_ids=torch.tensor([row["token_type_ids"]])).logits
     expected = dict(zip(model.config.id2label.values(), logits.softmax(-1)[0].tolist(), strict=True))

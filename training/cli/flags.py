@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from kg.support.cli import Parser
-from training.settings import HEADS, VIEWS
+from training.data.views.registry import VIEWS
+from training.settings import HEADS
 
 
 def add_run_flags(parser: Parser, output: str, about_output: str, about_overwrite: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kg.support.ragged import Array
 from training.comparison.trials import Trial, Trials
-from training.comparison.verdicts import BASELINE
+from training.data.views.base import BASELINE
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 468, 10, 220
 _BARS_LEFT, _BARS_RIGHT = 250, 960

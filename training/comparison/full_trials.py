@@ -10,8 +10,9 @@ from kg.errors import InputError
 from kg.support import console
 from training import runs
 from training.comparison.trials import Trial
-from training.comparison.verdicts import BASELINE, SAME_STEPS
+from training.comparison.verdicts import control_of
 from training.data import logits
+from training.data.views.base import BASELINE, SAME_STEPS
 from training.model.devices import Machine
 from training.settings import TrainingSettings
 from training.trainer.fit import TrainingJob, fit
@@ -26,14 +27,14 @@ class FullTrials:
     ) -> None:
         self.shards, self.folder, self.settings = shards, folder, settings
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
-        self._cag_steps: dict[int, int] = {}
+        self._same_steps: dict[int, int] = {}
 
     def train(self, view: str, seed: int) -> Trial:
         if view == SAME_STEPS and self.settings.steps_per_epoch:
             view = BASELINE  # Every view takes the same steps already.
         if view == SAME_STEPS:
             # The same epochs too, so that it has as many chances to be chosen on dev.
-            settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._cag_steps[seed])
+            settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._same_steps[seed])
         else:
             settings = replace(self.settings, knowledge=view, seed=seed)
         job = TrainingJob(Recipe(self.shards, settings), self.folder / f"{view}-{seed}", self.checkpoint_steps)
@@ -42,8 +43,8 @@ class FullTrials:
         job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))
         metrics = fit(job, self.machine)
         self.machine.gather(None)
-        if view == "cag":
-            self._cag_steps[seed] = metrics["train"]["steps"] // settings.epochs
+        if control_of(view) == SAME_STEPS:
+            self._same_steps[seed] = metrics["train"]["steps"] // settings.epochs
         task = runs.read_run(job.output).to_task()
         try:
             column = logits.read(job.output / runs.TEST_LOGITS)

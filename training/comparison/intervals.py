@@ -14,6 +14,10 @@ class Difference(NamedTuple):
     low: float
     high: float
 
+    def as_gain(self, sign: int) -> "Difference":
+        """Turned round if lower scores are better."""
+        return self if sign > 0 else Difference(-self.mean, -self.high, -self.low)
+
 
 def scores_of(tallies: Array) -> Array:
     """Each seed's score. `tallies[seed]` has two lines with an entry for each case; the score is their sums' ratio."""

@@ -8,7 +8,8 @@ from kg.support.ragged import Array
 from pipeline.reporting import pages
 from training.comparison import charts, tables
 from training.comparison.trials import ScoredRows, Trial, Trials
-from training.comparison.verdicts import BASELINE, CONTROLS
+from training.comparison.verdicts import control_of
+from training.data.views.base import BASELINE
 
 _SHOWN_ROWS = 5
 
@@ -21,7 +22,7 @@ def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array]
         tables=tables,
         curves=charts.curves(trials),
         intervals=charts.intervals(comparison),
-        changes={view: changed_rows(view, trials, tallies, test) for view in trials if view in CONTROLS},
+        changes={view: changed_rows(view, trials, tallies, test) for view in trials if control_of(view)},
     )
 
 
@@ -32,6 +33,7 @@ def changed_rows(
     both = np.array([tallies[view], tallies[BASELINE]])
     # A case with nothing to find and nothing found is right.
     scores = np.where(both[:, :, 1] > 0, both[:, :, 0] / np.maximum(both[:, :, 1], 1), 1)
+    scores *= trials[view][0].task.sign
     changes = {}
     for kind, gains in (("fixed", scores[0] - scores[1]), ("broke", scores[1] - scores[0])):
         cases = np.flatnonzero(((gains > 0).mean(axis=0) > 0.5) & test.subsets["with_facts"])
@@ -46,13 +48,7 @@ def changed_rows(
 def _shown(indices: Any, before: Trial, after: Trial, test: ScoredRows) -> dict[str, Any]:
     """One row of a case, with what each trial made of it. Of a question, that is its first right answer."""
     rows = test.rows.take(indices)
-    outputs = [[trial.outputs[index] for index in indices] for trial in (before, after)]
-    tallies = [trial.task.tally(some, rows) for trial, some in zip((before, after), outputs, strict=True)]
-    place = int(tallies[1][1].argmax())
+    place = int(after.task.tally([after.outputs[index] for index in indices], rows)[1].argmax())
     row = rows.slice(place, 1).to_pylist()[0]
-    if after.task.main_metric == "mrr":
-        answers = [f"rank {1 / tally[0, place]:.0f}" for tally in tallies]
-    else:
-        decided = [list(trial.task.decide(some, rows)) for trial, some in zip((before, after), outputs, strict=True)]
-        answers = [pages.label_text(decisions[place].label, row["text_a"]) for decisions in decided]
-    return {**pages.shown_row(row), "answers": answers}
+    answers = [trial.task.answer([trial.outputs[index] for index in indices], rows, place) for trial in (before, after)]
+    return {**pages.shown_row(row), "answers": [pages.label_text(answer, row["text_a"]) for answer in answers]}

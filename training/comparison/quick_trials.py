@@ -16,8 +16,9 @@ from sklearn.linear_model import LogisticRegression
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.trials import ScoredRows, Trial
-from training.data.examples import WHOLE_ROW, donors
 from training.data.splits import labelled_rows, open_split, read_whole, sample
+from training.data.views.append import donors
+from training.data.views.base import BASELINE, WHOLE_ROW
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for
 
@@ -37,7 +38,7 @@ class QuickTrials:
         chosen = sample(labelled_rows(manifest, "train"), most, settings.seed)
         self.splits = {"train": read_whole(shards, manifest, "train", chosen), "test": test.rows}
         if labelled_rows(manifest, "dev"):
-            chosen = task.sample(open_split(shards, manifest, "dev", cache), settings.max_eval_rows)
+            chosen = task.sample(open_split(shards, manifest, "dev", cache, task.columns), settings.max_eval_rows)
             self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
         self._describe = _token_features if task.per_token else _row_features
         self._texts = self._vectors(
@@ -46,7 +47,7 @@ class QuickTrials:
 
     def train(self, view: str, seed: int) -> Trial:
         started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
-        if view != "none":
+        if view != BASELINE:
             facts = self._vectors(
                 {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
             )

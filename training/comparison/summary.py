@@ -9,8 +9,9 @@ from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparison.trials import ScoredRows, Trial, Trials
-from training.comparison.verdicts import BASELINE, CONTROLS, judge
+from training.comparison.verdicts import control_of, judge
 from training.data.splits import tables
+from training.data.views.base import BASELINE
 from training.tasks.metrics import COUNTS
 
 FORMAT_VERSION = 1
@@ -18,15 +19,19 @@ HINT = (
     "This is only a hint, from logistic regression on character n-grams. An encoder already knows much that such a "
     "model lacks, so it may gain less from the facts, or more. Run without --quick to find out."
 )
+NOTE = (
+    "The paper's formula, not a measurement: our kbert view never stores a matrix. N is a row's text tokens, M its "
+    "facts' tokens, and P is read as one soft position a token."
+)
 
 
 def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
     first = trials[BASELINE][0]
     views = {view: _view(view, trials, tallies, test, quick or len(seeds) > 1) for view in trials}
-    metric, candidates = first.task.main_metric, [view for view in trials if view == BASELINE or view in CONTROLS]
+    metric, candidates = first.task.main_metric, [view for view in trials if view == BASELINE or control_of(view)]
     best = None
     if "dev" in first.metrics:
-        best = max(candidates, key=lambda view: views[view]["scores"]["dev"][metric]["mean"])
+        best = max(candidates, key=lambda view: first.task.sign * views[view]["scores"]["dev"][metric]["mean"])
     return {
         "format_version": FORMAT_VERSION,
         "quick": quick,
@@ -42,15 +47,15 @@ def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds
 
 
 def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows, enough: bool) -> dict[str, Any]:
-    own, control = trials[view], CONTROLS.get(view, "")
+    own, control = trials[view], control_of(view) or ""
     over_baseline = _difference(view, tallies, BASELINE)
     over_control = _difference(view, tallies, control) if control in trials else None
-    seconds = _mean_seconds(own)
+    seconds, sign = _mean_seconds(own), own[0].task.sign
     return {
         "scores": {split: _scores(own, split) for split in ("dev", "test") if split in own[0].metrics},
         **_as_json(over_baseline),
         "control": over_control and {"view": control, **_as_json(over_control)},
-        **judge(view, over_baseline, over_control, enough)._asdict(),
+        **judge(view, over_baseline.as_gain(sign), over_control and over_control.as_gain(sign), enough)._asdict(),
         "subsets": {name: _subset(view, tallies, cases, test) for name, cases in test.subsets.items()},
         "seconds": seconds,
         "speedup_over_kbert": _speedup(trials["kbert"], seconds) if "kbert" in trials else None,
@@ -97,12 +102,6 @@ def _speedup(kbert: list[Trial], seconds: dict[str, float]) -> float:
 
 def _mean(values: list[float]) -> float:
     return sum(values) / len(values)
-
-
-NOTE = (
-    "The paper's formula, not a measurement: our kbert view never stores a matrix. N is a row's text tokens, M its "
-    "facts' tokens, and P is read as one soft position a token."
-)
 
 
 def count_operations(shards: str, manifest: Manifest) -> dict[str, Any]:

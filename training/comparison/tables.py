@@ -3,7 +3,7 @@
 from typing import Any
 
 from kg.support import console
-from training.comparison.verdicts import BASELINE
+from training.data.views.base import BASELINE
 
 Table = list[list[str]]
 _SUBSETS = {"with_facts": "with facts", "without_facts": "without facts", "not_in_train": "not in train"}

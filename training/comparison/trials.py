@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.intervals import Difference, paired_difference
-from training.comparison.verdicts import BASELINE, CONTROLS
+from training.comparison.verdicts import control_of
 from training.data.splits import open_split, read_whole
+from training.data.views.base import BASELINE
 from training.tasks.classification import Task
 
 
@@ -32,7 +33,7 @@ class ScoredRows:
     """The test rows, grouped into the cases that the interval takes as independent."""
 
     def __init__(self, shards: str, manifest: Manifest, task: Task, most: int | None, cache: Path) -> None:
-        test, train = (open_split(shards, manifest, split, cache) for split in ("test", "train"))
+        test, train = (open_split(shards, manifest, split, cache, task.columns) for split in ("test", "train"))
         self.rows = read_whole(shards, manifest, "test", task.sample(test, most))
         self.case = task.cases(self.rows)
         hashes = self.rows["text_hash"]
@@ -48,8 +49,8 @@ class ScoredRows:
         """`[seed, 2, case]`."""
         return np.array([list(map(self.by_case, trial.task.tally(trial.outputs, self.rows))) for trial in trials])
 
-    def difference(self, ours: list[Trial], theirs: list[Trial]) -> Difference:
-        return paired_difference(self.tallies(ours), self.tallies(theirs))
+    def gain(self, ours: list[Trial], theirs: list[Trial]) -> Difference:
+        return paired_difference(self.tallies(ours), self.tallies(theirs)).as_gain(ours[0].task.sign)
 
 
 def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial], test: ScoredRows) -> Trials:
@@ -59,8 +60,8 @@ def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial
         for view in views:
             trials[view].append(train(view, seed))
     for view in views:
-        control = CONTROLS.get(view)
+        control = control_of(view)
         missing = control not in trials and len(seeds) > 1
-        if control and missing and test.difference(trials[view], trials[BASELINE]).low > 0:
+        if control and missing and test.gain(trials[view], trials[BASELINE]).low > 0:
             trials[control] = [train(control, seed) for seed in seeds]
     return trials

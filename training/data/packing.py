@@ -2,61 +2,45 @@
 
 import heapq
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from kg.support.ragged import Array, offsets_of
-from training.data.examples import Examples, ModelInput
+from training.data.examples import Examples
+from training.data.views.base import ModelInput
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.
 _NARROWEST = 96
 
 
-class Packed(NamedTuple):
-    """The model's inputs, in the order of its arguments. The first six are indexed `[lane, slot]`.
+def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = True) -> dict[str, Array]:
+    """The model's inputs by name, in lanes whose width is a multiple of `multiple`. All but two are `[lane, slot]`.
 
-    `sequence` numbers each token's sequence from 1, with 0 for padding. `branch` numbers its branch, with 0 for text,
-    and `anchors` has the start and end slot of the mention that the branch hangs from. `text_slots[sequence, i]` is the
-    slot, counted through all lanes, of the sequence's `i`th text token, or of its last one if it has fewer.
+    `sequence` numbers each token's sequence from 1, with 0 for padding. `text_slots[sequence, i]` is the slot, counted
+    through all lanes, of the sequence's `i`th text token, or of its last one if its `text_length` is less.
     """
-
-    input_ids: Array
-    token_type_ids: Array
-    position_ids: Array
-    sequence: Array
-    branch: Array
-    anchors: Array
-    text_slots: Array
-    text_length: Array
-
-
-def pack(sequences: list[ModelInput], multiple: int = 1) -> Packed:
-    """Pack into lanes whose width is a multiple of `multiple`."""
     lengths = [len(sequence.ids) for sequence in sequences]
-    lanes = sum(lengths) / max(*lengths, _NARROWEST)
-    plans = [_fill_lanes(lengths, count) for count in (max(int(lanes), 1), min(int(lanes) + 1, len(lengths)))]
-    places, count, width = min(plans, key=lambda plan: plan[1] * plan[2])
+    lanes = sum(lengths) // max(*lengths, _NARROWEST)
+    counts = (max(lanes, 1), min(lanes + 1, len(lengths))) if side_by_side else (len(lengths),)
+    places, count, width = min((_fill_lanes(lengths, count) for count in counts), key=lambda plan: plan[1] * plan[2])
     width = -(-width // multiple) * multiple
-
-    ids, types, positions, numbers, branch = np.zeros((5, count, width), np.int64)
-    anchors = np.zeros((count, width, 2), np.int64)
-    for number, (sequence, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
-        end = start + len(sequence.ids)
-        ids[lane, start:end], types[lane, start:end] = sequence.ids, sequence.types
-        positions[lane, start:end], numbers[lane, start:end] = sequence.positions, number
-        if sequence.branches is not None:
-            branch[lane, start + sequence.text_length : end] = sequence.branches[0]
-            anchors[lane, start + sequence.text_length : end] = start + sequence.branches[1:].T
+    packed: dict[str, Array] = {}
+    for number, (own, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
+        named = {"input_ids": own.ids, "token_type_ids": own.types, "position_ids": own.positions}
+        moved = {name: start + at for name, at in own.places.items()}
+        for name, values in {**named, "sequence": np.array(number), **own.values, **moved}.items():
+            if name not in packed:
+                packed[name] = np.zeros((count, width, *values.shape[1:]), np.int64)
+            packed[name][lane, start : start + len(own.ids)] = values
     text_length = np.array([sequence.text_length for sequence in sequences], np.int64)
     first_slots = np.array([lane * width + start for lane, start in places], np.int64)
     text_slots = first_slots[:, None] + np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
-    return Packed(ids, types, positions, numbers, branch, anchors, text_slots, text_length)
+    return {**packed, "text_slots": text_slots, "text_length": text_length}
 
 
 def group_by_length(examples: Examples, tokens: int) -> list[Array]:
     """Batches of about `tokens` for inference, in which short examples don't pay for the attention of wide lanes."""
-    lengths = examples.lengths()
+    lengths = examples.view.lengths(examples.rows)[examples.row]
     order = np.argsort(lengths, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(offsets_of(lengths[order])[:-1] // tokens)) + 1)
 

@@ -1,7 +1,7 @@
 """A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
 
-import os
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -14,18 +14,16 @@ from pipeline.shards.manifest import Manifest, read_verified
 from pipeline.shards.schema import FACT_SPANS
 from pipeline.storage import fs
 
+# The rows that are scored don't change with --seed, so that runs can be compared row by row.
+EVALUATION_SEED = 0
 _COLUMNS = ["label", "input_ids", "token_type_ids", "text_length", "text_hash"]
-_TASK_COLUMNS = {"ner": ["offsets"], "ranking": ["qid", "text_a"]}
+_COLUMNS += [f"facts.list.element.{name}" for name in FACT_SPANS]
 
 
 class SplitRows:
-    def __init__(self, batches: list[pa.RecordBatch], schema: pa.Schema) -> None:
-        self._batches, self.schema = batches, schema
+    def __init__(self, batches: list[pa.RecordBatch], schema: pa.Schema | None = None) -> None:
+        self._batches, self.schema = batches, schema or batches[0].schema
         self._starts = offsets_of(np.array([len(batch) for batch in batches], np.int64))
-
-    @staticmethod
-    def from_table(table: pa.Table) -> "SplitRows":
-        return SplitRows(table.to_batches(), table.schema)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -46,15 +44,19 @@ class SplitRows:
         return pa.concat_batches([self._batches[owner].slice(row, 1) for owner, row in places])
 
 
-def open_split(shards: str, manifest: Manifest, split: str, cache: Path, unlabelled: bool = False) -> SplitRows:
-    """The split's labelled rows, or all of them. The first process to ask copies them, verified, into `cache`."""
-    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], unlabelled)
+def open_split(
+    shards: str, manifest: Manifest, split: str, cache: Path, more: Iterable[str] = (), unlabelled: bool = False
+) -> SplitRows:
+    """The split's labelled rows, or all of them. The first process to ask copies them, verified, into `cache`.
+
+    `more` are the columns that the task and the view need.
+    """
+    columns = list(dict.fromkeys([*_COLUMNS, *more]))
+    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], columns, unlabelled)
     path = cache / f"{split}-{key[:16]}.arrow"
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
-            spans = [f"facts.list.element.{name}" for name in FACT_SPANS]
-            columns = [*_COLUMNS, *spans, *_TASK_COLUMNS.get(manifest.task, [])]
             _write_cache(tables(shards, manifest, split, columns, unlabelled), path)
     reader = pa.ipc.open_file(pa.memory_map(str(path)))
     return SplitRows([reader.get_batch(index) for index in range(reader.num_record_batches)], reader.schema)
@@ -75,15 +77,11 @@ def labelled_rows(manifest: Manifest, split: str) -> int:
 
 
 def _write_cache(content: Iterator[pa.Table], path: Path) -> None:
-    draft, writer = path.with_suffix(".tmp"), None
-    try:
-        for table in content:
-            writer = writer or pa.ipc.new_file(str(draft), table.schema)
+    first, draft = next(content), path.with_suffix(".tmp")
+    with pa.ipc.new_file(str(draft), first.schema) as writer:
+        for table in itertools.chain([first], content):
             writer.write_table(table)
-    finally:
-        if writer:
-            writer.close()
-    os.replace(draft, path)
+    draft.replace(path)
 
 
 def tables(
@@ -92,10 +90,6 @@ def tables(
     for file in manifest.splits[split].files:
         table = pq.ParquetFile(pa.BufferReader(read_verified(shards, file.path, file.sha256))).read(columns)
         yield table if unlabelled or not table["label"].null_count else table.filter(table["label"].is_valid())
-
-
-# The rows that are scored don't change with --seed, so that runs can be compared row by row.
-EVALUATION_SEED = 0
 
 
 def sample(count: int, most: int | None, seed: int) -> Array:

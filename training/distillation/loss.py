@@ -2,27 +2,23 @@
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kg.support.ragged import Array
 from training.data import logits as stored
 from training.tasks.classification import IGNORED, Task
-from training.trainer.loss import Objective
 
 
-class SoftObjective(Objective):
+class SoftObjective:
     """Hinton's distillation loss, for rows that carry a teacher's logits.
 
     A labelled row gives the teacher `weight`, and its label the rest. An unlabelled row has only the teacher.
     """
 
     def __init__(self, task: Task, temperature: float, weight: float) -> None:
-        super().__init__(task)
-        self.temperature, self.weight = temperature, weight
+        self.task, self.temperature, self.weight = task, temperature, weight
 
-    def targets(self, rows: pa.RecordBatch) -> list[Array]:
+    def targets(self, rows: pa.RecordBatch) -> dict[str, Array]:
         """The labels, the teacher's logits, and their weight for each row or token."""
         task, labelled = self.task, rows["label"].is_valid().to_numpy(zero_copy_only=False)
         outputs = stored.from_column(rows[stored.COLUMN], len(task.output_names), task.per_token)
@@ -37,19 +33,9 @@ class SoftObjective(Objective):
         if labelled.any():
             known = task.targets(rows.filter(labelled))
             labels[(labelled, *map(slice, known.shape[1:]))] = known
-        return [labels, teacher, weights]
+        return {"targets": labels, "teacher": teacher, "weights": weights}
 
-    def loss_sum(self, logits: Tensor, *targets: Tensor) -> Tensor:
-        labels, teacher, weights = targets
-        ours, theirs = (self._log_probabilities(some.float() / self.temperature) for some in (logits, teacher))
-        distance = functional.kl_div(ours, theirs, reduction="none", log_target=True).sum(dim=-1)
-        if self.task.several_labels:
-            distance = distance.mean(dim=-1)
+    def loss_sum(self, logits: Tensor, targets: Tensor, teacher: Tensor, weights: Tensor) -> Tensor:
+        distance = (weights * self.task.distance(logits / self.temperature, teacher / self.temperature)).sum()
         # The square keeps the gradient's size from falling with the temperature.
-        return (1 - self.weight) * super().loss_sum(logits, labels) + self.temperature**2 * (weights * distance).sum()
-
-    def _log_probabilities(self, logits: Tensor) -> Tensor:
-        """Each of several labels is a choice of its own, between yes and no."""
-        if self.task.several_labels:
-            return functional.logsigmoid(torch.stack([logits, -logits], dim=-1))
-        return logits.log_softmax(dim=-1)
+        return (1 - self.weight) * self.task.loss_sum(logits, targets) + self.temperature**2 * distance

@@ -19,8 +19,8 @@ from training.model.classifier import Classifier, build_model, is_pooled
 from training.model.devices import Machine
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
 from training.tasks.classification import Task
-from training.trainer.loss import Objective
 from training.trainer.recipe import Recipe
+from training.trainer.steps import Objective
 
 _ROWS_IN_A_PIECE = 1024
 
@@ -29,8 +29,10 @@ class Distillation(Recipe):
     def __init__(
         self, shards: str, settings: TrainingSettings, teacher: Teacher, distillation_settings: DistillationSettings
     ) -> None:
-        self.teacher, self.distillation_settings = teacher, distillation_settings
+        self.teacher = teacher
         super().__init__(shards, settings)
+        self.columns += teacher.info.training.view.columns
+        self._soft = SoftObjective(self.task, distillation_settings.temperature, distillation_settings.teacher_weight)
         if settings.model in (SMALL_STUDENT, TEACHER_STUDENT):
             self.name, self.settings = settings.model, settings
         self._unlabelled = [(folder, read_manifest(folder)) for folder in distillation_settings.unlabelled]
@@ -59,20 +61,17 @@ class Distillation(Recipe):
         return student
 
     def objective(self) -> Objective:
-        return SoftObjective(
-            self.task, self.distillation_settings.temperature, self.distillation_settings.teacher_weight
-        )
+        return Objective(self._soft.targets, self._soft.loss_sum)
 
     def train_examples(self, cache: Path, machine: Machine) -> Examples:
         """Every train row of the shards, labelled or not, and then of the unlabelled shards."""
         pieces = self._pieces(self.shards, self.manifest, cache)
         schema = pieces[0].schema
         for folder, manifest in self._unlabelled:
-            pieces += [_without_labels(piece, schema) for piece in self._pieces(folder, manifest, cache)]
+            pieces += [_without_labels(piece, schema, self.task) for piece in self._pieces(folder, manifest, cache)]
         outputs = self.teacher.outputs(pieces, machine)
         pieces = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
-        rows, settings = SplitRows(pieces, pieces[0].schema), self.settings
-        return Examples(rows, np.arange(len(rows)), settings.knowledge, self.max_length, settings.seed, training=True)
+        return Examples(SplitRows(pieces), self.settings.view, self.max_length, seed=self.settings.seed, training=True)
 
     def _task(self) -> Task:
         info, manifest = self.teacher.info, self.manifest
@@ -89,7 +88,7 @@ class Distillation(Recipe):
         return info.to_task()
 
     def _pieces(self, shards: str, manifest: Manifest, cache: Path) -> list[pa.RecordBatch]:
-        rows = open_split(shards, manifest, "train", cache, unlabelled=True)
+        rows = open_split(shards, manifest, "train", cache, self.columns, unlabelled=True)
         chosen = sample(len(rows), self.settings.max_train_rows, self.settings.seed)
         if len(chosen) == len(rows):
             return list(rows.pieces(_ROWS_IN_A_PIECE))
@@ -105,8 +104,8 @@ class Distillation(Recipe):
         )
 
 
-def _without_labels(piece: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def _without_labels(piece: pa.RecordBatch, schema: pa.Schema, task: Task) -> pa.RecordBatch:
     """In the columns of the labelled rows. Those that only a label needs may be missing here, and stay null."""
-    needed = ("input_ids", "token_type_ids", "text_length", "text_hash", "facts")
-    columns = [piece[field.name] if field.name in needed else pa.nulls(len(piece), field.type) for field in schema]
+    absent = ("label", *task.columns)
+    columns = [pa.nulls(len(piece), field.type) if field.name in absent else piece[field.name] for field in schema]
     return pa.record_batch(columns, schema=schema)

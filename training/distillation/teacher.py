@@ -12,12 +12,10 @@ from kg.errors import InputError
 from kg.support import console
 from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER, Manifest, read_verified
-from pipeline.shards.schema import FACT_SPANS
-from pipeline.storage import folders, fs
+from pipeline.storage import folders
 from training import runs
 from training.data import logits
-from training.data.examples import Examples, needs_graph
-from training.data.splits import SplitRows
+from training.data.views.base import View
 from training.model.classifier import Classifier, load_model
 from training.model.devices import Machine
 from training.model.encoders import vocabulary_of
@@ -27,8 +25,8 @@ from training.model.inference import infer
 class Teacher:
     def __init__(self, folder: Path) -> None:
         self.folder, self.info = folder, runs.read_run(folder, "--teacher")
-        if self.info.training.knowledge == "shuffled":
-            raise InputError(f"{folder} was trained on other rows' facts, as a control.\nGive --teacher another run.")
+        if shown := self.info.training.view.as_control:
+            raise InputError(f"{folder} was trained on {shown}, as a control.\nGive --teacher another run.")
         runs.verify(folder, self.info)
 
     @functools.cached_property
@@ -52,45 +50,32 @@ class Teacher:
         if manifest.settings["max_length"] > (most := self.model.encoder.config.max_position_embeddings):
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
         theirs = manifest.graph["fingerprint"], InjectionSettings(**manifest.settings).choice_of_facts()
-        if needs_graph(info.training.knowledge) and theirs != (
-            info.store_fingerprint,
-            info.injection.choice_of_facts(),
-        ):
+        if info.training.view.needs_graph and theirs != (info.store_fingerprint, info.injection.choice_of_facts()):
             console.warn(f"{shards} has another graph, or chooses facts otherwise, than the teacher was trained with.")
 
     def outputs(self, pieces: list[pa.RecordBatch], machine: Machine) -> list[pa.Array]:
         """A column of logits for each piece of rows."""
         folder = folders.cache_folder() / "teachers" / self.info.fingerprint()[:32]
-        paths = [folder / f"{_digest(piece)}.arrow" for piece in pieces]
+        paths = [folder / f"{_digest(piece, self.info.training.view)}.arrow" for piece in pieces]
         # Under torchrun, all processes must agree on what is left to do.
         found = np.all(machine.gather([_is_whole(*pair) for pair in zip(paths, pieces, strict=True)]), axis=0)
         missing = np.flatnonzero(~found)
         left, total = sum(len(pieces[index]) for index in missing), sum(map(len, pieces))
         if machine.is_main:
             console.note(f"The teacher's outputs: {total - left:,} rows cached, {left:,} to compute, in {folder}")
-        info = self.info
         with console.progress("Teacher", left, "row", shown=machine.is_main) as bar:
             for index in missing:
-                rows = SplitRows([pieces[index]], pieces[index].schema)
-                examples = Examples(rows, np.arange(len(rows)), info.training.knowledge, info.injection.max_length)
+                examples = self.info.examples(pieces[index])
                 logits.write(paths[index], infer(self.model.to(machine.device), examples, machine))
-                bar.update(len(rows))
+                bar.update(len(examples))
         self.__dict__.pop("model", None)  # Its memory is the student's from here on.
         return [logits.read(path) for path in paths]
 
 
-def _digest(piece: pa.RecordBatch) -> str:
-    """Of all that a teacher reads of the rows."""
-    lists = [piece[name] for name in ("input_ids", "token_type_ids", "facts")]
-    facts = lists[2].flatten()
-    parts = [
-        piece["text_length"],
-        *(column.value_lengths() for column in lists),
-        lists[0].flatten(),
-        lists[1].flatten(),
-    ]
-    parts += [facts.field(name) for name in FACT_SPANS]
-    return fs.fingerprint([hashlib.sha256(part.to_numpy().tobytes()).hexdigest() for part in parts])[:32]
+def _digest(piece: pa.RecordBatch, view: View) -> str:
+    """Of all that a teacher reads of the rows. Taking them drops whatever else their buffers hold."""
+    read = piece.select(["input_ids", "token_type_ids", "text_length", "facts", *view.columns])
+    return hashlib.sha256(read.take(np.arange(len(read))).serialize()).hexdigest()[:32]
 
 
 def _is_whole(path: Path, piece: pa.RecordBatch) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as distributed
@@ -16,6 +16,7 @@ from kg.support.ragged import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Tensors = dict[str, torch.Tensor]
 _PREFETCHED = 2
 
 
@@ -53,12 +54,9 @@ class Machine:
             name += f" in {self.chosen_precision}"
         return name if self.processes == 1 else f"{self.processes} × {name}"
 
-    def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return (
-            torch.autocast(self.device.type, self.precision)
-            if self.precision != torch.float32
-            else contextlib.nullcontext()
-        )
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
 
     def clock(self) -> float:
         """The time once the GPU has done all that it was given."""
@@ -66,16 +64,16 @@ class Machine:
             torch.cuda.synchronize(self.device)
         return time.perf_counter()
 
-    def stage(self, arrays: Iterable[Array]) -> list[torch.Tensor]:
+    def stage(self, arrays: dict[str, Array]) -> Tensors:
         """Tensors on the host, pinned if a GPU will copy them."""
-        tensors = [torch.from_numpy(array) for array in arrays]
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if not self.is_cuda:
             return tensors
         with torch.cuda.device(self.device):  # A new thread starts on GPU 0, and would open a context there.
-            return [tensor.pin_memory() for tensor in tensors]
+            return {name: tensor.pin_memory() for name, tensor in tensors.items()}
 
-    def send(self, tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-        return [tensor.to(self.device, non_blocking=True) for tensor in tensors]
+    def send(self, tensors: Tensors) -> Tensors:
+        return {name: tensor.to(self.device, non_blocking=True) for name, tensor in tensors.items()}
 
     def total(self, tensor: torch.Tensor) -> torch.Tensor:
         """The sum over all processes."""

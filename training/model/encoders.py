@@ -10,22 +10,24 @@ import transformers
 from kg.errors import InputError
 from kg.support import console
 from pipeline.tokenizer.load import load_tokenizer
+from training.model.families.registry import FAMILIES
 
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")
 _ADVICE = "Give --model the hub name or the folder of a BERT or ALBERT model."
 
 
 def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: float | None = None) -> Any:
-    """The encoder in float32. Its pooler is left out unless `pooled`, since DDP fails on unused parameters."""
+    """The encoder in float32. `pooled` says whether the head reads its pooled state."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = _load(name, transformers.AutoConfig)
-    if config.model_type not in ("bert", "albert"):
+    if config.model_type not in FAMILIES:
         raise InputError(f"{name} is a {config.model_type} model.\n{_ADVICE}")
+    family = FAMILIES[config.model_type]
     if layers is not None:
         if layers > config.num_hidden_layers:
             raise InputError(f"--layers is {layers}, but {name} has only {config.num_hidden_layers}.")
-        if getattr(config, "num_hidden_groups", 1) > 1 and layers != config.num_hidden_layers:
+        if not family.can_cut_layers(config) and layers != config.num_hidden_layers:
             raise InputError(f"{name} shares its layers in several groups, so --layers can't cut it.\nLeave it out.")
         config.num_hidden_layers = layers
     for field in _DROPOUTS:
@@ -33,7 +35,7 @@ def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: fl
             setattr(config, field, dropout)
     # Only safetensors: pytorch_model.bin is a pickle.
     options = {"dtype": torch.float32, "use_safetensors": True, "output_loading_info": True}
-    encoder, report = _load(name, transformers.AutoModel, config=config, add_pooling_layer=pooled, **options)
+    encoder, report = _load(name, transformers.AutoModel, config=config, **family.options(pooled), **options)
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler"))
     if missing:
         raise InputError(

@@ -9,7 +9,7 @@ from kg.support.ragged import Array
 from training.data.examples import Examples
 from training.data.packing import group_by_length, pack, ungroup
 from training.model.classifier import Classifier
-from training.model.devices import Machine, prefetch
+from training.model.devices import Machine, Tensors, prefetch
 
 _TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
 
@@ -19,15 +19,15 @@ def infer(model: Classifier, examples: Examples, machine: Machine, label: str | 
     groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)
     groups = groups[machine.rank :: machine.processes]
 
-    def prepare(indices: Array) -> list[torch.Tensor]:
-        return machine.stage(pack(examples.take(indices)[0], machine.width_multiple))
+    def prepare(indices: Array) -> Tensors:
+        return machine.stage(pack(examples.take(indices)[0], machine.width_multiple, model.family.packs))
 
     model.eval()
     results = []
     shown = bool(label) and machine.is_main
     with torch.no_grad(), machine.autocast(), console.progress(label or "", len(groups), "batch", shown=shown) as bar:
         for inputs in prefetch(prepare, groups):
-            results.append(model(*machine.send(inputs)).float().to("cpu", non_blocking=machine.is_cuda))
+            results.append(model(machine.send(inputs)).float().to("cpu", non_blocking=machine.is_cuda))
             bar.update()
     machine.clock()  # Waits for the copies.
     done = machine.gather([(indices, logits.numpy()) for indices, logits in zip(groups, results, strict=True)])

@@ -15,10 +15,11 @@ import onnxscript.optimizer
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
-from training.data.examples import ModelInput
-from training.data.packing import Packed, pack
+from training.data.packing import pack
+from training.data.views.base import ModelInput
 from training.model.classifier import Classifier
 from training.model.heads import BiGruHead
+from training.onnx_backend.runtime import PACKS
 
 
 class _OnnxGru(torch.nn.Module):
@@ -46,24 +47,24 @@ class _OnnxGru(torch.nn.Module):
         return (outputs.squeeze(1).transpose(0, 1),)
 
 
-def to_onnx(model: Classifier, path: Path) -> None:
-    """The inputs are those of `Packed` that the model reads, and every size is dynamic."""
+def to_onnx(model: Classifier, like: ModelInput, path: Path) -> None:
+    """The inputs are those that `pack` makes of sequences `like` this one, and every size is dynamic."""
     if isinstance(model.head, BiGruHead):
         model = copy.deepcopy(model, {id(model.encoder): model.encoder})
         for name in ("forward_gru", "backward_gru"):
             setattr(model.head, name, _OnnxGru(getattr(model.head, name)))
     # No two of the sizes may be equal, or 1, or the exporter would take that for a rule.
-    lengths = [60, 50, 40, 40, 30, 30, 20]
-    sample = pack([ModelInput(zeros, zeros, zeros, len(zeros) - 3) for zeros in map(np.zeros, lengths)])
+    sample = pack([_blank(like, length) for length in (60, 50, 40, 40, 30, 30, 20)])
     lanes, slots, rows, tokens = map(torch.export.Dim, ("lanes", "slots", "rows", "text_tokens"))
-    shapes = [*[{0: lanes, 1: slots}] * 6, {0: rows, 1: tokens}, {0: rows}]
+    shapes = {name: {0: lanes, 1: slots} for name in sample}
+    shapes |= {"text_slots": {0: rows, 1: tokens}, "text_length": {0: rows}}
     with _quiet():
         program = torch.onnx.export(
             model.eval(),
-            tuple(torch.tensor(array) for array in sample),
-            input_names=Packed._fields,
+            ({name: torch.tensor(array) for name, array in sample.items()},),
+            input_names=list(sample),
             output_names=["logits"],
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,),
             dynamo=True,
             verbose=False,
         )
@@ -73,7 +74,13 @@ def to_onnx(model: Classifier, path: Path) -> None:
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths.
+    proto.metadata_props.add(key=PACKS, value=str(model.family.packs))
     onnx.save(proto, path)
+
+
+def _blank(like: ModelInput, length: int) -> ModelInput:
+    own = {name: np.zeros((length, *array.shape[1:])) for name, array in {**like.values, **like.places}.items()}
+    return ModelInput(np.zeros(length), np.zeros(length), np.zeros(length), length - 3, own)
 
 
 def to_int8(source: Path, path: Path) -> None:

@@ -18,6 +18,7 @@ from training.data.packing import group_by_length, pack, ungroup
 
 FORMAT_VERSION = 1
 LATEST, FLOAT, INT8 = "latest.json", "model.onnx", "model-int8.onnx"
+PACKS = "packs"  # A key of the model's metadata.
 _TOKENS_IN_A_BATCH = 1024
 
 
@@ -37,14 +38,17 @@ class OnnxModel:
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         self._inputs = [item.name for item in self._session.get_inputs()]
+        self._packs = self._session.get_modelmeta().custom_metadata_map.get(PACKS) != "False"
 
     def infer(self, examples: Examples) -> list[Array]:
         groups = group_by_length(examples, _TOKENS_IN_A_BATCH)
         return ungroup(examples, ((indices, self._run(examples, indices)) for indices in groups))
 
     def _run(self, examples: Examples, indices: Array) -> Array:
-        packed = pack(examples.take(indices)[0])
-        return self._session.run(None, {name: getattr(packed, name) for name in self._inputs})[0]
+        packed = pack(examples.take(indices)[0], side_by_side=self._packs)
+        # An export may declare the inputs of the kbert view, unread, whatever its own view.
+        packed = {"branch": packed["sequence"], "anchors": packed["sequence"][..., None].repeat(2, -1), **packed}
+        return self._session.run(None, {name: packed[name] for name in self._inputs})[0]
 
 
 def usable_threads() -> int:

@@ -16,7 +16,6 @@ from kg.support.ragged import Array
 from pipeline.storage import folders
 from training import runs
 from training.data.examples import Examples
-from training.data.splits import SplitRows
 from training.model.classifier import load_model
 from training.model.devices import Machine
 from training.model.inference import infer
@@ -43,11 +42,7 @@ class Exported(NamedTuple):
 def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> Exported:
     runs.verify(run, info)
     task = info.to_task()
-    model, view = load_model(run, task, info.training), info.training.knowledge
-    whole, first = (
-        Examples(SplitRows([rows], rows.schema), np.arange(count), view, info.injection.max_length)
-        for count in (len(rows), 1)
-    )
+    model, whole, first = load_model(run, task, info.training), info.examples(rows), info.examples(rows[:1])
 
     def run_timed(outputs_of: Callable[[Examples], list[Array]], *files: Path) -> tuple[list[Array], Measured]:
         """The rows' outputs, and then the first row's when it is alone."""
@@ -59,7 +54,7 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
 
     with folders.lock(str(run)), tempfile.TemporaryDirectory(prefix=".export-", dir=run) as drafts:
         draft = Path(drafts) / runtime.FLOAT
-        convert.to_onnx(model, draft)
+        convert.to_onnx(model, first.take(np.arange(1))[0][0], draft)
         if int8:
             convert.to_int8(draft, draft := Path(drafts) / runtime.INT8)
         in_torch = functools.partial(infer, model, machine=Machine(torch.device("cpu")))

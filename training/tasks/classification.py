@@ -1,4 +1,4 @@
-"""What differs between the tasks: targets from labels, labels from the model's outputs, and the metrics."""
+"""One label for a text or a pair, and so the defaults of every task. Only a loss may import torch."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -24,11 +24,14 @@ class Decision(NamedTuple):
 
 
 class Task:
-    """One label for a text or a pair. `outputs` are always a list of each row's logits, in the order of the rows."""
+    """`outputs` are always a list of each row's logits, in the order of the rows."""
 
     main_metric = "accuracy"
+    sign = 1  # -1 if a lower main metric is better.
     per_token = False
     several_labels = False
+    scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
+    columns: tuple[str, ...] = ()  # Of the shards, beside the label.
 
     def __init__(self, labels: list[str], thresholds: list[float] | None = None) -> None:
         self.labels, self.thresholds = labels, thresholds
@@ -55,6 +58,17 @@ class Task:
     def targets(self, batch: pa.RecordBatch) -> Array:
         return self._numbers(batch["label"])
 
+    def loss_sum(self, logits: Any, targets: Any) -> Any:
+        """Summed over rows, or over tokens, so that processes and accumulated batches can share one divisor."""
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=IGNORED, reduction="sum")
+
+    def distance(self, logits: Any, teacher: Any) -> Any:
+        """Of each row's or token's outputs from a teacher's: the Kullback-Leibler divergence."""
+        ours, theirs = logits.log_softmax(dim=-1), teacher.log_softmax(dim=-1)
+        return (theirs.exp() * (theirs - ours)).sum(dim=-1)
+
     def tune(self, outputs: list[Array], rows: pa.RecordBatch) -> None:
         """Fit, on dev, whatever turns outputs into labels."""
 
@@ -74,11 +88,15 @@ class Task:
         return np.array([np.argmax(outputs, axis=1) == self.targets(rows), np.ones(len(rows))])
 
     def probabilities(self, logits: Array) -> Array:
-        return sigmoid(logits) if self.several_labels else softmax(logits)
+        return softmax(logits)
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
         for scores in softmax(np.array(outputs)):
             yield Decision(self.labels[scores.argmax()], self._named(scores))
+
+    def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> Any:
+        """What a comparison's page shows as the answer for one of a case's rows."""
+        return list(self.decide(outputs, rows))[place].label
 
     def _numbers(self, labels: pa.Array) -> Array:
         return pc.index_in(labels, pa.array(self.labels, pa.string())).to_numpy().astype(np.int64)
@@ -90,10 +108,6 @@ class Task:
 def softmax(logits: Array) -> Array:
     exponents = np.exp(logits.astype(np.float64) - logits.max(axis=-1, keepdims=True))
     return exponents / exponents.sum(axis=-1, keepdims=True)
-
-
-def sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)
 
 
 def numbered(values: pa.Array) -> Array:

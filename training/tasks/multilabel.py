@@ -1,6 +1,7 @@
 """Any number of labels for a text."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from kg.support.ragged import Array
 from training.tasks import metrics
-from training.tasks.classification import Decision, Task, sigmoid
+from training.tasks.classification import IGNORED, Decision, Task
 from training.tasks.metrics import Metrics
 
 _EXAMPLES_FOR_OWN_THRESHOLD = 30
@@ -27,6 +28,21 @@ class Multilabel(Task):
         owners = np.repeat(np.arange(len(batch)), pc.list_value_length(batch["label"]).to_numpy())
         targets[owners, self._numbers(batch["label"].flatten())] = 1
         return targets
+
+    def loss_sum(self, logits: Any, targets: Any) -> Any:
+        from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+        return (cross_entropy(logits, targets, reduction="none") * (targets != IGNORED)).mean(dim=1).sum()
+
+    def distance(self, logits: Any, teacher: Any) -> Any:
+        """Each label is a choice of its own, between yes and no."""
+        import torch
+
+        ours, theirs = (torch.nn.functional.logsigmoid(torch.stack([some, -some], -1)) for some in (logits, teacher))
+        return (theirs.exp() * (theirs - ours)).sum(dim=-1).mean(dim=-1)
+
+    def probabilities(self, logits: Array) -> Array:
+        return sigmoid(logits)
 
     def tune(self, outputs: list[Array], rows: pa.RecordBatch) -> None:
         """One threshold for all labels, but its own for a label that dev has often enough not to overfit."""
@@ -50,3 +66,7 @@ class Multilabel(Task):
 
     def _chosen(self, scores: Array) -> Array:
         return scores > np.asarray(self.thresholds or 0.5)
+
+
+def sigmoid(logits: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)

@@ -45,6 +45,7 @@ class Ner(Task):
 
     main_metric = "f1"
     per_token = True
+    columns = ("offsets",)
 
     def __init__(self, labels: list[str], thresholds: list[float] | None = None) -> None:
         super().__init__(labels, thresholds)

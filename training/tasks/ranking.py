@@ -16,6 +16,8 @@ class Ranking(Task):
     """Right and wrong answers to questions, which are told apart by `qid`, or else by their text."""
 
     main_metric = "mrr"
+    scores_any_rows = False
+    columns = ("qid", "text_a")
 
     def check(self) -> None:
         if len(self.labels) != 2:
@@ -46,6 +48,9 @@ class Ranking(Task):
         ranks = metrics.ranks_of_right_answers(margin, relevant, question)
         tally[:, np.flatnonzero(relevant)[first]] = np.array([[1 / some[0] for some in ranks], [1] * len(ranks)])
         return tally
+
+    def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> str:
+        return f"rank {1 / self.tally(outputs, rows)[0, place]:.0f}"
 
     def _answers(self, outputs: list[Array], rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
         """Each row's score, whether it is a right answer, and its question's number."""

@@ -8,10 +8,17 @@ from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
 from training.tasks.ranking import Ranking
 
+TASKS: dict[str, type[Task]] = {
+    "single": Task,
+    "pair": Task,
+    "multilabel": Multilabel,
+    "ranking": Ranking,
+    "ner": Ner,
+}
+
 
 def task_for(name: str, labels: list[str], thresholds: list[float] | None = None) -> Task:
-    kinds = {"single": Task, "pair": Task, "ranking": Ranking, "multilabel": Multilabel, "ner": Ner}
-    return kinds[name](labels, thresholds)
+    return TASKS[name](labels, thresholds)
 
 
 def task_to_train(shards: str, manifest: Manifest) -> Task:

@@ -82,9 +82,10 @@ class Loop:
             metrics = task.report(outputs, rows)
             progress.evaluation_seconds += self.machine.clock() - started
             self._record({"dev": metrics})
-            if progress.best_dev is None or metrics[task.main_metric] >= progress.best_dev[task.main_metric]:
+            main = task.main_metric
+            if progress.best_dev is None or task.sign * (metrics[main] - progress.best_dev[main]) >= 0:
                 progress.best_step, progress.best_dev, progress.thresholds = progress.step, metrics, task.thresholds
-            line += f", dev {task.main_metric} {metrics[task.main_metric]:.4f}"
+            line += f", dev {main} {metrics[main]:.4f}"
         if self.machine.is_main:
             console.note(line)
 

@@ -6,15 +6,16 @@ from typing import Any
 
 from pipeline.shards.manifest import TOKENIZER, read_manifest, read_verified
 from pipeline.tokenizer.load import canonical_name
-from training.data.examples import Examples, check_view
-from training.data.splits import EVALUATION_SEED, open_split, sample
+from training.data.examples import Examples
+from training.data.splits import EVALUATION_SEED, labelled_rows, open_split, sample
+from training.data.views.registry import check_view
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
 from training.model.encoders import check_fit
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_to_train
-from training.trainer.loss import Objective
+from training.trainer.steps import Objective
 
 
 class Recipe:
@@ -25,11 +26,12 @@ class Recipe:
     def __init__(self, shards: str, settings: TrainingSettings) -> None:
         self.shards, self.manifest = shards, read_manifest(shards)
         self.task = self._task()
-        check_view(settings.knowledge, self.manifest.task)
+        check_view(settings.knowledge, self.task.per_token)
         self.name = canonical_name(settings.model or self.manifest.tokenizer)
         self.settings = replace(settings, model=self.name)
         self.tokenizer = read_verified(shards, TOKENIZER, self.manifest.files[TOKENIZER])
         self.max_length: int = self.manifest.settings["max_length"]
+        self.columns = self.task.columns + settings.view.columns
 
     def model(self, cache: Path) -> Classifier:
         model = build_model(self.name, self.task, self.settings)
@@ -37,19 +39,20 @@ class Recipe:
         return model
 
     def objective(self) -> Objective:
-        return Objective(self.task)
+        return Objective(lambda rows: {"targets": self.task.targets(rows)}, self.task.loss_sum)
 
     def train_examples(self, cache: Path, machine: Machine) -> Examples:
-        rows, settings = open_split(self.shards, self.manifest, "train", cache), self.settings
+        rows, settings = open_split(self.shards, self.manifest, "train", cache, self.columns), self.settings
         chosen = sample(len(rows), settings.max_train_rows, settings.seed)
-        return Examples(rows, chosen, settings.knowledge, self.max_length, settings.seed, training=True)
+        return Examples(rows, settings.view, self.max_length, chosen, settings.seed, training=True)
 
     def scored_examples(self, split: str, cache: Path) -> Examples | None:
         """None if the split has no labelled row."""
-        if split not in self.manifest.splits or not len(rows := open_split(self.shards, self.manifest, split, cache)):
+        if not labelled_rows(self.manifest, split):
             return None
+        rows = open_split(self.shards, self.manifest, split, cache, self.columns)
         chosen = self.task.sample(rows, self.settings.max_eval_rows)
-        return Examples(rows, chosen, self.settings.knowledge, self.max_length, EVALUATION_SEED)
+        return Examples(rows, self.settings.view, self.max_length, chosen, EVALUATION_SEED)
 
     def _task(self) -> Task:
         return task_to_train(self.shards, self.manifest)

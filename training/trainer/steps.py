@@ -3,26 +3,34 @@
 import contextlib
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from kg.support.ragged import Array
 from training.data.examples import Examples
-from training.data.packing import Packed, pack
+from training.data.packing import pack
 from training.model.classifier import Classifier
-from training.model.devices import Machine
+from training.model.devices import Machine, Tensors
 from training.settings import TrainingSettings
-from training.trainer.loss import Objective
+
+
+class Objective(NamedTuple):
+    """What training minimises. `loss_sum` takes the logits, and by name the arrays that `targets` makes of the rows."""
+
+    targets: Callable[[pa.RecordBatch], dict[str, Array]]
+    loss_sum: Callable[..., torch.Tensor]
 
 
 class Step(NamedTuple):
     """This process's part of each batch of a step. `divisor` counts the rows, or tagged tokens, of the whole step."""
 
     number: int
-    parts: list[tuple[list[torch.Tensor], float]]  # The inputs followed by the targets, and the part's weight.
+    parts: list[tuple[Tensors, Tensors, float]]  # The inputs, the targets, and the part's weight.
     divisor: int
     tokens: int
 
@@ -62,8 +70,9 @@ class Stepper:
             own = by_length[self.machine.rank :: self.machine.processes]
             # A process that is left without a row must still take part in the gradients' sum.
             own, weight = (own, 1.0) if len(own) else (by_length[:1], 0.0)
-            packed = pack([sequences[index] for index in own], self.machine.width_multiple)
-            parts.append((self.machine.stage([*packed, *self.objective.targets(rows.take(own))]), weight))
+            packed = pack([sequences[index] for index in own], self.machine.width_multiple, self.model.family.packs)
+            targets = self.objective.targets(rows.take(own))
+            parts.append((self.machine.stage(packed), self.machine.stage(targets), weight))
         return Step(number, parts, max(count, 1), tokens)
 
     def take(self, step: Step) -> torch.Tensor:
@@ -72,13 +81,11 @@ class Stepper:
             int(np.random.SeedSequence([self.settings.seed, step.number, self.machine.rank]).generate_state(1)[0])
         )
         total = torch.zeros((), device=self.machine.device)
-        for index, (tensors, weight) in enumerate(step.parts, 1):
-            sent = self.machine.send(tensors)
-            inputs, targets = sent[: len(Packed._fields)], sent[len(Packed._fields) :]
+        for index, (inputs, targets, weight) in enumerate(step.parts, 1):
             with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():
                 with self.machine.autocast():
-                    logits = (self._shared or self.model)(*inputs)
-                loss = self.objective.loss_sum(logits, *targets) * (weight / step.divisor)
+                    logits = (self._shared or self.model)(self.machine.send(inputs))
+                loss = self.objective.loss_sum(logits.float(), **self.machine.send(targets)) * (weight / step.divisor)
                 # DDP averages the processes' gradients, and these are shares that must add up.
                 self.scaler.scale(loss * self.machine.processes).backward()
             total += loss.detach()

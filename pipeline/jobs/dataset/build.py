@@ -56,7 +56,8 @@ def _inject(
     plan: DatasetPlan, graph: Graph, earlier: output_folder.PreviousOutput, runner: Runner
 ) -> tuple[Manifest, int]:
     started, work = time.perf_counter(), folders.work_folder(plan.folder)
-    settings = replace(plan.job.injection, task=plan.open()[0].layout.task)
+    layout = plan.open()[0].layout
+    settings = replace(plan.job.injection, task=layout.task)
     parts = {"tokenizer": plan.tokenizer, "settings": asdict(settings)}
     spec = InjectorSpec(plan.store, graph.info.fingerprint, fs.join(work, fs.fingerprint(parts)))
     fs.write_json(spec.path, parts)
@@ -76,9 +77,9 @@ def _inject(
     cost = sum(unit["seconds"] for source in sources for unit in source.units)
     manifest = Manifest(
         fingerprint=plan.fingerprint,
-        task=plan.open()[0].layout.task,
-        texts=plan.open()[0].layout.columns.texts,
-        labels=totals.labels_of(sources, settings.task, guessed=plan.job.injection.task is None),
+        task=layout.task,
+        texts=layout.columns.texts,
+        labels=totals.labels_of(sources, layout.task, guessed=plan.job.injection.task is None),
         tokenizer=plan.tokenizer_name,
         settings=asdict(settings),
         graph={"store": plan.store, **described},

@@ -12,6 +12,7 @@ from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.dataset.units import EXAMPLES
 from pipeline.readers.datasets.labels import are_multilabel
 from pipeline.readers.formats import limits
+from pipeline.settings import TASKS
 from pipeline.shards.manifest import ShardFile, Source, Split
 from pipeline.storage import fs
 
@@ -23,13 +24,13 @@ def splits_of(sources: list[Source], max_rejected: float) -> dict[str, Split]:
     return {name: _split([source for source in sources if source.split == name], max_rejected) for name in names}
 
 
-def labels_of(sources: list[Source], task: str | None, guessed: bool) -> list[str]:
+def labels_of(sources: list[Source], task: str, guessed: bool) -> list[str]:
     labels: set[str] = set()
     for source in sources:
         labels.update(label for unit in source.units for label in unit["labels"])
         if len(labels) > limits.LABELS:
             raise limits.too_many_labels(source.path)
-    if guessed and task not in ("multilabel", "ner") and are_multilabel(labels):
+    if guessed and TASKS[task].labels == "one" and are_multilabel(labels):
         raise InputError(
             f"The first rows of {sources[0].path} have one label each, but later rows seem to have several.\n"
             f"Say which is meant: --task multilabel or --task {task}"

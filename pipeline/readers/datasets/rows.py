@@ -16,7 +16,7 @@ from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.formats.syntax import ParsedRows, Rejected, Syntax, UnreadableError, is_blank, mask, to_columns
 from pipeline.readers.headers import IGNORED
 from pipeline.readers.tables import Table, open_table
-from pipeline.settings import PAIR_TASKS, ReadSettings
+from pipeline.settings import TASKS, ReadSettings
 
 SPANS = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type", pa.string())]))
 
@@ -59,7 +59,7 @@ def inspect_dataset(
     paths: list[str], settings: ReadSettings, task: str | None, texts: int | None = None
 ) -> list[DataFile]:
     """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts."""
-    texts = texts or (2 if task in PAIR_TASKS else 1 if task in ("single", "ner") else None)
+    texts = texts or (TASKS[task].texts if task else None)
     opened: list[tuple[Table, columns.Columns]] = []
     for path in paths:
         table, found = _open(path, settings, texts, opened[0][1] if opened else None)
@@ -99,9 +99,9 @@ def read_rows(records: ParsedRows, layout: Layout, keep_blank: bool = False) -> 
         if role in roles and not keep_blank:
             rows = rows.reject(is_blank(rows.columns[roles.index(role)]), f"empty {role}")
     cells = dict(zip(roles, rows.columns, strict=True))
-    if layout.task == "ner":
+    if (kind := TASKS[layout.task].labels) == "spans":
         return _read_ner(rows, cells)
-    cells["label"] = labels.read_labels(cells["label"], layout.task == "multilabel", layout.number_suffix)
+    cells["label"] = labels.read_labels(cells["label"], kind == "several", layout.number_suffix)
     return DatasetRows(cells, rows.lines, rows.rejected)
 
 

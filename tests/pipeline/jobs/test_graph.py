@@ -8,9 +8,8 @@ import pytest
 
 from kg.errors import InputError
 from pipeline import load_kg
-from tests.pipeline.support import GRAPH, dropped, opened
+from tests.pipeline.support import GRAPH, dropped, opened, stored
 from tests.support import EXAMPLE, call, read_json, refused, snapshot, succeed, write
-from training.data import logits as stored
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -5,9 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import load_kg
-from tests.pipeline.support import GRAPH, dropped
+from tests.pipeline.support import GRAPH, dropped, stored
 from tests.support import shared, succeed, write
-from training.data import logits as stored
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ import torch
 from pipeline.api import Injector
 from pipeline.tokenizer.load import load_tokenizer
 from tests.support import example_rows
-from training.data.examples import Examples, ModelInput
+from training.data.examples import Examples
 from training.data.packing import pack
 from training.data.splits import SplitRows
+from training.data.views.base import ModelInput
+from training.data.views.registry import VIEWS
 from training.model.classifier import build_model
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for
@@ -27,7 +29,7 @@ def viewed(example_store, vocabulary):
             [{**row, "text_hash": texts.index(text)} for row, text in zip(rows, texts, strict=True)]
         )
         stored = SplitRows(table.to_batches(max_chunksize=4), table.schema)
-        examples = Examples(stored, np.arange(len(rows)), view, max_length, training=training)
+        examples = Examples(stored, VIEWS[view], max_length, training=training)
         return rows, examples.take(np.arange(len(examples)))[0]
 
     return viewed
@@ -40,7 +42,7 @@ def spelt(vocabulary):
 
 
 def tensors(sequences):
-    return [torch.from_numpy(array) for array in pack(sequences)]
+    return {name: torch.from_numpy(array) for name, array in pack(sequences).items()}
 
 
 def model_of(folder, task="single", **settings):
@@ -100,10 +102,9 @@ def sentence_tree(row):
 def test_kbert_equals_an_inline_sentence_tree_with_a_dense_matrix(viewed, encoders, family):
     rows, sequences = viewed(MIXED, "kbert")
     model = model_of(encoders[family], knowledge="kbert")
-    ids, types, positions, sequence, branch, anchors, *_ = tensors(sequences)
-    mask = model.attention_mask(sequence, branch, anchors)
-    states = model.encoder(ids, attention_mask=mask, token_type_ids=types, position_ids=positions).last_hidden_state
-    assert len(ids) < len(rows) < sum(len(row["facts"]) for row in rows)
+    packed = tensors(sequences)
+    states, sequence = model.encoder(**model.encoder_inputs(packed)).last_hidden_state, packed["sequence"]
+    assert len(sequence) < len(rows) < sum(len(row["facts"]) for row in rows)
     for number, row in enumerate(rows, 1):
         inputs, order = sentence_tree(row)
         torch.testing.assert_close(
@@ -120,8 +121,8 @@ def test_packed_batches_equal_separate_rows(viewed, encoders, family, view, task
     def gradients(outputs):
         return torch.autograd.grad(sum(output.square().sum() for output in outputs), list(model.parameters()))
 
-    alone = [model(*tensors([each]))[0] for each in sequences]
-    together = [output[: len(own)] for output, own in zip(model(*tensors(sequences)), alone, strict=True)]
+    alone = [model(tensors([each]))[0] for each in sequences]
+    together = [output[: len(own)] for output, own in zip(model(tensors(sequences)), alone, strict=True)]
     torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
     torch.testing.assert_close(gradients(together), gradients(alone), atol=1e-3, rtol=1e-3)
 
@@ -131,6 +132,6 @@ def test_packing_leaves_little_padding():
     for _ in range(200):
         lengths = [min(256, 3 + int(chooser.expovariate(1 / 45))) for _ in range(32)]
         packed = pack([ModelInput(*[np.ones(length, int)] * 3, length) for length in lengths])
-        assert np.bincount(packed.sequence.ravel())[1:].tolist() == lengths
-        slots, tokens = slots + packed.sequence.size, tokens + sum(lengths)
+        assert np.bincount(packed["sequence"].ravel())[1:].tolist() == lengths
+        slots, tokens = slots + packed["sequence"].size, tokens + sum(lengths)
     assert slots < 1.05 * tokens

@@ -37,9 +37,9 @@ def test_mrr_and_map_by_question_with_ties_against_the_model(column):
 
 
 def test_a_ranking_sample_keeps_questions_whole():
-    rows = SplitRows.from_table(pa.table({"text_a": list("abcde") * 4}))
-    assert np.bincount(task_for("ranking", ["0", "1"]).sample(rows, 10) % 5).max() == 4
-    assert len(task_for("ranking", ["0", "1"]).sample(rows, 10)) == 8
+    rows = SplitRows([pa.record_batch({"text_a": list("abcde") * 4})])
+    chosen = task_for("ranking", ["0", "1"]).sample(rows, 10)
+    assert sorted(np.bincount(chosen % 5, minlength=5)) == [0, 0, 0, 4, 4]
 
 
 def test_multilabel_targets_thresholds_and_scores():
