@@ -61,10 +61,10 @@ def to_onnx(model: Classifier, like: ModelInput, path: Path) -> None:
     with _quiet():
         program = torch.onnx.export(
             model.eval(),
-            ({name: torch.tensor(array) for name, array in sample.items()},),
+            kwargs={"inputs": {name: torch.tensor(array) for name, array in sample.items()}},
             input_names=list(sample),
             output_names=["logits"],
-            dynamic_shapes=(shapes,),
+            dynamic_shapes={"inputs": shapes},
             dynamo=True,
             verbose=False,
         )
