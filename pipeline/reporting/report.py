@@ -11,13 +11,14 @@ from tokenizers import Tokenizer
 
 from kg.support.ragged import Array
 from pipeline.readers.formats.syntax import Rejected
-from pipeline.reporting import pages
+from pipeline.reporting import charts, pages
 from pipeline.shards.manifest import Manifest
 from pipeline.storage import fs
 from pipeline.tokenizer.batch import unknown_id
 
 _TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
-_ROWS_FOR_UNKNOWN = 300
+_ROWS, _SHARDS, _ROWS_FOR_UNKNOWN = 4_000, 3, 300
+_COLUMNS = ["text_a", "text_b", "label", "facts", "input_ids", "text_length"]
 
 
 def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, rejected: list[Rejected]) -> str:
@@ -37,14 +38,14 @@ def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, reje
     )
 
 
-def _lengths(rows: pa.Table) -> list[tuple[str, int, int]]:
-    """For each range of lengths, the rows that have it before and after injection."""
-    before, after = rows["text_length"].to_numpy(), pc.list_value_length(rows["input_ids"]).to_numpy()
-    width = -(-int(after.max()) // _BINS)
-    counts = [np.bincount((some - 1) // width, minlength=(after.max() - 1) // width + 1) for some in (before, after)]
-    return [
-        (f"{i * width + 1}–{(i + 1) * width}", int(a), int(b)) for i, (a, b) in enumerate(zip(*counts, strict=True))
-    ]
+def _lengths(rows: pa.Table) -> dict[str, Any]:
+    """The share of the rows in each range of lengths, before and after injection."""
+    lengths = {"before": rows["text_length"].to_numpy(), "after": pc.list_value_length(rows["input_ids"]).to_numpy()}
+    width = -(-int(lengths["after"].max()) // _BINS)
+    edges = np.arange(0, lengths["after"].max() + width, width) + 0.5
+    shares = {name: 100 * np.histogram(some, edges)[0] / len(rows) for name, some in lengths.items()}
+    points = {name: [np.column_stack([edges[:-1] + width / 2, some])] for name, some in shares.items()}
+    return charts.lines("Rows, %", f"tokens, in ranges of {width}", points)
 
 
 def _top(values: pa.ChunkedArray) -> list[tuple[str, int]]:
@@ -72,10 +73,6 @@ def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
     table = with_facts if len(with_facts) else table
     rows = table.select(["text_a", "text_b", "label", "facts"]).take(drawn(len(table), _SHOWN_ROWS // splits))
     return list(map(pages.shown_row, rows.to_pylist()))
-
-
-_ROWS, _SHARDS = 4_000, 3
-_COLUMNS = ["text_a", "text_b", "label", "facts", "input_ids", "text_length"]
 
 
 def sample_rows(folder: str, manifest: Manifest) -> dict[str, pa.Table]:

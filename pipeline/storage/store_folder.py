@@ -69,21 +69,19 @@ def publish(folder: str, data: Path, info: StoreInfo) -> None:
     fs.write_json(fs.join(folder, INFO_FILE), {"format_version": FORMAT_VERSION, **asdict(info)})
 
 
-def leftovers(folder: str, info: StoreInfo) -> list[str]:
-    """What earlier graphs and killed jobs left in a store."""
-    return [
-        fs.join(folder, name)
-        for name in fs.names_in(folder)
-        if name != info.data_folder
-        and (DATA_FOLDER.fullmatch(name) or fs.DRAFT.fullmatch(name) or name == folders.WORK)
-    ]
+def leftovers(folder: str) -> list[str]:
+    """What earlier graphs and killed jobs left in a store. Data stays unless a readable store.json names other data."""
+    names = fs.names_in(folder)
+    found = [name for name in names if fs.DRAFT.fullmatch(name) or name == folders.WORK]
+    with contextlib.suppress(InputError):
+        found += set(filter(DATA_FOLDER.fullmatch, names)) - {read_info(folder).data_folder}
+    return [fs.join(folder, name) for name in found]
 
 
 def _damaged(data: str, info: StoreInfo) -> str | None:
     files = {fs.join(data, name): file for name, file in info.files.items()}
     wrong = [path for path, file in files.items() if fs.size(path) != file["bytes"]]
     if not wrong and not fs.is_remote(data):
-        wrong = [
-            path for path, found in zip(files, fs.sha256_of_each(files), strict=True) if found != files[path]["sha256"]
-        ]
+        found = dict(zip(files, fs.sha256_of_each(files), strict=True))
+        wrong = [path for path, file in files.items() if found[path] != file["sha256"]]
     return wrong[0] if wrong else None

@@ -7,7 +7,7 @@ writer then appends the partitions to the store, so memory doesn't grow with the
 import posixpath
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from kg import store
 from kg.errors import InputError
 from kg.predicates import ALIASES
 from kg.support import console
+from pipeline.jobs.build import Build
 from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store
 from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
 from pipeline.jobs.stage import run_stage
@@ -39,21 +40,10 @@ class Graph(NamedTuple):
 
 def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
     """The store for the plan's files: built if it is missing or stale, else reused."""
-    if plan.info and not (plan.sources and store_folder.leftovers(plan.folder, plan.info)):
+    if plan.info and not (plan.sources and store_folder.leftovers(plan.folder)):
         return Graph(plan.folder, plan.info, reused=True)
-    opened = {} if plan.info else _open(plan)
-    with folders.lock(plan.folder) as check_lock:
-        current = inspect_store(plan)  # A job that we waited for may have built it.
-        if "damaged" in current.stale:
-            console.warn(f"{current.stale} Rebuilding the store.")
-        try:
-            info = current.info or _build(plan, opened or _open(plan), runner, check_lock)
-        except InputError:
-            fs.remove(folders.work_folder(plan.folder))
-            raise
-        for path in store_folder.leftovers(plan.folder, info):
-            fs.remove(path)
-    return Graph(plan.folder, info, reused=bool(current.info))
+    build = StoreBuild(plan, runner)
+    return Graph(plan.folder, build.up_to_date(), reused=bool(build.plan.info))
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
@@ -67,43 +57,52 @@ def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
     }
 
 
-def _build(
-    plan: GraphPlan, opened: dict[str, graphs.GraphFile], runner: Runner, check_lock: Callable[[], None]
-) -> store.StoreInfo:
-    started, work = time.perf_counter(), folders.work_folder(plan.folder)
-    parsed = _parse_units(opened, plan.settings, work, runner)
-    parse_receipts = run_stage("Reading the graph", parsed, work, runner, _BYTES_PER_WORKER)
-    dropped = _account(list(opened), parsed, parse_receipts)
+class StoreBuild(Build[store.StoreInfo]):
+    def __init__(self, plan: GraphPlan, runner: Runner) -> None:
+        super().__init__(plan.folder, runner)
+        self.plan, self._opened = plan, {} if plan.info else _open(plan)  # A bad file is refused before any write.
+        local = folders.cache_folder() / "building" / fs.fingerprint(self.work)[:16]
+        self._scratch = local if fs.is_remote(self.work) else Path(self.work)
 
-    groups = _group_units(parsed, work)
-    group_receipts = run_stage("Grouping the graph", groups, work, runner, _BYTES_PER_WORKER)
-    totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
-    dropped["duplicate"] = totals["duplicates"]
+    def inspect(self) -> store.StoreInfo | None:
+        self.plan = inspect_store(self.plan)
+        if "damaged" in self.plan.stale:
+            console.warn(f"{self.plan.stale} Rebuilding the store.")
+        return self.plan.info
 
-    scratch = folders.cache_folder() / "building" / fs.fingerprint(work)[:16] if fs.is_remote(work) else Path(work)
-    data = scratch / "data"
-    fs.remove(str(data))
-    store.write_data(data, _records(groups), totals["trie_nodes"])
-    resumed = sum(receipt["seconds"] for receipt in parse_receipts + group_receipts if receipt.get("resumed"))
-    info = store.StoreInfo(
-        fingerprint=plan.fingerprint,
-        sources=[
-            {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
-            for path, digest in plan.sources.items()
-        ],
-        filter=plan.settings.kg_filter,
-        triples=totals["triples"],
-        entities=totals["entities"],
-        names=totals["names"],
-        aliases=totals["aliases"],
-        dropped=dict(sorted((+dropped).items())),
-        files=store_folder.describe_files(data),
-        seconds=round(time.perf_counter() - started + resumed, 3),
-    )
-    check_lock()
-    store_folder.publish(plan.folder, data, info)
-    fs.remove(str(scratch))
-    return info
+    def run(self) -> store.StoreInfo:
+        started, plan, opened = time.perf_counter(), self.plan, self._opened or _open(self.plan)
+        parsed = _parse_units(opened, plan.settings, self.work, self.runner)
+        parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
+        dropped = _account(list(opened), parsed, parse_receipts)
+
+        groups = _group_units(parsed, self.work)
+        group_receipts = run_stage("Grouping the graph", groups, self.work, self.runner, _BYTES_PER_WORKER)
+        totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
+        dropped["duplicate"] = totals["duplicates"]
+
+        fs.remove(str(data := self._scratch / "data"))
+        store.write_data(data, _records(groups), totals["trie_nodes"])
+        resumed = sum(receipt["seconds"] for receipt in parse_receipts + group_receipts if receipt.get("resumed"))
+        return store.StoreInfo(
+            fingerprint=plan.fingerprint,
+            sources=[
+                {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
+                for path, digest in plan.sources.items()
+            ],
+            filter=plan.settings.kg_filter,
+            **{name: totals[name] for name in ("triples", "entities", "names", "aliases")},
+            dropped=dict(sorted((+dropped).items())),
+            files=store_folder.describe_files(data),
+            seconds=round(time.perf_counter() - started + resumed, 3),
+        )
+
+    def commit(self, record: store.StoreInfo) -> None:
+        store_folder.publish(self.folder, self._scratch / "data", record)
+
+    def tidy(self) -> None:
+        for path in (str(self._scratch), *store_folder.leftovers(self.folder)):
+            fs.remove(path)
 
 
 def _parse_units(
