@@ -8,7 +8,7 @@ SHOWN_CHARACTERS = 600
 
 
 def render(package: str, template: str, **values: Any) -> str:
-    """A template of `package`, which may use this package's page.html and rows.html."""
+    """A template of `package`, which may use this package's page.html, rows.html and charts.html."""
     import jinja2  # Not needed by a rerun that has nothing to do.
 
     environment = jinja2.Environment(

@@ -1,17 +1,17 @@
-"""comparison.html, with the rows that knowledge fixed or broke."""
+"""What comparison.html shows beside the tables: charts, and the rows that knowledge fixed or broke."""
 
 from typing import Any
 
 import numpy as np
 
 from kg.support.ragged import Array
-from pipeline.reporting import pages
-from training.comparison import charts, tables
+from pipeline.reporting import charts, pages
+from training.comparison import tables
 from training.comparison.trials import ScoredRows, Trial, Trials
 from training.comparison.verdicts import control_of
 from training.data.views.base import BASELINE
 
-_SHOWN_ROWS = 5
+_SHOWN_ROWS, _MOST_POINTS = 5, 60
 
 
 def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array], test: ScoredRows) -> str:
@@ -20,10 +20,39 @@ def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array]
         "comparison.html",
         comparison=comparison,
         tables=tables,
-        curves=charts.curves(trials),
-        intervals=charts.intervals(comparison),
+        curves=_curves(trials),
+        intervals=_intervals(comparison),
         changes={view: changed_rows(view, trials, tallies, test) for view in trials if control_of(view)},
     )
+
+
+def _curves(trials: Trials) -> list[dict[str, Any]]:
+    """Dev scores by epoch, and the loss by step, where the trials have them."""
+    metric = trials[BASELINE][0].task.main_metric
+    dev = {view: [_dev_points(trial, metric) for trial in some] for view, some in trials.items()}
+    loss = {view: list(map(_loss_points, some)) for view, some in trials.items()}
+    both = ((f"Dev {metric}, %", "epoch", dev), ("Training loss", "step", loss))
+    return [charts.lines(title, across, points) for title, across, points in both if len(points[BASELINE][0])]
+
+
+def _dev_points(trial: Trial, metric: str) -> Array:
+    return np.array([(entry["epoch"], 100 * entry["dev"][metric]) for entry in trial.log if "dev" in entry])
+
+
+def _loss_points(trial: Trial) -> Array:
+    points = np.array([(entry["step"], entry["loss"]) for entry in trial.log if "loss" in entry])
+    if len(points) <= _MOST_POINTS:
+        return points
+    return np.array([some.mean(axis=0) for some in np.array_split(points, _MOST_POINTS)])
+
+
+def _intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:
+    """A bar for each difference, in points."""
+    views = [(name, view) for name, view in comparison["views"].items() if name != BASELINE]
+    found = [(name, item) for name, view in views for item in (view, view["control"]) if item]
+    values = 100 * np.array([[item["difference"], *item["interval"]] for _, item in found])
+    bars = [(name, f"{name} − {item.get('view', BASELINE)}") for name, item in found]
+    return charts.intervals(bars, values) if bars else None
 
 
 def changed_rows(

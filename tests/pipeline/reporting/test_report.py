@@ -13,6 +13,7 @@ def test_the_report_opens_offline_and_markup_stays_text(job, out, tmp_path, stor
     assert {"src", "href", "onerror"}.isdisjoint(page.attributes)
     for shown in [("title", "Injection report"), ("mark", "泰山"), ("b", "50.0%"), ("b", "100.0%")]:
         assert shown in page.texts
+    assert (page.tags.count("svg"), page.tags.count("polyline")) == (1, 2)
     for cell in (MARKUP, "<b>", "<blink>", "<u>.tsv", "😀"):
         assert ("td", cell) in page.texts
 
