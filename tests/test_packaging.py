@@ -1,4 +1,3 @@
-import ast
 import os
 import re
 import subprocess
@@ -13,26 +12,6 @@ from tests.support import ROOT, shard_rows
 
 DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
-
-
-def imports_of(package):
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
-                    yield path, name.split(".")[0]
-
-
-def test_imports_run_one_way():
-    assert {"pipeline", "training", "apache_beam", "tokenizers"}.isdisjoint(name for _, name in imports_of("kg"))
-    assert {"training", "torch", "transformers"}.isdisjoint(name for _, name in imports_of("pipeline"))
-    importers = {
-        path.parent.name
-        for package in ("pipeline", "training")
-        for path, name in imports_of(package)
-        if name == "apache_beam"
-    }
-    assert importers == {"beam"}
 
 
 def test_the_wheel_runs_the_example_outside_the_checkout(tmp_path, hub):

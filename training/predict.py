@@ -69,8 +69,6 @@ def main(argv: list[str]) -> None:
 
 def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[DataFile]:
     opened = inspect_dataset(expand((pattern,), "--input"), settings, info.task, info.texts)
-    for note in (note for file in opened for note in file.table.notes):
-        console.warn(note)
     console.note(f"Reading {opened[0].table.path}: {opened[0].describe()}")
     return opened
 

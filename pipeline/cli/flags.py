@@ -41,7 +41,7 @@ def add_graph_flags(parser: Parser) -> None:
 
 def add_reading_flags(parser: Parser, datasets: bool = True) -> None:
     group = parser.add_argument_group("reading", "Each is detected from the files unless it is given.")
-    group.add_argument("--encoding", metavar="NAME", help="of the files that aren't Unicode, such as big5")
+    group.add_argument("--encoding", metavar="NAME", help="of the files that aren't Unicode, such as cp1252")
     if datasets:
         group.add_argument("--quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
         group.add_argument("--columns", metavar="ROLES", help="by position, such as id,skip,text,label")

@@ -59,8 +59,6 @@ class GraphFile(NamedTuple):
 
 def inspect(path: str, settings: GraphSettings) -> GraphFile:
     table = open_table(path, settings.reading, _is_name, len(PARTS), rdf.sniff)
-    for note in table.notes:
-        console.warn(note)
     if table.names == rdf.NAMES:
         languages = tuple(code.strip().lower() for code in (settings.kg_language or "").split(",") if code.strip())
         if isinstance(table.syntax, rdf.ConceptNet) and not languages:

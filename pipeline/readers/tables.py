@@ -4,7 +4,7 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,7 +44,6 @@ class Table:
     text: TextFile | None = None
     names: tuple[str, ...] = ()
     preamble: int = 0
-    notes: tuple[str, ...] = field(default=(), compare=False)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """The file in pieces of about `size` bytes."""
@@ -114,8 +113,9 @@ def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool]
         return Table(path, parquet_xlsx.Sheet(), names=parquet_xlsx.parquet_names(path))
     if kind == "xlsx":
         name, others = parquet_xlsx.choose_sheet(path, settings.sheet)
-        note = f"{path}: only the sheet {name} is read, not {console.some(others)}. --sheet chooses another."
-        return Table(path, parquet_xlsx.Sheet(name), notes=(note,) if others and not settings.sheet else ())
+        if others and not settings.sheet:
+            console.warn(f"{path}: only the sheet {name} is read, not {console.some(others)}. --sheet chooses another.")
+        return Table(path, parquet_xlsx.Sheet(name))
     text, head = open_text(path, kind, settings.encoding)
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     head, separator = head[mark:], settings.separator

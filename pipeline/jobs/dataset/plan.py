@@ -68,8 +68,6 @@ class DatasetPlan:
         if not self._opened:
             paths = [path for _, path, _ in self.sources]
             self._opened = inspect_dataset(paths, self.job.reading, self.job.injection.task)
-            for note in (note for file in self._opened for note in file.table.notes):
-                console.warn(note)
         return self._opened
 
     def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:

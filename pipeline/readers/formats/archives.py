@@ -45,6 +45,7 @@ _NOT_DATA = (
     (rb"(?s)\x80[\x02-\x05][\x95\]}(c]", "a Python pickle, which is never loaded", "Save the data as CSV or Parquet."),
     (b"|".join(_MAGIC.values()), "an archive, a workbook or Parquet inside an archive", "Unpack the outer one."),
 )
+_CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
 _DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -70,6 +71,11 @@ def refuse_if_not_data(path: str, start: bytes) -> None:
     for pattern, what, advice in _NOT_DATA:
         if re.match(pattern, start[:4096]):
             raise InputError(f"{path} is {what}.\n{advice}")
+
+
+def refuse_if_binary(path: str, text: bytes) -> None:
+    if len(text) - len(text.translate(None, _CONTROL_BYTES)) > max(8, len(text) // 20):
+        raise InputError(f"{path} is a binary file, not text.\nGive the data as TSV, CSV, JSON, Parquet or xlsx.")
 
 
 @contextlib.contextmanager

@@ -1,23 +1,22 @@
 """Text files: finding the encoding and the line ends, and reading any of them as UTF-8."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kg.errors import InputError
+import chardet
+
 from pipeline.readers.formats import archives
 
 _HEAD_BYTES = 1 << 20
-_BOMS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    ("\ufeff".encode("gb18030"), "gb18030"),
-)
-_CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
+_SAMPLE_LINES = 8
+# Among all that chardet knows, UTF-8 with one stray byte would be taken for some one-byte encoding.
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+_GUESSED = ["utf-16-le", "utf-16-be", "gb18030", "big5"]
+_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+_NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
 
 # Undecodable bytes come out as 0xFF, which no UTF-8 has, so that their row is rejected and named like any other.
 codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))
@@ -51,8 +50,9 @@ def open_text(path: str, compression: str | None, fallback: str | None) -> tuple
     """The file, and its first megabyte as `blocks` gives it. `fallback` is the user's --encoding."""
     start = next(archives.blocks(path, compression, _HEAD_BYTES), b"")
     archives.refuse_if_not_data(path, start)
-    encoding = _detect(path, start, fallback)
+    encoding = _encoding_of(start, fallback)
     head = next(TextFile(path, compression, encoding, False).blocks(_HEAD_BYTES), b"")
+    archives.refuse_if_binary(path, head)
     # A stray CR inside a text isn't a line end; a quarter of all line ends being bare CRs is no accident.
     file = TextFile(path, compression, encoding, 3 * (head.count(b"\r") - head.count(b"\r\n")) > head.count(b"\n"))
     return file, b"".join(_with_lf(iter([head]))) if file.ends_with_cr else head
@@ -72,64 +72,15 @@ def _with_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
         after_cr = block.endswith(b"\r")
 
 
-def _detect(path: str, start: bytes, fallback: str | None) -> str:
-    for mark, encoding in _BOMS:
-        if start.startswith(mark):
-            return encoding
-    if wide := _utf16_without_mark(start):
-        return wide
-    given = fallback and codecs.lookup(fallback).name.removesuffix("-sig")
-    if given and given.startswith(("utf-16", "utf-32")) and b"\0" in start:
-        return given if given.endswith("e") else f"{given}-le"
-    if len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(8, len(start) // 20):
-        raise InputError(f"{path} is a binary file, not text.\nGive the data as TSV, CSV, JSON, Parquet or xlsx.")
-    if start.isascii():
-        return given if given and not given.startswith("utf") else "utf-8"
-    if _is_utf8(start):
-        return "utf-8"
-    lines = start.splitlines()[: -1 if len(start) == _HEAD_BYTES and start.count(b"\n") else None]
-    foreign = [(number, line) for number, line in enumerate(lines, 1) if not line.isascii()]
-    invalid = [(number, line) for number, line in foreign if not _is_utf8(line)]
-    if not invalid or len(invalid) * 2 < len(foreign):
-        return "utf-8"
-    if given:
-        return given
-    if _is_chinese(b"\n".join(line for _, line in foreign[:2000])):
-        return "gb18030"
-    if len(invalid) <= max(min(3, len(lines) // 3), len(lines) // 100):  # A few stray bytes: only their rows are lost.
-        return "utf-8"
-    raise InputError(
-        f"{path} is not UTF-8, UTF-16 or GB18030 (see line {invalid[0][0]}).\n"
-        "Name its encoding, for example --encoding big5, --encoding gb18030 or --encoding cp1252."
-    )
-
-
-def _is_utf8(line: bytes) -> bool:
-    try:
-        codecs.utf_8_decode(line, "strict", False)  # The head may end inside a character.
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _utf16_without_mark(start: bytes) -> str | None:
-    """Each line end and separator of UTF-16 has a zero byte."""
-    if b"\0" not in start:
-        return None
-    texts = {name: start.decode(name, "replace") for name in ("utf-16-le", "utf-16-be")}
-    encoding = max(texts, key=lambda name: len(re.findall("[\n\t,]", texts[name])))
-    lines = texts[encoding].count("\n")
-    marks = len(re.findall('[\n\t,"]', texts[encoding]))
-    plausible = (
-        marks > 1 and start.count(b"\0") >= max(2 * lines, 3) and 2 * marks >= len(re.findall(b'[\n\t,"]', start))
-    )
-    return encoding if plausible and texts[encoding].count("\ufffd") <= 1 and "\0\0" not in texts[encoding] else None
-
-
-def _is_chinese(data: bytes) -> bool:
-    """Nearly any bytes decode as GB18030, Latin-1 and Big5 among them. Real Chinese then uses common characters."""
-    foreign = re.sub(r"[\x00-\x7f]", "", data.decode("gb18030", "replace"))
-    # In GB2312, rows A1 to A3 are punctuation, and B0 to D7 the common Han characters.
-    leads = foreign.encode("gb2312", "ignore")[::2]
-    common = sum(0xA1 <= lead <= 0xA3 or 0xB0 <= lead <= 0xD7 for lead in leads)
-    return common > 0.6 * len(foreign) and foreign.count("\ufffd") <= 1 + len(foreign) // 50
+def _encoding_of(start: bytes, given: str | None) -> str:
+    """The user's encoding is for the files that chardet doesn't find to be UTF-8, or to have a BOM."""
+    # Lines of ASCII say nothing, and one broken byte in the sample rules its encoding out, so the sample is small.
+    lines = list(dict.fromkeys(filter(_NOT_ASCII.search, io.BytesIO(start))))
+    sample = b"".join(lines[:1] + sorted(lines[1:], key=lambda line: (line[-1:] != b"\n", len(line)))[:_SAMPLE_LINES])
+    sample = re.sub(rb'[\t ",.:;]', b"\n", sample)  # Only letters and line ends show chardet UTF-16's byte order.
+    candidates = _UNICODE if given else _UNICODE + _GUESSED
+    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding="utf-8", compat_names=False)
+    named, is_sure = codecs.lookup(given or "utf-8").name, found["encoding"] and found["confidence"] > 0.5
+    if given and not is_sure and (b"\0" in sample or not named.startswith("utf")):
+        return _WITHOUT_BOM.get(named, named)
+    return (found["encoding"] or "utf-8").removesuffix("-sig")

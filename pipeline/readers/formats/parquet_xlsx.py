@@ -1,18 +1,15 @@
 """Parquet and xlsx. They can't be cut as bytes, so their rows are streamed into Arrow pieces of records."""
 
-import datetime
-import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from kg.errors import InputError
 from kg.support import console
@@ -59,9 +56,9 @@ def parquet_names(path: str) -> tuple[str, ...]:
 def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
     """The sheet to read (by default the first that holds a table), and the other sheets that hold anything."""
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
-        tops = {
-            sheet.title: [row for _, row in islice(_sheet_rows(sheet), 30)] for sheet in _open(path, file).worksheets
-        }
+        book = _open(path, file)
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        tops = {name: [row for _, row in islice(_sheet_rows(book, name), 30)] for name in names}
     if wanted is not None and wanted not in tops:
         raise InputError(f"{path} has no sheet named {wanted} (found: {console.some(list(tops))}).\nCheck --sheet.")
     tables = [name for name, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
@@ -99,43 +96,32 @@ def _strings(column: pa.Array) -> pa.Array:
     return column.cast(options=pc.CastOptions(pa.string(), allow_invalid_utf8=True)).fill_null("")
 
 
-def _open(path: str, file: pa.NativeFile) -> Any:
-    import openpyxl
-
+def _open(path: str, file: pa.NativeFile) -> CalamineWorkbook:
     with zipfile.ZipFile(file) as archive:
-        # Sheets are streamed, but the table of their strings is held in memory.
-        sizes = [member.file_size * (1 if "worksheets/" in member.filename else 4) for member in archive.infolist()]
-    if sum(sizes) > limits.WORKBOOK_BYTES:
-        raise InputError(f"{path} unpacks to more than the limit for a workbook.\nSave it as CSV, which has none.")
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which aren't read.
-        return openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
+            raise InputError(f"{path} unpacks to more than the limit for a workbook.\nSave it as CSV, which has none.")
+    file.seek(0)
+    return CalamineWorkbook.from_filelike(file)
 
 
-def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    sheet.reset_dimensions()  # Some writers state a size that cuts the sheet short.
-    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = [_sheet_cell(value) for value in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
+def _sheet_rows(book: CalamineWorkbook, name: str) -> Iterator[tuple[int, list[str]]]:
+    for line, row in enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1):
+        while row and row[-1] == "":
+            row.pop()
+        if row:
+            yield line, list(map(_sheet_cell, row))
 
 
 def _sheet_cell(value: object) -> str:
-    if isinstance(value, str):
-        return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), value)
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return to_cell(value) if value is None or isinstance(value, bool) else str(value)
+    return to_cell(value) if isinstance(value, bool) else str(value)
 
 
 def _sheet_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
-        rows, width = _sheet_rows(_open(path, file)[name]), 0
+        rows, width = _sheet_rows(_open(path, file), name), 0
         while batch := list(islice(rows, _BATCH_ROWS)):
-            # A sheet leaves out the empty cells at a row's end.
             width = max(width, *(len(cells) for _, cells in batch))
             padded = [cells + [""] * (width - len(cells)) for _, cells in batch]
             yield pa.record_batch({"line": [line for line, _ in batch], "cells": pa.array(padded, CELLS)})

@@ -1,5 +1,6 @@
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import itertools
@@ -19,7 +20,7 @@ from pipeline.readers.datasets.rows import inspect_dataset
 from pipeline.readers.formats import limits
 from pipeline.settings import ReadSettings
 from tests import fuzz
-from tests.support import write
+from tests.support import refused, write
 
 TEXTS = ["这家酒店很干净", "味道一般，不会再来", "服务态度很好", "价格太贵了", "位置方便，推荐", "房间有点小"]
 ROWS = [(str(n % 2), text) for n, text in enumerate(TEXTS)]
@@ -179,15 +180,45 @@ def test_gbk_after_an_ascii_megabyte_is_rejected_by_line(read):
     assert (len(rows), [row.line for row in rejected]) == (80_000, [80_002])
 
 
-@pytest.mark.parametrize(
-    ("encoding", "text"), [("big5", "這家飯店很乾淨"), ("cp1252", "très bon café"), ("shift_jis", "とても良いホテル")]
-)
-def test_other_encodings_ask_for_the_flag(read, encoding, text):
+@pytest.mark.parametrize("encoding", ["big5", "gbk"])
+def test_traditional_chinese_needs_no_flag(read, encoding):
+    rows = [("1", "這家飯店很乾淨"), ("0", "房間太小，服務也不好"), ("1", "早餐種類很多")]
+    assert pairs(read(as_csv([("label", "text"), *rows]).encode(encoding))[1]) == rows
+
+
+def test_gbk_is_found_late_in_a_file_and_beside_a_broken_byte(read):
+    chinese = [f"0\t房间很干净{n}\n".encode("gbk") for n in range(40)]
+    chinese[20] = "0\t房间很干净，就是离".encode("gbk")[:-1] + b"\n"
+    _, rows, rejected = read(b"label\ttext\n" + b"1\tplain words\n" * 30_000 + b"".join(chinese))
+    assert (rows[-1]["text_a"], [row.line for row in rejected]) == ("房间很干净39", [30_022])
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "très bon café"), ("shift_jis", "とても良いホテル")])
+def test_other_encodings_ask_for_the_flag(read, job, tmp_path, encoding, text):
     content = ("label\ttext\n" + f"1\t{text}\n" * 9).encode(encoding)
-    with pytest.raises(InputError, match="--encoding"):
-        read(content)
+    refused(job("--train", write(tmp_path / "other.tsv", content)), "--encoding")
     assert pairs(read(content, encoding=encoding)[1]) == [("1", text)] * 9
-    assert pairs(read(CLEAN, encoding=encoding)[1]) == ROWS
+
+
+@pytest.mark.parametrize("given", ["big5", "cp1252", "utf-8-sig", "utf-16"])
+def test_the_flag_leaves_unicode_files_alone(read, given):
+    for encoding in ("utf-8", "utf-16"):
+        assert pairs(read(CLEAN.encode(encoding), encoding=given)[1]) == ROWS
+    assert pairs(read("label\ttext\n1\tplain\n", encoding=given)[1]) == [("1", "plain")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-be"])
+def test_the_flag_settles_a_wide_encoding_without_a_bom(read, encoding):
+    assert pairs(read(CLEAN.encode(encoding), encoding=encoding)[1]) == ROWS
+    assert pairs(read("label\ttext\n1\tplain\n".encode(encoding), encoding=encoding)[1]) == [("1", "plain")]
+
+
+def test_a_workbooks_cells_read_as_they_are_shown(read):
+    moment = datetime.datetime(2024, 3, 1, 8, 30)
+    cells = {"007": "007", 12: "12", 0.5: "0.5", moment: "2024-03-01 08:30:00", moment.date(): "2024-03-01"}
+    _, rows, rejected = read(as_xlsx([*(("1", cell) for cell in cells), ("1", "#N/A")]))
+    assert [row["text_a"] for row in rows] == list(cells.values())
+    assert [(row.line, row.reason) for row in rejected] == [(7, "empty text_a")]
 
 
 @pytest.mark.parametrize(
