@@ -11,6 +11,12 @@ from pipeline.tokenizer.load import load_tokenizer
 from tests.support import BERT, EXAMPLE, ROOT, call, succeed, write
 
 
+def pytest_configure(config):
+    """Workers inherit this. With a thread for every core in each, they would spend their time waiting on each other."""
+    if config.getoption("numprocesses"):
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Stores go to a temporary cache folder. Models stay in the user's, so that they are downloaded once."""
@@ -24,12 +30,12 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vocabulary(tmp_path_factory):
-    """A folder with a vocab.txt of the characters that the tests and the example use."""
-    sources = [*(ROOT / "tests").rglob("*.py"), *EXAMPLE.iterdir()]
-    han = {character for path in sources for character in path.read_text("utf-8") if "一" <= character <= "鿿"}
+    """A folder with a vocab.txt. It is fixed, since its size and order decide the tiny encoders' random weights."""
+    common = b"".join(bytes([row, cell]) for row in range(0xB0, 0xD8) for cell in range(0xA1, 0xFF))
+    han = common.decode("gb2312", "replace")[:3755]  # GB2312's first level.
     letters = string.ascii_lowercase + string.digits
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
-    tokens += [*string.punctuation, *"，。？！、（）·", "aspirin", "is", "drug", "helps", *sorted(han)]
+    tokens += [*string.punctuation, *"，。？！、（）·", "aspirin", "is", "drug", "helps", *han]
     return write(tmp_path_factory.mktemp("vocabulary") / "vocab.txt", "\n".join(tokens) + "\n").parent
 
 

@@ -129,13 +129,16 @@ def check(path, size):
     ]
     readable = 0
     for inspect, read in readings:
-        with contextlib.suppress(InputError), contextlib.redirect_stderr(io.StringIO()):
-            file = inspect()
-            file.describe()
-            whole = read(file, 1 << 20)
+        with contextlib.redirect_stderr(io.StringIO()):
+            try:
+                file = inspect()
+                file.describe()
+                whole = read(file, 1 << 20)
+            except InputError:
+                continue
             # A TSV whose quoting is still open is settled piece by piece, so the cuts may matter.
             if not (isinstance(file.table.syntax, Delimited) and file.table.syntax.quoted is None):
-                cut = read(file, size)
+                cut = read(file, size)  # A refusal here is a fault.
                 assert cut == whole, [
                     (a, b) for x, y in zip(cut, whole, strict=True) for a, b in itertools.zip_longest(x, y) if a != b
                 ]

@@ -82,9 +82,10 @@ def test_a_huge_entity_offers_a_bounded_and_varied_shortlist(store_of, vocabular
 
 
 def test_the_answering_fact_is_chosen_for_95_percent_of_real_questions(tmp_path, hub):
+    """Only those that the topic list was not written from."""
     succeed(
         load_kg.main, "--kg", shared("graphs/answer_check.spo.gz"), shared("graphs/hownet.spo"), "--store", tmp_path
     )
-    gold = [line.split("\t") for line in shared("gold_facts.tsv").read_text("utf-8").splitlines()[1:]]
+    gold = [line.split("\t") for line in shared("gold_facts.tsv").read_text("utf-8").splitlines()[1:]][1::2]
     rows = Injector(tmp_path, hub()).inject([question for question, *_ in gold])
     assert sum(tuple(answer) in triples(row) for (_, *answer), row in zip(gold, rows, strict=True)) >= 0.95 * len(gold)

@@ -71,7 +71,8 @@ def run_for(tmp_path_factory, shards_for):
     @functools.cache
     def run_for(task, *flags):
         folder = tmp_path_factory.mktemp("run")
-        usual = ["--device", "cpu", "--epochs", 20 if task == "ner" else 6, "--batch-size", 16, "--learning-rate", 3e-3]
+        epochs = 20 if task in ("ner", "multilabel") else 6
+        usual = ["--device", "cpu", "--epochs", epochs, "--batch-size", 16, "--learning-rate", 3e-3]
         succeed(train.main, "--shards", shards_for(task), "--output", folder, *usual, *flags)
         return folder
 

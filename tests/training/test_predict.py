@@ -59,7 +59,7 @@ def test_labels_come_back_as_they_were_written(trained, run, labels):
 def test_multilabel(trained, run, encoders, family, head):
     cases = {"胸闷气短": "心,肺", "心烦": "心", "咳嗽": "肺", "口苦": "肝"}
     rows = [(text + noise(n), label) for n in range(12) for text, label in cases.items()]
-    metrics = trained([("text", "labels"), *rows], "--model", encoders[family], "--head", head)
+    metrics = trained([("text", "labels"), *rows], "--model", encoders[family], "--head", head, "--epochs", 40)
     assert (metrics["micro_f1"], metrics["macro_f1"], len(read_json(run / "run.json")["thresholds"])) == (1, 1, 3)
     [row] = predictions(run, "--text", "胸闷气短")
     assert (row["label"], row["scores"].keys()) == (["心", "肺"], {"心", "肝", "肺"})
