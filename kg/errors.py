@@ -21,3 +21,9 @@ def require_one_of(settings: object, name: str, choices: tuple[str, ...]) -> Non
     value = getattr(settings, name)
     if value is not None and value not in choices:
         raise InputError(f"--{name.replace('_', '-')} is {value!r}, but must be one of: {', '.join(choices)}.")
+
+
+def require_share(settings: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) is not None and not 0 <= value <= 1:
+            raise InputError(f"--{name.replace('_', '-')} is {value}, but must be a share from 0 to 1, such as 0.1.")

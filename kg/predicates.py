@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
+from kg.scripts import word_characters
 from kg.support.ragged import Array
-from kg.text import Texts, decode, word_characters
+from kg.text import Texts, decode
 
 ALIASES = (
     *("别名", "别称", "简称", "又名", "又称", "俗称", "中文别名", "曾用名", "旧称", "全称", "缩写"),

@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 
 from kg.filters import names_of
 from kg.linking import Mentions
-from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, traits_of
+from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, is_among, traits_of
 from kg.records import Facts
+from kg.scripts import unspaced_characters, word_characters
 from kg.support.kernels import kernel
 from kg.support.ragged import Array
-from kg.text import Texts, decode, unspaced_characters, word_characters
+from kg.text import Texts, decode
 
 # In place of a score, why a fact is never chosen.
 NEVER = -(1 << 30)
@@ -31,6 +32,8 @@ _SENSE_WEIGHT = 5_000
 _PER_PREDICATE_TERM = 300  # Of two predicates that match in full, the longer says more.
 _ANSWERS = 4_500
 _IS_NUMBER = 800
+_PREFERRED = 10 * FULL_MATCH  # More than any other fact can reach.
+_SAID_AGAIN = 3 * FULL_MATCH  # Lost by all but the best of a name's facts whose object the row already has.
 _SUPPORT = 3_900  # What the row must say for an everyday word that is no noun. One shared character is less.
 _PER_NAME_CHARACTER, _LONG_NAME = 20, 8
 _PER_COMMONNESS = 40
@@ -56,24 +59,34 @@ class Candidates(NamedTuple):
 class FactTerms(NamedTuple):
     """Fact `f` gains the weight of each of the terms `offsets[f]` to `offsets[f + 1]` that the row has.
 
-    `prior[f]` is added whatever the row, or is a reason never to choose it. `topics[f]` are those that it answers.
+    Its object's are `objects[f, 0]` to `objects[f, 1]`. `prior[f]` is added whatever the row, or is a reason never to
+    choose it. `topics[f]` are those that it answers.
     """
 
     terms: Array
     weights: Array
     offsets: Array
+    objects: Array
     prior: Array
     topics: Array
 
 
 def score_facts(
-    texts: Texts, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, cells: Texts
+    texts: Texts,
+    row_starts: Array,
+    mentions: Mentions,
+    candidates: Candidates,
+    facts: Facts,
+    cells: Texts,
+    preferred: tuple[str, ...],
 ) -> None:
     """Fill in the scores of `candidates`. `texts` and the facts' `cells` are folded; `row_starts` index the former."""
     is_written = np.diff(facts.subject_cell, prepend=-1) > 0
     names = names_of(facts.cells.take(facts.subject_cell[is_written]))
     name_lengths = pc.utf8_length(names).to_numpy()[np.cumsum(is_written) - 1]
     prior, topics = traits_of(facts.predicates())
+    if preferred:
+        prior += _PREFERRED * is_among(facts.predicates(), preferred)
     terms = _weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics)
     _score(_terms_of(texts), row_starts, find_cues(texts), mentions, candidates, FactTerms(*terms, prior, topics))
 
@@ -124,15 +137,15 @@ def _find_terms(codes: Array, kinds: Array, silent: Array, terms: Array) -> None
 @kernel
 def _weigh(
     terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array, prior: Array, topics: Array
-) -> tuple[Array, Array, Array]:
-    """The first three arrays of `FactTerms`, from the `terms` of `cells`; and what objects add to the other two.
+) -> tuple[Array, Array, Array, Array]:
+    """The first four arrays of `FactTerms`, from the `terms` of `cells`; and what objects add to the other two.
 
     A subject's sense is what it has beyond its name.
     """
     starts, codes = cells.offsets, cells.codes
     most = len(terms) + 2 * (starts[subject_cell + 1] - starts[subject_cell] - name_lengths).sum()
     kept, weights = np.empty(most, np.uint32), np.empty(most, np.int16)
-    offsets = np.zeros(len(subject_cell) + 1, np.int64)
+    offsets, objects = np.zeros(len(subject_cell) + 1, np.int64), np.zeros((len(subject_cell), 2), np.int32)
     size = 0
     for fact in range(len(subject_cell)):
         subject, subject_end = starts[subject_cell[fact]], starts[subject_cell[fact] + 1] - 1
@@ -158,8 +171,10 @@ def _weigh(
                 each = weight // max(size - first, 1) + extra
                 for at in range(first, size):
                     weights[at] = each
+                if start == object_:
+                    objects[fact, 0], objects[fact, 1] = first, size
         offsets[fact + 1] = size
-    return kept[:size], weights[:size], offsets
+    return kept[:size], weights[:size], offsets, objects
 
 
 @kernel
@@ -173,7 +188,7 @@ def _score(
     """
     counts, totals = np.zeros(_TERMS, np.uint16), np.zeros(len(facts.terms) + 1, np.int64)
     (starts, ends, _, commonnesses), (first, bounds, scores) = mentions, candidates
-    fact_terms, weights, offsets, prior, topics = facts
+    fact_terms, weights, offsets, objects, prior, topics = facts
     row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
     mention = 0
     for row in range(len(row_starts) - 1):
@@ -194,6 +209,7 @@ def _score(
                 asked |= cue_topics[cue] * ((cue_starts[cue] < starts[mention]) | (cue_starts[cue] >= ends[mention]))
             rarity = _PER_NAME_CHARACTER * min(ends[mention] - starts[mention], _LONG_NAME)
             rarity -= _PER_COMMONNESS * abs(commonness)
+            said = -1  # The best candidate so far whose object is in the row.
             for i in range(count):
                 gained = totals[offsets[fact + i + 1] - origin] - totals[offsets[fact + i] - origin]
                 answered = asked & topics[fact + i]
@@ -201,7 +217,14 @@ def _score(
                 score = (
                     UNSUPPORTED if commonness < 0 and gained < _SUPPORT else gained + bonus + prior[fact + i] + rarity
                 )
-                scores[bounds[mention] + i] = prior[fact + i] if prior[fact + i] < NEVER else score
+                own = bounds[mention] + i
+                scores[own] = prior[fact + i] if prior[fact + i] < NEVER else score
+                if gained > _OBJECT_WEIGHT // 2 and scores[own] > NEVER:
+                    low, high = objects[fact + i, 0], objects[fact + i, 1]
+                    if low < high and totals[high - origin] - totals[low - origin] == (high - low) * weights[low]:
+                        said, worse = (own, said) if said < 0 or score > scores[said] else (said, own)
+                        if worse >= 0:
+                            scores[worse] -= _SAID_AGAIN
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
                 counts[terms[at]] += 1
             mention += 1

@@ -28,6 +28,9 @@ _ENGLISH_FUNCTION_WORDS = (
     "his how if in into is it its many me more most much my no not of on one or our out she so some than that the "
     "their them then there these they this to up was we were what when where which who why will with would you your"
 )
+# A word is a compound of its parts, a name or idiom that is more than its parts, or one that the user wants whole.
+COMPOUND, PROPER, FIXED = range(3)
+_PROPER_TAGS = ("nr", "ns", "i")
 _OUTSIDE = 1.0  # No log probability is positive.
 
 
@@ -58,7 +61,9 @@ class Word(NamedTuple):
 
     @staticmethod
     def parse(line: str) -> "Word":
-        match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?(?:\s+([a-z]{1,4}))?", line.strip())
+        """A long tag needs a count or a Han word before it, or the last word of a phrase would be taken for one."""
+        tag = r"(?:(?:(?<![a-zA-Z\s])|(?=\s+[a-z]{1,4}$))\s+([A-Za-z_]+))?"
+        match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?" + tag, line.strip())
         return Word(match[1], int(match[2]) if match[2] else None, match[3] or "n") if match else Word("")
 
 
@@ -66,12 +71,14 @@ class Segmenter:
     """The user's `added` lines win over jieba's.
 
     `commonness` has, by trie node, the bit length of a word's count: negative for an everyday word that is no noun.
+    `structure` has `COMPOUND`, `PROPER` or `FIXED`.
     """
 
     def __init__(self, added: tuple[str, ...] = ()) -> None:
         dictionary = read_dictionary()
         self._unknown = -math.log(pc.sum(dictionary["count"]).as_py())
         english = [Word(word, _EVERYDAY_COUNT, "u") for word in _ENGLISH_FUNCTION_WORDS.split()]
+        jiebas = len(dictionary)
         dictionary = pa.concat_tables([dictionary, _as_table([*english, *map(Word.parse, added)])]).combine_chunks()
         words, counts = pc.ascii_lower(dictionary["word"].chunk(0)), dictionary["count"].to_numpy()
         # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
@@ -91,7 +98,11 @@ class Segmenter:
         nodes = trie.insert(self._trie, longer)
         self._weights, self.commonness = np.zeros(len(self._trie)), np.zeros(len(self._trie), np.int8)
         self._weights[nodes] = weights[~is_single]
-        is_noun = pc.is_in(pc.utf8_slice_codeunits(dictionary["tag"], 0, 2), pa.array(_NOUN_TAGS)).to_numpy()
+        tags = pc.utf8_slice_codeunits(dictionary["tag"], 0, 2)
+        is_noun, is_proper = (pc.is_in(tags, pa.array(some)).to_numpy() for some in (_NOUN_TAGS, _PROPER_TAGS))
+        is_noun = is_noun | (pc.utf8_length(dictionary["tag"]).to_numpy() > 4)  # A user's own tag, such as disease.
+        self.structure = np.zeros(len(self._trie), np.int8)
+        self.structure[nodes] = np.where(np.arange(len(tags)) < jiebas, PROPER * is_proper, FIXED)[~is_single]
         bits = np.frexp(counts)[1]
         self.commonness[nodes] = np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits)[~is_single]
 

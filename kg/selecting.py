@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.linking import Mentions
+from kg.predicates import is_among
 from kg.records import Facts
 from kg.relevance import NEVER, Candidates
 from kg.support.kernels import kernel
 from kg.support.ragged import Array, offsets_of, positions_within
+from kg.text import Texts, hash_slices
 
 SHORTLIST = 128
 
@@ -39,6 +41,17 @@ class Chosen(NamedTuple):
     fact: Array
     crowded: Array
     outcomes: Array
+
+
+def preferred_first(facts: Facts, predicates: tuple[str, ...]) -> Facts:
+    return facts.take(np.lexsort((~is_among(facts.predicates(), predicates), facts.owners())), facts.offsets)
+
+
+def with_duplicates_alike(facts: Facts, cells: Texts) -> Facts:
+    """Facts whose folded `cells` are equal get one identity."""
+    hashes = hash_slices(*cells)
+    whole = (hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3]
+    return facts._replace(identity=pc.dictionary_encode(pa.array(whole)).indices.to_numpy().astype(np.int64))
 
 
 def first_facts(facts: Facts, count: int) -> Facts:
@@ -78,7 +91,7 @@ def offer(row_starts: Array, mentions: Mentions, facts: Facts, once: bool) -> Ca
 def choose(
     row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, budget: Budget, once: bool, spread: int
 ) -> Chosen:
-    """Again and again the best fact that fits; of equals, the earliest. If `once`, a row gets no fact twice."""
+    """The best fact that fits, in turn; of equals, the earliest. No mention, or if `once` no row, gets a fact twice."""
     outcomes = candidates.scores.copy()
     row_mentions = np.searchsorted(mentions.start, row_starts)
     return Chosen(
@@ -131,7 +144,7 @@ def _choose(
     most = min(len(scores), rows * budget.per_row)
     chosen_mention, chosen_fact = np.empty(most, np.int64), np.empty(most, np.int64)
     best, worth, taken = np.empty(count, np.int64), np.empty(count, np.int32), np.zeros(count, np.int32)
-    last_row = np.full(identity.max() + 1 if len(identity) else 0, -1, np.int32)
+    last_given = np.full(identity.max() + 1 if len(identity) else 0, -1, np.int32)
     size = 0
     for row in range(rows):
         room = budget.room[row]
@@ -145,10 +158,11 @@ def _choose(
                 crowded[row] = True
                 break
             fact = candidates.first[mention] + best[mention] - bounds[mention]
-            if once and last_row[identity[fact]] == row:
+            scope = row if once else mention
+            if last_given[identity[fact]] == scope:
                 scores[best[mention]] = SAID_ALREADY
             elif budget.cost[fact] <= room:
-                scores[best[mention]], last_row[identity[fact]] = TAKEN, row
+                scores[best[mention]], last_given[identity[fact]] = TAKEN, scope
                 room -= budget.cost[fact]
                 chosen_mention[size], chosen_fact[size] = mention, fact
                 size += 1

@@ -1,6 +1,5 @@
 """Batches of strings as code points, and the folding that makes two spellings of a name equal."""
 
-import sys
 import unicodedata
 from functools import cache
 from typing import NamedTuple
@@ -9,18 +8,14 @@ import numpy as np
 import opencc
 import pyarrow as pa
 
+from kg.scripts import CODE_POINTS
 from kg.support.kernels import kernel
 from kg.support.ragged import Array
-
-CODE_POINTS = sys.maxunicode + 1
 
 # Blocks that hold every cased letter and every full- or half-width form.
 _FOLDED_BLOCKS = ((0, 0x3100), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
 _HAN_BLOCKS = ((0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFADA))
 _DOTS = "•‧∙・･"  # Typed for the dot in a transliterated name, as in 迈克尔·乔丹.
-# Scripts that put spaces between words: all below the CJK blocks but Thai to Myanmar, and Khmer.
-_SPACED_BLOCKS = ((0, 0x0E00), (0x10A0, 0x1780), (0x1800, 0x2000))
-_UNSPACED_BLOCKS = ((0x0E00, 0x10A0), (0x1780, 0x1800), (0x3040, 0xA000), (0xAC00, 0xD7B0), (0x20000, 0x32400))
 
 
 class Texts(NamedTuple):
@@ -60,24 +55,6 @@ def decode(strings: pa.Array) -> Texts:
     codes = np.empty(bounds[-1] - bounds[0] + len(strings), np.uint32)
     offsets = _decode(data, bounds, codes)
     return Texts(codes[: offsets[-1]], offsets)
-
-
-@cache
-def word_characters() -> Array:
-    """By code point: whether it is a letter, mark or digit of a script that puts spaces between its words."""
-    table = np.zeros(CODE_POINTS, np.bool_)
-    for start, end in _SPACED_BLOCKS:
-        table[start:end] = [unicodedata.category(chr(code))[0] in "LMN" for code in range(start, end)]
-    return table
-
-
-@cache
-def unspaced_characters() -> Array:
-    """By code point: whether it belongs to a script, such as Han, in which a word can start at any character."""
-    table = np.zeros(CODE_POINTS, np.bool_)
-    for start, end in _UNSPACED_BLOCKS:
-        table[start:end] = True
-    return table
 
 
 @cache

@@ -34,14 +34,16 @@ class Injector:
         exclude_predicates: Sequence[str] = (),
         words: Sequence[str] = (),
         blocked_names: Sequence[str] = (),
+        prefer_predicates: Sequence[str] = (),
+        marks: bool = False,
     ) -> None:
-        lists: list[Any] = [predicates, exclude_predicates, words, blocked_names]
-        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select, None, *lists)
+        rest: list[Any] = [predicates, exclude_predicates, words, blocked_names, prefer_predicates, marks]
+        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select, None, *rest)
         opened = store_folder.open_store(str(store), store_folder.read_checked(str(store)))
         self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
 
     def inject(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
-        """For each text or pair: `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`."""
+        """For each text or pair: `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`; `marks`."""
         rows = []
         for _, alike in groupby(as_tuples(texts), key=len):
             columns = text_columns(list(alike))

@@ -1,10 +1,11 @@
-"""Show a text's mentions, each candidate fact's score, and why it was kept or dropped.
+"""Show a text's mentions, why each fact was kept or dropped, the names that didn't link, and the marks.
 
 Scores are in units of a predicate that the row contains in full.
 """
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -25,7 +26,7 @@ _REASONS = {
     relevance.PARAGRAPH: "the object is a paragraph",
     relevance.UNSUPPORTED: "an everyday word, and nothing in the row supports it",
     selecting.NO_ROOM: "no room within --max-length",
-    selecting.SAID_ALREADY: "already given under another name",
+    selecting.SAID_ALREADY: "already given, in another spelling or under another name",
 }
 
 
@@ -37,12 +38,13 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--store", required=True, metavar="DIR")
     parser.add_argument("--tokenizer", default=DEFAULT_TOKENIZER, metavar="NAME", help=f"default: {DEFAULT_TOKENIZER}")
     parser.add_argument("--task", choices=TASKS, help="only ner chooses differently")
-    parser.add_argument("--show", type=int, default=12, metavar="N", help="candidates for each mention (default: 12)")
+    parser.add_argument("--show", type=int, default=12, metavar="N", help="lines in each list (default: 12)")
     flags.add_injection_flags(parser)
     arguments = parser.parse_all(argv)
     store = store_folder.open_store(arguments.store, store_folder.read_checked(arguments.store))
     tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer).to_str())
-    injector = BatchInjector(store, tokenizer, cli.settings_from(InjectionSettings, arguments))
+    settings = cli.settings_from(InjectionSettings, arguments)
+    injector = BatchInjector(store, tokenizer, replace(settings, marks=settings.marks is not False))
     texts = (arguments.text,) if arguments.second is None else (arguments.text, arguments.second)
     print("\n".join(explain(injector, texts, max(arguments.show, 1))))
 
@@ -70,9 +72,26 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
             "not considered: beyond the first facts, or the shortlist of a large entity": allowed - listed,
         }
         yield from (f"  {count:,} {note}" for note, count in notes.items() if count > 0)
+    assert injector.linker
+    missed = [f"{text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts.folded())]
+    yield from _listed("Names that didn't link", missed, most)
+    marks = injector.inject(*text_columns([texts]).values()).columns.get("marks")
+    described = [
+        f"{texts[mark['field']][mark['start'] : mark['end']]}: {console.some(mark['kinds']) or 'no shared kind'}"
+        for mark in (marks[0].as_py() if marks else [])
+    ]
+    yield from _listed("Marks", described, most)
     length = injector.settings.max_length - choice.budget.room[0]
     total = length + choice.budget.cost[choice.chosen.fact].sum()
     yield f"\n{len(choice.chosen.fact)} facts kept; {length} tokens of text, {total} with the facts."
+
+
+def _listed(title: str, lines: list[str], most: int) -> Iterator[str]:
+    if lines:
+        yield f"\n{title}"
+    yield from (console.printable(f"  {line}") for line in lines[:most])
+    if len(lines) > most:
+        yield f"  {len(lines) - most:,} more; --show lists them"
 
 
 def _candidates(choice: Choice, mention: int) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-from kg.errors import InputError, require_at_least, require_one_of
+from kg.errors import InputError, require_at_least, require_one_of, require_share
 from kg.support.process import usable_cores
 from pipeline.storage import fs
 
@@ -90,9 +90,11 @@ class InjectionSettings:
     # The lines of the files that --words and --block-names name, so that a run can predict without those files.
     words: tuple[str, ...] = ()
     blocked_names: tuple[str, ...] = ()
+    prefer_predicates: tuple[str, ...] = ()
+    marks: bool | None = None  # A job's default is to write them for NER.
 
     def __post_init__(self) -> None:
-        for name in ("predicates", "exclude_predicates", "words", "blocked_names"):
+        for name in ("predicates", "exclude_predicates", "prefer_predicates", "words", "blocked_names"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
         require_at_least(self, max_length=5, facts_per_entity=1, max_facts=0)
@@ -112,9 +114,12 @@ class InjectionSettings:
             return min(self.max_facts, self.max_length)
         return self.max_length if self.select == "first" or self.tags_tokens else 4
 
+    def for_task(self, task: str) -> "InjectionSettings":
+        return replace(self, task=task, marks=TASKS[task].labels == "spans" if self.marks is None else self.marks)
+
     def choice_of_facts(self) -> "InjectionSettings":
         """Equal for settings that give a text the same facts."""
-        return replace(self, task="ner" if self.tags_tokens else None, max_facts=self.facts_per_row)
+        return replace(self, task="ner" if self.tags_tokens else None, max_facts=self.facts_per_row, marks=None)
 
 
 @dataclass(frozen=True)
@@ -128,8 +133,7 @@ class DatasetSettings:
     max_rejected: float = 0.01
 
     def __post_init__(self) -> None:
-        if not 0 <= self.max_rejected <= 1:
-            raise InputError(f"--max-rejected is {self.max_rejected}, but must be a share from 0 to 1, such as 0.05.")
+        require_share(self, "max_rejected")
 
 
 @dataclass(frozen=True)

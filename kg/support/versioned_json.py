@@ -25,5 +25,5 @@ def read_versioned(
                 f"{path} has format {version}, and this release reads up to {newest}.\nUpgrade cagbert."
             )
         return build(fields)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).\n{advice}") from error

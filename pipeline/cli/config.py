@@ -38,7 +38,6 @@ class InjectJob(NamedTuple):
     datasets: list[DatasetJob]
     runner: Runner
     dry_run: bool
-    as_json: bool
 
 
 def parse_job(argv: list[str]) -> InjectJob:
@@ -66,14 +65,16 @@ def parse_job(argv: list[str]) -> InjectJob:
         dataset, reading = cli.settings_from(DatasetSettings, merged), cli.settings_from(ReadSettings, merged)
         datasets.append(DatasetJob(name, dataset, reading, cli.settings_from(InjectionSettings, merged)))
     _check_apart([job.dataset.output for job in datasets] + ([arguments.store] if arguments.store else []))
-    return InjectJob(cli.settings_from(GraphSettings, arguments), datasets, runner, given.dry_run, given.json)
+    return InjectJob(cli.settings_from(GraphSettings, arguments), datasets, runner, bool(given.dry_run))
 
 
 def _parser() -> cli.Parser:
     parser = cli.Parser("pipeline.inject", _DESCRIPTION, "--kg graph.spo --input reviews --output out/reviews")
     parser.add_argument("--config", metavar="FILE", help="a jobs.toml: one graph, many datasets; flags override it")
-    parser.add_argument("--dry-run", action="store_true", help="say what is stale and why, and write nothing")
-    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    parser.add_argument(
+        "--dry-run", action="store_true", default=None, help="say what is stale and why, and write nothing"
+    )
+    parser.add_argument("--json", action="store_true", default=None, help="print the summary as JSON")
     flags.add_graph_flags(parser)
     group = parser.add_argument_group("dataset")
     group.add_argument("--input", metavar="DIR", help="a folder with train, dev and test files; any may be absent")
@@ -90,7 +91,7 @@ def _parser() -> cli.Parser:
 
 
 def _given(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if value is not None and value is not False}
+    return {name: value for name, value in vars(arguments).items() if value is not None}
 
 
 def _complete(parser: cli.Parser, arguments: argparse.Namespace) -> None:
@@ -147,6 +148,9 @@ def _read_table(parser: cli.Parser, path: str, table: dict[str, Any], where: str
         key = written.replace("-", "_")
         if isinstance(value, dict) or key in ("config", "json", "dry_run", "help"):
             raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are [datasets.NAME] and [beam].")
+        if key == "marks" and isinstance(value, bool):
+            words.append("--marks" if value else "--no-marks")
+            continue
         items = [str(item) for item in (value if isinstance(value, list) else [value])]
         beside = [item if "://" in item else fs.join(os.path.dirname(path), os.path.expanduser(item)) for item in items]
         if key in _PATHS or (key == "tokenizer" and all(map(os.path.exists, beside))):

@@ -57,6 +57,9 @@ def add_injection_flags(parser: Parser) -> None:
     group.add_argument("--select", choices=SELECTIONS, help="by relevance (default), or first in the file")
     group.add_argument("--predicates", **_LIST, help="use only these, separated by commas")
     group.add_argument("--exclude-predicates", **_LIST, help="use all but these")
+    group.add_argument("--prefer-predicates", **_LIST, help="choose these before any other")
+    about = "mark every name with its kinds, for --knowledge marks (default: for NER)"
+    group.add_argument("--marks", action=argparse.BooleanOptionalAction, help=about)
     group.add_argument("--words", type=read_lines, metavar="FILE", help="more words, in jieba's dictionary format")
     group.add_argument(
         "--block-names", dest="blocked_names", type=read_lines, metavar="FILE", help="names never to link, one a line"

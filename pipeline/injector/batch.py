@@ -1,19 +1,22 @@
 """The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import aliases, selecting
+from kg import aliases, marking, selecting
 from kg.linking import Linker, Mentions
 from kg.predicates import is_among
 from kg.records import Facts, parse_records
 from kg.relevance import Candidates, score_facts
+from kg.scripts import unspaced_characters
 from kg.store import Store
 from kg.support.ragged import Array, offsets_of, ranges
-from kg.text import Texts, decode, hash_slices, unspaced_characters, value_buffers
+from kg.text import Texts, decode, hash_slices, value_buffers
+from pipeline.injector.marks import marks_column
 from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
 from pipeline.shards.schema import FACT, list_column
@@ -44,11 +47,18 @@ class Choice(NamedTuple):
 
 
 class BatchInjector:
-    def __init__(self, store: Store | None, tokenizer: BatchTokenizer, settings: InjectionSettings) -> None:
-        """With no store, rows get their tokens and no facts."""
+    def __init__(
+        self,
+        store: Store | None,
+        tokenizer: BatchTokenizer,
+        settings: InjectionSettings,
+        kinds: Sequence[str] | None = None,
+    ) -> None:
+        """With no store, rows get only their tokens. With a run's `kinds`, they get marks of those, and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
-        self._ranks = settings.select == "relevant"
-        self._linker = store and Linker(store, settings.words, settings.blocked_names, aliases=self._ranks)
+        self._ranks, self._links = settings.select == "relevant", kinds is None
+        self.linker = store and Linker(store, settings.words, settings.blocked_names, lenient=self._ranks)
+        self._kinds = marking.shared_kinds(store) if store and settings.marks and kinds is None else kinds
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
@@ -70,6 +80,11 @@ class BatchInjector:
         }
         if self.settings.tags_tokens:
             columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
+        if self.linker and self._kinds is not None:
+            matches = self.linker.match(texts.folded())
+            names, index = _distinct(matches.name)
+            kinds = marking.kinds_of(self.narrow(self.fetch(names)), self._kinds)
+            columns["marks"] = marks_column(texts, tokens, kept, matches._replace(name=index), kinds)
         has_facts = np.diff(chosen.offsets) > 0
         counts = {
             "mentions": len(mentions.name),
@@ -82,6 +97,8 @@ class BatchInjector:
             "tokens": size,
             "unknown_tokens": np.count_nonzero(ids == self.tokenizer.unknown_id),
         }
+        if "marks" in columns:
+            counts["rows_with_marks"] = np.count_nonzero(columns["marks"].value_lengths())
         return Injected(columns, {name: int(count) for name, count in counts.items()})
 
     def choose(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Choice:
@@ -92,7 +109,7 @@ class BatchInjector:
         kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), settings.max_length)
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
-        mentions = self._linker.link(folded) if self._linker else Mentions.none()
+        mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
         names, index = _distinct(mentions.name)
         mentions, facts = mentions._replace(name=index), self._shortlist(self.narrow(self.fetch(names)))
         cells = decode(facts.cells)
@@ -101,7 +118,8 @@ class BatchInjector:
         once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
         if self._ranks:
-            score_facts(folded, row_starts, mentions, candidates, facts, cells.folded())
+            facts = selecting.with_duplicates_alike(facts, cells := cells.folded())
+            score_facts(folded, row_starts, mentions, candidates, facts, cells, settings.prefer_predicates)
         room = settings.max_length - (kept.sum(axis=1) + 1 + fields)
         budget = selecting.Budget(room, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
@@ -120,6 +138,8 @@ class BatchInjector:
         return facts
 
     def _shortlist(self, facts: Facts) -> Facts:
+        if self.settings.prefer_predicates:
+            facts = selecting.preferred_first(facts, self.settings.prefer_predicates)
         return (
             selecting.shortlist(facts) if self._ranks else selecting.first_facts(facts, self.settings.facts_per_entity)
         )

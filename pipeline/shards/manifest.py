@@ -11,7 +11,7 @@ from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS
 from pipeline.storage import folders, fs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
 REPORT = "report.html"
 SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT)

@@ -12,20 +12,16 @@ FACT = pa.struct(
     pa.field(name, pa.string() if name in _WORDS else pa.int32(), nullable=False)
     for name in ("field", "start", "end", *_WORDS, *FACT_SPANS)
 )
-_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
-_ORDER = (
-    "id",
-    "qid",
-    "text_a",
-    "text_b",
-    "label",
-    "facts",
-    "input_ids",
-    "token_type_ids",
-    "text_length",
-    "offsets",
-    "text_hash",
+MARK = pa.struct(
+    [
+        *(pa.field(name, pa.int32(), nullable=False) for name in ("field", "start", "end", *FACT_SPANS[:2])),
+        pa.field("kinds", pa.list_(pa.string()), nullable=False),
+    ]
 )
+_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
+_PACKED += [f"marks.list.element.{field.name}" for field in MARK if field.name != "kinds"]
+_READ = ("id", "qid", "text_a", "text_b", "label")
+_ORDER = (*_READ, "facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash")
 
 
 def list_column(offsets: Array, values: pa.Array) -> pa.Array:
@@ -47,7 +43,7 @@ def write_shard(path: str, table: pa.Table) -> str:
     pq.write_table(
         table,
         sink,
-        use_dictionary=False,
+        use_dictionary=["marks.list.element.kinds.list.element"],
         write_statistics=False,
         write_batch_size=1 << 16,
         compression={"token_type_ids.list.element": "snappy"},

@@ -1,6 +1,6 @@
 from kg.__main__ import main
 from pipeline import explain
-from tests.support import call, refused, succeed
+from tests.support import call, refused, succeed, write
 
 
 def test_stats_count_the_store(store_of):
@@ -42,3 +42,13 @@ def test_explain_gives_each_candidates_fate(store_of, vocabulary):
     assert "1 left out by --predicates" in out
     assert "first mention" in out
     assert "no room" in succeed(explain.main, *flags, "--max-length", 20, "李白的简介").out
+
+
+def test_explain_shows_the_names_that_did_not_link_and_the_marks(store_of, vocabulary, tmp_path):
+    store = store_of([(name, "类别", "事物") for name in ("和服", "长江", "长江大桥", "北京")])
+    flags = ["--store", store, "--tokenizer", vocabulary, "--block-names", write(tmp_path / "blocked", "北京\n")]
+    printed = succeed(explain.main, *flags, "北京的产品和服务，长江大桥").out
+    missed, marks = printed.split("Names that didn't link")[1].split("Marks")
+    for line in ("北京: blocked", "和服: it doesn't start and end on word boundaries", "长江: a longer name"):
+        assert line in missed
+    assert ("长江大桥" in missed, "北京" in marks, "和服: 类别: 事物, 类别" in marks) == (False, False, True)

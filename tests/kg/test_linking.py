@@ -1,5 +1,8 @@
+import random
+
 import pytest
 
+from kg.segmenting import Word
 from pipeline.api import Injector
 from tests.support import mentioned, triples, write
 
@@ -27,10 +30,52 @@ from tests.support import mentioned, triples, write
         ("他叫陈小可是吧", ["陈小可"], ["陈小可"]),
         ("三星r439很好", ["三星 r439"], ["三星r439"]),
         (("北", "京"), ["北京"], []),
+        ("癫痫病会变严重吗", ["癫痫"], ["癫痫"]),
+        ("糖尿病人能吃石榴吗", ["糖尿病"], ["糖尿病"]),
+        ("乙型肝炎和高血压病", ["肝炎", "高血压"], ["肝炎", "高血压"]),
+        ("癫痫病", ["癫痫", "癫痫病"], ["癫痫病"]),
+        ("马克思去巴西利亚一马当先", ["马克", "巴西", "当先"], []),
+        ("strokes, carcinomas", ["stroke", "carcinoma"], ["strokes", "carcinomas"]),
+        ("viruses, diseases, arteries", ["virus", "disease", "artery"], ["viruses", "diseases", "arteries"]),
+        ("Parkinson's disease", ["Parkinson disease", "Parkinson"], ["Parkinson's disease"]),
+        (
+            "Parkinson ' s disease, Graves’ disease",
+            ["Parkinson disease", "Graves disease"],
+            ["Parkinson ' s disease", "Graves’ disease"],
+        ),
+        ("aspirin's dose, Ada 's", ["aspirin", "Ada"], ["aspirin", "Ada"]),
+        ("its bass has starts", ["it", "bas", "ha", "art"], []),
     ],
 )
 def test_mentions(injected, text, names, expected):
     assert sorted(mentioned(injected([(name, "类别", "事物") for name in names], text))) == sorted(expected)
+
+
+def test_a_name_as_written_wins_over_a_plural(injected):
+    assert triples(injected([("aid", "is", "help"), ("AIDS", "is", "disease")], "AIDS")) == [("AIDS", "is", "disease")]
+
+
+def test_the_papers_selection_links_only_whole_words_as_written(injected):
+    assert (
+        triples(injected([("癫痫", "类别", "病"), ("stroke", "is", "disease")], "癫痫病 strokes", select="first")) == []
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_plurals_link_wherever_they_stand(store_of, vocabulary, seed):
+    chooser = random.Random(seed)
+    forms = {"cat": "cats", "box": "boxes", "city": "cities", "old man": "old man", "Ada law": "Ada's law"}
+    words = [*forms, *forms.values(), "glass", "x" * 70, "好" * 150, "scats"]
+    rows = [chooser.choices(words, k=chooser.randrange(9)) for _ in range(60)]
+    injector = Injector(store_of([(name, "is", "thing") for name in forms]), vocabulary, marks=True, max_length=2000)
+    for some, row in zip(rows, injector.inject(" ".join(some) for some in rows), strict=True):
+        found = [row["text_a"][mark["start"] : mark["end"]] for mark in row["marks"]]
+        assert found == [word for word in some if word in words[:10]]
+
+
+def test_a_tag_of_any_length_is_no_part_of_the_word():
+    assert Word.parse("糖尿病 100 disease") == Word("糖尿病", 100, "disease")
+    assert Word.parse("heart attack") == Word("heart attack")
 
 
 ALIASED = [("北京大学", "简称", "北大、燕园"), ("北京大学", "校长", "某人"), ("北大", "类别", "地名")]

@@ -4,7 +4,7 @@ import pytest
 from kg.selecting import SHORTLIST
 from pipeline import load_kg
 from pipeline.api import Injector
-from tests.support import mentioned, shared, succeed, triples
+from tests.support import mentioned, shard_rows, shared, succeed, triples, write
 
 LI_BAI = [("李白", "字", "太白"), ("李白", "号", "青莲居士"), ("李白", "朝代", "唐"), ("李白", "故乡", "某地")]
 APPLES = [("苹果[水果]", "科", "蔷薇科"), ("苹果（公司）", "产品", "手机")]
@@ -89,3 +89,24 @@ def test_the_answering_fact_is_chosen_for_95_percent_of_real_questions(tmp_path,
     gold = [line.split("\t") for line in shared("gold_facts.tsv").read_text("utf-8").splitlines()[1:]][1::2]
     rows = Injector(tmp_path, hub()).inject([question for question, *_ in gold])
     assert sum(tuple(answer) in triples(row) for (_, *answer), row in zip(gold, rows, strict=True)) >= 0.95 * len(gold)
+
+
+def test_spellings_of_one_fact_are_given_once_also_to_a_tagger(job, out, store_of, injected, tmp_path):
+    graph = [("stroke", "type", "disease"), ("Stroke", "type", "Disease"), ("stroke", "in", "brain")]
+    assert triples(injected(graph, "a stroke", facts_per_entity=9)) == [graph[0], graph[2]]
+    rows = write(tmp_path / "t.tsv", [("text", "label"), ("stroke or stroke", "B-D O B-D")])
+    job("--store", store_of(graph), "--train", rows, "--facts-per-entity", 9)
+    assert sorted(triples(shard_rows(out)[0])) == sorted([graph[0], graph[2]] * 2)
+
+
+@pytest.mark.parametrize("text", ["最近总是头晕头痛，是不是高血压", "头晕头痛是高血压的症状吗"])
+def test_a_names_budget_is_not_all_spent_on_what_the_text_says(injected, text):
+    graph = [("高血压", "症状", "头晕"), ("高血压", "症状", "头痛"), ("高血压", "科室", "心内科")]
+    assert triples(injected(graph, text)) == [graph[0], graph[2]]
+
+
+@pytest.mark.parametrize("select", ["relevant", "first"])
+def test_preferred_predicates_come_first_and_exclude_nothing(injected, select):
+    graph = [("李白", "朝代", "唐"), *(("李白", f"{n}号", "值") for n in range(200)), ("李白", "酒量", "大")]
+    found = triples(injected(graph, "李白是哪个朝代的", prefer_predicates=["酒量"], select=select))
+    assert found == [graph[-1], graph[0]]

@@ -50,7 +50,7 @@ class ShardsBuild(Build[Manifest]):
         plan, started = self.plan, time.perf_counter()
         with launcher.head_start(self.runner, self.runner.workers_for(plan.size, _BYTES_PER_WORKER)):
             layout = plan.open()[0].layout
-            settings = asdict(replace(plan.job.injection, task=layout.task))
+            settings = asdict(plan.job.injection.for_task(layout.task))
             sources = self._inject({"tokenizer": plan.tokenizer, "settings": settings}, started)
         splits = totals.splits_of(sources, plan.job.dataset.max_rejected)
         output_folder.gather_rejected(self.folder, sources, self._earlier)

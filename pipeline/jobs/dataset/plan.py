@@ -16,7 +16,7 @@ from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 _FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {

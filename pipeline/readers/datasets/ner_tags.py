@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from kg.text import unspaced_characters
+from kg.scripts import unspaced_characters
 from pipeline.readers.formats import json_records
 from pipeline.readers.formats.syntax import UnreadableError
 

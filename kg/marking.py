@@ -1,0 +1,53 @@
+"""Marks: every match of a name in a text, with the name's kinds.
+
+A kind is a predicate and an object that several names share, written `类别: 疾病`, or a shared predicate alone.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kg.records import Facts
+from kg.store import Store
+from kg.support.ragged import Array, offsets_of, positions_within
+
+MOST_KINDS, MOST_KINDS_OF_A_NAME = 4096, 64
+_NAMES_COUNTED = 50_000
+_LONGEST_OBJECT = 40
+
+
+def shared_kinds(store: Store) -> pa.Array:
+    """The kinds that most names have, commonest first, counted on evenly spaced names of a large graph."""
+    names = np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
+    facts = store.facts(names)
+    owners, kinds = _candidates(facts.only(~facts.is_pointer()))
+    kinds = pc.dictionary_encode(kinds)
+    counts = np.bincount(_pairs(owners, kinds.indices.to_numpy(), len(kinds.dictionary))[1])
+    order = np.argsort(-counts, kind="stable")[:MOST_KINDS]
+    return kinds.dictionary.take(order[counts[order] > 1])
+
+
+def kinds_of(facts: Facts, known: pa.Array | Sequence[str]) -> pa.Array:
+    """For each name of `facts`, a list of those of the `known` kinds that it has, in their order."""
+    known = pa.array(known, pa.string())
+    owners, kinds = _candidates(facts)
+    numbers = pc.index_in(kinds, known).fill_null(-1).to_numpy()
+    owners, numbers = _pairs(owners[numbers >= 0], numbers[numbers >= 0], len(known))
+    sizes = np.bincount(owners, minlength=len(facts.offsets) - 1)
+    offsets = offsets_of(np.minimum(sizes, MOST_KINDS_OF_A_NAME)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, known.take(numbers[positions_within(sizes) < MOST_KINDS_OF_A_NAME]))
+
+
+def _candidates(facts: Facts) -> tuple[Array, pa.Array]:
+    """Each fact's two possible kinds, with the name that they belong to."""
+    _, predicates, objects = facts.triples(np.arange(facts.offsets[-1]))
+    owners, short = facts.owners(), pc.utf8_length(objects).to_numpy() <= _LONGEST_OBJECT
+    whole = pc.binary_join_element_wise(predicates.filter(short), objects.filter(short), ": ")
+    return np.concatenate([owners[short], owners]), pa.concat_arrays([whole, predicates])
+
+
+def _pairs(owners: Array, kinds: Array, count: int) -> tuple[Array, Array]:
+    """The distinct ones, sorted."""
+    return np.divmod(np.unique(owners * max(count, 1) + kinds), max(count, 1))
