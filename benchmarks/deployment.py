@@ -28,7 +28,7 @@ _ZANGFU_STUDENT = ["--epochs", 20, "--batch-size", 16]
 
 
 def train_news(data: Path, work: Path, precision: str) -> None:
-    common = [*_inject(data, work, "zh_domains.spo.gz", "news_titles"), "--precision", precision]
+    common = [*_inject(data, work, "zh_domains.spo.gz", "news_titles"), "--precision", precision, "--recipe", "paper"]
     measure(module("training.train", *common, "--output", work / "teacher", "--epochs", 1))
     taught = [*common, "--teacher", work / "teacher"]
     measure(module("training.distill", *taught, "--output", work / "student"))
@@ -44,7 +44,7 @@ def train_news(data: Path, work: Path, precision: str) -> None:
 
 
 def train_zangfu(data: Path, work: Path, precision: str) -> None:
-    common = [*_inject(data, work, "tcm_symptoms.spo", "zangfu"), "--precision", precision]
+    common = [*_inject(data, work, "tcm_symptoms.spo", "zangfu"), "--precision", precision, "--recipe", "paper"]
     measure(module("training.train", *common, *_ZANGFU_TEACHER, "--output", work / "teacher"))
     flags = ["--teacher", work / "teacher", "--output", work / "student", *_ZANGFU_STUDENT]
     measure(module("training.distill", *common, *flags))

@@ -25,21 +25,8 @@ WIDTH = 768
 def ours(shards: Path, view: str, layers: int) -> tuple[float, int]:
     """Seconds, and tokens."""
     run = fresh(shards.with_name("run"))
-    measure(
-        module(
-            "training.train",
-            "--shards",
-            shards,
-            "--output",
-            run,
-            "--knowledge",
-            view,
-            "--layers",
-            layers,
-            "--epochs",
-            1,
-        )
-    )
+    flags = ["--recipe", "paper", "--knowledge", view, "--layers", layers, "--epochs", 1]
+    measure(module("training.train", "--shards", shards, "--output", run, *flags))
     metrics = json.loads((run / "metrics.json").read_bytes())
     return metrics["seconds"]["training"], metrics["train"]["tokens"]
 

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from kg.support import console
 from kg.support.ragged import Array
-from training.comparison.intervals import paired_difference
+from training.comparison.intervals import Difference, paired_difference
 from training.comparison.verdicts import judge
 
 _USUAL, _FAILED = 0.75, 0.5
@@ -38,13 +38,17 @@ class Experiment:
 
     def share_of_helps(self, gain: float, control_gain: float, repeats: int) -> float:
         random = np.random.default_rng(0)
-        return sum(self._verdict(random, gain, control_gain) == "helps" for _ in range(repeats)) / repeats
+        verdicts = (judge("append", *self.differences(random, gain, control_gain), True) for _ in range(repeats))
+        return sum(found.verdict == "helps" for found in verdicts) / repeats
 
-    def _verdict(self, random: np.random.Generator, gain: float, control_gain: float) -> str:
+    def differences(
+        self, random: np.random.Generator, gain: float, control_gain: float
+    ) -> tuple[Difference, Difference]:
+        """The view's, from none and from its control."""
         hardness = random.normal(size=self.cases)
         sizes = random.integers(0, 6, self.cases) if self.entities else np.ones(self.cases)
         none, view, control = (self._tallies(random, hardness, sizes, some) for some in (0, gain, control_gain))
-        return judge("append", paired_difference(view, none), paired_difference(view, control), True).verdict
+        return paired_difference(view, none), paired_difference(view, control)
 
     def _tallies(self, random: np.random.Generator, hardness: Array, sizes: Array, gain: float) -> Array:
         scores = np.clip(_USUAL + gain + random.normal(0, self.seed_noise, self.seeds), 0.001, 0.999)
@@ -66,6 +70,7 @@ def main() -> None:
         for cases, noise in itertools.product((100, 1000, 10_000), (0, 0.01, 0.03))
     } | {
         "2 seeds": Experiment(seeds=2),
+        "5 seeds": Experiment(seeds=5),
         "10 seeds": Experiment(seeds=10),
         "F1": Experiment(entities=True),
         "a run in five fails": Experiment(failures=0.2),

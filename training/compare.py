@@ -7,7 +7,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from kg.errors import InputError, require_at_least
 from kg.support import cli, console
 from pipeline.shards.manifest import Manifest, read_manifest
 from pipeline.storage import folders, fs
-from training.cli.flags import add_run_flags, add_training_flags
+from training.cli.flags import add_run_flags, add_training_flags, given_settings
 from training.comparison import page, tables
 from training.comparison.summary import count_operations, summarise
 from training.comparison.trials import ScoredRows, Trials, run_trials
@@ -24,7 +24,7 @@ from training.data.splits import labelled_rows
 from training.data.views.registry import VIEWS
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
-from training.tasks.registry import TASKS, task_to_train
+from training.tasks.registry import task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
 
@@ -44,15 +44,17 @@ class ComparisonPlan:
 def main(argv: list[str]) -> None:
     parser = cli.Parser("training.compare", __doc__, "--shards out/reviews --output out/reviews-compared --quick")
     add_run_flags(parser, "DIR", "where the comparison and its runs go", "replace the runs that have other settings")
-    parser.add_argument("--views", metavar="LIST", help=f"default: {','.join(VIEWS)}")
-    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many, from --seed on (default: 3)")
+    parser.add_argument("--views", metavar="LIST", help=f"default: those of {','.join(VIEWS)} that suit the shards")
+    parser.add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="how many, from --seed on (default: 3); raise it to add some"
+    )
     parser.add_argument("--quick", action="store_true", help="a hint in seconds, from logistic regression")
     add_training_flags(parser)
     arguments = parser.parse_all(argv)
     if arguments.knowledge and arguments.views:
         parser.error("--knowledge and --views both name views. Give only --views.")
     plan = _plan(arguments)
-    task = task_to_train(plan.shards, plan.manifest)
+    task = task_to_train(plan.shards, plan.manifest, plan.settings.metric)
     if not labelled_rows(plan.manifest, "test"):
         raise InputError(f"{plan.shards} has no labelled test rows to compare on.\nGive pipeline.inject a test file.")
 
@@ -73,16 +75,16 @@ def main(argv: list[str]) -> None:
         _test_rows(plan, task) as (test, _),
     ):
         runs, steps = plan.output / RUNS, arguments.checkpoint_steps
-        tuner = FullTrials(plan.shards, runs, plan.settings, steps, arguments.overwrite, machine)
+        tuner = FullTrials(plan.shards, runs, given_settings(arguments), steps, arguments.overwrite, machine)
         trials = run_trials(plan.views, plan.seeds, tuner.train, test)
         if machine.is_main:
-            _report(plan, trials, test)
+            _report(replace(plan, settings=tuner.settings), trials, test)
 
 
 def _plan(arguments: Any) -> ComparisonPlan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
-    views = choose_views(arguments.knowledge or arguments.views, TASKS[manifest.task].per_token, arguments.quick)
+    views = choose_views(arguments.knowledge or arguments.views, manifest, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
     return ComparisonPlan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
 
@@ -106,7 +108,7 @@ def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, P
 def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> None:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
-    used = ("max_train_rows", "max_eval_rows") if plan.quick else settings.keys() - {"knowledge", "seed"}
+    used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - {"knowledge", "seed"}
     tallies = {view: test.tallies(some) for view, some in trials.items()}
     comparison = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
@@ -119,7 +121,7 @@ def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> None:
     html = page.render(comparison, trials, tallies, test)
     fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
     fs.write_json(str(plan.output / COMPARISON), comparison)
-    print(console.printable(f"{tables.for_terminal(comparison)}\n\nPage: {plan.output / PAGE}"))
+    print(console.printable(tables.for_terminal(comparison, str(plan.output / PAGE))))
 
 
 if __name__ == "__main__":

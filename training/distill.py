@@ -13,10 +13,10 @@ from kg.support import cli
 from pipeline.shards.manifest import read_manifest
 from pipeline.storage import fs
 from training import runs
-from training.cli.flags import add_run_flags, add_training_flags
+from training.cli.flags import add_run_flags, add_training_flags, given_settings
 from training.cli.summary import describe
 from training.data.views.registry import VIEWS
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, Given
 
 _SMALL_LEARNING_RATE = 1e-3
 
@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
     if arguments.output.resolve() == arguments.teacher.resolve():
         parser.error("--output is the teacher's folder. Give the student its own.")
     info = runs.read_run(arguments.teacher, "--teacher")
-    settings, how = _settings(arguments, info), cli.settings_from(DistillationSettings, arguments)
+    given, how = _given(arguments, info), cli.settings_from(DistillationSettings, arguments)
     for shards in (arguments.shards, *how.unlabelled):
         read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
@@ -51,7 +51,10 @@ def main(argv: list[str]) -> None:
     from training.model.devices import open_machine
     from training.trainer.fit import TrainingJob, fit
 
-    recipe = Distillation(arguments.shards, settings, Teacher(arguments.teacher), how)
+    recipe = Distillation(
+        arguments.shards, given, None if arguments.overwrite else arguments.output, Teacher(arguments.teacher), how
+    )
+    settings = recipe.settings
     with open_machine(arguments.device, arguments.precision) as machine:
         metrics = fit(TrainingJob(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite), machine)
     if machine.is_main:
@@ -59,9 +62,10 @@ def main(argv: list[str]) -> None:
         print(describe(arguments.output, settings, metrics, _beside(arguments.teacher, metrics, same_rows)))
 
 
-def _settings(arguments: argparse.Namespace, teacher: runs.RunInfo) -> TrainingSettings:
+def _given(arguments: argparse.Namespace, teacher: runs.RunInfo) -> Given:
+    """The flags, over what the teacher and the kind of student decide."""
     student = arguments.student or arguments.model or SMALL_STUDENT
-    defaults: dict[str, Any] = {"knowledge": teacher.training.knowledge}
+    defaults: Given = {"knowledge": teacher.training.knowledge, "metric": teacher.training.metric}
     if student == SMALL_STUDENT:
         defaults |= {
             "head": "linear" if teacher.to_task().per_token else "bigru",
@@ -69,8 +73,7 @@ def _settings(arguments: argparse.Namespace, teacher: runs.RunInfo) -> TrainingS
         }
     elif student == TEACHER_STUDENT:
         defaults |= {"head": teacher.training.head, "gru_size": teacher.training.gru_size}
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    return cli.settings_from(TrainingSettings, argparse.Namespace(**defaults | given | {"model": student}))
+    return defaults | given_settings(arguments) | {"model": student}
 
 
 def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str]:

@@ -11,6 +11,7 @@ from kg.support import cli, console
 from pipeline.shards.manifest import TOKENIZER, read_manifest
 from training import runs
 from training.data.splits import EVALUATION_SEED, read_whole, sample
+from training.data.views.registry import check_view
 
 if TYPE_CHECKING:
     from training.onnx_backend.verify import Exported
@@ -51,6 +52,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
     too_long = manifest.settings["max_length"] > info.injection.max_length
     if theirs != (info.task, info.texts, info.files[TOKENIZER]) or too_long or set(manifest.labels) - set(info.labels):
         raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
+    check_view(info.training.knowledge, manifest)
     split = next(split for split in ("dev", "test", "train") if split in manifest.splits)
     chosen = sample(manifest.splits[split].rows, most, EVALUATION_SEED)
     return split, read_whole(shards, manifest, split, chosen, unlabelled=True)

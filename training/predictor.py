@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from pipeline.tokenizer.batch import BatchTokenizer
 from training import runs
 from training.data.examples import Examples
 from training.settings import BACKENDS
-from training.tasks.classification import Task
 
-_FACT_KEYS = ("subject", "predicate", "object", "field", "start", "end")
+_SHOWN = {
+    "facts": ("subject", "predicate", "object", "field", "start", "end"),
+    "marks": ("field", "start", "end", "kinds"),
+}
 _ROWS_AT_ONCE = 4096
 
 
@@ -45,7 +48,8 @@ class Predictor:
             raise InputError(f"{run} was trained on {shown}, as a control.\nPredict with another view's run.")
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
         opened = _open_store(info, store) if info.training.view.needs_graph else None
-        self._injector = BatchInjector(opened, BatchTokenizer((folder / TOKENIZER).read_text("utf-8")), info.injection)
+        tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
+        self._injector = BatchInjector(opened, tokenizer, replace(info.injection, marks=False), info.view.kinds)
         self._task = info.to_task()
         self.export: Path | None = None
         self._infer: Callable[[Examples], list[Array]]
@@ -55,14 +59,14 @@ class Predictor:
             self.export = runtime.latest(folder, info)
             self._infer = runtime.OnnxModel(self.export).infer
         else:
-            self._infer = _load_in_torch(folder, info, self._task, device)
+            self._infer = _load_in_torch(folder, info, device)
 
     @property
     def labels(self) -> list[str]:
         return list(self._info.labels)
 
     def predict(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
-        """A dict of `label`, `scores` and `facts` for each text, or each pair of texts, in order."""
+        """A dict of `label`, `scores` and `facts` for each text or pair, in order; and `marks` if it reads those."""
         rows = as_tuples(texts)
         if wrong := [index for index, row in enumerate(rows) if len(row) != self._info.texts]:
             wanted = "a pair of texts" if self._info.texts == 2 else "one text"
@@ -76,17 +80,19 @@ class Predictor:
         table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
         [rows] = table.to_batches()
         decisions = self._task.decide(self._infer(self._info.examples(rows)), rows)
-        for decision, facts in zip(decisions, table["facts"].to_pylist(), strict=True):
-            yield {**decision._asdict(), "facts": [{key: fact[key] for key in _FACT_KEYS} for fact in facts]}
+        seen = {name: table[name].to_pylist() for name in _SHOWN if name in table.column_names}
+        for index, decision in enumerate(decisions):
+            shown = {name: [{key: item[key] for key in _SHOWN[name]} for item in seen[name][index]] for name in seen}
+            yield {**decision._asdict(), **shown}
 
 
-def _load_in_torch(folder: Path, info: runs.RunInfo, task: Task, device: str) -> Callable[[Examples], list[Array]]:
+def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:
     from training.model.classifier import load_model
     from training.model.devices import Machine, choose_device
     from training.model.inference import infer
 
     machine = Machine(choose_device(device))
-    return functools.partial(infer, load_model(folder, task, info.training).to(machine.device), machine=machine)
+    return functools.partial(infer, load_model(folder, info).to(machine.device), machine=machine)
 
 
 def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:

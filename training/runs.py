@@ -3,7 +3,8 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from pipeline.shards.manifest import TOKENIZER
 from pipeline.storage import folders, fs
 from training.data.examples import Examples
 from training.data.splits import SplitRows
+from training.data.views.base import View
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
 TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
@@ -44,16 +46,21 @@ class RunInfo:
     files: dict[str, str]  # The SHA-256 of each file that prediction reads.
     shards_folder: str | None = None
     distillation: dict[str, Any] | None = None  # A student's further settings, by the names of their flags.
+    view_state: dict[str, Any] = field(default_factory=dict)  # What the view took from the train rows.
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
         return fs.fingerprint(self.files, self.training.knowledge)
 
+    @cached_property
+    def view(self) -> View:
+        return type(self.training.view)(**self.view_state)
+
     def to_task(self) -> Task:
-        return task_for(self.task, self.labels, self.thresholds)
+        return task_for(self.task, self.labels, self.thresholds, self.training)
 
     def examples(self, rows: pa.RecordBatch) -> Examples:
-        return Examples(SplitRows([rows]), self.training.view, self.injection.max_length)
+        return Examples(SplitRows([rows]), self.view, self.injection.max_length)
 
     def identity(self) -> Identity:
         return identity_of(self.shards, self.training, self.distillation)
@@ -70,7 +77,9 @@ def read_run(folder: Path, flag: str = "--run") -> RunInfo:
 
     def build(fields: dict[str, Any]) -> RunInfo:
         training, injection = TrainingSettings(**fields.pop("training")), InjectionSettings(**fields.pop("injection"))
-        return RunInfo(**fields, training=training, injection=injection)
+        info = RunInfo(**fields, training=training, injection=injection)
+        info.view.tables(0)  # So that a damaged state is found here.
+        return info
 
     path = folder / RUN
     return read_versioned(str(path), path.read_bytes(), FORMAT_VERSION, build, "Copy the run again, or train it again.")
@@ -130,12 +139,14 @@ def publish(folder: Path, draft: Path, info: RunInfo) -> None:
 
 
 def _changed(earlier: Identity, now: Identity) -> list[str]:
+    earlier = asdict(TrainingSettings()) | earlier  # An earlier release had fewer settings.
     return [f"--{name.replace('_', '-')}" for name in now | earlier if earlier.get(name) != now.get(name)]
 
 
 def _require_same(folder: Path, earlier: Identity, now: Identity) -> None:
     if changed := _changed(earlier, now):
+        flags = [flag for flag in changed if flag != "--whole-words"] or ["decoding"]
         raise InputError(
-            f"{folder} holds a run with other {', '.join(changed)}.\n"
+            f"{folder} holds a run with other {', '.join(flags)}.\n"
             "Give another --output, or add --overwrite to replace that run."
         )

@@ -1,19 +1,26 @@
 """What a user can set for training. Each field has a flag of the same name."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from kg.errors import InputError, require_at_least, require_one_of
+from kg.errors import require_at_least, require_one_of, require_share
 from training.data.views.base import View
 from training.data.views.registry import VIEWS
 
 HEADS = ("linear", "bigru")
+RECIPES = ("auto", "paper")
+CLASS_WEIGHTS = ("none", "balanced")
 BACKENDS = ("torch", "onnx")
 SMALL_STUDENT, TEACHER_STUDENT = "small-albert", "teacher"
+Given = dict[str, Any]  # Some fields of `TrainingSettings`: those whose flags were given.
 
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """The epochs, batch size and learning rate default to the CAGBERT paper's."""
+    """The defaults are the CAGBERT paper's, and are what a run of format 1 means where it lacks a field. Keep them.
+
+    `training.trainer.defaults` chooses what a flag that isn't given means today.
+    """
 
     model: str | None = None
     layers: int | None = None
@@ -32,19 +39,27 @@ class TrainingSettings:
     max_train_rows: int | None = None
     max_eval_rows: int | None = None
     steps_per_epoch: int | None = None
+    recipe: str = "paper"
+    head_learning_rate: float | None = None
+    view_learning_rate: float = 1e-3
+    freeze_embeddings: bool = False
+    attention_dropout: float | None = None
+    metric: str | None = None
+    class_weights: str = "none"
+    whole_words: bool = False  # No flag: every new NER run has it.
 
     def __post_init__(self) -> None:
         require_one_of(self, "head", HEADS)
         require_one_of(self, "knowledge", tuple(VIEWS))
         require_at_least(self, layers=1, gru_size=1, epochs=1, batch_size=1, gradient_accumulation=1, seed=0)
-        require_at_least(self, learning_rate=0, warmup=0, weight_decay=0, max_grad_norm=0, dropout=0)
+        require_at_least(self, learning_rate=0, weight_decay=0, max_grad_norm=0)
         require_at_least(self, max_train_rows=1, max_eval_rows=1, steps_per_epoch=1)
-        for name in ("warmup", "dropout"):
-            if (getattr(self, name) or 0) > 1:
-                raise InputError(f"--{name} is {getattr(self, name)}, but must be a share from 0 to 1, such as 0.1.")
+        require_at_least(self, head_learning_rate=0, view_learning_rate=0)
+        require_share(self, "warmup", "dropout", "attention_dropout")
 
     @property
     def view(self) -> View:
+        """Not yet fitted to any rows."""
         return VIEWS[self.knowledge]
 
 
@@ -56,7 +71,4 @@ class DistillationSettings:
 
     def __post_init__(self) -> None:
         require_at_least(self, temperature=0.1)
-        if not 0 <= self.teacher_weight <= 1:
-            raise InputError(
-                f"--teacher-weight is {self.teacher_weight}, but must be a share from 0 to 1, such as 0.5."
-            )
+        require_share(self, "teacher_weight")

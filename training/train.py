@@ -8,9 +8,8 @@ import sys
 
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
-from training.cli.flags import add_run_flags, add_training_flags
+from training.cli.flags import add_run_flags, add_training_flags, given_settings
 from training.cli.summary import describe
-from training.settings import TrainingSettings
 
 
 @cli.command
@@ -19,20 +18,19 @@ def main(argv: list[str]) -> None:
     add_run_flags(parser, "RUN", "where the model and its scores go", "replace the run that --output holds")
     add_training_flags(parser)
     arguments = parser.parse_all(argv)
-    settings = cli.settings_from(TrainingSettings, arguments)
+    given = given_settings(arguments)
     read_manifest(arguments.shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
     from training.model.devices import open_machine
     from training.trainer.fit import TrainingJob, fit
     from training.trainer.recipe import Recipe
 
-    job = TrainingJob(
-        Recipe(arguments.shards, settings), arguments.output, arguments.checkpoint_steps, arguments.overwrite
-    )
+    recipe = Recipe(arguments.shards, given, None if arguments.overwrite else arguments.output)
+    job = TrainingJob(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite)
     with open_machine(arguments.device, arguments.precision) as machine:
         metrics = fit(job, machine)
     if machine.is_main:
-        print(describe(job.output, settings, metrics))
+        print(describe(job.output, recipe.settings, metrics))
 
 
 if __name__ == "__main__":

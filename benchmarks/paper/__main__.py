@@ -1,8 +1,8 @@
 """Rerun the CAGBERT paper's six datasets at its settings, and print our gains beside its own.
 
 FOLDER holds CnDbpedia.spo, the folders datasets/{lcqmc,xnli,book_review,dbqa} with train, dev and test files, and
-datasets/{law_qa,insurance_qa}.csv. It gets a jobs.toml, which you may edit. Other flags go to training.compare, whose
-defaults are the paper's. The same command resumes.
+datasets/{law_qa,insurance_qa}.csv. It gets a jobs.toml, which you may edit. Other flags go to training.compare, with
+--recipe paper. The same command resumes.
 """
 
 import shutil
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
     for job in parse_job(["--config", str(config)]).datasets:
         print(f"\n{job.name}", flush=True)
         output = folder / "comparisons" / job.name
-        if status := compare.main([*flags, f"--shards={job.dataset.output}", f"--output={output}"]):
+        if status := compare.main(["--recipe=paper", *flags, f"--shards={job.dataset.output}", f"--output={output}"]):
             return status
         table += _rows(job.name, fs.read_json(str(output / compare.COMPARISON)))
     print(f"\n{console.table(table)}")

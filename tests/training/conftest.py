@@ -52,7 +52,7 @@ def shards_for(tmp_path_factory, encoders):
         header, rows_of = TASKS[task]
         for split, some in {"train": kinds[:240], "dev": kinds[240:300], "test": kinds[300:]}.items():
             write(folder / task / f"{split}.tsv", [header, *(row for item in some for row in rows_of(*item))])
-        flags = ["--input", folder / task, "--task", task, "--tokenizer", encoders["bert"]]
+        flags = ["--input", folder / task, "--task", task, "--marks", "--tokenizer", encoders["bert"]]
         succeed(inject.main, "--store", folder / "store", *flags, "--output", folder / f"{task}-shards")
         return folder / f"{task}-shards"
 
@@ -73,7 +73,7 @@ def run_for(tmp_path_factory, shards_for):
         folder = tmp_path_factory.mktemp("run")
         epochs = 20 if task in ("ner", "multilabel") else 6
         usual = ["--device", "cpu", "--epochs", epochs, "--batch-size", 16, "--learning-rate", 3e-3]
-        succeed(train.main, "--shards", shards_for(task), "--output", folder, *usual, *flags)
+        succeed(train.main, "--shards", shards_for(task), "--output", folder, "--recipe", "paper", *usual, *flags)
         return folder
 
     return run_for
@@ -87,5 +87,16 @@ def run(tmp_path):
 @pytest.fixture
 def fit(example_shards, encoders, run):
     """`fit(*flags)` trains the tiny BERT on the example for an epoch, into `run`, unless the flags say otherwise."""
-    usual = ["--shards", example_shards, "--output", run, "--model", encoders["bert"], "--device", "cpu"]
+    usual = [
+        "--shards",
+        example_shards,
+        "--output",
+        run,
+        "--model",
+        encoders["bert"],
+        "--device",
+        "cpu",
+        "--recipe",
+        "paper",
+    ]
     return lambda *flags: call(train.main, *usual, "--epochs", 1, "--batch-size", 16, "--learning-rate", 3e-3, *flags)

@@ -4,13 +4,15 @@ import statistics
 
 import pytest
 
+from pipeline.shards.manifest import read_manifest
 from tests.browser import MARKUP, in_browser
 from tests.support import EXAMPLE, call, example_rows, read_json, refused, shard_rows, snapshot, succeed, write
 from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, torchrun
 from training import compare as command
+from training.comparison.verdicts import choose_views
 from training.trainer import steps
 
-FLAGS = ["--device", "cpu", "--batch-size", 16, "--learning-rate", 3e-3]
+FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3]
 
 
 @pytest.fixture
@@ -28,11 +30,10 @@ def compare(example_shards, encoders, folder):
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory, shards_for):
-    """The folder and the output of a comparison of the default views, where only the graph knows."""
+    """The folder and the output of a comparison of the views that read facts, where only the graph knows."""
     folder = tmp_path_factory.mktemp("whole")
-    return folder, succeed(
-        command.main, "--shards", shards_for("single"), "--output", folder, *FLAGS, "--epochs", 6
-    ).out
+    flags = [*FLAGS, "--epochs", 6, "--views", "append,kbert,cag,shuffled"]
+    return folder, succeed(command.main, "--shards", shards_for("single"), "--output", folder, *flags).out
 
 
 def views(folder):
@@ -47,6 +48,24 @@ def test_only_the_views_that_see_the_right_facts_help(whole):
     }
     assert found["append"]["control"]["view"] == "shuffled"
     assert read_json(whole[0] / "comparison.json")["best_on_dev"] in ("append", "kbert")
+
+
+def test_an_unclear_verdict_says_what_would_settle_it_and_a_run_is_named(whole):
+    (folder, printed), comparison = whole, read_json(whole[0] / "comparison.json")
+    assert {name for name, view in views(folder).items() if view["to_settle"]} == {"cag", "shuffled"}
+    assert printed.count("could have shown a gain of") == 2
+    best = comparison["views"][comparison["best_on_dev"]]
+    on_dev = best["scores"]["dev"]["accuracy"]["by_seed"]
+    assert comparison["run_to_use"] == best["runs"][on_dev.index(max(on_dev))]
+    assert printed.splitlines()[-1].startswith(f"Use {comparison['run_to_use']}")
+
+
+def test_the_default_views_are_those_that_suit_the_shards(example_shards, shards_for):
+    plain, tagged = (
+        choose_views(None, read_manifest(str(shards)), False) for shards in (example_shards, shards_for("ner"))
+    )
+    assert plain == ["none", "append", "kbert", "cag", "shuffled"]
+    assert tagged == ["none", "append", "kbert", "marks", "shuffled", "shuffled_marks"]
 
 
 def test_the_figures_are_those_of_the_runs_and_the_shards(whole, shards_for):
@@ -197,7 +216,8 @@ def test_shards_that_cannot_be_compared_are_refused(compare, job, out, shards_fo
 @pytest.mark.parametrize("task", [task for task in TASKS if task != "ranking"])
 def test_the_hint_finds_facts_that_give_the_label(compare, folder, shards_for, task):
     assert "only a hint" in compare("--shards", shards_for(task), "--quick").out
-    assert [view["verdict"] == "helps" for view in views(folder).values()] == [False, True, False]
+    helping = [name for name, view in views(folder).items() if view["verdict"] == "helps"]
+    assert helping == ["append", "marks"]
 
 
 def test_the_hint_finds_no_help_in_facts_that_say_nothing(compare, folder, job, out, tmp_path, shards_for, store_of):

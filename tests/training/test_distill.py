@@ -17,7 +17,7 @@ from training.predictor import Predictor
 from training.tasks.registry import task_for
 from training.trainer import steps
 
-FLAGS = ["--device", "cpu", "--batch-size", 16, "--epochs", 1]
+FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--epochs", 1]
 
 
 @pytest.fixture(autouse=True)

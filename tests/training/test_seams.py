@@ -17,7 +17,7 @@ from training.predictor import Predictor
 from training.tasks.classification import Task
 from training.tasks.registry import TASKS
 
-FLAGS = ["--device", "cpu", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
+FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
 
 
 class ObjectOnEveryToken(View):
@@ -36,14 +36,13 @@ class ObjectOnEveryToken(View):
 
 
 class ErrorRate(Task):
-    main_metric, sign = "error", -1
+    metric_names, sign = ("error",), -1
 
     def score(self, outputs, rows):
         return {"error": 1 - super().score(outputs, rows)["accuracy"]}
 
     def tally(self, outputs, rows):
-        right, cases = super().tally(outputs, rows)
-        return np.array([cases - right, cases])
+        return np.array([np.argmax(outputs, axis=1) != self.targets(rows), np.ones(len(rows))])
 
 
 class Electra(Family):

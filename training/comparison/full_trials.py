@@ -1,7 +1,7 @@
 """Trials that fine-tune the encoder. Each is an ordinary run, so a comparison resumes as its runs do."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from training.comparison.verdicts import control_of
 from training.data import logits
 from training.data.views.base import BASELINE, SAME_STEPS
 from training.model.devices import Machine
-from training.settings import TrainingSettings
+from training.settings import Given
 from training.trainer.fit import TrainingJob, fit
 from training.trainer.recipe import Recipe
 
@@ -22,10 +22,12 @@ from training.trainer.recipe import Recipe
 class FullTrials:
     """With `overwrite`, it replaces runs with other settings. Those with the same ones are always kept."""
 
-    def __init__(
-        self, shards: str, folder: Path, settings: TrainingSettings, steps: int, overwrite: bool, machine: Machine
-    ) -> None:
-        self.shards, self.folder, self.settings = shards, folder, settings
+    def __init__(self, shards: str, folder: Path, given: Given, steps: int, overwrite: bool, machine: Machine) -> None:
+        self.shards, self.folder = shards, folder
+        # Settled once, so that every view and seed has the same recipe.
+        self.settings = Recipe(
+            shards, given | {"knowledge": BASELINE}, folder / f"{BASELINE}-{given.get('seed', 0)}"
+        ).settings
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
 
@@ -37,7 +39,7 @@ class FullTrials:
             settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._same_steps[seed])
         else:
             settings = replace(self.settings, knowledge=view, seed=seed)
-        job = TrainingJob(Recipe(self.shards, settings), self.folder / f"{view}-{seed}", self.checkpoint_steps)
+        job = TrainingJob(Recipe(self.shards, asdict(settings)), self.folder / f"{view}-{seed}", self.checkpoint_steps)
         if self.machine.is_main:
             console.note(f"View {view}, seed {seed}")
         job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))

@@ -6,50 +6,80 @@ import numpy as np
 
 from kg.support.ragged import Array
 
-CONFIDENCE = 0.95
+CONFIDENCE = 0.92  # A verdict looks at one end, so it errs at most 4% of the time: under 5%, with room to spare.
+POWER = 0.8
+
+
+class Noise(NamedTuple):
+    """The variances in a difference between two runs, on `cases` test cases. `seeds` pairs of runs showed them."""
+
+    of_cases: float  # Which cases were drawn, alike for every seed.
+    of_seeds: float  # A run's luck as a whole.
+    of_both: float  # A run's luck on each case.
+    cases: int
+    seeds: int
+
+    def margin(self, share: float = (1 + CONFIDENCE) / 2) -> float:
+        """How far the mean difference is from the true one, at most, in this `share` of comparisons.
+
+        What varies with the seed, and what doesn't, each get their own t interval, and the two add as squares
+        (Banerjee's rule). A bootstrap, or Welch's degrees of freedom, would trust three seeds that agree by chance.
+        """
+        from scipy.special import stdtrit  # Here, so that a missing extra is reported as the commands report errors.
+
+        over_cases, over_seeds = (stdtrit(max(count - 1, 1), share) ** 2 for count in (self.cases, self.seeds))
+        of_runs = max(over_seeds * (self.of_seeds + self.of_both), over_cases * self.of_both) / self.seeds
+        # One imagined case fixed and one broken, so that a handful of changes all one way isn't taken for certainty.
+        return float(np.sqrt(over_cases * (self.of_cases + 2 / self.cases**2) + of_runs))
+
+    def findable(self) -> float:
+        """The true difference whose interval would leave out zero in `POWER` of such comparisons."""
+        return self.margin() + self.margin(POWER)
+
+    def scaled(self, seeds: int, times_the_cases: float = 1) -> "Noise":
+        """What a larger comparison can expect."""
+        of_cases, of_both = self.of_cases / times_the_cases, self.of_both / times_the_cases
+        return Noise(of_cases, max(self.of_seeds, 0), of_both, round(self.cases * times_the_cases), seeds)
 
 
 class Difference(NamedTuple):
     mean: float
     low: float
     high: float
+    noise: Noise | None = None
 
     def as_gain(self, sign: int) -> "Difference":
         """Turned round if lower scores are better."""
-        return self if sign > 0 else Difference(-self.mean, -self.high, -self.low)
+        return self if sign > 0 else Difference(-self.mean, -self.high, -self.low, self.noise)
 
 
 def scores_of(tallies: Array) -> Array:
-    """Each seed's score. `tallies[seed]` has two lines with an entry for each case; the score is their sums' ratio."""
-    return tallies[:, 0].sum(axis=1) / np.maximum(tallies[:, 1].sum(axis=1), 1)
+    """Each seed's score. `tallies[seed]` is as `Task.tally` gives it, with an entry for each case."""
+    return _score(tallies.sum(axis=2))
 
 
 def paired_difference(ours: Array, theirs: Array) -> Difference:
-    """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases.
-
-    Each source of noise gets its own t interval, and the two widths add as squares (Banerjee's rule). A bootstrap, or
-    Welch's pooled degrees of freedom, would trust three seeds that agree by chance.
-    """
+    """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases."""
     by_seed = scores_of(ours) - scores_of(theirs)
     mean, seeds = float(by_seed.mean()), len(by_seed)
-    cases = int((ours[:, 1] + theirs[:, 1]).any(axis=0).sum())
+    cases = int((ours[:, 1::2] + theirs[:, 1::2]).any(axis=(0, 1)).sum())
     if cases < 2:
         return Difference(mean, -1.0, 1.0)
-    by_case = (_influence(ours) - _influence(theirs)).mean(axis=0)
-    # One imagined case fixed and one broken, so that a handful of changes all one way isn't taken for certainty.
-    of_cases = _half_width((by_case**2).sum() * cases / (cases - 1) + 2 / cases**2, cases)
-    of_seeds = _half_width(by_seed.var(ddof=1) / seeds, seeds) if seeds > 1 else 0.0
-    half = float(np.hypot(of_cases, of_seeds))
-    return Difference(mean, max(mean - half, -1.0), min(mean + half, 1.0))
+    by_case = _influence(ours) - _influence(theirs)
+    of_both = float(by_case.var(axis=0, ddof=1).sum()) if seeds > 1 else 0.0
+    # Both the mean over seeds and the spread between them hold `of_both`, which must count only once.
+    of_cases = max(float((by_case.mean(axis=0) ** 2).sum()) - of_both / seeds, 0)
+    noise = Noise(of_cases, float(by_seed.var(ddof=1)) - of_both if seeds > 1 else 0.0, of_both, cases, seeds)
+    return Difference(mean, max(mean - noise.margin(), -1.0), min(mean + noise.margin(), 1.0), noise)
+
+
+def _score(sums: Array) -> Array:
+    """The mean ratio of the pairs of lines that hold anything."""
+    above, below = sums[:, ::2], sums[:, 1::2]
+    return (above / np.maximum(below, 1)).sum(axis=1) / np.maximum((below > 0).sum(axis=1), 1)
 
 
 def _influence(tallies: Array) -> Array:
-    """How far each case moves each seed's score, to first order."""
-    totals = np.maximum(tallies[:, 1].sum(axis=1, keepdims=True), 1)
-    return (tallies[:, 0] - scores_of(tallies)[:, None] * tallies[:, 1]) / totals
-
-
-def _half_width(variance: float, count: int) -> float:
-    from scipy.special import stdtrit  # Here, so that a missing extra is reported as the commands report errors.
-
-    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance))
+    """How far each case moves each seed's score, from what it would be without that case (the jackknife)."""
+    without = _score(tallies.sum(axis=2, keepdims=True) - tallies)
+    return without.mean(axis=1, keepdims=True) - without

@@ -61,7 +61,8 @@ def changed_rows(
     """How many cases with facts scored better, and worse, in most seeds; and the clearest of each kind."""
     both = np.array([tallies[view], tallies[BASELINE]])
     # A case with nothing to find and nothing found is right.
-    scores = np.where(both[:, :, 1] > 0, both[:, :, 0] / np.maximum(both[:, :, 1], 1), 1)
+    above, below = both[:, :, ::2].sum(axis=2), both[:, :, 1::2].sum(axis=2)
+    scores = np.where(below > 0, above / np.maximum(below, 1), 1)
     scores *= trials[view][0].task.sign
     changes = {}
     for kind, gains in (("fixed", scores[0] - scores[1]), ("broke", scores[1] - scores[0])):
@@ -77,7 +78,7 @@ def changed_rows(
 def _shown(indices: Any, before: Trial, after: Trial, test: ScoredRows) -> dict[str, Any]:
     """One row of a case, with what each trial made of it. Of a question, that is its first right answer."""
     rows = test.rows.take(indices)
-    place = int(after.task.tally([after.outputs[index] for index in indices], rows)[1].argmax())
+    place = int(after.task.tally([after.outputs[index] for index in indices], rows)[1::2].sum(axis=0).argmax())
     row = rows.slice(place, 1).to_pylist()[0]
     answers = [trial.task.answer([trial.outputs[index] for index in indices], rows, place) for trial in (before, after)]
     return {**pages.shown_row(row), "answers": [pages.label_text(answer, row["text_a"]) for answer in answers]}

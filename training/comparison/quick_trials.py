@@ -16,11 +16,13 @@ from sklearn.linear_model import LogisticRegression
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.trials import ScoredRows, Trial
-from training.data.splits import labelled_rows, open_split, read_whole, sample
+from training.data.examples import Examples
+from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample
 from training.data.views.append import donors
 from training.data.views.base import BASELINE, WHOLE_ROW
+from training.data.views.registry import VIEWS
 from training.settings import TrainingSettings
-from training.tasks.registry import task_for
+from training.tasks.registry import task_to_train
 
 MOST_TRAIN_ROWS, MOST_TAGGED_ROWS = 20_000, 2_000
 _CERTAIN = 20.0  # The logit of a label that train has always, or never.
@@ -33,7 +35,7 @@ class QuickTrials:
     def __init__(
         self, shards: str, manifest: Manifest, settings: TrainingSettings, test: ScoredRows, cache: Path
     ) -> None:
-        self.task = task = task_for(manifest.task, manifest.labels)
+        self.task = task = task_to_train(shards, manifest, settings.metric)
         most = settings.max_train_rows or (MOST_TAGGED_ROWS if task.per_token else MOST_TRAIN_ROWS)
         chosen = sample(labelled_rows(manifest, "train"), most, settings.seed)
         self.splits = {"train": read_whole(shards, manifest, "train", chosen), "test": test.rows}
@@ -41,20 +43,18 @@ class QuickTrials:
             chosen = task.sample(open_split(shards, manifest, "dev", cache, task.columns), settings.max_eval_rows)
             self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
         self._describe = _token_features if task.per_token else _row_features
-        self._texts = self._vectors(
-            {split: self._describe(rows, None) for split, rows in self.splits.items()},
-        )
+        self._texts = self._vectors({split: self._describe(rows, None) for split, rows in self.splits.items()})
 
     def train(self, view: str, seed: int) -> Trial:
         started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
         if view != BASELINE:
-            facts = self._vectors(
-                {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
-            )
+            facts = self._vectors(self._knowledge(view, seed))
             features = {
                 split: scipy.sparse.hstack([features[split], _WEIGHT_OF_FACTS * facts[split]], "csr") for split in facts
             }
-        models = [_fit(features["train"], column, seed) for column in self._targets().T]
+        learnt, targets = self._targets()
+        items = features["train"][learnt]
+        models = [_fit(items, column, seed) for column in targets[learnt].T]
         metrics: dict[str, Any] = {"seconds": {"training": time.perf_counter() - started}}
         for split in [split for split in ("dev", "test") if split in self.splits]:
             rows = self.splits[split]
@@ -66,13 +66,28 @@ class QuickTrials:
             metrics[split] = task.report(outputs, rows)
         return Trial(task, outputs, metrics | {"train": {"rows": len(self.splits["train"])}}, [], None)
 
-    def _targets(self) -> Array:
-        """Yes or no, for each row or token and each output."""
+    def _knowledge(self, view: str, seed: int) -> dict[str, list[list[str]]]:
+        if VIEWS[view].kinds is None:
+            return {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
+        train, found = self.splits["train"], {}
+        fitted = type(VIEWS[view])(**VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
+        for split, rows in self.splits.items():
+            inputs = Examples(SplitRows([rows]), fitted, 0, seed=seed).take(np.arange(len(rows)))[0]
+            marks = [own.values["marks"] for own in inputs]
+            found[split] = [
+                list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.per_token else marks)
+            ]
+        return found
+
+    def _targets(self) -> tuple[Array, Array]:
+        """The rows or tokens to learn from; and yes or no, for each row or token and each output."""
         rows = self.splits["train"]
         targets = self.task.targets(rows)
+        if self.task.several_labels:
+            return np.arange(len(rows)), targets > 0
         if self.task.per_token:
-            targets = np.maximum(targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]], 0)
-        return targets > 0 if self.task.several_labels else targets[:, None] == np.arange(len(self.task.output_names))
+            targets = targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]]
+        return np.flatnonzero(targets >= 0), targets[:, None] == np.arange(len(self.task.output_names))
 
     def _vectors(self, features: dict[str, list[list[str]]]) -> dict[str, Any]:
         """Every item also gets a constant feature, since a vocabulary can't be empty."""

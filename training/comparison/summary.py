@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
+from training.comparison import advice
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparison.trials import ScoredRows, Trial, Trials
 from training.comparison.verdicts import control_of, judge
@@ -28,20 +29,18 @@ NOTE = (
 def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
     first = trials[BASELINE][0]
     views = {view: _view(view, trials, tallies, test, quick or len(seeds) > 1) for view in trials}
-    metric, candidates = first.task.main_metric, [view for view in trials if view == BASELINE or control_of(view)]
-    best = None
-    if "dev" in first.metrics:
-        best = max(candidates, key=lambda view: first.task.sign * views[view]["scores"]["dev"][metric]["mean"])
+    best, run = advice.run_to_use(trials, views)
     return {
         "format_version": FORMAT_VERSION,
         "quick": quick,
         **({"hint": HINT} if quick else {}),
-        "main_metric": metric,
+        "main_metric": first.task.main_metric,
         "confidence": CONFIDENCE,
         "seeds": list(seeds),
         "rows": {split: first.metrics[split]["rows"] for split in ("train", "dev", "test") if split in first.metrics},
         "device": first.metrics.get("device", "cpu"),
         "best_on_dev": best,
+        "run_to_use": run,
         "views": views,
     }
 
@@ -51,11 +50,15 @@ def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
     over_baseline = _difference(view, tallies, BASELINE)
     over_control = _difference(view, tallies, control) if control in trials else None
     seconds, sign = _mean_seconds(own), own[0].task.sign
+    gains = [difference.as_gain(sign) for difference in (over_baseline, over_control) if difference]
+    verdict = judge(view, gains[0], gains[1] if over_control else None, enough)
+    is_open = verdict.verdict == "unclear" and view != BASELINE
     return {
         "scores": {split: _scores(own, split) for split in ("dev", "test") if split in own[0].metrics},
         **_as_json(over_baseline),
         "control": over_control and {"view": control, **_as_json(over_control)},
-        **judge(view, over_baseline.as_gain(sign), over_control and over_control.as_gain(sign), enough)._asdict(),
+        **verdict._asdict(),
+        "to_settle": advice.to_settle(gains, len(test.rows)) if is_open else None,
         "subsets": {name: _subset(view, tallies, cases, test) for name, cases in test.subsets.items()},
         "seconds": seconds,
         "speedup_over_kbert": _speedup(trials["kbert"], seconds) if "kbert" in trials else None,
@@ -75,7 +78,7 @@ def _as_json(difference: Difference) -> dict[str, Any]:
 def _subset(view: str, tallies: dict[str, Array], cases: Array, test: ScoredRows) -> dict[str, Any] | None:
     """None if the cases hold nothing to score, such as no entity."""
     within = {name: tallies[name][:, :, cases] for name in (view, BASELINE)}
-    if not any(some[:, 1].any() for some in within.values()):
+    if not any(some[:, 1::2].any() for some in within.values()):
         return None
     difference = _as_json(_difference(view, within, BASELINE))
     return {"rows": int(cases[test.case].sum()), **_spread(scores_of(within[view]).tolist()), **difference}

@@ -22,6 +22,28 @@ def verdict(view: dict[str, Any], name: str, quick: bool) -> str:
     return "baseline" if name == BASELINE else "hint: " * quick + view["verdict"]
 
 
+def reason(view: dict[str, Any], comparison: dict[str, Any]) -> str:
+    if not (needs := view["to_settle"]):
+        return view["reason"]
+    one_seed = len(comparison["seeds"]) == 1
+    who = "The test rows" if one_seed else "This comparison"
+    found = f"{who} could have shown a gain of {100 * needs['findable']:.1f} points"
+    if needs["seeds"] is None:
+        plan = "is out of reach"
+    else:
+        more = needs["test_rows"] > comparison["rows"]["test"]
+        parts = [f"--seeds {needs['seeds']}"] * (not comparison["quick"]) + [f"{needs['test_rows']:,} test rows"] * more
+        plan = f"takes {'at least' if one_seed else 'about'} {' and '.join(parts) or 'the full comparison'}"
+    return f"{view['reason']}. {found}; to settle one of {100 * needs['gain']:.1f} {plan}."
+
+
+def run_to_use(comparison: dict[str, Any]) -> str | None:
+    if not comparison["run_to_use"]:
+        return None
+    why = "the best on dev" if comparison["best_on_dev"] else "the first run of a view that helps, or else of none"
+    return f"Use {comparison['run_to_use']} ({why})."
+
+
 def scores(comparison: dict[str, Any]) -> Table:
     metric, splits = comparison["main_metric"], list(comparison["views"][BASELINE]["scores"])
     return [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
@@ -78,8 +100,8 @@ def method(comparison: dict[str, Any]) -> str:
 def selection(comparison: dict[str, Any]) -> str:
     if comparison["best_on_dev"]:
         return f"Best on dev: {comparison['best_on_dev']}. Test was used to choose nothing."
-    return "There is no dev split, so no view is chosen" + (
-        "." if comparison["quick"] else ", and last epochs are kept."
+    return (
+        f"There is no dev split, so no view is best on it{'' if comparison['quick'] else ', and last epochs are kept'}."
     )
 
 
@@ -94,8 +116,8 @@ def costs(comparison: dict[str, Any]) -> list[str]:
     ]
 
 
-def for_terminal(comparison: dict[str, Any]) -> str:
-    reasons = [f"{name}: {view['reason']}" for name, view in comparison["views"].items() if name != BASELINE]
+def for_terminal(comparison: dict[str, Any], page: str) -> str:
+    reasons = [f"{name}: {reason(view, comparison)}" for name, view in comparison["views"].items() if name != BASELINE]
     parts = [
         method(comparison),
         console.table(scores(comparison)),
@@ -104,5 +126,7 @@ def for_terminal(comparison: dict[str, Any]) -> str:
         console.table(times(comparison)),
         "\n".join(costs(comparison)),
         comparison.get("hint"),
+        f"Page: {page}",
+        run_to_use(comparison),
     ]
     return "\n\n".join(filter(None, parts))

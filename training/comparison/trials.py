@@ -46,7 +46,7 @@ class ScoredRows:
         return np.bincount(self.case, values)
 
     def tallies(self, trials: list[Trial]) -> Array:
-        """`[seed, 2, case]`."""
+        """`[seed, line, case]`."""
         return np.array([list(map(self.by_case, trial.task.tally(trial.outputs, self.rows))) for trial in trials])
 
     def gain(self, ours: list[Trial], theirs: list[Trial]) -> Difference:

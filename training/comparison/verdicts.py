@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from kg.errors import InputError
+from pipeline.shards.manifest import Manifest
 from training.comparison.intervals import Difference
 from training.data.views.base import BASELINE, SAME_STEPS
-from training.data.views.registry import VIEWS, check_view
+from training.data.views.registry import VIEWS, check_view, why_unfit
 
-_QUICK = (BASELINE, "append", "shuffled")
+_QUICK = (BASELINE, "append", "marks", "shuffled", "shuffled_marks")
 
 
 class Verdict(NamedTuple):
@@ -20,17 +21,17 @@ def control_of(view: str) -> str | None:
     return VIEWS[view].control if view in VIEWS else None
 
 
-def choose_views(listed: str | None, tags_tokens: bool, quick: bool) -> list[str]:
+def choose_views(listed: str | None, manifest: Manifest, quick: bool) -> list[str]:
     """The views of `--views`, with the baseline, in the order in which they are trained and shown."""
     known = _QUICK if quick else (*VIEWS, SAME_STEPS)
     if listed is None:
-        return [view for view in known if view in VIEWS and not (tags_tokens and VIEWS[view].not_for_tagging)]
+        return [view for view in known if view in VIEWS and not why_unfit(view, manifest)]
     views = {view.strip().replace("-", "_") for view in listed.split(",")}
     for view in sorted(views):
         if view not in known:
             raise InputError(f"--views has {view!r}, but {'--quick ' * quick}takes only: {','.join(known)}.")
         if view != SAME_STEPS:
-            check_view(view, tags_tokens)
+            check_view(view, manifest)
     if quick:  # With one seed, controls would not be added later.
         views.update(filter(None, list(map(control_of, views))))
     if SAME_STEPS in views and SAME_STEPS not in map(control_of, views):

@@ -1,6 +1,8 @@
 """The recipe for a student, which learns from a teacher's outputs as well as from the labels."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +13,17 @@ from kg.support import console
 from pipeline.shards.manifest import Manifest, read_manifest
 from training.data import logits
 from training.data.examples import Examples
-from training.data.splits import SplitRows, open_split, sample
+from training.data.splits import SplitRows, labelled_rows, open_split, sample
+from training.data.views.registry import check_view
 from training.distillation.loss import SoftObjective
 from training.distillation.student import small_albert
 from training.distillation.teacher import Teacher
 from training.model.classifier import Classifier, build_model, is_pooled
 from training.model.devices import Machine
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
+from training.model.encoders import load_config
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, Given
 from training.tasks.classification import Task
+from training.tasks.registry import task_for
 from training.trainer.recipe import Recipe
 from training.trainer.steps import Objective
 
@@ -27,35 +32,40 @@ _ROWS_IN_A_PIECE = 1024
 
 class Distillation(Recipe):
     def __init__(
-        self, shards: str, settings: TrainingSettings, teacher: Teacher, distillation_settings: DistillationSettings
+        self, shards: str, given: Given, earlier: Path | None, teacher: Teacher, settings: DistillationSettings
     ) -> None:
         self.teacher = teacher
-        super().__init__(shards, settings)
-        self.columns += teacher.info.training.view.columns
-        self._soft = SoftObjective(self.task, distillation_settings.temperature, distillation_settings.teacher_weight)
-        if settings.model in (SMALL_STUDENT, TEACHER_STUDENT):
-            self.name, self.settings = settings.model, settings
-        self._unlabelled = [(folder, read_manifest(folder)) for folder in distillation_settings.unlabelled]
-        for folder, manifest in [(shards, self.manifest), *self._unlabelled]:
-            if "train" not in manifest.splits:
-                raise InputError(f"{folder} has no train split.\nGive pipeline.inject its rows with --train.")
-            teacher.check(folder, manifest)
+        self._unlabelled = [(folder, read_manifest(folder)) for folder in settings.unlabelled]
         self.distillation = {
             "teacher": teacher.info.fingerprint(),
             "unlabelled": [manifest.fingerprint for _, manifest in self._unlabelled],
-            "temperature": distillation_settings.temperature,
-            "teacher_weight": distillation_settings.teacher_weight,
+            "temperature": settings.temperature,
+            "teacher_weight": settings.teacher_weight,
         }
+        super().__init__(shards, given, earlier)
+        for _, manifest in self._unlabelled:
+            check_view(self.settings.knowledge, replace(manifest, task=self.manifest.task))
+        self.columns += teacher.info.training.view.columns
+        self._soft = SoftObjective(self.task, settings.temperature, settings.teacher_weight)
+
+    def prepare(self, cache: Path) -> None:
+        """A student with its teacher's view keeps the teacher's kinds, and so their vectors."""
+        if labelled_rows(self.manifest, "train"):
+            super().prepare(cache)
+        if self.settings.knowledge == self.teacher.info.training.knowledge:
+            self.view, self.view_state = self.teacher.info.view, self.teacher.info.view_state
 
     def model(self, cache: Path) -> Classifier:
         settings, teacher = self.settings, self.teacher
         if self.name == SMALL_STUDENT:
             encoder, counts = teacher.model.encoder, self._count_tokens(cache)
             small = small_albert(encoder, counts, is_pooled(self.task, settings), settings.layers, settings.dropout)
-            return Classifier(small, self.task, settings)
+            return Classifier(small, self.task, settings, self.view)
         if self.name != TEACHER_STUDENT:
             return super().model(cache)
-        student, theirs = build_model(str(teacher.folder), self.task, settings), teacher.info.training
+        student, theirs = build_model(str(teacher.folder), self.task, settings, self.view), teacher.info.training
+        if settings.knowledge == theirs.knowledge:
+            student.tables.load_state_dict(teacher.model.tables.state_dict())
         if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
             student.head.load_state_dict(teacher.model.head.state_dict())
         return student
@@ -71,9 +81,24 @@ class Distillation(Recipe):
             pieces += [_without_labels(piece, schema, self.task) for piece in self._pieces(folder, manifest, cache)]
         outputs = self.teacher.outputs(pieces, machine)
         pieces = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
-        return Examples(SplitRows(pieces), self.settings.view, self.max_length, seed=self.settings.seed, training=True)
+        return Examples(SplitRows(pieces), self.view, self.max_length, seed=self.settings.seed, training=True)
+
+    def _model_name(self, given: str | None) -> str:
+        return given if given in (SMALL_STUDENT, TEACHER_STUDENT) else super()._model_name(given)
+
+    def _train_rows(self, most: int) -> int:
+        manifests = [self.manifest, *(manifest for _, manifest in self._unlabelled)]
+        return sum(min(manifest.splits["train"].rows, most) for manifest in manifests)
+
+    def _pretrained_config(self) -> Any:
+        name = str(self.teacher.folder) if self.name == TEACHER_STUDENT else self.name
+        return None if name == SMALL_STUDENT else load_config(name)
 
     def _task(self) -> Task:
+        info = self.teacher.info
+        return task_for(info.task, info.labels, info.thresholds, self.settings)
+
+    def _check(self) -> None:
         info, manifest = self.teacher.info, self.manifest
         if manifest.task != info.task:
             raise InputError(
@@ -85,7 +110,10 @@ class Distillation(Recipe):
                 f"{self.shards} has labels that the teacher doesn't know: {console.some(unknown)}.\n"
                 "Train the teacher on these shards, or give them as --unlabelled."
             )
-        return info.to_task()
+        for folder, manifest in [(self.shards, self.manifest), *self._unlabelled]:
+            if "train" not in manifest.splits:
+                raise InputError(f"{folder} has no train split.\nGive pipeline.inject its rows with --train.")
+            self.teacher.check(folder, manifest)
 
     def _pieces(self, shards: str, manifest: Manifest, cache: Path) -> list[pa.RecordBatch]:
         rows = open_split(shards, manifest, "train", cache, self.columns, unlabelled=True)

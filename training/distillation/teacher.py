@@ -16,6 +16,7 @@ from pipeline.storage import folders
 from training import runs
 from training.data import logits
 from training.data.views.base import View
+from training.data.views.registry import why_unfit
 from training.model.classifier import Classifier, load_model
 from training.model.devices import Machine
 from training.model.encoders import vocabulary_of
@@ -31,7 +32,7 @@ class Teacher:
 
     @functools.cached_property
     def model(self) -> Classifier:
-        return load_model(self.folder, self.info.to_task(), self.info.training)
+        return load_model(self.folder, self.info)
 
     def check(self, shards: str, manifest: Manifest) -> None:
         """Refuse shards whose rows it can't read, and warn of facts that are unlike those it learnt from."""
@@ -41,6 +42,8 @@ class Teacher:
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
                 "Check --columns of pipeline.inject."
             )
+        if reason := why_unfit(info.training.knowledge, manifest):
+            raise InputError(f"The teacher can't read {shards}. {reason}")
         ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
         if vocabulary_of(json.loads(read_verified(shards, TOKENIZER, manifest.files[TOKENIZER]))) != ours:
             raise InputError(

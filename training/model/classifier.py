@@ -9,23 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from kg.errors import InputError
+from training.data.views.base import View
 from training.model.devices import Tensors
 from training.model.encoders import load_encoder
 from training.model.families.registry import FAMILIES
 from training.model.heads import BiGruHead, LinearHead
-from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS
+from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS, RunInfo
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 
 
 class Classifier(nn.Module):
-    def __init__(self, encoder: Any, task: Task, settings: TrainingSettings) -> None:
+    def __init__(self, encoder: Any, task: Task, settings: TrainingSettings, view: View) -> None:
         super().__init__()
         if settings.head == "bigru" and task.per_token:
             raise InputError(
                 "--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear."
             )
-        self.encoder, self.task, self.view, config = encoder, task, settings.view, encoder.config
+        self.encoder, self.task, self.view, config = encoder, task, view, encoder.config
         self.family = FAMILIES[config.model_type]
         outputs, dropout = len(task.output_names), self.family.head_dropout(config)
         self.head: nn.Module = (
@@ -33,6 +34,7 @@ class Classifier(nn.Module):
             if settings.head == "bigru"
             else LinearHead(config.hidden_size, outputs, dropout)
         )
+        encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
         shapes = self.view.tables(encoder.get_input_embeddings().embedding_dim)
         self.tables = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
 
@@ -56,9 +58,9 @@ class Classifier(nn.Module):
         }
 
 
-def build_model(name: str, task: Task, settings: TrainingSettings) -> Classifier:
+def build_model(name: str, task: Task, settings: TrainingSettings, view: View) -> Classifier:
     """The pretrained encoder `name` under a new head."""
-    return Classifier(load_encoder(name, is_pooled(task, settings), settings.layers, settings.dropout), task, settings)
+    return Classifier(load_encoder(name, is_pooled(task, settings), settings), task, settings, view)
 
 
 def is_pooled(task: Task, settings: TrainingSettings) -> bool:
@@ -90,9 +92,9 @@ def save_model(model: Classifier, folder: Path) -> None:
     save_tensors(weights, folder / WEIGHTS)
 
 
-def load_model(folder: Path, task: Task, settings: TrainingSettings) -> Classifier:
-    model = build_model(str(folder), task, settings)
-    with safetensors.safe_open(folder / (GRU_HEAD if settings.head == "bigru" else WEIGHTS), "pt") as file:
+def load_model(folder: Path, info: RunInfo) -> Classifier:
+    model = build_model(str(folder), info.to_task(), info.training, info.view)
+    with safetensors.safe_open(folder / (GRU_HEAD if info.training.head == "bigru" else WEIGHTS), "pt") as file:
         model.head.load_state_dict({key: file.get_tensor(key) for key in model.head.state_dict()})
     if model.tables:
         model.tables.load_state_dict(safetensors.torch.load_file(folder / VIEW_TABLES))

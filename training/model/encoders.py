@@ -11,18 +11,24 @@ from kg.errors import InputError
 from kg.support import console
 from pipeline.tokenizer.load import load_tokenizer
 from training.model.families.registry import FAMILIES
+from training.settings import TrainingSettings
 
 _DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")
 _ADVICE = "Give --model the hub name or the folder of a BERT or ALBERT model."
 
 
-def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: float | None = None) -> Any:
-    """The encoder in float32. `pooled` says whether the head reads its pooled state."""
+def load_config(name: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = _load(name, transformers.AutoConfig)
     if config.model_type not in FAMILIES:
         raise InputError(f"{name} is a {config.model_type} model.\n{_ADVICE}")
+    return config
+
+
+def load_encoder(name: str, pooled: bool, settings: TrainingSettings) -> Any:
+    """The encoder in float32. `pooled` says whether the head reads its pooled state."""
+    config, layers = load_config(name), settings.layers
     family = FAMILIES[config.model_type]
     if layers is not None:
         if layers > config.num_hidden_layers:
@@ -30,9 +36,8 @@ def load_encoder(name: str, pooled: bool, layers: int | None = None, dropout: fl
         if not family.can_cut_layers(config) and layers != config.num_hidden_layers:
             raise InputError(f"{name} shares its layers in several groups, so --layers can't cut it.\nLeave it out.")
         config.num_hidden_layers = layers
-    for field in _DROPOUTS:
-        if dropout is not None and hasattr(config, field):
-            setattr(config, field, dropout)
+    dropouts = [*((field, settings.dropout) for field in _DROPOUTS), (_DROPOUTS[1], settings.attention_dropout)]
+    config.update({field: share for field, share in dropouts if share is not None and hasattr(config, field)})
     # Only safetensors: pytorch_model.bin is a pickle.
     options = {"dtype": torch.float32, "use_safetensors": True, "output_loading_info": True}
     encoder, report = _load(name, transformers.AutoModel, config=config, **family.options(pooled), **options)

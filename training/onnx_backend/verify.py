@@ -42,7 +42,7 @@ class Exported(NamedTuple):
 def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> Exported:
     runs.verify(run, info)
     task = info.to_task()
-    model, whole, first = load_model(run, task, info.training), info.examples(rows), info.examples(rows[:1])
+    model, whole, first = load_model(run, info), info.examples(rows), info.examples(rows[:1])
 
     def run_timed(outputs_of: Callable[[Examples], list[Array]], *files: Path) -> tuple[list[Array], Measured]:
         """The rows' outputs, and then the first row's when it is alone."""

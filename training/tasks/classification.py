@@ -26,16 +26,32 @@ class Decision(NamedTuple):
 class Task:
     """`outputs` are always a list of each row's logits, in the order of the rows."""
 
-    main_metric = "accuracy"
+    metric_names: tuple[str, ...] = ("accuracy", "macro_f1", "f1", "precision", "recall")  # The first is the default.
     sign = 1  # -1 if a lower main metric is better.
     per_token = False
     several_labels = False
     scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
     columns: tuple[str, ...] = ()  # Of the shards, beside the label.
 
-    def __init__(self, labels: list[str], thresholds: list[float] | None = None) -> None:
-        self.labels, self.thresholds = labels, thresholds
-        self.output_names = labels
+    def __init__(
+        self,
+        labels: list[str],
+        thresholds: list[float] | None = None,
+        metric: str | None = None,
+        whole_words: bool = True,
+    ) -> None:
+        self.labels, self.thresholds, self.whole_words = labels, thresholds, whole_words
+        self.main_metric = metric or self.metric_names[0]
+        self._weights: Any = None
+        of_one_label = (
+            () if self.positive is not None or self.per_token or self.several_labels else ("precision", "recall")
+        )
+        if self.main_metric not in (names := [name for name in self.metric_names if name not in of_one_label]):
+            raise InputError(f"--metric is {metric!r}, but for these shards it must be one of: {', '.join(names)}.")
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.labels
 
     @property
     def positive(self) -> int | None:
@@ -58,11 +74,24 @@ class Task:
     def targets(self, batch: pa.RecordBatch) -> Array:
         return self._numbers(batch["label"])
 
+    def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Weigh the loss so that every label of these rows counts as much in all, and the mean weight is 1."""
+        targets = (self.targets(batch) for batch in batches)
+        counts = np.sum([np.bincount(some[some >= 0], minlength=len(self.output_names)) for some in targets], axis=0)
+        self._weights = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+    def weights_for(self, logits: Any) -> Any:
+        """None, unless it is balanced. They are moved to the device once."""
+        if isinstance(self._weights, np.ndarray):
+            self._weights = logits.new_tensor(self._weights)
+        return self._weights
+
     def loss_sum(self, logits: Any, targets: Any) -> Any:
         """Summed over rows, or over tokens, so that processes and accumulated batches can share one divisor."""
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=IGNORED, reduction="sum")
+        weights = self.weights_for(logits)
+        return cross_entropy(logits.flatten(0, -2), targets.flatten(), weights, ignore_index=IGNORED, reduction="sum")
 
     def distance(self, logits: Any, teacher: Any) -> Any:
         """Of each row's or token's outputs from a teacher's: the Kullback-Leibler divergence."""
@@ -84,8 +113,14 @@ class Task:
         return numbered(rows["text_hash"])
 
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        """Two lines with an entry for each row. The main metric is the first line's sum over the second's."""
-        return np.array([np.argmax(outputs, axis=1) == self.targets(rows), np.ones(len(rows))])
+        """Pairs of lines, with an entry for each row. The main metric is the mean of the pairs' ratios of sums."""
+        predicted, actual = np.argmax(outputs, axis=1), self.targets(rows)
+        if self.main_metric == "accuracy":
+            return np.array([predicted == actual, np.ones(len(rows))])
+        is_macro = self.main_metric == "macro_f1" or self.positive is None
+        labels = np.arange(len(self.labels)) if is_macro else np.array([self.positive])
+        predicted, actual = predicted == labels[:, None], actual == labels[:, None]
+        return metrics.tally("macro_f1" if is_macro else self.main_metric, predicted & actual, predicted, actual)
 
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)

@@ -40,6 +40,20 @@ def multilabel(predicted: Array, actual: Array) -> Metrics:
     return {"micro_f1": micro["f1"], "macro_f1": macro_f1(*counts), **micro, "accuracy": exact}
 
 
+def tally(metric: str, correct: Array, predicted: Array, actual: Array) -> Array:
+    """As `Task.tally`, from counts by label and row."""
+    counts = np.array([correct, predicted, actual], float)
+    correct, predicted, actual = counts if metric == "macro_f1" else counts.sum(axis=1, keepdims=True)
+    pairs = {"precision": (correct, predicted), "recall": (correct, actual)}.get(
+        metric, (2 * correct, predicted + actual)
+    )
+    return np.stack(pairs, axis=1).reshape(-1, counts.shape[2])
+
+
+def average_precision(ranks: Array) -> float:
+    return float((np.arange(1, len(ranks) + 1) / ranks).mean())
+
+
 def ranks_of_right_answers(scores: Array, relevant: Array, question: Array) -> list[Array]:
     """For each question that has a right answer, by its number. Of answers that tie, the wrong ones rank first."""
     order = np.lexsort((relevant, -scores, question))
@@ -53,7 +67,7 @@ def ranking(scores: Array, relevant: Array, question: Array) -> Metrics:
     questions = max(len(answered), 1)
     return {
         "mrr": float(sum(1 / ranks[0] for ranks in answered) / questions),
-        "map": float(sum((np.arange(1, len(ranks) + 1) / ranks).mean() for ranks in answered) / questions),
+        "map": sum(map(average_precision, answered)) / questions,
         "questions": len(answered),
     }
 

@@ -16,7 +16,7 @@ _EXAMPLES_FOR_OWN_THRESHOLD = 30
 
 
 class Multilabel(Task):
-    main_metric = "micro_f1"
+    metric_names = ("micro_f1", "macro_f1", "f1", "precision", "recall", "accuracy")
     several_labels = True
 
     def check(self) -> None:
@@ -29,10 +29,16 @@ class Multilabel(Task):
         targets[owners, self._numbers(batch["label"].flatten())] = 1
         return targets
 
+    def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Each label's rows weigh as much, together, as the rows without it."""
+        yes, no = np.sum([(some.sum(axis=0), (1 - some).sum(axis=0)) for some in map(self.targets, batches)], axis=0)
+        self._weights = np.maximum(no, 1) / np.maximum(yes, 1)
+
     def loss_sum(self, logits: Any, targets: Any) -> Any:
         from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-        return (cross_entropy(logits, targets, reduction="none") * (targets != IGNORED)).mean(dim=1).sum()
+        losses = cross_entropy(logits, targets, reduction="none", pos_weight=self.weights_for(logits))
+        return (losses * (targets != IGNORED)).mean(dim=1).sum()
 
     def distance(self, logits: Any, teacher: Any) -> Any:
         """Each label is a choice of its own, between yes and no."""
@@ -58,7 +64,9 @@ class Multilabel(Task):
 
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         predicted, actual = self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0
-        return np.array([2 * (predicted & actual).sum(axis=1), predicted.sum(axis=1) + actual.sum(axis=1)], float)
+        if self.main_metric == "accuracy":
+            return np.array([(predicted == actual).all(axis=1), np.ones(len(rows))])
+        return metrics.tally(self.main_metric, (predicted & actual).T, predicted.T, actual.T)
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
         for scores in sigmoid(np.array(outputs)):

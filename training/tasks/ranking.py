@@ -15,7 +15,7 @@ from training.tasks.metrics import Metrics
 class Ranking(Task):
     """Right and wrong answers to questions, which are told apart by `qid`, or else by their text."""
 
-    main_metric = "mrr"
+    metric_names = ("mrr", "map", *Task.metric_names)
     scores_any_rows = False
     columns = ("qid", "text_a")
 
@@ -41,16 +41,20 @@ class Ranking(Task):
         return numbered(rows[_question_column(rows.schema)])
 
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        """A question's reciprocal rank is entered at its first right answer."""
+        """A question's score is entered at its first right answer."""
+        if self.main_metric in Task.metric_names:
+            return super().tally(outputs, rows)
         margin, relevant, question = self._answers(outputs, rows)
         first = np.unique(question[relevant], return_index=True)[1]
         tally = np.zeros((2, len(rows)))
         ranks = metrics.ranks_of_right_answers(margin, relevant, question)
-        tally[:, np.flatnonzero(relevant)[first]] = np.array([[1 / some[0] for some in ranks], [1] * len(ranks)])
+        scores = [1 / some[0] if self.main_metric == "mrr" else metrics.average_precision(some) for some in ranks]
+        tally[:, np.flatnonzero(relevant)[first]] = np.array([scores, [1] * len(ranks)])
         return tally
 
     def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> str:
-        return f"rank {1 / self.tally(outputs, rows)[0, place]:.0f}"
+        ranks = metrics.ranks_of_right_answers(*self._answers(outputs, rows))
+        return f"rank {ranks[0][0]}" if ranks else "no right answer"
 
     def _answers(self, outputs: list[Array], rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
         """Each row's score, whether it is a right answer, and its question's number."""

@@ -3,6 +3,7 @@
 from kg.errors import InputError
 from pipeline.shards.manifest import Manifest
 from training.data.splits import labelled_rows
+from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
@@ -17,13 +18,15 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
-def task_for(name: str, labels: list[str], thresholds: list[float] | None = None) -> Task:
-    return TASKS[name](labels, thresholds)
+def task_for(
+    name: str, labels: list[str], thresholds: list[float] | None = None, settings: TrainingSettings | None = None
+) -> Task:
+    return TASKS[name](labels, thresholds, *((settings.metric, settings.whole_words) if settings else ()))
 
 
-def task_to_train(shards: str, manifest: Manifest) -> Task:
+def task_to_train(shards: str, manifest: Manifest, metric: str | None = None) -> Task:
     if not labelled_rows(manifest, "train"):
         raise InputError(f"{shards} has no labelled train rows.\nGive pipeline.inject a train file with labels.")
-    task = task_for(manifest.task, manifest.labels)
+    task = TASKS[manifest.task](manifest.labels, metric=metric)
     task.check()
     return task

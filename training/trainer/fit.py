@@ -21,6 +21,7 @@ from training.data.examples import Examples
 from training.model.classifier import Classifier, save_model
 from training.model.devices import Machine
 from training.model.inference import infer
+from training.trainer import defaults
 from training.trainer.checkpoints import Checkpoints, Progress
 from training.trainer.loop import Loop
 from training.trainer.recipe import Recipe
@@ -38,7 +39,7 @@ class TrainingJob:
         require_at_least(self, checkpoint_steps=1)
 
     def identity(self) -> runs.Identity:
-        return runs.identity_of(self.recipe.manifest.fingerprint, self.recipe.settings, self.recipe.distillation)
+        return self.recipe.identity(self.recipe.settings)
 
 
 def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
@@ -51,6 +52,7 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
             if machine.is_main:
                 console.note(f"{job.output} already holds this run, so it is not trained again.")
             return fs.read_json(str(job.output / runs.METRICS))
+        recipe.prepare(cache)
         torch.manual_seed(recipe.settings.seed)
         model = recipe.model(cache).to(machine.device)
         dev, test = (recipe.scored_examples(split, cache) for split in ("dev", "test"))
@@ -61,6 +63,8 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
         machine.gather(None)
 
         stepper = Stepper(model, recipe.objective(), train, recipe.settings, machine)
+        if machine.is_main:
+            defaults.announce(recipe.settings, recipe.rows, stepper.steps_per_epoch)
         checkpoints = Checkpoints(unfinished / "checkpoints")
         progress = Loop(stepper, dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG).run()
         metrics, outputs = _measure(stepper, test, progress, recipe.manifest)
@@ -116,6 +120,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
         files={path.name: fs.sha256(str(path)) for path in sorted(draft.iterdir())},
         shards_folder=fs.absolute(recipe.shards),
         distillation=recipe.distillation,
+        view_state=recipe.view_state,
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if outputs:

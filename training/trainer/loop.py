@@ -67,7 +67,8 @@ class Loop:
                 loss = self.machine.total(torch.stack(losses).mean()).item()
                 if not math.isfinite(loss):
                     raise CagbertError(f"The loss is {loss} at step {self.progress.step:,}.\nLower --learning-rate.")
-                self._record({"loss": loss, "learning_rate": self.stepper.learning_rate(step.number)})
+                rate = self.stepper.settings.learning_rate * self.stepper.schedule(step.number)
+                self._record({"loss": loss, "learning_rate": rate})
                 bar.set_postfix_str(f"loss {loss:.3f}")
                 losses.clear()
         self.progress.training_seconds += self.machine.clock() - started

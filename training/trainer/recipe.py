@@ -1,20 +1,25 @@
 """What a run learns from, and the model that it starts with."""
 
-from dataclasses import replace
+import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from kg.support.ragged import Array
 from pipeline.shards.manifest import TOKENIZER, read_manifest, read_verified
 from pipeline.tokenizer.load import canonical_name
+from training import runs
 from training.data.examples import Examples
-from training.data.splits import EVALUATION_SEED, labelled_rows, open_split, sample
+from training.data.splits import EVALUATION_SEED, SplitRows, labelled_rows, open_split, sample
 from training.data.views.registry import check_view
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
-from training.model.encoders import check_fit
-from training.settings import TrainingSettings
+from training.model.encoders import check_fit, load_config
+from training.settings import Given, TrainingSettings
 from training.tasks.classification import Task
-from training.tasks.registry import task_to_train
+from training.tasks.registry import task_for, task_to_train
+from training.trainer import defaults
 from training.trainer.steps import Objective
 
 
@@ -23,18 +28,35 @@ class Recipe:
 
     distillation: dict[str, Any] | None = None
 
-    def __init__(self, shards: str, settings: TrainingSettings) -> None:
+    def __init__(self, shards: str, given: Given, earlier: Path | None = None) -> None:
+        """If the folder `earlier` holds what these flags meant to an earlier release, that is what they mean."""
         self.shards, self.manifest = shards, read_manifest(shards)
-        self.task = self._task()
-        check_view(settings.knowledge, self.task.per_token)
-        self.name = canonical_name(settings.model or self.manifest.tokenizer)
-        self.settings = replace(settings, model=self.name)
         self.tokenizer = read_verified(shards, TOKENIZER, self.manifest.files[TOKENIZER])
         self.max_length: int = self.manifest.settings["max_length"]
+        self.name = self._model_name(given.get("model"))
+        self._check()
+        self.rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
+        meanings = defaults.candidates({**given, "model": self.name}, self.manifest, self.rows, self._pretrained_config)
+        held = (some for some in meanings if earlier and runs.holds(earlier, self.identity(some)))
+        self.settings = settings = next(held, meanings[0])
+        check_view(settings.knowledge, self.manifest)
+        self.task = self._task()
         self.columns = self.task.columns + settings.view.columns
+        self.view, self.view_state = settings.view, dict[str, Any]()
+
+    def identity(self, settings: TrainingSettings) -> runs.Identity:
+        return runs.identity_of(self.manifest.fingerprint, settings, self.distillation)
+
+    def prepare(self, cache: Path) -> None:
+        """Fit the view and the class weights to the train rows."""
+        rows, chosen = self._labelled(cache)
+        self.view_state = self.view.fit(rows, chosen)
+        self.view = type(self.view)(**self.view_state)
+        if self.settings.class_weights == "balanced":
+            self.task.balance(rows.take(some) for some in np.array_split(chosen, 1 + len(chosen) // 1024))
 
     def model(self, cache: Path) -> Classifier:
-        model = build_model(self.name, self.task, self.settings)
+        model = build_model(self.name, self.task, self.settings, self.view)
         check_fit(self.name, model.encoder.config, self.manifest.tokenizer, self.tokenizer.decode(), self.max_length)
         return model
 
@@ -42,9 +64,8 @@ class Recipe:
         return Objective(lambda rows: {"targets": self.task.targets(rows)}, self.task.loss_sum)
 
     def train_examples(self, cache: Path, machine: Machine) -> Examples:
-        rows, settings = open_split(self.shards, self.manifest, "train", cache, self.columns), self.settings
-        chosen = sample(len(rows), settings.max_train_rows, settings.seed)
-        return Examples(rows, settings.view, self.max_length, chosen, settings.seed, training=True)
+        rows, chosen = self._labelled(cache)
+        return Examples(rows, self.view, self.max_length, chosen, self.settings.seed, training=True)
 
     def scored_examples(self, split: str, cache: Path) -> Examples | None:
         """None if the split has no labelled row."""
@@ -52,7 +73,23 @@ class Recipe:
             return None
         rows = open_split(self.shards, self.manifest, split, cache, self.columns)
         chosen = self.task.sample(rows, self.settings.max_eval_rows)
-        return Examples(rows, self.settings.view, self.max_length, chosen, EVALUATION_SEED)
+        return Examples(rows, self.view, self.max_length, chosen, EVALUATION_SEED)
+
+    def _labelled(self, cache: Path) -> tuple[SplitRows, Array]:
+        rows = open_split(self.shards, self.manifest, "train", cache, self.columns)
+        return rows, sample(len(rows), self.settings.max_train_rows, self.settings.seed)
+
+    def _model_name(self, given: str | None) -> str:
+        return canonical_name(given or self.manifest.tokenizer)
+
+    def _check(self) -> None:
+        task_to_train(self.shards, self.manifest)
+
+    def _train_rows(self, most: int) -> int:
+        return min(labelled_rows(self.manifest, "train"), most)
+
+    def _pretrained_config(self) -> Any:
+        return load_config(self.name)
 
     def _task(self) -> Task:
-        return task_to_train(self.shards, self.manifest)
+        return task_for(self.manifest.task, self.manifest.labels, None, self.settings)

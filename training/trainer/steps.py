@@ -45,10 +45,16 @@ class Stepper:
         self._steps_per_pass = math.ceil(len(examples) / self._step_size)
         self.steps_per_epoch = settings.steps_per_epoch or self._steps_per_pass
         self.total_steps = self.steps_per_epoch * settings.epochs
-        self._parameters = list(model.parameters())
+        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        rates = dict.fromkeys(model.tables.values(), settings.view_learning_rate)
+        if settings.head_learning_rate is not None:
+            rates |= dict.fromkeys(model.head.parameters(), settings.head_learning_rate)
+        alike: dict[tuple[float, bool], list[torch.Tensor]] = {}
+        for parameter in self._parameters:
+            alike.setdefault((rates.get(parameter, settings.learning_rate), parameter.ndim > 1), []).append(parameter)
         groups = [
-            {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": some, "highest_lr": rate, "weight_decay": settings.weight_decay * is_matrix}
+            for (rate, is_matrix), some in alike.items()
         ]
         self.optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler("cuda", enabled=machine.precision == torch.float16)
@@ -93,17 +99,16 @@ class Stepper:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.max_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate(step.number)
+            group["lr"] = group["highest_lr"] * self.schedule(step.number)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         return total
 
-    def learning_rate(self, number: int) -> float:
-        """Rises in a line through the warm-up, then falls in a line toward zero."""
+    def schedule(self, number: int) -> float:
+        """The share of each learning rate. It rises in a line through the warm-up, then falls in a line toward zero."""
         warmup = round(self.settings.warmup * self.total_steps)
-        share = (number + 1) / warmup if number < warmup else (self.total_steps - number) / (self.total_steps - warmup)
-        return self.settings.learning_rate * share
+        return (number + 1) / warmup if number < warmup else (self.total_steps - number) / (self.total_steps - warmup)
 
     def _draw_order(self, passes: int) -> Array:
         return np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))

@@ -3,7 +3,8 @@ import pytest
 import scipy.stats
 
 from benchmarks.verdicts import TRUTHS, Experiment
-from training.comparison.intervals import Difference, paired_difference
+from training.comparison.advice import to_settle
+from training.comparison.intervals import CONFIDENCE, Difference, paired_difference
 from training.comparison.verdicts import judge
 
 UP, LEVEL, DOWN = Difference(0.1, 0.05, 0.15), Difference(0.1, -0.05, 0.25), Difference(-0.1, -0.15, -0.05)
@@ -34,10 +35,24 @@ def test_a_large_gain_nearly_always_helps(experiment):
     assert experiment.share_of_helps(*TRUTHS["+20 points"], repeats=200) >= 0.98
 
 
+def test_a_gain_of_two_points_is_found_more_often_with_more_seeds():
+    three, ten = (Experiment(seeds=seeds).share_of_helps(*TRUTHS["+2 points"], repeats=400) for seeds in (3, 10))
+    assert (three > 0.08, ten > 0.5) == (True, True)
+
+
+def test_the_advised_size_finds_the_gain():
+    small = Experiment(cases=500, seeds=5)
+    seen = small.differences(np.random.default_rng(0), 0.02, 0)[0]._replace(mean=0.02)
+    needs = to_settle([seen], small.cases)
+    assert needs["findable"] > 0.02
+    larger = Experiment(cases=needs["test_rows"], seeds=needs["seeds"])
+    assert 0.6 < larger.share_of_helps(0.02, -0.2, repeats=200) < 0.99
+
+
 def test_where_seeds_agree_the_interval_is_the_paired_t_interval_of_the_rows():
     ours, theirs = np.random.default_rng(0).random((2, 1, 5000)) < [[[0.8]], [[0.7]]]
     found = paired_difference(accuracy(ours.repeat(3, axis=0)), accuracy(theirs.repeat(3, axis=0)))
-    expected = scipy.stats.ttest_rel(ours[0] * 1.0, theirs[0] * 1.0).confidence_interval()
+    expected = scipy.stats.ttest_rel(ours[0] * 1.0, theirs[0] * 1.0).confidence_interval(CONFIDENCE)
     assert (found.low, found.high) == pytest.approx(expected, abs=2e-5)
 
 
@@ -45,7 +60,9 @@ def test_where_rows_are_many_the_interval_is_the_t_interval_of_the_seeds():
     shares = np.array([[0.70, 0.80, 0.75], [0.60, 0.62, 0.71]])
     ours, theirs = np.random.default_rng(0).random((2, 3, 200_000)) < shares[:, :, None]
     found = paired_difference(accuracy(ours), accuracy(theirs))
-    assert (found.low, found.high) == pytest.approx(scipy.stats.ttest_rel(*shares).confidence_interval(), abs=0.01)
+    assert (found.low, found.high) == pytest.approx(
+        scipy.stats.ttest_rel(*shares).confidence_interval(CONFIDENCE), abs=0.01
+    )
 
 
 def test_a_few_rows_fixed_in_every_seed_prove_nothing():

@@ -46,7 +46,8 @@ def tensors(sequences):
 
 
 def model_of(folder, task="single", **settings):
-    return build_model(str(folder), task_for(task, ["a", "b", "c"]), TrainingSettings(**settings)).eval()
+    settings = TrainingSettings(**settings)
+    return build_model(str(folder), task_for(task, ["a", "b", "c"]), settings, settings.view).eval()
 
 
 def test_append_none_and_cag(viewed, spelt):

@@ -1,11 +1,14 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
+from training.comparison.intervals import scores_of
 from training.data.splits import SplitRows
+from training.settings import TrainingSettings
 from training.tasks import metrics
-from training.tasks.ner import to_spans, to_tags
 from training.tasks.registry import task_for
+from training.tasks.tagging import to_spans, to_tags
 
 
 def one_hot(values, size):
@@ -72,6 +75,29 @@ def test_tags_and_spans_convert_both_ways():
 def test_an_entity_cut_off_by_the_length_limit_counts_as_missed():
     offsets = [{"start": start, "end": end} for start, end in [(0, 0), (0, 1), (1, 2), (2, 3), (0, 0)]]
     spans = [{"start": 0, "end": 2, "type": "LOC"}, {"start": 2, "end": 4, "type": "LOC"}]
-    rows = pa.record_batch({"label": [spans], "offsets": [offsets], "text_length": [5]})
+    rows = pa.record_batch({"label": [spans], "offsets": [offsets], "text_length": [5], "text_a": ["北京上海"]})
     logits = np.array(one_hot([1, 1, 2, 1, 1, 1, 1], 3))
     assert task_for("ner", ["LOC"]).score([logits], rows) == {"precision": 0.5, "recall": 0.5, "f1": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"), [("single", "ab"), ("single", "abcd"), ("multilabel", "abc"), ("ranking", "ab")]
+)
+def test_every_metric_that_can_be_chosen_is_what_its_tally_gives(name, labels):
+    random = np.random.default_rng(0)
+    drawn = [list(set(random.choice(list(labels[:3]), 2))) for _ in range(60)]
+    label = drawn if name == "multilabel" else [some[0] for some in map(sorted, drawn)]
+    rows = pa.record_batch({"label": label, "qid": random.integers(0, 15, 60)})
+    outputs = list(random.normal(size=(60, len(labels))))
+    scores = task_for(name, list(labels)).score(outputs, rows)
+    for metric in scores.keys() - {"questions"}:
+        tally = task_for(name, list(labels), None, TrainingSettings(metric=metric)).tally(outputs, rows)
+        assert scores_of(tally[None])[0] == pytest.approx(scores[metric]), metric
+
+
+def test_balanced_weights_make_each_label_count_alike():
+    single, several = task_for("single", list("abc")), task_for("multilabel", list("ab"))
+    single.balance([pa.record_batch({"label": list("aaab")}), pa.record_batch({"label": list("aa")})])
+    several.balance([pa.record_batch({"label": [["a"], ["a", "b"], ["a"], []]})])
+    assert single.weights_for(torch.zeros(1))[:2].tolist() == pytest.approx([0.6, 3])
+    assert several.weights_for(torch.zeros(1)).tolist() == pytest.approx([1 / 3, 3])

@@ -48,9 +48,14 @@ class ModelInput(NamedTuple):
 class View:
     needs_graph = False  # When it predicts.
     columns: tuple[str, ...] = ()  # Of the shards, beside those that a `Row` holds.
+    kinds: list[str] | None = None  # If it reads marks in place of facts, those that it knows.
     control: str | None = None  # What it must beat, as well as the baseline, to be said to help.
     as_control: str | None = None  # What it shows the model, if it is a control, which can't predict.
     not_for_tagging: str | None = None  # Why not, if so.
+
+    def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
+        """What it takes from the train rows, as JSON. A run records that, and gives it back as the class's keywords."""
+        return {}
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
         """Each example's row, and a number that `inputs` gets back as `other`."""

@@ -1,0 +1,71 @@
+"""Between spans and BIO tags. Tag 0 is O; type `t` begins with `2t + 1` and goes on with `2t + 2`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kg.scripts import word_characters
+from kg.support.ragged import Array
+
+Span = tuple[int, int, int]  # Start, end, and the type's number.
+
+
+class Words(NamedTuple):
+    """What gets a tag: each one's start and end in the text, and the token that stands for it."""
+
+    spans: Array
+    token: Array
+
+
+def words_of(tokens: Array, text: str) -> Words:
+    """Tokens that meet between two letters or digits are one word. In Han, every character is a word of its own."""
+    in_word = np.append(word_characters()[np.frombuffer(text.encode("utf-32-le"), np.uint32)], False)
+    starts, ends = tokens.T
+    goes_on = (starts[1:] <= ends[:-1]) & in_word[starts[1:]] & in_word[ends[:-1] - 1]
+    first = np.flatnonzero(np.append(True, ~goes_on)[: len(tokens)])
+    spans = np.column_stack([starts[first], ends[np.append(first[1:], len(tokens))[: len(first)] - 1]])
+    if len(spans) and in_word[spans[-1, 1] - 1]:  # The length limit may have cut the last word.
+        spans[-1, 1] += np.argmin(in_word[spans[-1, 1] :])
+    return Words(spans, first)
+
+
+def tag_names(types: list[str]) -> list[str]:
+    return ["O", *(f"{prefix}-{kind}" for kind in types for prefix in "BI")]
+
+
+def to_tags(spans: list[Span], words: Array) -> Array:
+    """Tag every word that a span overlaps. `words` has a line of start and end for each."""
+    tags = np.zeros(len(words), np.int64)
+    for start, end, kind in spans:
+        covered = np.flatnonzero((words[:, 0] < end) & (words[:, 1] > start))
+        tags[covered] = 2 * kind + 2
+        tags[covered[:1]] = 2 * kind + 1
+    return tags
+
+
+def to_spans(tags: Array, words: Array) -> list[tuple[Span, slice]]:
+    """Each span with its words. As in conlleval, an I that continues nothing begins an entity."""
+    kinds = (tags - 1) // 2
+    begins = np.flatnonzero((tags % 2 == 1) | (np.diff(kinds, prepend=-2) != 0)).tolist()
+    return [
+        ((int(words[first, 0]), int(words[after - 1, 1]), int(kinds[first])), slice(first, after))
+        for first, after in zip(begins, [*begins[1:], len(tags)], strict=False)
+        if tags[first]
+    ]
+
+
+def best_valid_tags(logits: Array) -> Array:
+    """The likeliest tags in which every I follows a B or an I of its type (Viterbi)."""
+    tags, every = logits.argmax(axis=1), np.arange(logits.shape[1])
+    allowed = (every % 2 == 1) | (every == 0) | ((every[:, None] - 1) // 2 == (every - 1) // 2)
+    if allowed[np.append(0, tags)[:-1], tags].all():
+        return tags
+    steps, best, came_from = np.where(allowed, 0, -np.inf), np.where(every == 0, 0, -np.inf), []
+    for scores in logits:
+        paths = best[:, None] + steps
+        came_from.append(paths.argmax(axis=0))
+        best = paths.max(axis=0) + scores
+    tags[-1] = best.argmax()
+    for at in range(len(tags) - 1, 0, -1):
+        tags[at - 1] = came_from[at][tags[at]]
+    return tags
