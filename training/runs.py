@@ -99,10 +99,10 @@ def is_finished(folder: Path, identity: Identity) -> bool:
     return True
 
 
-def holds(folder: Path, identity: Identity) -> bool:
-    """Whether the run last begun in `folder`, finished or not, is this one."""
+def holds(folder: Path, identity: Identity, finished: bool = False) -> bool:
+    """Whether the run last begun in `folder` is this one."""
     if (started := folder / UNFINISHED / _STARTED).is_file():
-        return not _changed(fs.read_json(str(started)), identity)
+        return not finished and not _changed(fs.read_json(str(started)), identity)
     return (folder / RUN).is_file() and not _changed(read_run(folder).identity(), identity)
 
 

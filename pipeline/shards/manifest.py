@@ -67,9 +67,20 @@ class Manifest:
         """One of the splits' `counts`, or `rows` or `rejected`, over all of them."""
         return sum(getattr(split, count, None) or split.counts.get(count, 0) for split in self.splits.values())
 
+    def fingerprint_under(self, rules: int | None) -> str:
+        """What a release with these `rules` gave the same files and flags. None means the shards' own."""
+        if rules is None:
+            return self.fingerprint
+        return fingerprint_of(self.inputs | {"rules": rules}, [(source.split, source.sha256) for source in self.sources])
+
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every listed file, by its relative path."""
         return {**self.files, **{file.path: file.sha256 for split in self.splits.values() for file in split.files}}
+
+
+def fingerprint_of(inputs: dict[str, Any], files: list[tuple[str, str]]) -> str:
+    """`files` has each source's split and SHA-256."""
+    return fs.fingerprint(inputs, files)
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:

@@ -39,7 +39,9 @@ class FullTrials:
             settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._same_steps[seed])
         else:
             settings = replace(self.settings, knowledge=view, seed=seed)
-        job = TrainingJob(Recipe(self.shards, asdict(settings)), self.folder / f"{view}-{seed}", self.checkpoint_steps)
+        folder = self.folder / f"{view}-{seed}"
+        recipe = Recipe(self.shards, asdict(settings), None if self.overwrite else folder)
+        job = TrainingJob(recipe, folder, self.checkpoint_steps)
         if self.machine.is_main:
             console.note(f"View {view}, seed {seed}")
         job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))

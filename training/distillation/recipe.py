@@ -34,19 +34,21 @@ class Distillation(Recipe):
     def __init__(
         self, shards: str, given: Given, earlier: Path | None, teacher: Teacher, settings: DistillationSettings
     ) -> None:
-        self.teacher = teacher
+        self.teacher, self._how = teacher, settings
         self._unlabelled = [(folder, read_manifest(folder)) for folder in settings.unlabelled]
-        self.distillation = {
-            "teacher": teacher.info.fingerprint(),
-            "unlabelled": [manifest.fingerprint for _, manifest in self._unlabelled],
-            "temperature": settings.temperature,
-            "teacher_weight": settings.teacher_weight,
-        }
         super().__init__(shards, given, earlier)
         for _, manifest in self._unlabelled:
             check_view(self.settings.knowledge, replace(manifest, task=self.manifest.task))
         self.columns += teacher.info.training.view.columns
         self._soft = SoftObjective(self.task, settings.temperature, settings.teacher_weight)
+
+    def distillation(self, rules: int | None = None) -> dict[str, Any]:
+        return {
+            "teacher": self.teacher.info.fingerprint(),
+            "unlabelled": [manifest.fingerprint_under(rules) for _, manifest in self._unlabelled],
+            "temperature": self._how.temperature,
+            "teacher_weight": self._how.teacher_weight,
+        }
 
     def prepare(self, cache: Path) -> None:
         """A student with its teacher's view keeps the teacher's kinds, and so their vectors."""

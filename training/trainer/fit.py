@@ -39,7 +39,7 @@ class TrainingJob:
         require_at_least(self, checkpoint_steps=1)
 
     def identity(self) -> runs.Identity:
-        return self.recipe.identity(self.recipe.settings)
+        return self.recipe.identity(self.recipe.settings, self.recipe.rules)
 
 
 def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
@@ -51,6 +51,8 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
         if not job.overwrite and runs.is_finished(job.output, job.identity()):
             if machine.is_main:
                 console.note(f"{job.output} already holds this run, so it is not trained again.")
+                if recipe.rules:
+                    console.note("It learnt from an earlier release's shards of these files; --overwrite uses today's.")
             return fs.read_json(str(job.output / runs.METRICS))
         recipe.prepare(cache)
         torch.manual_seed(recipe.settings.seed)
@@ -119,7 +121,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
         store_fingerprint=manifest.graph["fingerprint"],
         files={path.name: fs.sha256(str(path)) for path in sorted(draft.iterdir())},
         shards_folder=fs.absolute(recipe.shards),
-        distillation=recipe.distillation,
+        distillation=recipe.distillation(),
         view_state=recipe.view_state,
     )
     fs.write_json(str(draft / runs.METRICS), metrics)

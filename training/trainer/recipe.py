@@ -1,6 +1,7 @@
 """What a run learns from, and the model that it starts with."""
 
 import sys
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,6 @@ from training.trainer.steps import Objective
 class Recipe:
     """Fine-tuning a pretrained encoder on the shards' labels."""
 
-    distillation: dict[str, Any] | None = None
-
     def __init__(self, shards: str, given: Given, earlier: Path | None = None) -> None:
         """If the folder `earlier` holds what these flags meant to an earlier release, that is what they mean."""
         self.shards, self.manifest = shards, read_manifest(shards)
@@ -37,15 +36,17 @@ class Recipe:
         self._check()
         self.rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
         meanings = defaults.candidates({**given, "model": self.name}, self.manifest, self.rows, self._pretrained_config)
-        held = (some for some in meanings if earlier and runs.holds(earlier, self.identity(some)))
-        self.settings = settings = next(held, meanings[0])
-        check_view(settings.knowledge, self.manifest)
+        self.settings, self.rules = self._recognise(earlier, meanings) or (meanings[0], None)
+        check_view(self.settings.knowledge, self.manifest)
         self.task = self._task()
-        self.columns = self.task.columns + settings.view.columns
-        self.view, self.view_state = settings.view, dict[str, Any]()
+        self.columns = self.task.columns + self.settings.view.columns
+        self.view, self.view_state = self.settings.view, dict[str, Any]()
 
-    def identity(self, settings: TrainingSettings) -> runs.Identity:
-        return runs.identity_of(self.manifest.fingerprint, settings, self.distillation)
+    def identity(self, settings: TrainingSettings, rules: int | None) -> runs.Identity:
+        return runs.identity_of(self.manifest.fingerprint_under(rules), settings, self.distillation(rules))
+
+    def distillation(self, rules: int | None = None) -> dict[str, Any] | None:
+        return None
 
     def prepare(self, cache: Path) -> None:
         """Fit the view and the class weights to the train rows."""
@@ -74,6 +75,15 @@ class Recipe:
         rows = open_split(self.shards, self.manifest, split, cache, self.columns)
         chosen = self.task.sample(rows, self.settings.max_eval_rows)
         return Examples(rows, self.view, self.max_length, chosen, EVALUATION_SEED)
+
+    def _recognise(
+        self, earlier: Path | None, meanings: list[TrainingSettings]
+    ) -> tuple[TrainingSettings, int | None] | None:
+        """The settings of the run in `earlier`; and the injection rules of its shards, if they were rewritten since."""
+        for rules, settings in product([None, *range(1, self.manifest.inputs["rules"])], meanings):
+            if earlier and runs.holds(earlier, self.identity(settings, rules), finished=rules is not None):
+                return settings, rules
+        return None
 
     def _labelled(self, cache: Path) -> tuple[SplitRows, Array]:
         rows = open_split(self.shards, self.manifest, "train", cache, self.columns)

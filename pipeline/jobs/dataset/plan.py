@@ -11,6 +11,7 @@ from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.rows import DataFile, inspect_dataset
 from pipeline.readers.paths import find_splits
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.shards.manifest import fingerprint_of
 from pipeline.storage import fs
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
@@ -56,7 +57,7 @@ class DatasetPlan:
                 if value not in (None, ())
             },
         }
-        self.fingerprint = fs.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
+        self.fingerprint = fingerprint_of(self.inputs, [(split, digest) for split, _, digest in self.sources])
         self._opened: list[DataFile] = []
 
     @property
