@@ -1,5 +1,6 @@
 """Trials that fine-tune the encoder. Each is an ordinary run, so a comparison resumes as its runs do."""
 
+import gc
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -46,6 +47,7 @@ class FullTrials:
             console.note(f"View {view}, seed {seed}")
         job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))
         metrics = fit(job, self.machine)
+        gc.collect()  # An optimiser and its model refer to one another, and the next trial needs their memory.
         self.machine.gather(None)
         if control_of(view) == SAME_STEPS:
             self._same_steps[seed] = metrics["train"]["steps"] // settings.epochs

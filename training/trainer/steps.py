@@ -1,7 +1,6 @@
 """Optimiser steps: which examples each takes, and taking one. Nothing here waits for the GPU."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -61,12 +60,15 @@ class Stepper:
         self._shared = None
         if machine.processes > 1:
             self._shared = DistributedDataParallel(model, broadcast_buffers=False)
-        self._order = functools.lru_cache(maxsize=1)(self._draw_order)
+        self._pass, self._order = -1, np.empty(0, np.int64)
 
     def prepare(self, number: int) -> Step:
         """Step `number`, from 0. Its rows are drawn at random and only then packed, so packing changes no gradient."""
         passes, within = divmod(number, self._steps_per_pass)
-        chosen = self._order(passes)[within * self._step_size : (within + 1) * self._step_size]
+        if passes != self._pass:
+            self._pass = passes
+            self._order = np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))
+        chosen = self._order[within * self._step_size : (within + 1) * self._step_size]
         parts, count, tokens = [], 0, 0
         for start in range(0, len(chosen), self.settings.batch_size):
             sequences, rows = self.examples.take(chosen[start : start + self.settings.batch_size])
@@ -109,6 +111,3 @@ class Stepper:
         """The share of each learning rate. It rises in a line through the warm-up, then falls in a line toward zero."""
         warmup = round(self.settings.warmup * self.total_steps)
         return (number + 1) / warmup if number < warmup else (self.total_steps - number) / (self.total_steps - warmup)
-
-    def _draw_order(self, passes: int) -> Array:
-        return np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))
