@@ -41,10 +41,14 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensors) -> Tensor:
         """Logits for each sequence of a batch from `pack`, or for each of its text tokens."""
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
-        if isinstance(self.head, LinearHead) and not self.task.per_token:
-            return self.head(self.family.pooled(self.encoder, given, slots[:, 0]))
-        states = self.family.states(self.encoder, given)
-        return self.head(states)[slots] if self.task.per_token else self.head(states[slots], inputs["text_length"])
+        pools = isinstance(self.head, LinearHead) and not self.task.per_token
+        states = self.family.first(self.encoder, given, slots[:, 0]) if pools else self.family.states(self.encoder, given)
+        # In 16 bits, the logits of different rows would tie. This is a small part of the work.
+        with torch.autocast(states.device.type, enabled=False):
+            states = states.float()
+            if pools:
+                return self.head(self.family.pool(self.encoder, states))
+            return self.head(states)[slots] if self.task.per_token else self.head(states[slots], inputs["text_length"])
 
     def encoder_inputs(self, inputs: Tensors) -> Tensors:
         words, sequence = self.encoder.get_input_embeddings()(inputs["input_ids"]), inputs["sequence"]

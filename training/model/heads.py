@@ -36,9 +36,6 @@ class BiGruHead(nn.Module):
         """`states` is `[row, token, width]`; what lies beyond a row's length has no effect."""
         rows = torch.arange(states.shape[0], device=states.device)
         backwards = (lengths[:, None] - 1 - torch.arange(states.shape[1], device=states.device)).clamp(min=0)
-        # cuDNN's GRU is not built for bfloat16 everywhere, and it is a small part of the work.
-        with torch.autocast(states.device.type, enabled=False):
-            states = states.float()
-            forward = self.forward_gru(states)[0][rows, lengths - 1]
-            backward = self.backward_gru(states[rows[:, None], backwards])[0][rows, lengths - 1]
+        forward = self.forward_gru(states)[0][rows, lengths - 1]
+        backward = self.backward_gru(states[rows[:, None], backwards])[0][rows, lengths - 1]
         return self.classifier(self.dropout(torch.cat([forward, backward], dim=-1)))

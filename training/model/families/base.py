@@ -24,6 +24,10 @@ class Family:
         """`[slot, width]`."""
         return encoder(**inputs).last_hidden_state.flatten(0, 1)
 
-    def pooled(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
-        """`[sequence, width]`. The encoder's own pooling sees only slot 0 of a lane."""
+    def first(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
+        """Each sequence's first state, as `[sequence, width]`. The encoder's own pooling sees only slot 0 of a lane."""
         return self.states(encoder, inputs)[first_slots]
+
+    def pool(self, encoder: Any, first: Tensor) -> Tensor:
+        """What the head reads of each sequence's first state."""
+        return first

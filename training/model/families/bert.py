@@ -11,7 +11,7 @@ from training.model.families.base import Family
 class Bert(Family):
     packs = True
 
-    def pooled(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
+    def first(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
         """Nothing reads the last layer's other states, so three quarters of that layer is run on `[CLS]` alone."""
         mask, (*layers, last) = inputs["attention_mask"], encoder.encoder.layer
         states = encoder.embeddings(**{name: value for name, value in inputs.items() if name != "attention_mask"})
@@ -19,7 +19,10 @@ class Bert(Family):
             states = layer(states, mask)
         context = last.attention.self(states, attention_mask=mask)[0]
         attended = last.attention.output(context.flatten(0, 1)[first_slots], states.flatten(0, 1)[first_slots])
-        return encoder.pooler(last.feed_forward_chunk(attended)[:, None])
+        return last.feed_forward_chunk(attended)
+
+    def pool(self, encoder: Any, first: Tensor) -> Tensor:
+        return encoder.pooler(first[:, None])
 
 
 class Albert(Family):
@@ -31,5 +34,5 @@ class Albert(Family):
     def head_dropout(self, config: Any) -> float:
         return config.classifier_dropout_prob or config.hidden_dropout_prob
 
-    def pooled(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
-        return encoder.pooler_activation(encoder.pooler(super().pooled(encoder, inputs, first_slots)))
+    def pool(self, encoder: Any, first: Tensor) -> Tensor:
+        return encoder.pooler_activation(encoder.pooler(first))
