@@ -158,11 +158,14 @@ def _choose(
                 crowded[row] = True
                 break
             fact = candidates.first[mention] + best[mention] - bounds[mention]
-            scope = row if once else mention
-            if last_given[identity[fact]] == scope:
+            said = once and last_given[identity[fact]] == row
+            if not once and taken[mention] and last_given[identity[fact]] == row:
+                for given in range(offsets[row], size):
+                    said |= chosen_mention[given] == mention and identity[chosen_fact[given]] == identity[fact]
+            if said:
                 scores[best[mention]] = SAID_ALREADY
             elif budget.cost[fact] <= room:
-                scores[best[mention]], last_given[identity[fact]] = TAKEN, scope
+                scores[best[mention]], last_given[identity[fact]] = TAKEN, row
                 room -= budget.cost[fact]
                 chosen_mention[size], chosen_fact[size] = mention, fact
                 size += 1
