@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import aliases
+from kg.fetching import Fetcher
 from kg.errors import CagbertError, InputError
 from kg.filters import names_of
 from kg.store import INFO_FILE, Store, parse_info
@@ -59,7 +59,7 @@ def lookup(store: Store, name: str, most: int) -> Iterator[str]:
     numbers = store.numbers(names_of(pa.array([name.strip().encode(errors="replace")], pa.string())))
     if numbers[0] < 0:
         raise CagbertError(f"{name} is not a name in {store.folder}.")
-    facts = aliases.fetch(store, numbers)
+    facts = Fetcher(store).fetch(numbers)
     count, previous = int(facts.offsets[-1]), None
     for subject, predicate, object_ in zip(
         *(part.to_pylist() for part in facts.triples(np.arange(min(count, most)))), strict=True

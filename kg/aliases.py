@@ -1,7 +1,7 @@
 """Aliases: other names of an entity.
 
 The store keeps one under its own name as a *pointer*: a fact with the entity as its subject and an empty predicate,
-which no triple can have. Fetching replaces it with that entity's facts.
+which no triple can have. `kg.fetching` replaces it with that entity's facts.
 """
 
 import numpy as np
@@ -16,7 +16,6 @@ from kg.support.ragged import Array, offsets_of, positions_within, ranges
 from kg.text import decode
 
 _LONGEST = 40
-_MOST_ENTITIES = 16
 _NO_ALIAS = ("暂无", "不详", "未知", "没有", "其他", "none", "unknown", "n/a", "null")
 
 
@@ -48,36 +47,3 @@ def pointers(aliases: pa.Array, entities: pa.Array) -> pa.Table:
     ]
     table = pa.table({"name": name, "subject": entities, "predicate": pa.repeat("", len(name)), "object": aliases})
     return table.filter(np.all([test.to_numpy(zero_copy_only=False) for test in usable], axis=0))
-
-
-def fetch(store: Store, names: Array, follow: bool = True) -> Facts:
-    """Each name's own facts, and then, if `follow` is set, those of the entities that it is an alias of."""
-    facts = store.facts(names)
-    is_pointer = facts.is_pointer()
-    if not is_pointer.any():
-        return facts
-    if not follow:
-        return facts.only(~is_pointer)
-    owner = facts.owners()
-    pointing = np.flatnonzero(is_pointer)
-    pointing = pointing[positions_within(np.unique(owner[pointing], return_counts=True)[1]) < _MOST_ENTITIES]
-    entities = facts.cells.take(facts.subject_cell[pointing])
-    targets = store.numbers(names_of(entities))
-    pointing, entities, targets = pointing[targets >= 0], entities.filter(targets >= 0), targets[targets >= 0]
-
-    more = np.setdiff1d(targets, names)
-    every, numbers = facts.joined(store.facts(more)), np.concatenate([names, more])
-    order = np.argsort(numbers)
-    place = order[np.searchsorted(numbers[order], targets)]
-    sizes = np.diff(every.offsets)[place]
-    offered, source = ranges(every.offsets[place], sizes), np.repeat(np.arange(len(place)), sizes)
-    # A pointer is to one sense. If the graph has no subject spelt just so, it is to all that share the name.
-    is_fact = ~every.is_pointer()[offered]
-    same = pc.equal(every.cells.take(every.subject_cell[offered]), entities.take(source)).to_numpy(zero_copy_only=False)
-    has_no_sense = pc.equal(names_of(entities), entities).to_numpy(zero_copy_only=False)
-    loose = has_no_sense & (np.bincount(source, same & is_fact, len(place)) == 0)
-    keep = is_fact & (same | loose[source])
-
-    chosen = np.concatenate([np.flatnonzero(~is_pointer), offered[keep]])
-    owners = np.concatenate([owner[~is_pointer], owner[pointing][source[keep]]])
-    return every.take(chosen[np.argsort(owners, kind="stable")], offsets_of(np.bincount(owners, minlength=len(names))))

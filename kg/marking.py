@@ -22,30 +22,43 @@ def shared_kinds(store: Store) -> pa.Array:
     """The kinds that most names have, commonest first, counted on evenly spaced names of a large graph."""
     names = np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
     facts = store.facts(names)
-    owners, kinds = _candidates(facts.only(~facts.is_pointer()))
-    kinds = pc.dictionary_encode(kinds)
+    facts = facts.only(~facts.is_pointer())
+    sources, kinds = _candidates(facts)
+    owners, kinds = facts.owners()[sources], pc.dictionary_encode(kinds)
     counts = np.bincount(_pairs(owners, kinds.indices.to_numpy(), len(kinds.dictionary))[1])
     order = np.argsort(-counts, kind="stable")[:MOST_KINDS]
     return kinds.dictionary.take(order[counts[order] > 1])
 
 
-def kinds_of(facts: Facts, known: pa.Array | Sequence[str]) -> pa.Array:
+def kinds_of(facts: Facts, known: pa.Array) -> pa.Array:
     """For each name of `facts`, a list of those of the `known` kinds that it has, in their order."""
-    known = pa.array(known, pa.string())
-    owners, kinds = _candidates(facts)
-    numbers = pc.index_in(kinds, known).fill_null(-1).to_numpy()
-    owners, numbers = _pairs(owners[numbers >= 0], numbers[numbers >= 0], len(known))
+    sources, numbers = _known(facts, known)
+    owners, numbers = _pairs(facts.owners()[sources], numbers, len(known))
     sizes = np.bincount(owners, minlength=len(facts.offsets) - 1)
     offsets = offsets_of(np.minimum(sizes, MOST_KINDS_OF_A_NAME)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, known.take(numbers[positions_within(sizes) < MOST_KINDS_OF_A_NAME]))
 
 
+def telling(facts: Facts, known: pa.Array) -> Facts:
+    """Just enough of each name's facts to give it the same `known` kinds."""
+    sources, numbers = _known(facts, known)
+    first = np.unique(facts.owners()[sources] * len(known) + numbers, return_index=True)[1]
+    return facts.only(np.bincount(sources[first], minlength=facts.offsets[-1]) > 0)
+
+
+def _known(facts: Facts, known: pa.Array) -> tuple[Array, Array]:
+    """As `_candidates`, but only the `known` kinds, and by their numbers."""
+    sources, kinds = _candidates(facts)
+    numbers = pc.index_in(kinds, known).fill_null(-1).to_numpy()
+    return sources[numbers >= 0], numbers[numbers >= 0]
+
+
 def _candidates(facts: Facts) -> tuple[Array, pa.Array]:
-    """Each fact's two possible kinds, with the name that they belong to."""
-    _, predicates, objects = facts.triples(np.arange(facts.offsets[-1]))
-    owners, short = facts.owners(), pc.utf8_length(objects).to_numpy() <= _LONGEST_OBJECT
+    """Each fact's two possible kinds, with the fact that they come from."""
+    _, predicates, objects = facts.triples(every := np.arange(facts.offsets[-1]))
+    short = pc.utf8_length(objects).to_numpy() <= _LONGEST_OBJECT
     whole = pc.binary_join_element_wise(predicates.filter(short), objects.filter(short), ": ")
-    return np.concatenate([owners[short], owners]), pa.concat_arrays([whole, predicates])
+    return np.concatenate([every[short], every]), pa.concat_arrays([whole, predicates])
 
 
 def _pairs(owners: Array, kinds: Array, count: int) -> tuple[Array, Array]:

@@ -63,6 +63,10 @@ class Facts(NamedTuple):
         kept = np.flatnonzero(keep)
         return self.take(kept, np.searchsorted(kept, self.offsets))
 
+    def to_records(self) -> list[str]:
+        lines = pc.binary_join_element_wise(*self.triples(np.arange(self.offsets[-1])), "\t")
+        return pc.binary_join(pa.LargeListArray.from_arrays(self.offsets, lines), "\t").to_pylist()
+
     def joined(self, other: "Facts") -> "Facts":
         offsets = np.append(self.offsets, self.offsets[-1] + other.offsets[1:])
         return _facts(pa.concat_arrays([self.cells, other.cells]), offsets)
@@ -105,6 +109,7 @@ def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]
 
 
 def parse_records(records: pa.Array) -> Facts:
+    """A null record has no facts."""
     cells = pc.split_pattern(records, "\t")
     return _facts(cells.flatten(), cells.offsets.to_numpy().astype(np.int64) // 3)
 

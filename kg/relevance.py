@@ -190,12 +190,15 @@ def _score(
     (starts, ends, _, commonnesses), (first, bounds, scores) = mentions, candidates
     fact_terms, weights, offsets, objects, prior, topics = facts
     row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
-    mention = 0
+    later, mention = cue_topics.copy(), 0  # The topics of each cue and of those after it in its row.
     for row in range(len(row_starts) - 1):
         if mention == len(starts) or starts[mention] >= row_starts[row + 1]:
             continue
         for at in range(np.uint64(2 * row_starts[row]), np.uint64(2 * row_starts[row + 1])):
             counts[terms[at]] += 1
+        cue, last_cue, earlier = row_cues[row], row_cues[row + 1], 0
+        for i in range(last_cue - 2, cue - 1, -1):
+            later[i] |= later[i + 1]
         while mention < len(starts) and starts[mention] < row_starts[row + 1]:
             fact, count = first[mention], bounds[mention + 1] - bounds[mention]
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
@@ -204,9 +207,12 @@ def _score(
             for i in range(offsets[fact + count] - origin):
                 total += weights[np.uint64(origin + i)] * (counts[fact_terms[np.uint64(origin + i)]] > 0)
                 totals[np.uint64(i + 1)] = total
-            asked, commonness = 0, commonnesses[mention]
-            for cue in range(row_cues[row], row_cues[row + 1]):
-                asked |= cue_topics[cue] * ((cue_starts[cue] < starts[mention]) | (cue_starts[cue] >= ends[mention]))
+            while cue < last_cue and cue_starts[cue] < starts[mention]:
+                earlier, cue = earlier | cue_topics[cue], cue + 1
+            after = cue
+            while after < last_cue and cue_starts[after] < ends[mention]:
+                after += 1
+            asked, commonness = earlier | (later[after] if after < last_cue else 0), commonnesses[mention]
             rarity = _PER_NAME_CHARACTER * min(ends[mention] - starts[mention], _LONG_NAME)
             rarity -= _PER_COMMONNESS * abs(commonness)
             said = -1  # The best candidate so far whose object is in the row.

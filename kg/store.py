@@ -106,16 +106,19 @@ class Store:
         nodes = trie.look_up(self.name_trie, decode(names).folded())
         return np.where(nodes >= 0, (self.name_of_node[nodes] & ~ONLY_ALIAS).astype(np.int64), -1)
 
-    def facts(self, names: Array) -> Facts:
-        """The facts of each name number, fastest when they ascend."""
+    def records(self, names: Array) -> pa.Array:
+        """The record of each name number, fastest when they ascend."""
         try:
             with self._environment.begin() as transaction:
                 records = [record for _, record in transaction.cursor().getmulti(_keys(names))]
             if len(records) != len(names):
                 raise self._damaged("records are missing")
-            return parse_records(pa.array(records, pa.binary()).cast(pa.string()))
+            return pa.array(records, pa.binary()).cast(pa.string())
         except (lmdb.Error, pa.ArrowInvalid) as error:
             raise self._damaged(error) from error
+
+    def facts(self, names: Array) -> Facts:
+        return parse_records(self.records(names))
 
     def _damaged(self, cause: object) -> InputError:
         return InputError(f"{self.folder} is damaged ({cause}).\n{rebuild_advice(self.folder)}")

@@ -11,11 +11,12 @@ from itertools import pairwise
 import numpy as np
 
 from kg import relevance, selecting
+from kg.fetching import Fetcher
 from kg.support import cli, console
 from kg.support.ragged import Array
 from pipeline.api import text_columns
 from pipeline.cli import flags
-from pipeline.injector.batch import BatchInjector, Choice
+from pipeline.injector.batch import BatchInjector, Choice, narrow
 from pipeline.settings import DEFAULT_TOKENIZER, TASKS, InjectionSettings
 from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
@@ -58,8 +59,9 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
     yield "".join(console.highlight(part) if index % 2 else part for index, part in enumerate(parts))
     if not spans:
         yield "\nNo name of the graph is mentioned."
-    every = injector.fetch(choice.names)
-    sizes = [np.diff(facts.offsets) for facts in (every, injector.narrow(every), choice.facts)]
+    assert injector.store and injector.linker
+    every = Fetcher(injector.store, follow=injector.settings.select != "first").fetch(choice.names)
+    sizes = [np.diff(facts.offsets) for facts in (every, narrow(every, injector.settings), choice.facts)]
     for mention, (start, end) in enumerate(spans):
         stored, allowed, listed = (int(some[choice.mentions.name[mention]]) for some in sizes)
         yield f"\n{console.highlight(console.printable(text[start:end]))} has {stored:,} facts"
@@ -72,7 +74,6 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
             "not considered: beyond the first facts, or the shortlist of a large entity": allowed - listed,
         }
         yield from (f"  {count:,} {note}" for note, count in notes.items() if count > 0)
-    assert injector.linker
     missed = [f"{text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts.folded())]
     yield from _listed("Names that didn't link", missed, most)
     marks = injector.inject(*text_columns([texts]).values()).columns.get("marks")

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import aliases, marking, selecting
+from kg import marking, selecting
+from kg.fetching import Fetcher
 from kg.linking import Linker, Mentions
 from kg.predicates import is_among
 from kg.records import Facts, parse_records
@@ -58,7 +59,11 @@ class BatchInjector:
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
         self._ranks, self._links = settings.select == "relevant", kinds is None
         self.linker = store and Linker(store, settings.words, settings.blocked_names, lenient=self._ranks)
-        self._kinds = marking.shared_kinds(store) if store and settings.marks and kinds is None else kinds
+        self._kinds = known = None if kinds is None else pa.array(kinds, pa.string())
+        if store and settings.marks and kinds is None:
+            self._kinds = known = marking.shared_kinds(store)
+        self._for_facts = store and Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
+        self._for_marks = store and Fetcher(store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known))
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
@@ -80,10 +85,10 @@ class BatchInjector:
         }
         if self.settings.tags_tokens:
             columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
-        if self.linker and self._kinds is not None:
+        if self.linker and self._for_marks and self._kinds is not None:
             matches = self.linker.match(texts.folded())
             names, index = _distinct(matches.name)
-            kinds = marking.kinds_of(self.narrow(self.fetch(names)), self._kinds)
+            kinds = marking.kinds_of(narrow(self._for_marks.fetch(names), self.settings), self._kinds)
             columns["marks"] = marks_column(texts, tokens, kept, matches._replace(name=index), kinds)
         has_facts = np.diff(chosen.offsets) > 0
         counts = {
@@ -111,7 +116,8 @@ class BatchInjector:
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
         mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
         names, index = _distinct(mentions.name)
-        mentions, facts = mentions._replace(name=index), self._shortlist(self.narrow(self.fetch(names)))
+        facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
+        mentions, facts = mentions._replace(name=index), _shortlist(facts, settings)
         cells = decode(facts.cells)
         fact_tokens = self._tokenise(facts, cells)
 
@@ -124,25 +130,6 @@ class BatchInjector:
         budget = selecting.Budget(room, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
-
-    def fetch(self, names: Array) -> Facts:
-        """All the facts of these names."""
-        return aliases.fetch(self.store, names, self._ranks) if self.store else parse_records(pa.array([], pa.string()))
-
-    def narrow(self, facts: Facts) -> Facts:
-        """Those that --predicates and --exclude-predicates leave."""
-        if self.settings.predicates:
-            facts = facts.only(is_among(facts.predicates(), self.settings.predicates))
-        if self.settings.exclude_predicates:
-            facts = facts.only(~is_among(facts.predicates(), self.settings.exclude_predicates))
-        return facts
-
-    def _shortlist(self, facts: Facts) -> Facts:
-        if self.settings.prefer_predicates:
-            facts = selecting.preferred_first(facts, self.settings.prefer_predicates)
-        return (
-            selecting.shortlist(facts) if self._ranks else selecting.first_facts(facts, self.settings.facts_per_entity)
-        )
 
     def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
         strings = facts.cells
@@ -160,6 +147,24 @@ class BatchInjector:
             facts.subject_cell,
             len(strings) + is_han.astype(np.int64),
         )
+
+
+def narrow(facts: Facts, settings: InjectionSettings) -> Facts:
+    """Those that --predicates and --exclude-predicates leave."""
+    if settings.predicates:
+        facts = facts.only(is_among(facts.predicates(), settings.predicates))
+    if settings.exclude_predicates:
+        facts = facts.only(~is_among(facts.predicates(), settings.exclude_predicates))
+    return facts
+
+
+def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
+    facts = narrow(facts, settings)
+    if settings.prefer_predicates:
+        facts = selecting.preferred_first(facts, settings.prefer_predicates)
+    if settings.select == "first":
+        return selecting.first_facts(facts, settings.facts_per_entity)
+    return selecting.shortlist(facts)
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:

@@ -76,11 +76,13 @@ def _examples(table: pa.Table, splits: int) -> list[dict[str, Any]]:
 
 
 def sample_rows(folder: str, manifest: Manifest) -> dict[str, pa.Table]:
-    """For each split, random rows of a few random shards."""
+    """For each split, random rows of a few random shards, or of as many small ones as it takes."""
     sample = {}
     for name, split in manifest.splits.items():
         files = [file for file in split.files if file.rows]
-        files = [files[index] for index in drawn(len(files), _SHARDS)]
+        order = np.random.default_rng(0).permutation(len(files))
+        enough = 1 + np.searchsorted(np.cumsum([files[index].rows for index in order]), _ROWS)
+        files = [files[index] for index in np.sort(order[: max(enough, _SHARDS)])]
         rows, parts = sum(file.rows for file in files), []
         for file in files:
             with fs.open_file(fs.join(folder, file.path)) as source:
