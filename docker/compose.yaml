@@ -21,7 +21,8 @@ services:
 
   worker:
     <<: *pipeline
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard]
+    # Dask counts the mapped store's pages, and pauses at 80% of the limit. Allow 1.25 × (the store's size + 1 GB).
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard, --memory-limit, "${WORKER_MEMORY:-4GB}"]
     depends_on: [scheduler]
     deploy:
       replicas: 2

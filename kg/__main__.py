@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.fetching import Fetcher
 from kg.errors import CagbertError, InputError
+from kg.fetching import Fetcher
 from kg.filters import names_of
 from kg.store import INFO_FILE, Store, parse_info
 from kg.support import cli, console

@@ -10,9 +10,6 @@ import pyarrow.compute as pc
 
 from kg.filters import names_of
 from kg.predicates import is_among
-from kg.records import Facts
-from kg.store import Store
-from kg.support.ragged import Array, offsets_of, positions_within, ranges
 from kg.text import decode
 
 _LONGEST = 40

@@ -18,7 +18,7 @@ _KEPT_NAMES, _KEPT_SENSES = 8192, 256
 
 
 class Fetcher:
-    """`reduce` leaves, of each name's facts, the few that can matter. A large record is reduced once, and remembered."""
+    """`reduce` leaves, of each name's facts, the few that can matter. A large record is reduced once and kept."""
 
     def __init__(self, store: Store, follow: bool = True, reduce: Callable[[Facts], Facts] = lambda all_: all_) -> None:
         self._store, self._follow, self._large = store, follow, set[int]()
@@ -65,7 +65,9 @@ class Fetcher:
         for pointer, entity in zip(pointers, entities.take(pointers).to_pylist(), strict=True):
             if (record := self._senses(int(targets[pointer])).get(entity)) is not None:
                 place[pointer] = len(names) + senses.setdefault(record, len(senses))
-        return parse_records(pa.concat_arrays([records, pa.array([record or None for record in senses], pa.string())])), place
+        return parse_records(
+            pa.concat_arrays([records, pa.array([record or None for record in senses], pa.string())])
+        ), place
 
 
 def _first_pointers(facts: Facts) -> Array:

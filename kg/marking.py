@@ -3,8 +3,6 @@
 A kind is a predicate and an object that several names share, written `类别: 疾病`, or a shared predicate alone.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,12 +1,13 @@
 """What a worker does with a unit, and how its failure gets back to the driver."""
 
+import os
 import pickle
 import re
-import time
+import socket
 from typing import Any, Protocol
 
 from kg.errors import CagbertError, InputError
-from kg.support import cli, process
+from kg.support import cli, kernels, process
 from pipeline.storage import fs
 
 Receipt = dict[str, Any]
@@ -31,14 +32,16 @@ class Unit(Protocol):
 
 def perform(pickled_unit: bytes) -> None:
     """Run a unit on a worker. A failure leaves a note, since Beam buries its message in pages of traceback."""
-    process.tune()
-    unit, folder, failure = pickle.loads(pickled_unit)  # Made by `run_stage`, and never read from a file.
+    unit, folder, failure, driver = pickle.loads(pickled_unit)  # Made by `run_stage`, and never read from a file.
+    if process_name() != driver:
+        process.tune()
     if fs.is_file(failure):
         return
     try:
-        started = time.perf_counter()
-        receipt = unit.run()
-        fs.write_json(receipt_path(unit, folder), {**receipt, "seconds": time.perf_counter() - started})
+        started, compiled = kernels.clock(), kernels.seconds_compiling()
+        receipt = unit.run() | {"seconds": max(kernels.clock() - started, 1e-4)}
+        compiling = [process_name(), compiled, kernels.seconds_compiling()]
+        fs.write_json(receipt_path(unit, folder), receipt | {"compiling": compiling})
     except (CagbertError, OSError, MemoryError) as error:
         message = cli.message_of(error)
         try:
@@ -47,11 +50,16 @@ def perform(pickled_unit: bytes) -> None:
             raise UnitError(message) from None
 
 
+def process_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
 def receipt_path(unit: Unit, folder: str) -> str:
     return fs.join(folder, f"{unit.name}.json")
 
 
 RESUME = "Run the command again: it resumes from the finished units."
+FOR_THE_USER = "cagbert note: "  # Begins a line of the Beam job's output that is shown.
 _MARK = "cagbert failure: "
 
 

@@ -36,7 +36,7 @@ def test_each_command_has_help_with_an_example(script):
 def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
     subprocess.run([Path(sys.executable).with_name("hadolint"), path], check=True)
     text, sent = path.read_text(), (ROOT / ".dockerignore").read_text().split()
-    sources = [source for line in re.findall(r"(?m)^COPY (.+) \S+$", text) for source in line.split()]
+    sources = [source for line in re.findall(r"(?m)^COPY (?!--from)(.+) \S+$", text) for source in line.split()]
     assert sources
     assert all((ROOT / source).exists() and f"!{source}" in sent for source in sources)
     assert re.findall(r"(?m)^USER (\S+)", text) == ["1000"]
@@ -49,3 +49,10 @@ def test_compose_publishes_no_port_and_names_real_files_and_commands():
         assert "ports" not in service
         assert ROOT / service["build"]["dockerfile"] in DOCKERFILES
         assert service["command"][0] in {"dask", *SCRIPTS}
+
+
+def test_the_beam_image_has_the_entry_point_of_the_pinned_beam():
+    text = (ROOT / "docker/beam.Dockerfile").read_text()
+    [pinned] = re.findall(r"(?m)^apache-beam==(.+)", (ROOT / "requirements.txt").read_text())
+    assert set(re.findall(r"(?:sdk:|\[gcp\]==)([\d.]+)", text)) == {pinned}
+    assert 'ENTRYPOINT ["/opt/apache/beam/boot"]' in text

@@ -6,6 +6,7 @@ import difflib
 import errno
 import functools
 import io
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -75,10 +76,17 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
     def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
-        if argv is None:
+        started_as_ours = run.__module__ == "__main__" or os.path.basename(sys.argv[0]).startswith("cagbert-")
+        if is_program := argv is None and started_as_ours:
+            process.use_utf8()
             process.tune()
         try:
-            return run(list(sys.argv[1:] if argv is None else argv)) or 0
+            status = run(list(sys.argv[1:] if argv is None else argv)) or 0
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+            if is_program:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (CagbertError, OSError, MemoryError) as failure:
             console.error(message_of(failure))
             return status_of(failure)

@@ -1,12 +1,14 @@
-"""The decorator for compiled kernels."""
+"""The decorator for compiled kernels, and a clock that leaves their compiling out."""
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compile_lock = threading.Lock()
+_spent: list[float] = []
 
 
 def kernel(function: Function) -> Function:
@@ -16,6 +18,19 @@ def kernel(function: Function) -> Function:
     takes another file's tables as arguments.
     """
     return cast(Function, _LazyKernel(function))
+
+
+def seconds_compiling() -> float:
+    """So far, in this process or waiting for workers that did. Loading machine code from disk doesn't count."""
+    return sum(_spent)
+
+
+def count_as_compiling(seconds: float) -> None:
+    _spent.append(seconds)
+
+
+def clock() -> float:
+    return time.perf_counter() - seconds_compiling()
 
 
 class _LazyKernel:
@@ -38,7 +53,25 @@ class _LazyKernel:
 def _compiled(function: Callable[..., Any]) -> Any:
     import numba
 
+    _time_the_compiler()
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
         return numba.njit(function, nogil=True, error_model="numpy")
+
+
+@functools.cache
+def _time_the_compiler() -> None:
+    from numba.core import event
+
+    started: list[float] = []  # A kernel's compiling includes that of those it calls.
+
+    class Timer(event.Listener):
+        def on_start(self, _: Any) -> None:
+            started.append(time.perf_counter())
+
+        def on_end(self, _: Any) -> None:
+            seconds = time.perf_counter() - started.pop()
+            count_as_compiling(0 if started else seconds)
+
+    event.register("numba:compile", Timer())

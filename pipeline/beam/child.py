@@ -5,7 +5,9 @@ import pickle
 import signal
 import sys
 import threading
-from typing import NoReturn
+from typing import Any, NoReturn
+
+import grpc
 
 from kg.support import process
 from pipeline.beam.runner import run_units
@@ -28,10 +30,25 @@ def _on_thread_failure(failure: threading.ExceptHookArgs) -> None:
         _leave(1, str(UnitError(f"A worker process died ({failure.exc_value}). Did it run out of memory?\n{RESUME}")))
 
 
+def _listen_on_loopback() -> None:
+    """Beam's local runner binds its servers to every interface, with no authentication, and has no option for it."""
+    new_server = grpc.server
+
+    def server(*arguments: Any, **options: Any) -> Any:
+        made = new_server(*arguments, **options)
+        bind = made.add_insecure_port
+        made.add_insecure_port = lambda address: bind(address.replace("[::]", "localhost"))
+        return made
+
+    grpc.server = server
+
+
 def main() -> None:
     process.tune()
     pickled_units, runner, workers = pickle.load(sys.stdin.buffer)  # From the parent process, never from a file.
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    if runner.is_local:
+        _listen_on_loopback()
     threading.excepthook = _on_thread_failure
     try:
         run_units(pickled_units, runner, workers)

@@ -20,15 +20,22 @@ def runner_for(options: PipelineOptions) -> DaskRunner:
 
 
 def wait(result: DaskRunnerResult) -> None:
-    """Dask gives a dead worker's units to the others, but would wait for ever if none is left."""
+    """Dask gives a dead worker's units to the others, but would wait for ever if none is left, or if they pause."""
     patience = float(os.environ.get("CAGBERT_WORKER_TIMEOUT", 60))
-    last_seen = time.monotonic()
+    last_seen, paused = time.monotonic(), 0
     while not all(future.done() for future in result.futures):
         with contextlib.suppress(TimeoutError):
             distributed.wait(result.futures, timeout=1)
         with contextlib.suppress(OSError, TimeoutError):
-            if result.client.status == "running" and result.client.nthreads(callback_timeout=patience):
-                last_seen = time.monotonic()
+            if (client := result.client).status == "running":
+                workers = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=patience)["workers"]
+                busy = client.sync(client.scheduler.processing, workers=None, callback_timeout=patience)
+                paused = sum(worker["status"] == "paused" for worker in workers.values())
+                if any(worker["status"] == "running" and busy.get(name) for name, worker in workers.items()):
+                    last_seen = time.monotonic()
         if time.monotonic() - last_seen > patience:
-            raise UnitError(f"The Dask cluster has had no worker for {patience:.0f} seconds.\nStart some. {RESUME}")
+            advice = f"{paused} paused for lack of memory: raise their --memory-limit." if paused else "Start some."
+            raise UnitError(
+                f"The Dask cluster has had no worker at work for {patience:.0f} seconds.\n{advice} {RESUME}"
+            )
     result.wait_until_finish()

@@ -2,14 +2,17 @@
 
 import shlex
 import sys
+import tempfile
+from pathlib import Path
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, PortableOptions, SetupOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
+from pipeline.beam import staging
 from pipeline.settings import Runner
-from pipeline.worker import perform
+from pipeline.worker import FOR_THE_USER, perform
 
 _WORKER = "import kg.support.process as p; p.tune(); import apache_beam.runners.worker.sdk_worker_main as w; w.main([])"
 
@@ -23,9 +26,17 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
         chosen = dask.runner_for(options)
     else:
         chosen = _local_runner(workers, options) if runner.is_local else runner.name
-    pipeline = beam.Pipeline(chosen, options)
-    pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
-    result = pipeline.run()
+    with tempfile.TemporaryDirectory(prefix="cagbert-") as staged:
+        is_cluster = not (runner.is_local or runner.is_dask)
+        if is_cluster and options.view_as(PortableOptions).environment_type != "LOOPBACK":
+            setup = options.view_as(SetupOptions)
+            setup.extra_packages = [*(setup.extra_packages or []), str(staging.write_wheel(Path(staged)))]
+        pipeline = beam.Pipeline(chosen, options)
+        pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
+        result = pipeline.run()
+    if is_cluster:
+        job = result.job_id() if hasattr(result, "job_id") else getattr(result, "_job_id", "")
+        print(f"{FOR_THE_USER}{runner.name} job {job} has started. It goes on if this command is stopped.", flush=True)
     if runner.is_dask:
         dask.wait(result)
     else:

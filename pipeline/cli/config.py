@@ -106,7 +106,7 @@ def _complete(parser: cli.Parser, arguments: argparse.Namespace) -> None:
 
 
 def _check_apart(folders: list[str]) -> None:
-    places = [fs.absolute(folder) + "/" for folder in folders]
+    places = [fs.resolved(folder) + "/" for folder in folders]
     for index, place in enumerate(places):
         for other in places[:index]:
             if place.startswith(other) or other.startswith(place):

@@ -86,7 +86,8 @@ class Results:
 
     def _say(self, text: str) -> None:
         if not self._as_json:
-            print(console.printable(text), flush=True)
+            with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
+                print(console.printable(text), flush=True)
 
 
 def _state(reasons: list[str]) -> str:

@@ -43,6 +43,8 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
         lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
     lines.append(f"Report     {fs.join(folder, REPORT)}")
     lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
+    if compiling := manifest.seconds.get("compiling"):
+        lines[-1] += f"; and {compiling:.3f} compiling kernels, which a machine does once"
     if "train" in manifest.splits and manifest.labels:
         run = f"{posixpath.basename(folder.rstrip('/')) if fs.is_remote(folder) else folder.rstrip('/')}-run"
         lines.append(f"Next       {console.command('training.train', '--shards', folder, '--output', run)}")

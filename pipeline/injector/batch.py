@@ -63,7 +63,9 @@ class BatchInjector:
         if store and settings.marks and kinds is None:
             self._kinds = known = marking.shared_kinds(store)
         self._for_facts = store and Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
-        self._for_marks = store and Fetcher(store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known))
+        self._for_marks = store and Fetcher(
+            store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known)
+        )
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 

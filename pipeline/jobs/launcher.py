@@ -18,7 +18,7 @@ from pathlib import Path
 from kg.errors import CagbertError
 from kg.support import console
 from pipeline.settings import Runner
-from pipeline.worker import RESUME, marked_message
+from pipeline.worker import FOR_THE_USER, RESUME, marked_message
 
 _LOG_LINES = 200
 
@@ -36,7 +36,7 @@ class _Child:
             start_new_session=True,
         )
         self._log = collections.deque[bytes](maxlen=_LOG_LINES)
-        self._reader = threading.Thread(target=self._log.extend, args=(self._process.stdout,), daemon=True)
+        self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def run(self, pickled_units: list[bytes], runner: Runner, workers: int) -> None:
@@ -52,6 +52,12 @@ class _Child:
             text = b"".join(self._log).decode(errors="replace")
             last = console.shorten(text.strip().rpartition("\n")[2], 300) if status > 0 else "it was killed"
             raise CagbertError(marked_message(text) or f"The Beam job failed: {last}\n{RESUME}")
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            self._log.append(line)
+            if note := line.decode(errors="replace").partition(FOR_THE_USER)[2]:
+                console.note(note.rstrip())
 
     def end(self) -> None:
         with contextlib.suppress(BrokenPipeError), self._process:

@@ -10,11 +10,11 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from kg.errors import CagbertError, InputError
-from kg.support import console
+from kg.support import console, kernels
 from pipeline.jobs import launcher
 from pipeline.settings import Runner
 from pipeline.storage import fs
-from pipeline.worker import Receipt, Unit, receipt_path
+from pipeline.worker import Receipt, Unit, process_name, receipt_path
 
 _POLL_SECONDS = 0.25
 
@@ -31,14 +31,26 @@ def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, byte
         if earlier:
             console.note(f"{label}: resuming, with {len(earlier):,} of {len(units):,} units already done.")
         failure = fs.join(folder, f"failure-{uuid.uuid4().hex}")
-        pickled_units = [pickle.dumps((unit, folder, failure)) for unit in todo]
+        pickled_units = [pickle.dumps((unit, folder, failure, process_name())) for unit in todo]
         workers = min(len(todo), runner.workers_for(sum(unit.size for unit in todo), bytes_per_worker))
         with _progress(label, units, folder):
             launcher.launch(pickled_units, runner, workers)
         if fs.is_file(failure):
             note = fs.read_json(failure)
             raise (InputError if note["input"] else CagbertError)(note["message"])
-    return [earlier.get(unit.name) or _read_receipt(unit, folder) for unit in units]
+    receipts = [earlier.get(unit.name) or _read_receipt(unit, folder) for unit in units]
+    _count_compiling(receipts)
+    return receipts
+
+
+def _count_compiling(receipts: list[Receipt]) -> None:
+    """Workers compile side by side, so the stage waited as long as the slowest took."""
+    readings: dict[str, list[float]] = {}
+    for receipt in receipts:
+        worker, *seconds = receipt.pop("compiling", [""])
+        if worker != process_name() and not receipt.get("resumed"):
+            readings.setdefault(worker, []).extend(seconds)
+    kernels.count_as_compiling(max((max(some) - min(some) for some in readings.values()), default=0))
 
 
 def _finished(units: Sequence[Unit], folder: str) -> dict[str, Receipt]:

@@ -6,7 +6,7 @@ import re
 from kg.errors import InputError
 from kg.support import console
 from pipeline.settings import SPLITS, DatasetSettings
-from pipeline.storage import fs
+from pipeline.storage import fs, output_file
 
 NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test."
 _SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test": "test", "测试集": "test"}
@@ -19,12 +19,17 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
     """The files that paths and globs name, in the order given, each glob's sorted, and none twice."""
     files: dict[str, str] = {}
     for pattern in patterns:
-        found = [pattern] if fs.is_file(pattern) else _glob(pattern)
+        found = [pattern] if fs.is_file(pattern) or output_file.is_stream(pattern) else _glob(pattern)
         if not found:
             problem = "matches no file" if _is_glob(pattern) else "does not exist"
             problem = "is a folder, not a file" if fs.is_folder(pattern) else problem
             raise InputError(f"{pattern} {problem}.\nCheck the path given to {flag}.")
         for path in found:
+            if output_file.is_stream(path) and not fs.is_file(path):
+                raise InputError(
+                    f"{path} is a pipe or a device, and an input is read more than once.\n"
+                    f"Save its content to a file, and give that to {flag}."
+                )
             files.setdefault(fs.absolute(path), path)
     return list(files.values())
 
@@ -59,7 +64,7 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
             raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
         paths = [fs.join(folder, match[0]) for match in own]
         if found := [file for path in paths for file in (_files_in(path) if fs.is_folder(path) else [path])]:
-            files[split] = found
+            files[split] = expand(tuple(found), "--input")
     if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:
         console.warn(f"{folder} also holds {console.some(unread)}, which --input doesn't read.")
     return files
@@ -71,7 +76,7 @@ def _visible(folder: str) -> list[str]:
 
 
 def _files_in(folder: str) -> list[str]:
-    return [path for name in _visible(folder) if fs.is_file(path := fs.join(folder, name))]
+    return [path for name in _visible(folder) if not fs.is_folder(path := fs.join(folder, name))]
 
 
 def _is_glob(pattern: str) -> bool:
@@ -92,4 +97,4 @@ def _glob(pattern: str) -> list[str]:
             for name in fs.names_in(folder or ".")
             if name == part or (fnmatch.fnmatchcase(name, part) and not name.startswith("."))
         ]
-    return [path for path in found if fs.is_file(path)]
+    return [path for path in found if fs.is_file(path) or output_file.is_stream(path)]

@@ -36,7 +36,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
             warnings.append(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
     if TASKS[manifest.task].labels != "spans":
         warnings += _leaks(next(iter(sample.values())))
-    return warnings
+    return warnings + manifest.unlearnable()
 
 
 def _leaks(rows: pa.Table) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kg.errors import InputError
+from kg.support import console
 from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS
 from pipeline.storage import folders, fs
@@ -71,7 +72,23 @@ class Manifest:
         """What a release with these `rules` gave the same files and flags. None means the shards' own."""
         if rules is None:
             return self.fingerprint
-        return fingerprint_of(self.inputs | {"rules": rules}, [(source.split, source.sha256) for source in self.sources])
+        return fingerprint_of(
+            self.inputs | {"rules": rules}, [(source.split, source.sha256) for source in self.sources]
+        )
+
+    def unlearnable(self) -> list[str]:
+        """Warnings of labels that no model trained on these shards can get right."""
+        found: dict[str, set[str]] = {split: set() for split in self.splits}
+        for source in self.sources:
+            found[source.split].update(label for unit in source.units for label in unit["labels"])
+        warnings = [
+            f"{split} has labels that train lacks, and that can't be learnt: {console.some(sorted(unseen))}."
+            for split, labels in found.items()
+            if found.get("train") and (unseen := labels - found["train"])
+        ]
+        if rows := self.total("rows_with_overlapping_spans"):
+            warnings.append(f"{rows:,} rows have overlapping spans. A word gets one tag, so only one can be learnt.")
+        return warnings
 
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every listed file, by its relative path."""

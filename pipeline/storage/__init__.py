@@ -1,1 +1,1 @@
-"""Files and folders, local or on S3, and their locks."""
+"""Files and folders, local or remote, and their locks."""

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -28,8 +28,24 @@ def check_owned(folder: str, flag: str, is_ours: Callable[[str], bool]) -> None:
     if foreign:
         raise InputError(
             f"{folder} holds files that this command didn't write ({console.some(foreign)}).\n"
-            f"Give {flag} a new or empty folder."
+            f"Give {flag} a new or empty folder, or move those."
         )
+
+
+def check_unread(output: str, flag: str, inputs: Iterable[str]) -> None:
+    """Refuse to write over, or around, anything that the command reads."""
+    for path in inputs:
+        if fs.is_within(path, output):
+            how = "is" if fs.is_within(output, path) else "holds"
+            raise InputError(f"{flag} {output} {how} the input {path}, which would be lost.\nName another.")
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with filelock.FileLock(folder / _LOCK, blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 @contextlib.contextmanager

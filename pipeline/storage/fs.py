@@ -1,4 +1,4 @@
-"""Reading and writing the files of a job through pyarrow.fs. A path is local, or `s3://bucket/key`."""
+"""Reading and writing the files of a job through pyarrow.fs. A path is local, or a URL such as `s3://bucket/key`."""
 
 import contextlib
 import functools
@@ -20,41 +20,78 @@ import pyarrow.fs
 from kg.errors import InputError
 
 DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")
-_S3 = "s3://"
+_URL = re.compile(r"([\w+]+)://([^/]*)/?(.*)", re.DOTALL)
+_WITH_FOLDERS = ("local", "hdfs")  # Unlike object stores, they show a file while it is written.
 _BLOCK = 1 << 20
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith(_S3)
+    return bool(_URL.match(path))
 
 
 def _locate(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    if not (url := re.match(r"(\w+)://([^/]*)", path)):
-        return pyarrow.fs.LocalFileSystem(), os.path.abspath(path)
+    if re.search("[\ud800-\udfff]", place := path if is_remote(path) else os.path.abspath(path)):
+        raise InputError(f"The name {place} is not UTF-8.\nRename it, for instance with convmv.")
+    if not (url := _URL.match(path)):
+        return pyarrow.fs.LocalFileSystem(), place
     # These messages leave the URL out, since it may hold a secret.
-    if not is_remote(path):
+    scheme, host, key = url[1], url[2], url[3].rstrip("/")
+    if not re.fullmatch(r"[\w.-]+" if scheme == "s3" else r"([\w.-]+@)?[\w.-]*(:\d+)?", host) or re.search(
+        r"\?\w+=", key
+    ):
         raise InputError(
-            f"A {url[1]}:// path can't be used, only a local one or s3://.\nCopy the files to one of those."
-        )
-    if not re.fullmatch(r"[\w.-]+", url[2]) or re.search(r"\?\w+=", path):
-        raise InputError(
-            "An s3:// path must be s3://bucket/key, with no keys or options in it.\n"
-            "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL instead."
+            "A URL must be like s3://bucket/key, with no keys or options in it.\n"
+            "Set them in the environment: for S3, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
         )
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    return _s3(url[2], endpoint), path.removeprefix(_S3).rstrip("/")
+    addressing = os.environ.get("CAGBERT_S3_ADDRESSING") or "path"
+    filesystem, root = (_s3(host, endpoint, addressing), host) if scheme == "s3" else _other(scheme, host)
+    return filesystem, join(root, key) if key else root
 
 
 @functools.cache
-def _s3(bucket: str, endpoint: str | None) -> pyarrow.fs.FileSystem:
+def _s3(bucket: str, endpoint: str | None, addressing: str) -> pyarrow.fs.FileSystem:
+    if addressing not in ("path", "virtual"):
+        raise InputError(f"CAGBERT_S3_ADDRESSING is {addressing!r}, but must be path or virtual.")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket))
-    return pyarrow.fs.S3FileSystem(region=region, endpoint_override=endpoint, connect_timeout=10, request_timeout=60)
+    return pyarrow.fs.S3FileSystem(
+        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
+        endpoint_override=endpoint,
+        force_virtual_addressing=addressing == "virtual",
+        connect_timeout=10,
+        request_timeout=60,
+    )
+
+
+@functools.cache
+def _other(scheme: str, host: str) -> tuple[pyarrow.fs.FileSystem, str]:
+    try:
+        return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{host}/")
+    except (pa.ArrowException, ImportError, ValueError) as error:
+        raise InputError(
+            f"A {scheme}:// path can't be used: {error}\nUse a local path, s3://, gs://, abfs://, hdfs:// or file://. "
+            "Aliyun OSS and Tencent COS are s3://, with AWS_ENDPOINT_URL and CAGBERT_S3_ADDRESSING=virtual."
+        ) from error
 
 
 def absolute(path: str) -> str:
     """`path` as any worker can find it."""
-    return _S3 * is_remote(path) + _locate(path)[1]
+    inner = _locate(path)[1]
+    return path.rstrip("/") if is_remote(path) else inner
+
+
+def resolved(path: str) -> str:
+    """With every link followed."""
+    path = _locate(path)[1] if path.startswith("file://") else absolute(path)
+    return path if is_remote(path) else os.path.realpath(path)
+
+
+def is_within(path: str, other: str) -> bool:
+    """Whether `path` is `other`, by whatever name, or lies under it."""
+    with contextlib.suppress(OSError):
+        if os.path.samefile(path, other):
+            return True
+    return join(resolved(path), "").startswith(join(resolved(other), ""))
 
 
 def join(folder: str, *names: str) -> str:
@@ -86,7 +123,10 @@ def entries(folder: str) -> list[pyarrow.fs.FileInfo]:
 
 
 def names_in(folder: str) -> list[str]:
-    return sorted(info.base_name for info in entries(folder))
+    try:
+        return sorted(info.base_name for info in entries(folder))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{folder} holds a name that is not UTF-8.\nRename it, for instance with convmv.") from error
 
 
 def open_file(path: str) -> pa.NativeFile:
@@ -131,16 +171,20 @@ def fingerprint(*parts: object) -> str:
 def create(path: str) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all."""
     filesystem, inner = _locate(path)
+    folder, name = posixpath.split(inner)
+    draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.cagbert-tmp")
     if is_remote(path):
-        # An S3 stream publishes what it has got when it is closed, also on an exception, so it is opened last.
+        # A remote stream publishes what it has got when it is closed, also on an exception, so it is opened last.
         with tempfile.SpooledTemporaryFile(64 << 20) as spool:
             yield spool
             spool.seek(0)
-            with filesystem.open_output_stream(inner, compression=None) as stream:
+            if by_draft := filesystem.type_name in _WITH_FOLDERS:
+                filesystem.create_dir(folder)
+            with filesystem.open_output_stream(draft if by_draft else inner, compression=None) as stream:
                 shutil.copyfileobj(spool, stream, 8 * _BLOCK)
+            if by_draft:
+                filesystem.move(draft, inner)
         return
-    folder, name = posixpath.split(inner)
-    draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.cagbert-tmp")
     try:
         os.makedirs(folder, exist_ok=True)
         with open(draft, "wb") as file:

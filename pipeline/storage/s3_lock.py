@@ -1,4 +1,4 @@
-"""A lock on an S3 folder.
+"""A lock on a folder on S3, or on other remote storage.
 
 A job writes an object of its own under the folder and then lists them: it holds the lock if no other is alive. Listings
 are strongly consistent, so of two jobs at least one sees the other. A holder rewrites its object every few seconds. One
@@ -62,7 +62,8 @@ def lease(folder: str, local: Path, waiting: str) -> Iterator[Callable[[], None]
 
 def _take(leases: str, name: str, local: Path) -> bool:
     fs.write(fs.join(leases, name), b"")
-    times = {entry.base_name: entry.mtime.timestamp() for entry in fs.entries(leases) if entry.is_file}
+    found = (entry for entry in fs.entries(leases) if entry.is_file and not fs.DRAFT.fullmatch(entry.base_name))
+    times = {entry.base_name: entry.mtime.timestamp() for entry in found}
     now = times.pop(name, None)  # By the server's clock, so that the machines' clocks don't matter.
     alive = [other for other in times if now is None or (now - times[other] < EXPIRY and not _died_here(local / other))]
     for other in times.keys() - alive:

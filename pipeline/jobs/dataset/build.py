@@ -1,11 +1,11 @@
 """Injecting a dataset: running the units that no earlier job finished, and writing the manifest."""
 
 import posixpath
-import time
 from dataclasses import asdict, replace
 from itertools import count
 from typing import Any, NamedTuple
 
+from kg.support import kernels
 from pipeline.jobs import launcher
 from pipeline.jobs.build import Build
 from pipeline.jobs.dataset import output_folder, totals
@@ -38,7 +38,7 @@ def inject_dataset(plan: DatasetPlan, graph: Graph, runner: Runner) -> Outcome:
 class ShardsBuild(Build[Manifest]):
     def __init__(self, plan: DatasetPlan, graph: Graph, runner: Runner) -> None:
         super().__init__(plan.folder, runner)
-        self.plan, self.graph, self.units = plan, graph.info, 0
+        self.plan, self.graph, self._graph_compiling, self.units = plan, graph.info, graph.compiling, 0
 
     def inspect(self) -> Manifest | None:
         output_folder.restore(self.folder)
@@ -47,7 +47,7 @@ class ShardsBuild(Build[Manifest]):
         return None if self.reasons else self._earlier.manifest
 
     def run(self) -> Manifest:
-        plan, started = self.plan, time.perf_counter()
+        plan, started, compiled = self.plan, kernels.clock(), kernels.seconds_compiling()
         with launcher.head_start(self.runner, self.runner.workers_for(plan.size, _BYTES_PER_WORKER)):
             layout = plan.open()[0].layout
             settings = asdict(plan.job.injection.for_task(layout.task))
@@ -56,6 +56,7 @@ class ShardsBuild(Build[Manifest]):
         output_folder.gather_rejected(self.folder, sources, self._earlier)
         described = {name: value for name, value in asdict(self.graph).items() if name not in ("seconds", "files")}
         cost = sum(unit["seconds"] for source in sources for unit in source.units)
+        compiling = self._graph_compiling + kernels.seconds_compiling() - compiled
         manifest = Manifest(
             fingerprint=plan.fingerprint,
             task=layout.task,
@@ -64,7 +65,7 @@ class ShardsBuild(Build[Manifest]):
             tokenizer=plan.tokenizer_name,
             settings=settings,
             graph={"store": plan.store, **described},
-            seconds={"graph": self.graph.seconds, "injection": round(cost, 3)},
+            seconds={"graph": self.graph.seconds, "injection": round(cost, 3), "compiling": round(compiling, 3)},
             splits=splits,
             overlap=totals.overlap(self.folder, splits),
             inputs=plan.inputs,
@@ -93,7 +94,7 @@ class ShardsBuild(Build[Manifest]):
         sources, units = self._plan_units(spec, set(receipts))
         todo = [unit for unit in units if unit.name not in receipts]
         made, self.units = run_stage("Injecting", todo, self.work, self.runner, _BYTES_PER_WORKER), len(todo)
-        _scale_to_wall_time(time.perf_counter() - started, made)
+        _scale_to_wall_time(kernels.clock() - started, made)
         receipts |= {receipt["name"]: receipt for receipt in made}
         return [replace(source, units=[receipts[unit["name"]] for unit in source.units]) for source in sources]
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from kg.errors import InputError
+from kg.support import console
 from kg.support.versioned_json import NewerFormatError
 from pipeline.readers.formats.syntax import Rejected
 from pipeline.settings import SPLITS
@@ -22,6 +23,8 @@ from pipeline.shards.manifest import (
     write_manifest,
 )
 from pipeline.storage import folders, fs
+
+_SIGNS_OF_A_RUN = ("run.json", "unfinished", "comparison.json", "runs")
 
 
 class PreviousOutput(NamedTuple):
@@ -46,17 +49,31 @@ def shard_path(split: str, unit: str) -> str:
 
 
 def check_folder(folder: str) -> None:
-    """Refuse a folder that holds anything but an earlier output, whole or in part."""
-    folders.check_owned(folder, "--output", lambda name: name in (MANIFEST, *SIDECAR_FILES, *SPLITS))
+    """Refuse a folder that holds anything but an earlier output, whole or in part, and runs trained from it."""
+
+    def is_ours(name: str) -> bool:
+        signs = (fs.join(folder, name, sign) for sign in _SIGNS_OF_A_RUN)
+        return name in (MANIFEST, *SIDECAR_FILES, *SPLITS) or any(fs.is_file(s) or fs.is_folder(s) for s in signs)
+
+    folders.check_owned(folder, "--output", is_ours)
     for split in SPLITS:
         folders.check_owned(fs.join(folder, split), "--output", lambda name: bool(SHARD_NAME.fullmatch(name)))
     if not any(_shards_in(folder)) and not _read(folder):
         # With no shard beside it, a tokenizer.json or an unreadable manifest.json is somebody else's.
-        folders.check_owned(folder, "--output", lambda name: name in SPLITS)
+        folders.check_owned(folder, "--output", lambda name: name not in (MANIFEST, *SIDECAR_FILES))
+
+
+def refuse_as_input(folder: str) -> None:
+    if manifest := _read(folder):
+        raise InputError(
+            f"--input {folder} holds shards that pipeline.inject wrote, not a dataset.\nTo train on them, give "
+            f"training.train --shards {folder}. To inject again, give the dataset's own files "
+            f"({console.some_paths([source.path for source in manifest.sources])})."
+        )
 
 
 def inspect_output(folder: str) -> PreviousOutput:
-    """Hash what the manifest lists. Shards on S3 are only seen to exist: the trainer hashes them as it reads them."""
+    """Hash what the manifest lists. Remote shards are only seen to exist: the trainer hashes them as it reads them."""
     if not (manifest := _read(folder)):
         return PreviousOutput(damaged=frozenset([MANIFEST] if fs.is_file(fs.join(folder, MANIFEST)) else []))
     hashes = manifest.files if fs.is_remote(folder) else manifest.hashes()

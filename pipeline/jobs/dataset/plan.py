@@ -12,7 +12,7 @@ from pipeline.readers.datasets.rows import DataFile, inspect_dataset
 from pipeline.readers.paths import find_splits
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.shards.manifest import fingerprint_of
-from pipeline.storage import fs
+from pipeline.storage import folders, fs
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 
@@ -40,7 +40,12 @@ class DatasetPlan:
 
     def __init__(self, job: DatasetJob, graph: GraphPlan) -> None:
         self.job, self.folder = job, job.dataset.output
+        if job.dataset.input:
+            output_folder.refuse_as_input(job.dataset.input)
         found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in _filled(paths)]
+        folders.check_unread(self.folder, "--output", [*(path for _, path in found), *graph.sources])
+        if graph.sources:
+            folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
         digests = fs.sha256_of_each(path for _, path in found)
         self.sources = [(split, path, digest or "") for (split, path), digest in zip(found, digests, strict=True)]

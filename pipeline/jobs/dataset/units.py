@@ -4,6 +4,7 @@ import functools
 import threading
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -68,10 +69,19 @@ class InjectUnit:
             "rows": len(table),
             "sha256": write_shard(self.path, table),
             "labels": labels.to_pylist(),
-            "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count},
+            "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count, **_overlaps(columns["label"])},
             "rejected": len(rejected),
             "examples": [row.describe() for row in rejected[:EXAMPLES]],
         }
+
+
+def _overlaps(labels: pa.Array) -> dict[str, int]:
+    if not (pa.types.is_list(labels.type) and pa.types.is_struct(labels.type.value_type)):
+        return {}
+    row = pc.list_parent_indices(labels).to_numpy()
+    start, end = (labels.flatten().field(name).to_numpy() for name in ("start", "end"))
+    row, start, end = np.array([row, start, end])[:, np.lexsort((start, row))]
+    return {"rows_with_overlapping_spans": len(np.unique(row[1:][(np.diff(row) == 0) & (start[1:] < end[:-1])]))}
 
 
 def _distinct_labels(labels: pa.Array) -> pa.Array:

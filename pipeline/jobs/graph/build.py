@@ -5,10 +5,9 @@ writer then appends the partitions to the store, so memory doesn't grow with the
 """
 
 import posixpath
-import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ import pyarrow as pa
 from kg import store
 from kg.errors import InputError
 from kg.predicates import ALIASES
-from kg.support import console
+from kg.support import console, kernels
 from pipeline.jobs.build import Build
 from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store
 from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
@@ -36,14 +35,15 @@ class Graph(NamedTuple):
     folder: str
     info: store.StoreInfo
     reused: bool
+    compiling: float = 0.0  # Seconds.
 
 
 def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
     """The store for the plan's files: built if it is missing or stale, else reused."""
     if plan.info and not (plan.sources and store_folder.leftovers(plan.folder)):
         return Graph(plan.folder, plan.info, reused=True)
-    build = StoreBuild(plan, runner)
-    return Graph(plan.folder, build.up_to_date(), reused=bool(build.plan.info))
+    build, compiled = StoreBuild(plan, runner), kernels.seconds_compiling()
+    return Graph(plan.folder, build.up_to_date(), bool(build.plan.info), kernels.seconds_compiling() - compiled)
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
@@ -63,6 +63,8 @@ class StoreBuild(Build[store.StoreInfo]):
         self.plan, self._opened = plan, {} if plan.info else _open(plan)  # A bad file is refused before any write.
         local = folders.cache_folder() / "building" / fs.fingerprint(self.work)[:16]
         self._scratch = local if fs.is_remote(self.work) else Path(self.work)
+        if runner.is_local:
+            self.work = str(self._scratch)
 
     def inspect(self) -> store.StoreInfo | None:
         self.plan = inspect_store(self.plan)
@@ -71,13 +73,19 @@ class StoreBuild(Build[store.StoreInfo]):
         return self.plan.info
 
     def run(self) -> store.StoreInfo:
-        started, plan, opened = time.perf_counter(), self.plan, self._opened or _open(self.plan)
+        started, plan, opened = kernels.clock(), self.plan, self._opened or _open(self.plan)
         parsed = _parse_units(opened, plan.settings, self.work, self.runner)
         parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
         dropped = _account(list(opened), parsed, parse_receipts)
 
-        groups = _group_units(parsed, self.work)
-        group_receipts = run_stage("Grouping the graph", groups, self.work, self.runner, _BYTES_PER_WORKER)
+        work, runner = self.work, self.runner
+        if fs.is_remote(work):  # Each partition reads a part of every file, which would be a request each.
+            work, runner, remote = str(self._scratch), Runner(), parsed
+            parsed = [replace(unit, path=fs.join(work, unit.name)) for unit in remote]
+            for source, target in zip(remote, parsed, strict=True):
+                fs.copy(source.path, target.path)
+        groups = _group_units(parsed, work)
+        group_receipts = run_stage("Grouping the graph", groups, work, runner, _BYTES_PER_WORKER)
         totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
         dropped["duplicate"] = totals["duplicates"]
 
@@ -94,7 +102,7 @@ class StoreBuild(Build[store.StoreInfo]):
             **{name: totals[name] for name in ("triples", "entities", "names", "aliases")},
             dropped=dict(sorted((+dropped).items())),
             files=store_folder.describe_files(data),
-            seconds=round(time.perf_counter() - started + resumed, 3),
+            seconds=round(kernels.clock() - started + resumed, 3),
         )
 
     def commit(self, record: store.StoreInfo) -> None:

@@ -44,6 +44,7 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
     }
     fingerprint = fs.fingerprint(RULES_VERSION, list(sources.values()), rules)
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
+    folders.check_unread(folder, "--store", paths)
     plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None))
     if not plan.info:
         store_folder.check_folder(folder)

@@ -3,23 +3,28 @@
 import contextlib
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 
+import distributed
+import psutil
 import pyarrow.fs
 import pytest
 
 from benchmarks.harness import dask_cluster, free_port
 from kg.errors import CagbertError
-from pipeline import inject
+from pipeline import inject, load_kg
 from pipeline.api import Injector
 from pipeline.shards.manifest import read_manifest, read_verified
 from pipeline.storage import folders, fs, s3_lock
-from tests.pipeline.support import wait_for_receipts
+from tests.pipeline.support import stored, wait_for_receipts
 from tests.support import (
     EXAMPLE,
+    call,
     example_rows,
     inject_command,
     refused,
@@ -32,10 +37,8 @@ SECRET = "dummy-secret-for-tests"
 
 
 @contextlib.contextmanager
-def serving(command, port):
-    with subprocess.Popen(
-        [sys.executable, "-m", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
+def serving(command, port, log=subprocess.DEVNULL):
+    with subprocess.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL, stderr=log) as server:
         try:
             deadline = time.monotonic() + 60
             while True:
@@ -50,9 +53,16 @@ def serving(command, port):
 
 
 @pytest.fixture(scope="module")
-def s3():
+def requests(tmp_path_factory):
+    """The S3 server's log, with a line for each."""
+    return tmp_path_factory.mktemp("moto") / "log"
+
+
+@pytest.fixture(scope="module")
+def s3(requests):
     port = free_port()
-    with pytest.MonkeyPatch.context() as patch, serving(["moto.server", "-H", "127.0.0.1", "-p", str(port)], port):
+    server = ["moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with pytest.MonkeyPatch.context() as patch, requests.open("ab") as log, serving(server, port, log):
         patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
         for name, value in {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
@@ -115,6 +125,56 @@ def test_s3_holds_inputs_store_and_shards(s3, local, tmp_path, vocabulary):
     assert copy.read_bytes() == good
 
 
+def test_a_bucket_can_be_addressed_as_a_host(s3, requests, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", os.environ["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost"))
+    monkeypatch.setenv("CAGBERT_S3_ADDRESSING", "virtual")
+    fs.write(f"{s3}/hosted", b"found")
+    assert fs.read(f"{s3}/hosted") == b"found"
+    assert ("PUT /hosted" in requests.read_text(), "/bucket/hosted" in requests.read_text()) == (True, False)
+    monkeypatch.undo()
+    assert fs.read(f"{s3}/hosted") == b"found"
+
+
+@pytest.mark.parametrize("runner", ["DirectRunner", "DaskRunner"])
+def test_requests_grow_no_faster_than_the_graph(s3, requests, tmp_path, monkeypatch, runner):
+    monkeypatch.setattr("pipeline.jobs.graph.build.CHUNK_BYTES", 2048)
+    monkeypatch.setattr("pipeline.jobs.graph.build.PARTITION_BYTES", 4096)
+    counts = []
+    with dask_cluster(1) if runner == "DaskRunner" else contextlib.nullcontext([None]) as (address, *_):
+        for size in (400, 1600):
+            graph = write(tmp_path / f"{size}.spo", [(f"名字{n:05}", "类别", "城市") for n in range(size)])
+            before, flags = requests.read_text().count("HTTP/1"), ["--dask_client_address", address] * bool(address)
+            succeed(load_kg.main, "--kg", graph, "--store", f"{s3}/{runner}-{size}", "--runner", runner, *flags)
+            counts.append(requests.read_text().count("HTTP/1") - before)
+            assert len(stored(f"{s3}/{runner}-{size}")) == size
+    assert 0 < counts[1] <= 4 * counts[0]
+
+
+def test_other_schemes_of_pyarrow_hold_the_store_and_the_shards(local, tmp_path):
+    flags = [*local[0], "--store", (tmp_path / "store").as_uri(), "--output", (tmp_path / "by-url").as_uri()]
+    succeed(inject.main, *flags)
+    assert shards_of(tmp_path / "by-url") == shards_of((tmp_path / "by-url").as_uri()) == local[1]
+    assert "nothing was rewritten" in succeed(inject.main, *flags).out
+    refused(call(inject.main, *flags, "--output", "oss://bucket/out"), "oss://", "CAGBERT_S3_ADDRESSING")
+
+
+def test_local_workers_listen_only_on_loopback(job_flags, out, tmp_path):
+    rows = write(tmp_path / "long.tsv", example_rows(6000))
+    with subprocess.Popen(inject_command(*job_flags, "--train", rows, "--direct_num_workers", 2)) as running:
+        wait_for_receipts(running, out)
+        sockets = [each for child in psutil.Process(running.pid).children(True) for each in child.net_connections()]
+    hosts = [each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN]
+    assert (running.returncode, len(hosts) >= 4, set(hosts) - {"127.0.0.1", "::1"}) == (0, True, set())
+
+
+def test_workers_that_pause_for_memory_fail_the_job(job, monkeypatch):
+    monkeypatch.setenv("CAGBERT_WORKER_TIMEOUT", "2")
+    with dask_cluster(1) as (address, _), distributed.Client(address) as client:
+        client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_pause_fraction", 1e-4))
+        result = job("--input", EXAMPLE, "--runner", "DaskRunner", "--dask_client_address", address)
+    assert (result.status, "1 paused" in result.err, "--memory-limit" in result.err) == (1, True, True)
+
+
 def test_a_failed_write_publishes_no_object(s3):
     with pytest.raises(ZeroDivisionError), fs.create(f"{s3}/half") as file:
         file.write(b"half")
@@ -171,16 +231,27 @@ def test_an_absent_scheduler_is_reported(job):
     assert (result.status, "127.0.0.1" in result.err, "Traceback" in result.err) == (1, True, False)
 
 
-def test_the_graph_is_portable(local, tmp_path):
+def test_a_job_service_gets_the_graph_and_the_package_and_names_the_job(local, tmp_path, monkeypatch):
     port = free_port()
+    (staged := tmp_path / "staged").mkdir()
+    monkeypatch.setenv("TMPDIR", str(staged))
     with serving(["apache_beam.runners.portability.local_job_service_main", "--port", str(port)], port):
-        portable = [
-            "--runner",
-            "PortableRunner",
-            "--job_endpoint",
-            f"localhost:{port}",
-            "--environment_type",
-            "LOOPBACK",
-        ]
-        succeed(inject.main, *local[0], *portable, "--store", tmp_path / "store", "--output", tmp_path / "portable")
-    assert shards_of(tmp_path / "portable") == local[1]
+        for name, environment in {"loopback": "LOOPBACK", "embedded": "beam:env:embedded_python:v1"}.items():
+            flags = [
+                "--runner",
+                "PortableRunner",
+                "--job_endpoint",
+                f"localhost:{port}",
+                "--environment_type",
+                environment,
+            ]
+            result = succeed(inject.main, *local[0], *flags, "--store", tmp_path / "store", "--output", tmp_path / name)
+            assert shards_of(tmp_path / name) == local[1]
+            assert re.search(r"PortableRunner job \S*[0-9a-f-]{36} has started", result.err)
+    [sent] = [path for path in staged.rglob("*.whl") if "cagbert" in path.name]
+    wheel, site = shutil.copy(sent, tmp_path / sent.name[sent.name.index("cagbert") :]), tmp_path / "site"
+    install = ["pip", "install", "--no-deps", "--no-index", "--target", site, wheel]
+    subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    where = [sys.executable, "-c", "import pipeline.jobs.dataset.units as units; print(units.__file__)"]
+    assert str(site) in subprocess.check_output(where, cwd=site, text=True)
+    assert "Requires-Dist: lmdb" in next(site.glob("*.dist-info/METADATA")).read_text()

@@ -115,7 +115,8 @@ def test_a_worker_never_maps_a_short_file(tmp_path, example_store):
 
 def test_a_foreign_folder_and_a_newer_store_are_left_alone(tmp_path, store_of):
     graph = write(tmp_path / "notes/g.spo", GRAPH)
-    refused(call(load_kg.main, "--kg", graph, "--store", graph.parent), "didn't write")
+    refused(call(load_kg.main, "--kg", graph, "--store", graph.parent), "holds the input")
+    refused(call(load_kg.main, "--kg", graph, "--store", write(tmp_path / "mine/notes", "x").parent), "didn't write")
     store = store_of(GRAPH[:1])
     write(store / "store.json", json.dumps({"format_version": 99}))
     refused(call(load_kg.main, "--kg", graph, "--store", store), "Upgrade")
