@@ -4,13 +4,17 @@ They were made from the bundled example with a tiny random encoder, and are neve
 """
 
 import shutil
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from kg import store
+from pipeline import inject
 from pipeline.api import Injector
 from pipeline.shards import manifest
-from tests.support import ROOT, read_json, shard_rows, succeed, triples
+from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
 from training import runs, train
 from training.onnx_backend import runtime
 from training.predictor import Predictor
@@ -46,5 +50,40 @@ def test_shards_train(sample, tmp_path):
 @samples("run")
 def test_a_run_predicts_as_it_did(sample):
     for backend, tolerance in ({"torch": 1e-4} | ({"onnx": 0.01} if (sample / "exports").is_dir() else {})).items():
-        [row] = Predictor(sample, SAMPLES / "store-v1", "cpu", backend).predict(["今天"])
+        text = "今天" if "v1" in sample.name else "去泰山"
+        [row] = Predictor(sample, SAMPLES / "store-v1", "cpu", backend).predict([text])
         assert row["scores"] == pytest.approx(read_json(SAMPLES / f"scores-{sample.name}.json"), abs=tolerance)
+
+
+RELEASED_FLAGS = ["--epochs", 2, "--learning-rate", 0.01]
+
+
+@pytest.mark.parametrize("more", [[], ["--recipe", "paper"]])
+def test_the_command_of_a_released_run_finds_it_finished(tmp_path, more):
+    """Its encoder is long gone, and isn't needed."""
+    run = shutil.copytree(SAMPLES / "run-v1", tmp_path / "run")
+    before, flags = snapshot(run), ["--shards", SAMPLES / "shards-v1", "--output", run, *RELEASED_FLAGS]
+    assert "already holds" in succeed(train.main, *flags, *more).err
+    assert snapshot(run) == before
+
+
+def test_it_does_so_also_after_its_shards_are_rewritten(tmp_path):
+    shards, run = (shutil.copytree(SAMPLES / name, tmp_path / name) for name in ("shards-v1", "run-v1"))
+    flags = ["--store", SAMPLES / "store-v1", "--train", EXAMPLE / "dev.tsv", "--tokenizer", SAMPLES / "run-v1"]
+    again = ["--shards", shards, "--output", run, "--model", "/srv/sample/encoder", *RELEASED_FLAGS]
+    succeed(inject.main, *flags, "--output", shards, "--max-length", 64)
+    assert read_json(shards / "manifest.json")["fingerprint"] != read_json(run / "run.json")["shards"]
+    assert "an earlier release's shards" in succeed(train.main, *again).err
+    succeed(inject.main, *flags, "--output", shards, "--max-length", 60)
+    refused(call(train.main, *again, "--recipe", "paper"), "other --shards")
+
+
+def test_a_released_tagger_keeps_tagging_each_token():
+    offsets = [{"start": start, "end": end} for start, end in [(0, 0), (0, 1), (1, 2), (0, 0)]]
+    rows = pa.record_batch({"text_a": ["ab"], "text_length": [4], "offsets": [offsets]})
+    for sample, found in (("run-v1", "a"), ("run-v2", "ab")):
+        info = runs.read_run(SAMPLES / sample)
+        training = info.training if sample == "run-v1" else replace(info.training, whole_words=True)
+        task = replace(info, task="ner", labels=["X"], training=training).to_task()
+        [decision] = task.decide([np.eye(3)[[0, 1, 0, 0]]], rows)
+        assert [entity["text"] for entity in decision.label] == [found]

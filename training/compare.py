@@ -22,9 +22,10 @@ from training.comparison.trials import ScoredRows, Trials, run_trials
 from training.comparison.verdicts import choose_views
 from training.data.splits import labelled_rows
 from training.data.views.registry import VIEWS
+from training.runs import check_place
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
-from training.tasks.registry import task_to_train
+from training.tasks.registry import default_positive, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
 
@@ -54,7 +55,7 @@ def main(argv: list[str]) -> None:
     if arguments.knowledge and arguments.views:
         parser.error("--knowledge and --views both name views. Give only --views.")
     plan = _plan(arguments)
-    task = task_to_train(plan.shards, plan.manifest, plan.settings.metric)
+    task = task_to_train(plan.shards, plan.manifest, plan.settings)
     if not labelled_rows(plan.manifest, "test"):
         raise InputError(f"{plan.shards} has no labelled test rows to compare on.\nGive pipeline.inject a test file.")
 
@@ -84,6 +85,12 @@ def main(argv: list[str]) -> None:
 def _plan(arguments: Any) -> ComparisonPlan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
+    if settings.positive_label is None:
+        settings = replace(settings, positive_label=default_positive(arguments.shards, manifest))
+    if arguments.quick:
+        from training.comparison.quick_trials import bounded
+
+        settings = bounded(settings, manifest)
     views = choose_views(arguments.knowledge or arguments.views, manifest, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
     return ComparisonPlan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
@@ -91,6 +98,7 @@ def _plan(arguments: Any) -> ComparisonPlan:
 
 @contextlib.contextmanager
 def _claim(plan: ComparisonPlan) -> Iterator[None]:
+    check_place(plan.output, plan.shards)
     folders.check_owned(str(plan.output), "--output", (COMPARISON, PAGE, RUNS).__contains__)
     if plan.quick and any((plan.output / RUNS).glob("*/run.json")):
         raise InputError(f"{plan.output} holds a full comparison, which a hint would replace.\nGive another --output.")

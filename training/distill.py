@@ -66,6 +66,8 @@ def _given(arguments: argparse.Namespace, teacher: runs.RunInfo) -> Given:
     """The flags, over what the teacher and the kind of student decide."""
     student = arguments.student or arguments.model or SMALL_STUDENT
     defaults: Given = {"knowledge": teacher.training.knowledge, "metric": teacher.training.metric}
+    if teacher.training.positive_label is not None:
+        defaults["positive_label"] = teacher.training.positive_label
     if student == SMALL_STUDENT:
         defaults |= {
             "head": "linear" if teacher.to_task().per_token else "bigru",

@@ -4,9 +4,11 @@ Each row gives one line of JSON, in input order, with its label, its scores and 
 """
 
 import contextlib
+import heapq
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from pipeline.cli import flags
 from pipeline.readers.datasets.rows import DataFile, DatasetRows, inspect_dataset, read_rows
 from pipeline.readers.paths import expand
 from pipeline.settings import ReadSettings
-from pipeline.storage import fs
+from pipeline.storage import fs, output_file
 from training import runs
 from training.predictor import Predictor
 from training.settings import BACKENDS
@@ -33,6 +35,7 @@ def main(argv: list[str]) -> None:
     source.add_argument("--input", metavar="FILE", help="rows to predict; labels in it are ignored")
     source.add_argument("--text", action="append", nargs="+", help="a text, or the two of a pair; may be repeated")
     parser.add_argument("--output", metavar="FILE", help="JSON Lines (default: standard output)")
+    parser.add_argument("--top-k", type=int, metavar="N", help="give only the N highest labels' scores (default: all)")
     parser.add_argument("--store", metavar="DIR", help="use this store in place of the run's, such as an updated graph")
     parser.add_argument(
         "--backend", choices=BACKENDS, default="torch", help="onnx runs the latest export (default: torch)"
@@ -43,17 +46,21 @@ def main(argv: list[str]) -> None:
     info = runs.read_run(arguments.run)
     opened = _open_input(arguments.input, cli.settings_from(ReadSettings, arguments), info) if arguments.input else []
     if arguments.output:
-        _check_output(arguments.output, [file.table.path for file in opened])
+        inputs = [*(file.table.path for file in opened), *runs.own_files(arguments.run), arguments.store or info.store]
+        _check_output(arguments.output, inputs)
 
     predictor = Predictor(arguments.run, arguments.store, arguments.device, arguments.backend)
     if predictor.export:
         console.note(f"Running {predictor.export}")
     if opened:
-        results: Iterable[Prediction] = _predict_files(predictor, opened)
+        results: Iterable[Prediction] = _predict_files(predictor, opened, arguments.top_k)
     else:
-        results = predictor.predict(arguments.text if info.texts == 2 else chain.from_iterable(arguments.text))
+        texts = arguments.text if info.texts == 2 else chain.from_iterable(arguments.text)
+        results = predictor.stream(texts, arguments.top_k)
     rows = unreadable = 0
-    with fs.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file:
+    with (
+        output_file.create(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout.buffer) as file
+    ):
         for result in results:
             file.write(fs.json_line(result))
             rows, unreadable = rows + 1, unreadable + ("error" in result)
@@ -64,7 +71,8 @@ def main(argv: list[str]) -> None:
     if unreadable:
         console.warn(f"{unreadable:,} rows can't be read. Their lines have a null label and an error.")
     if arguments.output:
-        print(console.printable(f"{rows:,} predictions in {arguments.output}"))
+        shown = sys.stderr if output_file.is_stdout(arguments.output) else sys.stdout
+        print(console.printable(f"{rows:,} predictions in {arguments.output}"), file=shown)
 
 
 def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[DataFile]:
@@ -74,34 +82,35 @@ def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> lis
 
 
 def _check_output(path: str, inputs: list[str]) -> None:
-    if fs.absolute(path) in map(fs.absolute, inputs):
-        raise InputError(f"--output {path} is the input file.\nName another.")
     if fs.is_folder(path):
         raise InputError(f"--output {path} is a folder.\nName a file, such as predictions.jsonl.")
+    for read in inputs:
+        if fs.is_within(path, read):
+            raise InputError(f"--output {path} would write into the input {read}.\nName another.")
 
 
-def _predict_files(predictor: Predictor, opened: list[DataFile]) -> Iterator[Prediction]:
+def _predict_files(predictor: Predictor, opened: list[DataFile], top_k: int | None) -> Iterator[Prediction]:
     with console.progress("Predicting", 0, "row") as bar:
         for table, layout in opened:
             for piece in table.pieces(_PIECE_BYTES):
                 records = piece.syntax.parse(piece.data, table.path, piece.first_line)
-                results = _predict_rows(predictor, read_rows(records, layout, keep_blank=True))
-                bar.update(len(results))
-                yield from results
+                for _, result in _predict_rows(predictor, read_rows(records, layout, keep_blank=True), top_k):
+                    bar.update()
+                    yield result
 
 
-def _predict_rows(predictor: Predictor, rows: DatasetRows) -> list[Prediction]:
-    """A row that can't be read keeps its place, so that the output lines up with the input."""
+def _predict_rows(predictor: Predictor, rows: DatasetRows, top_k: int | None) -> Iterator[tuple[int, Prediction]]:
+    """By line. A row that can't be read keeps its place, so that the output lines up with the input."""
     values = {name: column.to_pylist() for name, column in rows.columns.items()}
     texts = list(zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True))
-    placed: list[tuple[int, Prediction]] = [
+    predicted = (
         (line, {name: values[name][index] for name in ("id", "qid") if name in values} | result)
-        for index, (line, result) in enumerate(zip(rows.lines, predictor.predict(texts), strict=True))
-    ]
-    placed += [
+        for index, (line, result) in enumerate(zip(rows.lines, predictor.stream(texts, top_k), strict=True))
+    )
+    rejected: list[tuple[int, Prediction]] = [
         (row.line, {"label": None, "scores": None, "facts": [], "error": row.describe()}) for row in rows.rejected
     ]
-    return [result for _, result in sorted(placed, key=lambda pair: pair[0])]
+    return heapq.merge(predicted, sorted(rejected, key=itemgetter(0)), key=itemgetter(0))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ _SHOWN = {
     "facts": ("subject", "predicate", "object", "field", "start", "end"),
     "marks": ("field", "start", "end", "kinds"),
 }
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _SCORES_AT_ONCE = 4096, 1 << 20
 
 
 class Predictor:
@@ -65,21 +65,29 @@ class Predictor:
     def labels(self) -> list[str]:
         return list(self._info.labels)
 
-    def predict(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
-        """A dict of `label`, `scores` and `facts` for each text or pair, in order; and `marks` if it reads those."""
+    def predict(self, texts: Iterable[Text], top_k: int | None = None) -> list[dict[str, Any]]:
+        """A dict of `label`, `scores` and `facts` for each text or pair, in order; and `marks` if it reads those.
+
+        `top_k` keeps only so many labels' scores, the highest first.
+        """
+        return list(self.stream(texts, top_k))
+
+    def stream(self, texts: Iterable[Text], top_k: int | None = None) -> Iterator[dict[str, Any]]:
+        """As `predict`, but it holds only a few results at a time."""
         rows = as_tuples(texts)
         if wrong := [index for index, row in enumerate(rows) if len(row) != self._info.texts]:
             wanted = "a pair of texts" if self._info.texts == 2 else "one text"
             raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
-        starts = range(0, len(rows), _ROWS_AT_ONCE)
-        return [
-            result for start in starts for result in self._predict(text_columns(rows[start : start + _ROWS_AT_ONCE]))
-        ]
+        if top_k is not None and top_k < 1:
+            raise InputError(f"--top-k is {top_k}, but must be at least 1.")
+        most = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self._info.labels))
+        pieces = (text_columns(rows[start : start + most]) for start in range(0, len(rows), most))
+        return (result for piece in pieces for result in self._predict(piece, top_k))
 
-    def _predict(self, texts: dict[str, pa.Array]) -> Iterator[dict[str, Any]]:
+    def _predict(self, texts: dict[str, pa.Array], top_k: int | None) -> Iterator[dict[str, Any]]:
         table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
         [rows] = table.to_batches()
-        decisions = self._task.decide(self._infer(self._info.examples(rows)), rows)
+        decisions = self._task.decide(self._infer(self._info.examples(rows)), rows, top_k)
         seen = {name: table[name].to_pylist() for name in _SHOWN if name in table.column_names}
         for index, decision in enumerate(decisions):
             shown = {name: [{key: item[key] for key in _SHOWN[name]} for item in seen[name][index]] for name in seen}

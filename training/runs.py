@@ -1,6 +1,7 @@
 """A run's folder. run.json is written last, and is the only sign that training finished."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support.versioned_json import read_versioned
-from pipeline.settings import InjectionSettings
+from pipeline.settings import SPLITS, InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
 from pipeline.storage import folders, fs
 from training.data.examples import Examples
@@ -106,6 +107,22 @@ def holds(folder: Path, identity: Identity, finished: bool = False) -> bool:
     return (folder / RUN).is_file() and not _changed(read_run(folder).identity(), identity)
 
 
+def check_place(folder: Path, shards: str) -> None:
+    """pipeline.inject keeps a run that lies directly in its output, but refuses a folder with anything else."""
+    if not fs.is_within(str(folder), shards) or (folder / RUN).exists():
+        return
+    first, *deeper = os.path.relpath(fs.resolved(str(folder)), fs.resolved(shards)).split(os.sep)
+    if first in SPLITS or first.startswith(".") or (deeper and deeper[0] != "runs"):
+        raise InputError(
+            f"--output {folder} lies among the shards in {shards}, which pipeline.inject looks after.\n"
+            f"Name a folder beside them, such as {shards.rstrip('/')}-run."
+        )
+
+
+def own_files(folder: Path) -> list[str]:
+    return [str(folder / name) for name in (*_FILES, EXPORTS, UNFINISHED)]
+
+
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Keep other jobs out of `folder`, which must hold a run or nothing."""
@@ -116,10 +133,11 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
-    """Start a run, or check that the unfinished one is the same and can resume. A finished one stays for now."""
+    """Start a run, or resume the unfinished one if it is the same. A finished one stays for now."""
     unfinished = folder / UNFINISHED
     started = str(unfinished / _STARTED)
-    if fs.is_file(started) and any(unfinished.glob("checkpoints/step-*")) and not overwrite:
+    can_resume = fs.is_file(started) and any(unfinished.glob("checkpoints/step-*"))
+    if can_resume and (not overwrite or holds(folder, identity)):
         _require_same(folder, fs.read_json(started), identity)
     else:
         shutil.rmtree(unfinished / "checkpoints", ignore_errors=True)

@@ -39,12 +39,13 @@ class TrainingSettings:
     max_train_rows: int | None = None
     max_eval_rows: int | None = None
     steps_per_epoch: int | None = None
-    recipe: str = "paper"
+    recipe: str | None = None  # Format 1 had no flag, and trained as `paper` does.
     head_learning_rate: float | None = None
-    view_learning_rate: float = 1e-3
+    view_learning_rate: float = 2e-4
     freeze_embeddings: bool = False
     attention_dropout: float | None = None
     metric: str | None = None
+    positive_label: str | None = None
     class_weights: str = "none"
     whole_words: bool = False  # No flag: every new NER run has it.
 

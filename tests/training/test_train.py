@@ -26,9 +26,10 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_only_views_that_see_the_right_facts_can_use_them(fit, run, only_the_graph_knows, view):
-    assert fit("--shards", only_the_graph_knows, "--knowledge", view, "--epochs", 6).status == 0
+    flags = ["--epochs", 6, "--view-learning-rate", 0.01]
+    assert fit("--shards", only_the_graph_knows, "--knowledge", view, *flags).status == 0
     accuracy = scores(run)["test"]["accuracy"]
-    assert accuracy > 0.95 if view in ("append", "kbert") else accuracy < 0.7
+    assert accuracy > 0.95 if view in ("append", "kbert", "marks") else accuracy < 0.7
 
 
 @pytest.mark.parametrize(("view", "head"), [("append", "linear"), ("kbert", "bigru")])
@@ -107,6 +108,7 @@ def test_a_killed_run_resumes_to_the_same_result(fit, run, tmp_path, monkeypatch
 def test_accumulation_and_two_processes_equal_one_batch(fit, run, tmp_path, example_shards):
     # 61 rows leave the last step one, so one process gets none.
     flags = ["--dropout", 0, "--max-train-rows", 61, "--learning-rate", 1e-3, "--epochs", 1, "--device", "cpu"]
+    flags += ["--recipe", "paper"]
     halves = ["--batch-size", 6, "--gradient-accumulation", 2]
     fit(*flags, "--batch-size", 12)
     fit(*flags, *halves, "--output", tmp_path / "accumulated")
@@ -207,7 +209,7 @@ def test_unlabelled_rows_are_skipped_across_many_shards(fit, run, job, out, tmp_
 
 def test_training_imports_no_beam_lmdb_jieba_or_numba(example_shards, run):
     run_without(PIPELINE_LIBRARIES, "training.train", "--shards", example_shards, "--output", run, "--epochs", 1)
-    assert scores(run)["train"]["steps"] == 2
+    assert scores(run)["train"]["steps"] == 8
 
 
 @pytest.mark.parametrize(("name", "head"), [(BERT, "linear"), ("albert/albert-base-v2", "bigru")])

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kg.support.cli import Parser, settings_from
+from pipeline.storage import fs
 from training.data.views.registry import VIEWS
 from training.settings import CLASS_WEIGHTS, HEADS, RECIPES, Given, TrainingSettings
 
@@ -17,8 +18,8 @@ def add_run_flags(parser: Parser, output: str, about_output: str, about_overwrit
 
 
 def _local_folder(path: str) -> Path:
-    if path.startswith("s3:"):
-        raise argparse.ArgumentTypeError("must be a local folder; only --shards can be on S3.")
+    if fs.is_remote(path):
+        raise argparse.ArgumentTypeError("must be a local folder; only --shards can be on S3 or other remote storage.")
     return Path(path)
 
 
@@ -35,6 +36,8 @@ def add_training_flags(parser: Parser) -> None:
     about = "auto (default) suits the steps and rates to the rows and the model; paper is batch 32 at 5e-5"
     group.add_argument("--recipe", choices=RECIPES, help=about)
     group.add_argument("--metric", metavar="NAME", help="that chooses the best epoch and a verdict, such as macro_f1")
+    about = "of two: the one that F1 is about, and in ranking the right answer (default there: the rarer)"
+    group.add_argument("--positive-label", metavar="LABEL", help=about)
     group.add_argument("--class-weights", choices=CLASS_WEIGHTS, help="balanced: each label weighs as much in the loss")
     group.add_argument("--epochs", type=int, metavar="N", help="passes over the rows (default: 5 epochs)")
     group.add_argument("--steps-per-epoch", type=int, metavar="N", help="default: one pass, or more for few rows")
@@ -42,7 +45,7 @@ def add_training_flags(parser: Parser) -> None:
     group.add_argument("--gradient-accumulation", type=int, metavar="N", help="batches in a step (default: 1)")
     group.add_argument("--learning-rate", type=float, metavar="RATE", help="of the encoder")
     group.add_argument("--head-learning-rate", type=float, metavar="RATE", help="paper: the encoder's")
-    group.add_argument("--view-learning-rate", type=float, metavar="RATE", help="of the marks' vectors (default: 1e-3)")
+    group.add_argument("--view-learning-rate", type=float, metavar="RATE", help="of the marks' vectors (default: 2e-4)")
     group.add_argument("--freeze-embeddings", action=argparse.BooleanOptionalAction, help="those of the words")
     group.add_argument("--attention-dropout", type=float, metavar="SHARE", help="paper: as --dropout")
     group.add_argument("--warmup", type=float, metavar="SHARE", help="of the steps (default: 0.1)")

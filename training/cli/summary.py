@@ -24,6 +24,8 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], mor
             console.table([["split", *names], *([s, *row] for s, row in zip(splits, cells, strict=True))]),
             "",
         ]
+    if (label := metrics.get("positive_label")) is not None:
+        lines.append(f"Positive   label {label}; --positive-label chooses the other")
     lines += more
     lines.append("Seconds    " + ", ".join(f"{name} {value:.3f}" for name, value in seconds.items()))
     if not settings.view.as_control:

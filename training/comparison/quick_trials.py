@@ -3,16 +3,20 @@
 import copy
 import time
 import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
+from kg.support import console
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.trials import ScoredRows, Trial
@@ -22,28 +26,41 @@ from training.data.views.append import donors
 from training.data.views.base import BASELINE, WHOLE_ROW
 from training.data.views.registry import VIEWS
 from training.settings import TrainingSettings
-from training.tasks.registry import task_to_train
+from training.tasks.registry import TASKS, task_to_train
 
-MOST_TRAIN_ROWS, MOST_TAGGED_ROWS = 20_000, 2_000
+MOST_ROWS, MOST_TAGGED_ROWS, MOST_LABELS, MOST_CHARACTERS = 20_000, 2_000, 100, 512
+_MOST_OUTPUTS = 10_000_000
 _CERTAIN = 20.0  # The logit of a label that train has always, or never.
 _OVERLAP_GRADES = 5
 _WEIGHT_OF_FACTS = 0.5  # A row's few facts would otherwise weigh as much as all its text, and drown it in noise.
 Fact = dict[str, Any]
 
 
+def bounded(settings: TrainingSettings, manifest: Manifest) -> TrainingSettings:
+    """With limits on the rows, unless they are given. Every row, or token, has an output for each label."""
+    tags_tokens = TASKS[manifest.task].per_token
+    outputs = len(manifest.labels) * (2 * manifest.total("text_tokens") / manifest.total("rows") if tags_tokens else 1)
+    most = int(min(MOST_ROWS, _MOST_OUTPUTS / max(outputs, 1))) or 1
+    train = settings.max_train_rows or (MOST_TAGGED_ROWS if tags_tokens else MOST_ROWS)
+    return replace(settings, max_train_rows=train, max_eval_rows=settings.max_eval_rows or most)
+
+
 class QuickTrials:
     def __init__(
         self, shards: str, manifest: Manifest, settings: TrainingSettings, test: ScoredRows, cache: Path
     ) -> None:
-        self.task = task = task_to_train(shards, manifest, settings.metric)
-        most = settings.max_train_rows or (MOST_TAGGED_ROWS if task.per_token else MOST_TRAIN_ROWS)
-        chosen = sample(labelled_rows(manifest, "train"), most, settings.seed)
+        self.task = task = task_to_train(shards, manifest, settings)
+        chosen = sample(labelled_rows(manifest, "train"), settings.max_train_rows, settings.seed)
         self.splits = {"train": read_whole(shards, manifest, "train", chosen), "test": test.rows}
         if labelled_rows(manifest, "dev"):
             chosen = task.sample(open_split(shards, manifest, "dev", cache, task.columns), settings.max_eval_rows)
             self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
         self._describe = _token_features if task.per_token else _row_features
         self._texts = self._vectors({split: self._describe(rows, None) for split, rows in self.splits.items()})
+        self._learnt, self._yes = self._targets()
+        self._outputs = np.argsort(-self._yes.getnnz(axis=0), kind="stable")[:MOST_LABELS]
+        if len(task.output_names) > MOST_LABELS:
+            console.warn(f"--quick learns only the commonest {MOST_LABELS} of {len(task.output_names):,} labels.")
 
     def train(self, view: str, seed: int) -> Trial:
         started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
@@ -52,13 +69,14 @@ class QuickTrials:
             features = {
                 split: scipy.sparse.hstack([features[split], _WEIGHT_OF_FACTS * facts[split]], "csr") for split in facts
             }
-        learnt, targets = self._targets()
-        items = features["train"][learnt]
-        models = [_fit(items, column, seed) for column in targets[learnt].T]
+        items = features["train"][self._learnt]
+        models = {output: _fit(items, self._yes[:, output].toarray().ravel(), seed) for output in self._outputs}
         metrics: dict[str, Any] = {"seconds": {"training": time.perf_counter() - started}}
         for split in [split for split in ("dev", "test") if split in self.splits]:
             rows = self.splits[split]
-            logits = np.column_stack([_decide(model, features[split]) for model in models])
+            logits = np.full((features[split].shape[0], len(task.output_names)), -_CERTAIN, np.float32)
+            for output, model in models.items():
+                logits[:, output] = _decide(model, features[split])
             lengths = rows["text_length"].to_numpy()
             outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.per_token else list(logits)
             if split == "dev":
@@ -66,10 +84,10 @@ class QuickTrials:
             metrics[split] = task.report(outputs, rows)
         return Trial(task, outputs, metrics | {"train": {"rows": len(self.splits["train"])}}, [], None)
 
-    def _knowledge(self, view: str, seed: int) -> dict[str, list[list[str]]]:
+    def _knowledge(self, view: str, seed: int) -> dict[str, Iterable[list[str]]]:
         if VIEWS[view].kinds is None:
             return {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
-        train, found = self.splits["train"], {}
+        train, found = self.splits["train"], dict[str, Iterable[list[str]]]()
         fitted = type(VIEWS[view])(**VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
         for split, rows in self.splits.items():
             inputs = Examples(SplitRows([rows]), fitted, 0, seed=seed).take(np.arange(len(rows)))[0]
@@ -79,17 +97,19 @@ class QuickTrials:
             ]
         return found
 
-    def _targets(self) -> tuple[Array, Array]:
-        """The rows or tokens to learn from; and yes or no, for each row or token and each output."""
+    def _targets(self) -> tuple[Array, Any]:
+        """The rows or tokens to learn from; and a sparse yes or no, for each of those and each output."""
         rows = self.splits["train"]
-        targets = self.task.targets(rows)
         if self.task.several_labels:
-            return np.arange(len(rows)), targets > 0
+            parts = (self.task.targets(rows.slice(start, 256)) > 0 for start in range(0, len(rows), 256))
+            return np.arange(len(rows)), scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csc")
+        targets = self.task.targets(rows)
         if self.task.per_token:
             targets = targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]]
-        return np.flatnonzero(targets >= 0), targets[:, None] == np.arange(len(self.task.output_names))
+        learnt = np.flatnonzero(targets >= 0)
+        return learnt, scipy.sparse.identity(len(self.task.output_names), bool, "csr")[targets[learnt]].tocsc()
 
-    def _vectors(self, features: dict[str, list[list[str]]]) -> dict[str, Any]:
+    def _vectors(self, features: dict[str, Iterable[list[str]]]) -> dict[str, Any]:
         """Every item also gets a constant feature, since a vocabulary can't be empty."""
         vectorizer = TfidfVectorizer(analyzer=lambda item: ["", *item], sublinear_tf=True)
         train = vectorizer.fit_transform(features["train"])
@@ -116,17 +136,14 @@ def _overlap(name: str, part: str, whole: str) -> list[str]:
     return [f"{name}{_OVERLAP_GRADES * len(grams.intersection(_grams(whole))) // max(len(grams), 1)}"]
 
 
-def _row_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> list[list[str]]:
+def _row_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Iterator[list[str]]:
     """Of each row's facts, or of its texts if `facts` is None."""
-    pairs = list(zip(rows["text_a"].to_pylist(), rows["text_b"].to_pylist(), strict=True))
-    if facts is None:
-        return [
-            _grams(a) + ([f"b {gram}" for gram in _grams(b)] + _overlap("a in b ", a, b) if b else []) for a, b in pairs
-        ]
-    return [
-        [feature for fact in some for feature in _fact_features(fact, pair)]
-        for pair, some in zip(pairs, facts, strict=True)
-    ]
+    texts = (pc.utf8_slice_codeunits(rows[name], 0, MOST_CHARACTERS).to_pylist() for name in ("text_a", "text_b"))
+    for row, (a, b) in enumerate(zip(*texts, strict=True)):
+        if facts is None:
+            yield _grams(a) + ([f"b {gram}" for gram in _grams(b)] + _overlap("a in b ", a, b) if b else [])
+        else:
+            yield [feature for fact in facts[row] for feature in _fact_features(fact, (a, b))]
 
 
 def _fact_features(fact: Fact, pair: tuple[str, str | None]) -> list[str]:
@@ -136,24 +153,22 @@ def _fact_features(fact: Fact, pair: tuple[str, str | None]) -> list[str]:
     return features
 
 
-def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> list[list[str]]:
+def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Iterator[list[str]]:
     """For each token, the facts of a mention that it is in, or its neighbours if `facts` is None."""
-    tokens: list[list[str]] = []
     for row, (ids, length) in enumerate(
         zip(rows["input_ids"].to_pylist(), rows["text_length"].to_pylist(), strict=True)
     ):
         if facts is None:
             padded = [None, None, *ids[:length], None, None]
             windows = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (1, 3), (2, 4)]
-            tokens += [[f"{a} {padded[at + a : at + b]}" for a, b in windows] for at in range(length)]
+            yield from ([f"{a} {padded[at + a : at + b]}" for a, b in windows] for at in range(length))
             continue
         own: list[list[str]] = [[] for _ in range(length)]
         for fact in facts[row]:
             for at in range(fact["mention_start"], min(fact["mention_end"], length)):
                 place = f"{at == fact['mention_start']} {fact['predicate']}"
                 own[at] += [place, f"{place} {fact['object']}"]
-        tokens += own
-    return tokens
+        yield from own
 
 
 def _fit(features: Any, targets: Array, seed: int) -> LogisticRegression | float:

@@ -35,6 +35,7 @@ def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds
         "quick": quick,
         **({"hint": HINT} if quick else {}),
         "main_metric": first.task.main_metric,
+        "positive_label": first.task.positive_label,
         "confidence": CONFIDENCE,
         "seeds": list(seeds),
         "rows": {split: first.metrics[split]["rows"] for split in ("train", "dev", "test") if split in first.metrics},

@@ -91,6 +91,8 @@ def times(comparison: dict[str, Any]) -> Table:
 def method(comparison: dict[str, Any]) -> str:
     seeds, rows = len(comparison["seeds"]), comparison["rows"]
     sizes = f"{rows['train']:,} train rows and {rows['test']:,} test rows"
+    if (label := comparison["positive_label"]) is not None:
+        sizes += f", with {label} as the positive label"
     interval = f"Brackets hold a {comparison['confidence']:.0%} interval that covers"
     if seeds == 1:
         return f"One seed, {sizes}. {interval} only the test rows."

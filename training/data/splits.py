@@ -18,6 +18,7 @@ from pipeline.storage import fs
 EVALUATION_SEED = 0
 _COLUMNS = ["label", "input_ids", "token_type_ids", "text_length", "text_hash"]
 _COLUMNS += [f"facts.list.element.{name}" for name in FACT_SPANS]
+_OPTIONAL = ("id", "qid")
 
 
 class SplitRows:
@@ -52,7 +53,7 @@ def open_split(
     `more` are the columns that the task and the view need.
     """
     columns = list(dict.fromkeys([*_COLUMNS, *more]))
-    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], columns, unlabelled)
+    key = fs.fingerprint([file.sha256 for file in manifest.splits[split].files], columns, unlabelled, _OPTIONAL)
     path = cache / f"{split}-{key[:16]}.arrow"
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
@@ -89,6 +90,12 @@ def tables(
 ) -> Iterator[pa.Table]:
     for file in manifest.splits[split].files:
         table = pq.ParquetFile(pa.BufferReader(read_verified(shards, file.path, file.sha256))).read(columns)
+        for name in _OPTIONAL:  # One input file may have it, and another not.
+            if columns is None or name in columns:
+                values = table[name] if name in table.column_names else pa.nulls(len(table), pa.string())
+                table = table.select([other for other in table.column_names if other != name]).append_column(
+                    name, values
+                )
         yield table if unlabelled or not table["label"].null_count else table.filter(table["label"].is_valid())
 
 

@@ -24,10 +24,8 @@ class SoftObjective:
         outputs = stored.from_column(rows[stored.COLUMN], len(task.output_names), task.per_token)
         weights = np.where(labelled, self.weight, 1).astype(np.float32)
         if task.per_token:
-            lengths = rows["text_length"].to_numpy()
-            tokens = np.arange(lengths.max())
-            outputs = [np.pad(row, [(0, len(tokens) - len(row)), (0, 0)]) for row in outputs]
-            weights = weights[:, None] * ((tokens > 0) & (tokens < lengths[:, None] - 1))
+            weights = weights[:, None] * task.tagged(rows)
+            outputs = [np.pad(row, [(0, weights.shape[1] - len(row)), (0, 0)]) for row in outputs]
         teacher = np.stack(outputs)
         labels = np.full_like(teacher, IGNORED) if task.several_labels else np.full(weights.shape, IGNORED)
         if labelled.any():

@@ -50,6 +50,9 @@ class Distillation(Recipe):
             "teacher_weight": self._how.teacher_weight,
         }
 
+    def reads(self) -> list[str]:
+        return [*super().reads(), str(self.teacher.folder), *self._how.unlabelled]
+
     def prepare(self, cache: Path) -> None:
         """A student with its teacher's view keeps the teacher's kinds, and so their vectors."""
         if labelled_rows(self.manifest, "train"):

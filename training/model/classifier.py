@@ -42,7 +42,9 @@ class Classifier(nn.Module):
         """Logits for each sequence of a batch from `pack`, or for each of its text tokens."""
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
         pools = isinstance(self.head, LinearHead) and not self.task.per_token
-        states = self.family.first(self.encoder, given, slots[:, 0]) if pools else self.family.states(self.encoder, given)
+        states = (
+            self.family.first(self.encoder, given, slots[:, 0]) if pools else self.family.states(self.encoder, given)
+        )
         # In 16 bits, the logits of different rows would tie. This is a small part of the work.
         with torch.autocast(states.device.type, enabled=False):
             states = states.float()

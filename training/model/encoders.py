@@ -47,6 +47,8 @@ def load_encoder(name: str, pooled: bool, settings: TrainingSettings) -> Any:
             f"{name} has no weights for {console.some(missing, 3)}, which would start at random.\n"
             "Check that its config.json and its weights belong together."
         )
+    for tensor in encoder.state_dict(keep_vars=True).values():
+        tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.
     return encoder
 
 

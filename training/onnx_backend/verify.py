@@ -1,6 +1,7 @@
 """Exporting a run: convert, compare with the torch model on real rows, and only then publish."""
 
 import functools
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from training.tasks.classification import Task
 
 # In probability. Float rounding stays far below the first, on any output. The second is for the mean over the rows.
 _MOST_FLOAT_ERROR, _MOST_MEAN_INT8_ERROR = 1e-3, 0.1
+_DRAFTS = ".export-"
 
 
 class Measured(NamedTuple):
@@ -52,7 +54,10 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
         rate = len(rows) / (time.perf_counter() - started)
         return outputs + alone, Measured(sum(file.stat().st_size for file in files), rate, _score(task, outputs, rows))
 
-    with folders.lock(str(run)), tempfile.TemporaryDirectory(prefix=".export-", dir=run) as drafts:
+    with folders.lock(str(run)), tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=run) as drafts:
+        for left in run.glob(f"{_DRAFTS}*/"):  # By an export that was killed.
+            if not left.samefile(drafts):
+                shutil.rmtree(left)
         draft = Path(drafts) / runtime.FLOAT
         convert.to_onnx(model, first.take(np.arange(1))[0][0], draft)
         if int8:

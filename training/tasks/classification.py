@@ -11,11 +11,10 @@ from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
 from training.data.splits import EVALUATION_SEED, SplitRows, sample
-from training.tasks import metrics
+from training.tasks import metrics, positive
 from training.tasks.metrics import Metrics
 
 IGNORED = -100
-_POSITIVE = ("1", "yes", "true", "pos", "positive", "是", "好评", "正面", "正向", "积极")
 
 
 class Decision(NamedTuple):
@@ -31,6 +30,7 @@ class Task:
     per_token = False
     several_labels = False
     scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
+    rarer_is_positive = False
     columns: tuple[str, ...] = ()  # Of the shards, beside the label.
 
     def __init__(
@@ -39,13 +39,16 @@ class Task:
         thresholds: list[float] | None = None,
         metric: str | None = None,
         whole_words: bool = True,
+        positive_label: str | None = None,
     ) -> None:
         self.labels, self.thresholds, self.whole_words = labels, thresholds, whole_words
         self.main_metric = metric or self.metric_names[0]
         self._weights: Any = None
-        of_one_label = (
-            () if self.positive is not None or self.per_token or self.several_labels else ("precision", "recall")
-        )
+        one_of_two = not (self.per_token or self.several_labels)
+        if positive_label is not None and not one_of_two:
+            raise InputError("--positive-label is for rows that have one of two labels.\nLeave it out.")
+        self.positive = positive.number_of(labels, positive_label) if one_of_two else None
+        of_one_label = ("precision", "recall") if one_of_two and self.positive is None else ()
         if self.main_metric not in (names := [name for name in self.metric_names if name not in of_one_label]):
             raise InputError(f"--metric is {metric!r}, but for these shards it must be one of: {', '.join(names)}.")
 
@@ -54,11 +57,8 @@ class Task:
         return self.labels
 
     @property
-    def positive(self) -> int | None:
-        """Of two labels, the one that precision, recall and ranking are about."""
-        if len(self.labels) != 2:
-            return None
-        return 0 if self.labels[0].lower() in _POSITIVE and self.labels[1] != "2" else 1
+    def positive_label(self) -> str | None:
+        return None if self.positive is None else self.labels[self.positive]
 
     def check(self) -> None:
         if len(self.labels) < 2:
@@ -67,12 +67,22 @@ class Task:
                 "training needs at least two.\nCheck the label column, and --columns of pipeline.inject."
             )
 
+    def unlearnable(self, rows: pa.RecordBatch) -> list[str]:
+        """Warnings about the labels of these train rows."""
+        return []
+
     def sample(self, rows: SplitRows, most: int | None) -> Array:
         """The indices of the rows to score, in order."""
         return sample(len(rows), most, EVALUATION_SEED)
 
     def targets(self, batch: pa.RecordBatch) -> Array:
         return self._numbers(batch["label"])
+
+    def tagged(self, rows: pa.RecordBatch) -> Array:
+        """For a task of tokens: `[row, token]`, whether a token's logits are ever read."""
+        lengths = rows["text_length"].to_numpy()
+        tokens = np.arange(lengths.max())
+        return (tokens > 0) & (tokens < lengths[:, None] - 1)
 
     def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Weigh the loss so that every label of these rows counts as much in all, and the mean weight is 1."""
@@ -125,9 +135,10 @@ class Task:
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)
 
-    def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
+        """`top` keeps only so many labels' scores, the highest first."""
         for scores in softmax(np.array(outputs)):
-            yield Decision(self.labels[scores.argmax()], self._named(scores))
+            yield Decision(self.labels[scores.argmax()], self._named(scores, top))
 
     def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> Any:
         """What a comparison's page shows as the answer for one of a case's rows."""
@@ -136,8 +147,12 @@ class Task:
     def _numbers(self, labels: pa.Array) -> Array:
         return pc.index_in(labels, pa.array(self.labels, pa.string())).to_numpy().astype(np.int64)
 
-    def _named(self, scores: Array) -> dict[str, float]:
-        return dict(zip(self.labels, scores.round(6).tolist(), strict=True))
+    def _named(self, scores: Array, top: int | None) -> dict[str, float]:
+        if top is None:
+            return dict(zip(self.labels, scores.round(6).tolist(), strict=True))
+        best = np.flatnonzero(scores >= np.partition(scores, -min(top, len(scores)))[-min(top, len(scores))])
+        best = best[np.argsort(-scores[best], kind="stable")[:top]]
+        return {self.labels[label]: score for label, score in zip(best, scores[best].round(6).tolist(), strict=True)}
 
 
 def softmax(logits: Array) -> Array:

@@ -68,9 +68,10 @@ class Multilabel(Task):
             return np.array([(predicted == actual).all(axis=1), np.ones(len(rows))])
         return metrics.tally(self.main_metric, (predicted & actual).T, predicted.T, actual.T)
 
-    def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         for scores in sigmoid(np.array(outputs)):
-            yield Decision([self.labels[index] for index in np.flatnonzero(self._chosen(scores))], self._named(scores))
+            chosen = [self.labels[index] for index in np.flatnonzero(self._chosen(scores))]
+            yield Decision(chosen, self._named(scores, top))
 
     def _chosen(self, scores: Array) -> Array:
         return scores > np.asarray(self.thresholds or 0.5)

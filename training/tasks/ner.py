@@ -29,11 +29,28 @@ class Ner(Task):
         if not self.labels:
             raise InputError("The shards have no entity: every tag is O.\nCheck the dataset's label column.")
 
+    def unlearnable(self, rows: pa.RecordBatch) -> list[str]:
+        lost, total = 0, 0
+        for words, spans in zip(self._words(rows), map(self._spans, rows["label"].to_pylist()), strict=True):
+            kept = {span for span, _ in to_spans(to_tags(spans, words.spans), words.spans)}
+            lost, total = lost + len(set(spans) - kept), total + len(set(spans))
+        why = "they overlap another, start or end inside a word or on a space, or lie beyond --max-length"
+        return [f"{lost:,} of {total:,} train spans checked can't be learnt: {why}."] if lost else []
+
     def targets(self, batch: pa.RecordBatch) -> Array:
         targets = np.full((len(batch), batch["text_length"].to_numpy().max()), IGNORED)
         for row, (words, spans) in enumerate(zip(self._words(batch), batch["label"].to_pylist(), strict=True)):
             targets[row, 1 + words.token] = to_tags(self._spans(spans), words.spans)
         return targets
+
+    def tagged(self, rows: pa.RecordBatch) -> Array:
+        """Rows that were injected for another task have no offsets to tell their words by."""
+        tagged, known = super().tagged(rows), rows["offsets"].is_valid().to_numpy(zero_copy_only=False)
+        for row, words in zip(
+            np.flatnonzero(known), self._words(rows.filter(known)) if known.any() else [], strict=True
+        ):
+            tagged[row] = np.isin(np.arange(tagged.shape[1]), 1 + words.token)
+        return tagged
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.precision_recall_f1(*self._counts(outputs, rows).sum(axis=1).tolist())
@@ -41,7 +58,7 @@ class Ner(Task):
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         return metrics.tally(self.main_metric, *self._counts(outputs, rows)[:, None])
 
-    def decide(self, outputs: list[Array], rows: pa.RecordBatch) -> Iterable[Decision]:
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """An entity's score is the mean probability of its words' tags."""
         for logits, words, text in zip(outputs, self._words(rows), rows["text_a"].to_pylist(), strict=True):
             tags = self._tags(logits, words)

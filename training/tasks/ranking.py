@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.support import console
@@ -17,6 +18,7 @@ class Ranking(Task):
 
     metric_names = ("mrr", "map", *Task.metric_names)
     scores_any_rows = False
+    rarer_is_positive = True
     columns = ("qid", "text_a")
 
     def check(self) -> None:
@@ -28,7 +30,7 @@ class Ranking(Task):
 
     def sample(self, rows: SplitRows, most: int | None) -> Array:
         """Whole questions, at least one: leaving out a question's answers would change its rank."""
-        question = numbered(rows.column(_question_column(rows.schema)).combine_chunks())
+        question = _questions(rows)
         sizes = np.bincount(question)
         drawn = np.random.default_rng(EVALUATION_SEED).permutation(len(sizes))
         count = np.searchsorted(np.cumsum(sizes[drawn]), most or len(rows), side="right")
@@ -38,7 +40,7 @@ class Ranking(Task):
         return {**metrics.ranking(*self._answers(outputs, rows)), **super().score(outputs, rows)}
 
     def cases(self, rows: pa.RecordBatch) -> Array:
-        return numbered(rows[_question_column(rows.schema)])
+        return _questions(rows)
 
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         """A question's score is entered at its first right answer."""
@@ -63,5 +65,8 @@ class Ranking(Task):
         return margin, self.targets(rows) == self.positive, self.cases(rows)
 
 
-def _question_column(schema: pa.Schema) -> str:
-    return "qid" if "qid" in schema.names else "text_a"
+def _questions(rows: SplitRows | pa.RecordBatch) -> Array:
+    """By id, or by text in the files that have no ids."""
+    names = [name for name in Ranking.columns if name in rows.schema.names]
+    keys = pc.coalesce(*(pc.binary_join_element_wise(name, rows.column(name), " ") for name in names))
+    return numbered(keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys)

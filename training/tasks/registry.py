@@ -4,6 +4,7 @@ from kg.errors import InputError
 from pipeline.shards.manifest import Manifest
 from training.data.splits import labelled_rows
 from training.settings import TrainingSettings
+from training.tasks import positive
 from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
@@ -21,12 +22,19 @@ TASKS: dict[str, type[Task]] = {
 def task_for(
     name: str, labels: list[str], thresholds: list[float] | None = None, settings: TrainingSettings | None = None
 ) -> Task:
-    return TASKS[name](labels, thresholds, *((settings.metric, settings.whole_words) if settings else ()))
+    settings = settings or TrainingSettings(whole_words=True)
+    return TASKS[name](labels, thresholds, settings.metric, settings.whole_words, settings.positive_label)
 
 
-def task_to_train(shards: str, manifest: Manifest, metric: str | None = None) -> Task:
+def task_to_train(shards: str, manifest: Manifest, settings: TrainingSettings | None = None) -> Task:
     if not labelled_rows(manifest, "train"):
         raise InputError(f"{shards} has no labelled train rows.\nGive pipeline.inject a train file with labels.")
-    task = TASKS[manifest.task](manifest.labels, metric=metric)
+    settings = settings or TrainingSettings()
+    task = TASKS[manifest.task](manifest.labels, metric=settings.metric, positive_label=settings.positive_label)
     task.check()
     return task
+
+
+def default_positive(shards: str, manifest: Manifest) -> str | None:
+    """None leaves it to the labels' names."""
+    return positive.rarer_label(shards, manifest) if TASKS[manifest.task].rarer_is_positive else None

@@ -32,8 +32,10 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """If they are `disposable`, a damaged one means starting again."""
+
+    def __init__(self, folder: Path, disposable: bool = False) -> None:
+        self.folder, self._disposable = folder, disposable
 
     def save(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
         """Keep this step's checkpoint, and the best one's weights."""
@@ -63,13 +65,17 @@ class Checkpoints:
         last = self._all()[-1]
         try:
             progress = Progress(**json.loads((last / _PROGRESS).read_bytes()))
-            self.load_weights(model, progress.step)
+            weights = safetensors.torch.load_file(last / _MODEL)
             states: dict[int, dict[str, torch.Tensor]] = {}
             for name, value in safetensors.torch.load_file(last / _OPTIMIZER).items():
                 index, key = name.split(".")
                 states.setdefault(int(index), {})[key] = value.clone()  # The loaded ones are mapped from the file.
         except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+            if self._disposable:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                return Progress()
             raise InputError(f"The checkpoint {last} is damaged ({error}).\nStart again with --overwrite.") from error
+        model.load_state_dict(weights)
         optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
         return progress
 

@@ -21,17 +21,21 @@ _HEAD_RATE = 2e-3
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
 
 
-def candidates(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]) -> list[TrainingSettings]:
-    """What the flags mean today, and then what they meant in earlier releases.
-
-    `config` loads the encoder's, or gives None for one that is not pretrained.
-    """
+def today(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]) -> TrainingSettings:
+    """What the flags mean. `config` loads the encoder's, or gives None for one that is not pretrained."""
     tags_tokens = TASKS[manifest.task].labels == "spans"
-    today = TrainingSettings(**{"recipe": "auto", "whole_words": tags_tokens, **given})
-    if today.recipe == "auto":
-        chosen: Given = {"knowledge": "marks"} if tags_tokens and manifest.settings.get("marks") else {}
-        today = replace(today, **chosen | (_for_few_rows(today, given, rows, config()) if rows < LARGE else {}) | given)
-    return [today, TrainingSettings(**given)]
+    settings = TrainingSettings(**{"recipe": "auto", "whole_words": tags_tokens, **given})
+    if settings.recipe != "auto":
+        return settings
+    chosen: Given = {"knowledge": "marks"} if tags_tokens and manifest.settings.get("marks") else {}
+    return replace(
+        settings, **chosen | (_for_few_rows(settings, given, rows, config()) if rows < LARGE else {}) | given
+    )
+
+
+def formerly(given: Given) -> list[TrainingSettings]:
+    """What the flags meant to each earlier release. A change to `today` adds its old meaning here."""
+    return [] if given.get("recipe") == "auto" else [replace(TrainingSettings(**given), recipe=None)]
 
 
 def _for_few_rows(settings: TrainingSettings, given: Given, rows: int, config: Any) -> Given:
@@ -59,4 +63,4 @@ def announce(settings: TrainingSettings, rows: int, steps: int) -> None:
         settings.freeze_embeddings and "word embeddings frozen",
         settings.attention_dropout is not None and f"attention dropout {settings.attention_dropout:g}",
     ]
-    console.note(f"Recipe {settings.recipe}, for {rows:,} rows: {', '.join(part for part in parts if part)}")
+    console.note(f"Recipe {settings.recipe or 'paper'}, for {rows:,} rows: {', '.join(part for part in parts if part)}")

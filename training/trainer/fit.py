@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from kg.errors import require_at_least
+from kg.errors import InputError, require_at_least
 from kg.support import console
 from kg.support.ragged import Array
 from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER, Manifest
-from pipeline.storage import fs
+from pipeline.storage import folders, fs
 from training import runs
 from training.data import logits
 from training.data.examples import Examples
@@ -46,6 +46,7 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
     """Train, resume, or find the run already done. Returns the content of its metrics.json."""
     recipe, unfinished = job.recipe, job.output / runs.UNFINISHED
     cache = unfinished / "cache"
+    runs.check_place(job.output, recipe.shards)
     with runs.claim(job.output) if machine.is_main else contextlib.nullcontext():
         machine.gather(None)
         if not job.overwrite and runs.is_finished(job.output, job.identity()):
@@ -53,10 +54,13 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
                 console.note(f"{job.output} already holds this run, so it is not trained again.")
                 if recipe.rules:
                     console.note("It learnt from an earlier release's shards of these files; --overwrite uses today's.")
+                if recipe.rarer not in (None, recipe.task.positive_label):
+                    console.warn(
+                        f"Its scores take the commoner label for the right answer, not {recipe.rarer}. Add --overwrite."
+                    )
             return fs.read_json(str(job.output / runs.METRICS))
-        recipe.prepare(cache)
-        torch.manual_seed(recipe.settings.seed)
-        model = recipe.model(cache).to(machine.device)
+        folders.check_unread(str(job.output), "--output", recipe.reads())
+        model = _first_model(recipe, cache).to(machine.device)
         dev, test = (recipe.scored_examples(split, cache) for split in ("dev", "test"))
         train = recipe.train_examples(cache, machine)
         machine.gather(None)
@@ -67,12 +71,26 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
         stepper = Stepper(model, recipe.objective(), train, recipe.settings, machine)
         if machine.is_main:
             defaults.announce(recipe.settings, recipe.rows, stepper.steps_per_epoch)
-        checkpoints = Checkpoints(unfinished / "checkpoints")
+            for warning in recipe.warnings(cache):
+                console.warn(warning)
+        checkpoints = Checkpoints(unfinished / "checkpoints", disposable=job.overwrite)
         progress = Loop(stepper, dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG).run()
         metrics, outputs = _measure(stepper, test, progress, recipe.manifest)
         if machine.is_main:
             _save(job, model, metrics, outputs)
     return metrics
+
+
+def _first_model(recipe: Recipe, cache: Path) -> Classifier:
+    try:
+        recipe.prepare(cache)
+        torch.manual_seed(recipe.settings.seed)
+        return recipe.model(cache)
+    except InputError:
+        shutil.rmtree(cache, ignore_errors=True)
+        with contextlib.suppress(OSError):  # It may hold an earlier run's checkpoints.
+            cache.parent.rmdir()
+        raise
 
 
 def _measure(
@@ -94,6 +112,7 @@ def _measure(
             "evaluation": round(evaluation, 3),
         },
         "main_metric": task.main_metric,
+        "positive_label": task.positive_label,
         "best_epoch": (progress.best_step or progress.step) // stepper.steps_per_epoch,
         "train": {"rows": len(stepper.examples), "steps": progress.step, "tokens": progress.tokens},
         "parameters": sum(parameter.numel() for parameter in stepper.model.parameters()),

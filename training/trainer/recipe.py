@@ -1,5 +1,6 @@
 """What a run learns from, and the model that it starts with."""
 
+import os
 import sys
 from itertools import product
 from pathlib import Path
@@ -19,9 +20,11 @@ from training.model.devices import Machine
 from training.model.encoders import check_fit, load_config
 from training.settings import Given, TrainingSettings
 from training.tasks.classification import Task
-from training.tasks.registry import task_for, task_to_train
+from training.tasks.registry import default_positive, task_for, task_to_train
 from training.trainer import defaults
 from training.trainer.steps import Objective
+
+_ROWS_CHECKED = 5_000
 
 
 class Recipe:
@@ -35,8 +38,14 @@ class Recipe:
         self.name = self._model_name(given.get("model"))
         self._check()
         self.rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
-        meanings = defaults.candidates({**given, "model": self.name}, self.manifest, self.rows, self._pretrained_config)
-        self.settings, self.rules = self._recognise(earlier, meanings) or (meanings[0], None)
+        self.rarer = None if "positive_label" in given else default_positive(shards, self.manifest)
+        given = {**given, "model": self.name}
+        if not (found := self._recognise(earlier, defaults.formerly(given))):
+            settings = defaults.today(
+                {"positive_label": self.rarer, **given}, self.manifest, self.rows, self._pretrained_config
+            )
+            found = self._recognise(earlier, [settings]) or (settings, None)
+        self.settings, self.rules = found
         check_view(self.settings.knowledge, self.manifest)
         self.task = self._task()
         self.columns = self.task.columns + self.settings.view.columns
@@ -55,6 +64,17 @@ class Recipe:
         self.view = type(self.view)(**self.view_state)
         if self.settings.class_weights == "balanced":
             self.task.balance(rows.take(some) for some in np.array_split(chosen, 1 + len(chosen) // 1024))
+
+    def warnings(self, cache: Path) -> list[str]:
+        if not labelled_rows(self.manifest, "train"):
+            return []
+        rows, chosen = self._labelled(cache)
+        checked = rows.take(chosen[sample(len(chosen), _ROWS_CHECKED, 0)])
+        return self.manifest.unlearnable() + self.task.unlearnable(checked)
+
+    def reads(self) -> list[str]:
+        """The folders that the run must not replace."""
+        return [self.shards, *[self.name] * os.path.isdir(self.name)]
 
     def model(self, cache: Path) -> Classifier:
         model = build_model(self.name, self.task, self.settings, self.view)

@@ -87,7 +87,7 @@ def test_every_metric_that_can_be_chosen_is_what_its_tally_gives(name, labels):
     random = np.random.default_rng(0)
     drawn = [list(set(random.choice(list(labels[:3]), 2))) for _ in range(60)]
     label = drawn if name == "multilabel" else [some[0] for some in map(sorted, drawn)]
-    rows = pa.record_batch({"label": label, "qid": random.integers(0, 15, 60)})
+    rows = pa.record_batch({"label": label, "qid": random.integers(0, 15, 60).astype(str)})
     outputs = list(random.normal(size=(60, len(labels))))
     scores = task_for(name, list(labels)).score(outputs, rows)
     for metric in scores.keys() - {"questions"}:

@@ -7,13 +7,13 @@ from tests.support import call, read_json, refused, succeed, write
 from tests.training.support import scores, weights
 from training import compare, train
 from training.settings import TrainingSettings
-from training.trainer.defaults import LARGE, candidates
+from training.trainer.defaults import LARGE, today
 
 BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 
 
 def chosen(rows, task="single", marks=False, **given):
-    return candidates(given, SimpleNamespace(task=task, settings={"marks": marks}), rows, lambda: BASE)[0]
+    return today(given, SimpleNamespace(task=task, settings={"marks": marks}), rows, lambda: BASE)
 
 
 def test_few_rows_get_small_batches_enough_steps_and_a_faster_head():
@@ -27,7 +27,7 @@ def test_more_rows_move_toward_the_paper_and_end_there():
     assert rates == sorted(rates, reverse=True)
     assert rates[-1] == pytest.approx(5e-5)
     assert replace(chosen(LARGE, layers=4), recipe="paper") == chosen(5, layers=4, recipe="paper")
-    assert chosen(5, recipe="paper") == TrainingSettings()
+    assert chosen(5, recipe="paper") == TrainingSettings(recipe="paper")
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,9 @@ def test_balanced_weights_find_the_rare_label(job, out, fit, run, tmp_path):
     for flags, recall in (([], 0), (["--class-weights", "balanced"], 1)):
         fit("--shards", out, "--epochs", 8, "--overwrite", *flags)
         assert scores(run)["test"]["recall"] == recall
+
+
+def test_a_run_of_the_papers_recipe_is_not_taken_for_the_default_one(fit, example_shards, encoders, run):
+    fit()
+    flags = ["--model", encoders["bert"], "--epochs", 1, "--batch-size", 16, "--learning-rate", 3e-3]
+    refused(call(train.main, "--shards", example_shards, "--output", run, *flags), "--recipe")
