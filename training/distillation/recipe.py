@@ -31,6 +31,8 @@ _ROWS_IN_A_PIECE = 1024
 
 
 class Distillation(Recipe):
+    fits_votes = False  # The teacher's outputs hold its own.
+
     def __init__(
         self, shards: str, given: Given, earlier: Path | None, teacher: Teacher, settings: DistillationSettings
     ) -> None:
@@ -70,7 +72,8 @@ class Distillation(Recipe):
             return super().model(cache)
         student, theirs = build_model(str(teacher.folder), self.task, settings, self.view), teacher.info.training
         if settings.knowledge == theirs.knowledge:
-            student.tables.load_state_dict(teacher.model.tables.state_dict())
+            kept = {name: table for name, table in teacher.model.tables.state_dict().items() if name != "votes"}
+            student.tables.load_state_dict(kept, strict=False)
         if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
             student.head.load_state_dict(teacher.model.head.state_dict())
         return student

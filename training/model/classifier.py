@@ -37,6 +37,8 @@ class Classifier(nn.Module):
         encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
         shapes = self.view.tables(encoder.get_input_embeddings().embedding_dim)
         self.tables = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
+        if task.per_token and view.voters:
+            self.tables["votes"] = nn.Parameter(torch.zeros(shapes[view.voters][0], outputs), requires_grad=False)
 
     def forward(self, inputs: Tensors) -> Tensor:
         """Logits for each sequence of a batch from `pack`, or for each of its text tokens."""
@@ -50,7 +52,13 @@ class Classifier(nn.Module):
             states = states.float()
             if pools:
                 return self.head(self.family.pool(self.encoder, states))
-            return self.head(states)[slots] if self.task.per_token else self.head(states[slots], inputs["text_length"])
+            if not self.task.per_token:
+                return self.head(states[slots], inputs["text_length"])
+            logits = self.head(states)
+            if self.view.voters:
+                lines, votes = inputs[self.view.voters].flatten(0, 1), self.tables["votes"]
+                logits = logits + votes[0] + (votes[lines] * (lines > 0)[..., None]).sum(dim=1)
+            return logits[slots]
 
     def encoder_inputs(self, inputs: Tensors) -> Tensors:
         words, sequence = self.encoder.get_input_embeddings()(inputs["input_ids"]), inputs["sequence"]

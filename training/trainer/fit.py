@@ -21,7 +21,7 @@ from training.data.examples import Examples
 from training.model.classifier import Classifier, save_model
 from training.model.devices import Machine
 from training.model.inference import infer
-from training.trainer import defaults
+from training.trainer import defaults, votes
 from training.trainer.checkpoints import Checkpoints, Progress
 from training.trainer.loop import Loop
 from training.trainer.recipe import Recipe
@@ -75,7 +75,9 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
                 console.warn(warning)
         checkpoints = Checkpoints(unfinished / "checkpoints", disposable=job.overwrite)
         progress = Loop(stepper, dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG).run()
+        voted = _add_votes(stepper, dev, progress) if recipe.fits_votes and "votes" in model.tables else {}
         metrics, outputs = _measure(stepper, test, progress, recipe.manifest)
+        metrics |= voted
         if machine.is_main:
             _save(job, model, metrics, outputs)
     return metrics
@@ -91,6 +93,15 @@ def _first_model(recipe: Recipe, cache: Path) -> Classifier:
         with contextlib.suppress(OSError):  # It may hold an earlier run's checkpoints.
             cache.parent.rmdir()
         raise
+
+
+def _add_votes(stepper: Stepper, dev: Examples | None, progress: Progress) -> dict[str, float]:
+    clock = stepper.machine.clock
+    started, table, fitted = clock(), votes.fit(stepper.model, stepper.examples), clock()
+    weight, progress.best_dev = votes.add(stepper.model, table, dev, stepper.machine)
+    progress.training_seconds += fitted - started
+    progress.evaluation_seconds += clock() - fitted
+    return {"vote_weight": weight}
 
 
 def _measure(

@@ -30,6 +30,8 @@ _ROWS_CHECKED = 5_000
 class Recipe:
     """Fine-tuning a pretrained encoder on the shards' labels."""
 
+    fits_votes = True
+
     def __init__(self, shards: str, given: Given, earlier: Path | None = None) -> None:
         """If the folder `earlier` holds what these flags meant to an earlier release, that is what they mean."""
         self.shards, self.manifest = shards, read_manifest(shards)

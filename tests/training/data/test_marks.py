@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.api import Injector
 from tests.support import call, read_json, refused, shard_rows, succeed
-from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, weights
+from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, weights
 from training import compare, distill, export
 from training.data.examples import Examples
 from training.data.splits import SplitRows
@@ -109,3 +109,17 @@ def test_marks_are_judged_against_their_own_control(only_the_graph_knows, run):
 def test_shards_without_marks_name_the_flag(fit, example_shards, run):
     refused(fit("--knowledge", "marks"), "--marks")
     refused(call(compare.main, "--shards", example_shards, "--output", run, "--views", "marks"), "--marks")
+
+
+def test_votes_alone_tag_what_the_marks_tell_and_are_kept_in_the_run(fit, run, shards_for):
+    """The encoder learns nothing here."""
+    flags = ["--shards", shards_for("ner"), "--learning-rate", 0, "--view-learning-rate", 0, "--overwrite"]
+    fit(*flags, "--knowledge", "shuffled_marks")
+    assert main_score(run) < 0.7
+    fit(*flags, "--knowledge", "marks")
+    assert (scores(run)["vote_weight"] > 0, scores(run)["dev"]["f1"], main_score(run)) == (True, 1, 1)
+    succeed(export.main, "--run", run)
+    rows = shard_rows(shards_for("ner"), "test")[:9]
+    for backend in ("torch", "onnx"):
+        found = Predictor(run, backend=backend).predict(row["text_a"] for row in rows)
+        assert [row["label"][0]["type"] for row in found] == [row["label"][0]["type"] for row in rows]

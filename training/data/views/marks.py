@@ -29,6 +29,7 @@ class Marks(View):
 
     needs_graph, columns = True, ("marks",)
     control: str | None = "shuffled_marks"
+    voters = "marks"
 
     def __init__(self, kinds: Sequence[str] = (), features: Sequence[int] = (), most: int = 1) -> None:
         self.kinds, self._features, self._most = list(kinds), list(features), most
