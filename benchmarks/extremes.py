@@ -7,7 +7,6 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import fresh, gigabytes, measure, module
-from kg.support import console
 
 _CALL = """import json, sys, time
 from pipeline.api import Injector
@@ -17,7 +16,8 @@ started = time.perf_counter()
 injector.inject([text])
 print(json.dumps(time.perf_counter() - started))"""
 _SMALL_ENCODER = """import sys, transformers as t
-t.BertModel(t.BertConfig(21128, 32, 1, 2, 64)).save_pretrained(sys.argv[1])
+config = t.BertConfig(vocab_size=21128, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+t.BertModel(config).save_pretrained(sys.argv[1])
 t.AutoTokenizer.from_pretrained("google-bert/bert-base-chinese").save_pretrained(sys.argv[1])"""
 Row = list[str]
 
@@ -134,7 +134,8 @@ def main() -> None:
         given.code,
     ]
     run = Cases(work, given.data.absolute(), given.times, limits)
-    print(console.table(row for case in given.cases for row in getattr(run, case)()))
+    for title, seconds, memory in (row for case in given.cases for row in getattr(run, case)()):
+        print(f"{title:<60}{seconds:>12}{memory:>15}", flush=True)
 
 
 if __name__ == "__main__":

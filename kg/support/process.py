@@ -32,3 +32,10 @@ def tune() -> None:
     libc = ctypes.CDLL(None)
     for option, value in ((_M_TRIM_THRESHOLD, 512 << 20), (_M_MMAP_THRESHOLD, 32 << 20), (_M_ARENA_MAX, 2)):
         libc.mallopt(option, value)
+
+
+def release_memory() -> None:
+    """Free what only refers to itself, and return the holes to the system, since large arrays won't reuse them."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,6 +1,5 @@
 """Trials that fine-tune the encoder. Each is an ordinary run, so a comparison resumes as its runs do."""
 
-import gc
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support import console
+from kg.support import console, process
 from training import runs
 from training.comparison.trials import Trial
 from training.comparison.verdicts import control_of
@@ -47,7 +46,7 @@ class FullTrials:
             console.note(f"View {view}, seed {seed}")
         job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))
         metrics = fit(job, self.machine)
-        gc.collect()  # An optimiser and its model refer to one another, and the next trial needs their memory.
+        process.release_memory()
         self.machine.gather(None)
         if control_of(view) == SAME_STEPS:
             self._same_steps[seed] = metrics["train"]["steps"] // settings.epochs
