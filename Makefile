@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 example: setup
 	$(BIN)/python -m pipeline.inject --runner DirectRunner
-	$(BIN)/python -m training.train --shards out/example --output out/example-run --layers 2 --overwrite
+	$(BIN)/python -m training.train --shards out/example --output out/example-run --layers 2 --epochs 5 --overwrite
 	$(BIN)/python -m training.predict --run out/example-run --text 周末想去泰山
 
 test: lint browser
