@@ -41,9 +41,10 @@ class Cases:
         yield self._call(f"A later call about an entity with {count:,} facts", "李白是哪个朝代的")
 
     def text(self) -> Iterable[Row]:
-        self._run(module("pipeline.load_kg", "--kg", self.data / "graphs/hownet.spo", "--store", fresh(self.store)))
+        self._load(["李白\t朝代\t唐", "杜甫\t出生地\t巩县"])
         size = 1_300_000 * self.times
-        yield self._call(f"One text of {size:,} characters", ("".join(self.texts) * 2 * self.times)[:size])
+        text = ("李白是哪个朝代的？杜甫在哪里出生？" * (size // 10))[:size]
+        yield self._call(f"One text of {size:,} characters, all questions", text)
 
     def labels(self) -> Iterable[Row]:
         self._load(["泰山\t类别\t山"])
