@@ -115,7 +115,8 @@ class InjectionSettings:
         return self.max_length if self.select == "first" or self.tags_tokens else 4
 
     def for_task(self, task: str) -> "InjectionSettings":
-        return replace(self, task=task, marks=TASKS[task].labels == "spans" if self.marks is None else self.marks)
+        settings = replace(self, task=task)
+        return replace(settings, marks=settings.tags_tokens) if self.marks is None else settings
 
     def choice_of_facts(self) -> "InjectionSettings":
         """Equal for settings that give a text the same facts."""

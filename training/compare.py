@@ -85,11 +85,11 @@ def main(argv: list[str]) -> None:
 def _plan(arguments: Any) -> ComparisonPlan:
     require_at_least(arguments, seeds=1)
     settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
-    if settings.positive_label is None:
-        settings = replace(settings, positive_label=default_positive(arguments.shards, manifest))
-    if arguments.quick:
+    if arguments.quick:  # A full comparison's defaults are its recipe's.
         from training.comparison.quick_trials import bounded
 
+        if settings.positive_label is None:
+            settings = replace(settings, positive_label=default_positive(arguments.shards, manifest))
         settings = bounded(settings, manifest)
     views = choose_views(arguments.knowledge or arguments.views, manifest, arguments.quick)
     seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))

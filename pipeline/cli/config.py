@@ -4,6 +4,7 @@ import argparse
 import os
 import tomllib
 from dataclasses import fields
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,11 +107,9 @@ def _complete(parser: cli.Parser, arguments: argparse.Namespace) -> None:
 
 
 def _check_apart(folders: list[str]) -> None:
-    places = [fs.resolved(folder) + "/" for folder in folders]
-    for index, place in enumerate(places):
-        for other in places[:index]:
-            if place.startswith(other) or other.startswith(place):
-                raise InputError(f"{place} and {other} overlap.\nGive the store and each output a folder of its own.")
+    for other, place in combinations(map(fs.resolved, folders), 2):
+        if fs.is_within(place, other) or fs.is_within(other, place):
+            raise InputError(f"{place}/ and {other}/ overlap.\nGive the store and each output a folder of its own.")
 
 
 def _read_config(parser: cli.Parser, path: str) -> tuple[dict[str, Any], list[str], dict[str, dict[str, Any]]]:
