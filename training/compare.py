@@ -77,7 +77,8 @@ def main(argv: list[str]) -> None:
     ):
         runs, steps = plan.output / RUNS, arguments.checkpoint_steps
         tuner = FullTrials(plan.shards, runs, given_settings(arguments), steps, arguments.overwrite, machine)
-        trials = run_trials(plan.views, plan.seeds, tuner.train, test)
+        views = tuner.expressible(plan.views, named=bool(arguments.knowledge or arguments.views))
+        trials = run_trials(views, plan.seeds, tuner.train, test)
         if machine.is_main:
             _report(replace(plan, settings=tuner.settings), trials, test)
 

@@ -40,7 +40,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--backend", choices=BACKENDS, default="torch", help="onnx runs the latest export (default: torch)"
     )
-    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps (default: cuda if there is one)")
     flags.add_reading_flags(parser)
     arguments = parser.parse_all(argv)
     info = runs.read_run(arguments.run)

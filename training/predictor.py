@@ -95,12 +95,16 @@ class Predictor:
 
 
 def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:
+    from training.model import memory
+    from training.model.cards import choose_device
     from training.model.classifier import load_model
-    from training.model.devices import Machine, choose_device
+    from training.model.devices import Machine
     from training.model.inference import infer
 
     machine = Machine(choose_device(device))
-    return functools.partial(infer, load_model(folder, info).to(machine.device), machine=machine)
+    reporting = memory.reporting(machine.device, memory.IN_PREDICTION)
+    model = reporting(lambda: load_model(folder, info).to(machine.device))()
+    return reporting(functools.partial(infer, model, machine=machine))
 
 
 def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:

@@ -109,7 +109,8 @@ def holds(folder: Path, identity: Identity, finished: bool = False) -> bool:
 
 def check_place(folder: Path, shards: str) -> None:
     """pipeline.inject keeps a run that lies directly in its output, but refuses a folder with anything else."""
-    if not fs.is_within(str(folder), shards) or (folder / RUN).exists():
+    made_earlier = (folder / RUN, folder / "comparison.json", folder.parent.parent / "comparison.json")
+    if not fs.is_within(str(folder), shards) or any(path.exists() for path in made_earlier):
         return
     first, *deeper = os.path.relpath(fs.resolved(str(folder)), fs.resolved(shards)).split(os.sep)
     if first in SPLITS or first.startswith(".") or (deeper and deeper[0] != "runs"):

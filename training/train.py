@@ -1,4 +1,4 @@
-"""Fine-tune BERT or ALBERT on shards from pipeline.inject.
+"""Fine-tune an encoder on shards from pipeline.inject.
 
 The same command resumes a run that was killed. For several GPUs, start it with
 `torchrun --nproc-per-node N -m training.train …`.

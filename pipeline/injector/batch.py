@@ -76,8 +76,8 @@ class BatchInjector:
         size = text_length.sum() + budget.cost[chosen.fact].sum()
         ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
         spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
-        special = self.tokenizer.special
-        offsets = assemble(texts.offsets, tokens, kept, special, mentions, chosen, fact_tokens, ids, types, spans)
+        template = self.tokenizer.template
+        offsets = assemble(texts.offsets, tokens, kept, template, mentions, chosen, fact_tokens, ids, types, spans)
         columns = {
             "facts": list_column(chosen.offsets, _structs(facts, chosen.fact, spans)),
             "input_ids": list_column(offsets, pa.array(ids)),
@@ -91,7 +91,9 @@ class BatchInjector:
             matches = self.linker.match(texts.folded())
             names, index = _distinct(matches.name)
             kinds = marking.kinds_of(narrow(self._for_marks.fetch(names), self.settings), self._kinds)
-            columns["marks"] = marks_column(texts, tokens, kept, matches._replace(name=index), kinds)
+            columns["marks"] = marks_column(
+                texts, tokens, kept, len(template.between), matches._replace(name=index), kinds
+            )
         has_facts = np.diff(chosen.offsets) > 0
         counts = {
             "mentions": len(mentions.name),
@@ -113,7 +115,8 @@ class BatchInjector:
         strings = text_a if text_b is None else _interleave(text_a, text_b)
         texts = decode(strings)
         tokens = self.tokenizer.encode(strings, texts)
-        kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), settings.max_length)
+        room = settings.max_length - self.tokenizer.template.size(fields)
+        kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), room)
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
         mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
@@ -128,8 +131,8 @@ class BatchInjector:
         if self._ranks:
             facts = selecting.with_duplicates_alike(facts, cells := cells.folded())
             score_facts(folded, row_starts, mentions, candidates, facts, cells, settings.prefer_predicates)
-        room = settings.max_length - (kept.sum(axis=1) + 1 + fields)
-        budget = selecting.Budget(room, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
+        left = room - kept.sum(axis=1)
+        budget = selecting.Budget(left, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
 
@@ -139,8 +142,11 @@ class BatchInjector:
             is_predicate = np.arange(len(strings)) % 3 == 1
             strings = pc.if_else(is_predicate, pc.replace_substring(strings, "_", " "), strings)
             cells = decode(strings)
-        tokens = self.tokenizer.encode(strings, cells)
         starts_unspaced = unspaced_characters()[cells.codes[cells.offsets[:-1]]]
+        if self.tokenizer.reads_spaces:  # Else the parts would run into one word.
+            strings = pc.if_else(starts_unspaced, strings, pc.binary_join_element_wise("", strings, " "))
+            cells = decode(strings)
+        tokens = self.tokenizer.encode(strings, cells)
         is_han = starts_unspaced[facts.subject_cell] | starts_unspaced[1::3] | starts_unspaced[2::3]
         stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))[1:]
         return FactTokens(
@@ -182,7 +188,7 @@ def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
 
 
 def _token_offsets(texts: Texts, tokens: Tokens, kept: Array) -> pa.Array:
-    """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for [CLS] and [SEP]."""
+    """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for the special ones."""
     offsets = offsets_of(kept + 2)
     spans = np.zeros((2, offsets[-1]), np.int32)
     source, origin = ranges(tokens.offsets[:-1], kept), np.repeat(texts.offsets[:-1], kept)

@@ -1,4 +1,4 @@
-"""Laying out a row's tokens: `[CLS] a [SEP]`, `b [SEP]` for a pair, then each fact and a full stop."""
+"""Laying out a row's tokens: its text or pair in the tokenizer's template, then each fact and a full stop."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from kg.linking import Mentions
 from kg.selecting import Chosen
 from kg.support.kernels import kernel
 from kg.support.ragged import Array
-from pipeline.tokenizer.batch import SpecialTokens
+from pipeline.tokenizer.template import Template
 from pipeline.tokenizer.wordpiece import Tokens
 
 # What `assemble` reports of each fact. The first three place its mention in the text, the rest are token positions.
@@ -38,9 +38,8 @@ class FactTokens(NamedTuple):
         return sizes[self.subject_cell] + cells[1::3] + cells[2::3] + sizes[self.stop_cell]
 
 
-def truncate(lengths: Array, max_length: int) -> Array:
+def truncate(lengths: Array, room: int) -> Array:
     """The tokens that each text keeps, from `lengths[row, field]`: the longer text is cut first, as tokenizers does."""
-    room = max_length - 1 - lengths.shape[1]
     if lengths.shape[1] == 1:
         return np.minimum(lengths, room)
     a, b = lengths.T
@@ -61,7 +60,7 @@ def assemble(
     text_offsets: Array,
     tokens: Tokens,
     kept: Array,
-    special: SpecialTokens,
+    template: Template,
     mentions: Mentions,
     chosen: Chosen,
     facts: FactTokens,
@@ -78,14 +77,18 @@ def assemble(
     at = 0
     for row in range(rows):
         origin, first_text = at, row * fields
-        ids[at], types[at] = special.first, 0
+        ids[at], types[at] = template.first, 0
         at += 1
         type_id = 0
         for field in range(fields):
             start, first = at, tokens.offsets[first_text + field]
-            at = _copy(tokens.ids, first, first + kept[row, field], ids, at) + 1
-            ids[at - 1] = special.separator
-            type_id = special.second_type if field else 0
+            at = _copy(tokens.ids, first, first + kept[row, field], ids, at)
+            if field + 1 < fields:
+                at = _copy(template.between, 0, len(template.between), ids, at)
+            else:
+                ids[at] = template.last
+                at += 1
+            type_id = template.second_type if field else 0
             for i in range(start, at):
                 types[i] = type_id
         text_end = at
@@ -94,7 +97,7 @@ def assemble(
             field = 1 if fields == 2 and start >= text_offsets[first_text + 1] else 0
             text = first_text + field
             first = tokens.offsets[text]
-            # No token is empty, so a token seldom lies beyond the code point of the same number: search back from it.
+            # A token seldom lies beyond the code point of the same number: search back from it.
             last = first + kept[row, field]
             low = min(first + start - text_offsets[text], last)
             while low > first and tokens.ends[low - 1] > start:
@@ -104,7 +107,7 @@ def assemble(
             high = low
             while high < last and tokens.starts[high] < end:
                 high += 1
-            shift = (kept[row, 0] + 2 if field else 1) - first
+            shift = 1 + field * (kept[row, 0] + len(template.between)) - first
             spans[0, entry], spans[1, entry] = field, start - text_offsets[text]
             spans[2, entry], spans[3, entry], spans[4, entry] = end - text_offsets[text], low + shift, high + shift
             fact = chosen.fact[entry]
@@ -114,6 +117,6 @@ def assemble(
             stop = facts.stop_cell[fact]
             at = _copy(facts.ids, facts.offsets[stop], facts.offsets[stop + 1], ids, at)
         for i in range(text_end, at):
-            types[i] = 1 - type_id
+            types[i] = template.second_type - type_id
         offsets[row + 1] = at
     return offsets

@@ -14,7 +14,7 @@ from pipeline.readers.formats.syntax import Rejected
 from pipeline.reporting import charts, pages
 from pipeline.shards.manifest import Manifest
 from pipeline.storage import fs
-from pipeline.tokenizer.batch import unknown_id
+from pipeline.tokenizer.template import unknown_id
 
 _TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
 _ROWS, _SHARDS, _ROWS_FOR_UNKNOWN = 4_000, 3, 300

@@ -1,14 +1,16 @@
-"""Loading a tokenizer by hub name or from a folder, without transformers (which would import torch)."""
+"""Loading a tokenizer by hub name or from a folder, if possible without transformers, which imports torch."""
 
 import contextlib
-import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.normalizers import BertNormalizer
 
 from kg.errors import InputError
+from kg.support import console
 
 _FILES = ("tokenizer.json", "vocab.txt")
 
@@ -22,33 +24,57 @@ def load_tokenizer(name: str) -> Tokenizer:
     """The tokenizer as the shards use it: no padding or truncation, and lowercasing if it knows no capitals."""
     path = _find(name)
     try:
-        if path.suffix == ".txt":
+        if path is None:
+            tokenizer = _converted(name)
+        elif path.suffix == ".txt":
             # Chinese ALBERT has only this file, which is BERT's whatever the model's type.
-            description = json.loads(BertWordPieceTokenizer(str(path), lowercase=False).to_str())
+            tokenizer = Tokenizer.from_str(BertWordPieceTokenizer(str(path), lowercase=False).to_str())
         else:
-            description = json.loads(Tokenizer.from_file(str(path)).to_str())
+            tokenizer = Tokenizer.from_file(str(path))
+    except InputError:
+        raise
     except Exception as error:  # tokenizers raises plain Exceptions.
-        raise InputError(f"{path} is not a usable tokenizer ({error}).\nCheck --tokenizer.") from error
-    description["padding"] = description["truncation"] = None
-    normalizer = description["normalizer"] or {}
+        cause = console.shorten(" ".join(str(error).split()), 200)
+        raise InputError(f"{path or name} is not a usable tokenizer ({cause}).\nCheck --tokenizer.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
     # bert-base-chinese doesn't lowercase, yet has no capitals: iPhone and DVD would become [UNK].
-    if normalizer.get("type") == "BertNormalizer" and not _has_capitals(description["model"]["vocab"]):
-        normalizer["lowercase"] = True
-    return Tokenizer.from_str(json.dumps(description))
+    if isinstance(tokenizer.normalizer, BertNormalizer) and not _has_capitals(tokenizer.get_vocab(False)):
+        tokenizer.normalizer.lowercase = True
+    return tokenizer
 
 
 def _has_capitals(vocabulary: dict[str, int]) -> bool:
     return any(token.isascii() and token.isalpha() and not token.islower() for token in vocabulary)
 
 
-def _find(name: str) -> Path:
+def _converted(name: str) -> Tokenizer:
+    """From a SentencePiece model, as DeBERTa has, or from vocab.json and merges.txt."""
+    if not find_spec("transformers"):
+        raise InputError(
+            f"{name} has neither {' nor '.join(_FILES)}, and converting other files needs transformers.\n"
+            "In a checkout of cagbert, run: pip install '.[train]'"
+        )
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False).backend_tokenizer
+    # Where there is no vocabulary, transformers makes up one of little more than the special tokens.
+    if tokenizer.get_vocab_size() < 2 * len(tokenizer.get_added_tokens_decoder()):
+        raise ValueError("it has no vocabulary")
+    return tokenizer
+
+
+def _find(name: str) -> Path | None:
+    """None if the model has neither of the files that `tokenizers` reads."""
     if os.path.isfile(name):
         return Path(name)
     if os.path.isdir(name):
         for file in _FILES:
             if Path(name, file).is_file():
                 return Path(name, file)
-        raise InputError(f"{name} has neither {' nor '.join(_FILES)}.\nGive the folder of a BERT or ALBERT model.")
+        if any(Path(name).glob("*.model")) or Path(name, "vocab.json").is_file():
+            return None
+        raise InputError(f"{name} has neither {' nor '.join(_FILES)}.\nGive the folder of an encoder.")
     import huggingface_hub.constants
 
     # The cache comes first: a nightly job shouldn't wait for the hub, or change its tokens with it. Its documented
@@ -58,11 +84,15 @@ def _find(name: str) -> Path:
         snapshot = cached / "snapshots" / (cached / "refs/main").read_text().strip()
         if (snapshot / _FILES[0]).is_file():
             return snapshot / _FILES[0]
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
     for file in _FILES:
         try:
             return Path(huggingface_hub.hf_hub_download(name, file))
         except Exception as error:  # The hub's and its HTTP client's errors share no other base.
-            cause = str(error).splitlines()[0]
+            cause, lacks_file = str(error).splitlines()[0], isinstance(error, RemoteEntryNotFoundError)
+    if lacks_file:
+        return None
     raise InputError(
         f"{name} is not a folder, and no tokenizer of that name came from the Hugging Face hub ({cause})\n"
         "Check the name and the connection, or give a folder with tokenizer.json or vocab.txt."

@@ -9,7 +9,7 @@ from pipeline.storage import store_folder
 from pipeline.tokenizer.load import load_tokenizer
 from tests.support import read_json
 
-ALBERT = "albert/albert-base-v2"
+ALBERT, ROBERTA, XLM_R = "albert/albert-base-v2", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 
 
 def reference(name):

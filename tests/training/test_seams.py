@@ -1,9 +1,7 @@
-"""A view, a task and a family that the product has never heard of go through the commands, once registered."""
+"""A view and a task that the product has never heard of go through the commands, once registered."""
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 from pipeline import inject, settings
 from tests.support import read_json, succeed
@@ -11,8 +9,6 @@ from tests.training.support import main_score
 from training import compare, export, train
 from training.data.views.base import View, unpack
 from training.data.views.registry import VIEWS
-from training.model.families.base import Family
-from training.model.families.registry import FAMILIES
 from training.predictor import Predictor
 from training.tasks.classification import Task
 from training.tasks.registry import TASKS
@@ -45,11 +41,6 @@ class ErrorRate(Task):
         return np.array([np.argmax(outputs, axis=1) != self.targets(rows), np.ones(len(rows))])
 
 
-class Electra(Family):
-    def options(self, pooled):
-        return {}
-
-
 def assert_both_backends_agree(run, shards):
     succeed(export.main, "--run", run)
     texts = [line.split("\t")[1] for line in (shards.parent / "single/test.tsv").read_text("utf-8").splitlines()[1:]]
@@ -76,15 +67,3 @@ def test_a_task_whose_lower_scores_are_better(monkeypatch, only_the_graph_knows,
     comparison = read_json(run / "comparison.json")
     assert (comparison["best_on_dev"], comparison["views"]["append"]["verdict"]) == ("append", "helps")
     assert comparison["views"]["append"]["difference"] < -0.3
-
-
-def test_a_family_that_is_not_packed(monkeypatch, only_the_graph_knows, encoders, tmp_path, run):
-    monkeypatch.setitem(FAMILIES, "electra", Electra())
-    bert = transformers.AutoConfig.from_pretrained(encoders["bert"]).to_dict()
-    shape = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "initializer_range")
-    torch.manual_seed(0)
-    config = transformers.ElectraConfig(**{name: bert[name] for name in shape}, embedding_size=32, intermediate_size=64)
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "electra")
-    succeed(train.main, "--shards", only_the_graph_knows, "--output", run, *FLAGS, "--model", tmp_path / "electra")
-    assert main_score(run) == 1
-    assert_both_backends_agree(run, only_the_graph_knows)

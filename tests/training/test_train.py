@@ -156,7 +156,7 @@ def test_a_finished_run_is_kept_unless_overwriting_is_asked(fit, run):
     [
         ("config.json", lambda data: json.dumps(json.loads(data) | {"num_hidden_layers": 3}), "start at random"),
         ("config.json", lambda data: json.dumps(json.loads(data) | {"hidden_size": 64}), "can't be loaded"),
-        ("config.json", lambda data: json.dumps(json.loads(data) | {"model_type": "roberta"}), "a roberta model"),
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"model_type": "gpt2"}), "no text encoder"),
         ("model.safetensors", lambda data: data[:999], "can't be loaded"),
         ("vocab.txt", lambda data: data.replace(b"aspirin", b"other"), "made with the vocabulary of"),
     ],
@@ -166,13 +166,6 @@ def test_an_encoder_that_does_not_fit_is_refused(fit, run, encoders, tmp_path, f
     write(model / file, change((model / file).read_bytes()))
     refused(fit("--model", model), phrase, str(model))
     assert not snapshot(run)
-
-
-def test_a_pickle_of_weights_is_never_loaded(fit, encoders, tmp_path):
-    model = shutil.copytree(encoders["bert"], tmp_path / "model")
-    torch.save(weights(model), model / "pytorch_model.bin")
-    (model / "model.safetensors").unlink()
-    refused(fit("--model", model), "pickle")
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def add_training_flags(parser: Parser) -> None:
     group.add_argument("--seed", type=int, metavar="N", help="default: 0")
     group.add_argument("--max-train-rows", type=int, metavar="N", help="train on a seeded sample")
     group.add_argument("--max-eval-rows", type=int, metavar="N", help="score on a seeded sample of dev and of test")
-    group.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: cuda if there is one)")
+    group.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps (default: cuda if there is one)")
     about = "of the matrix products (default: 16 bits on a GPU, float32 on a CPU)"
     group.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help=about)
 

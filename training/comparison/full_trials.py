@@ -13,7 +13,10 @@ from training.comparison.trials import Trial
 from training.comparison.verdicts import control_of
 from training.data import logits
 from training.data.views.base import BASELINE, SAME_STEPS
+from training.data.views.registry import VIEWS
+from training.model.classifier import why_inexpressible
 from training.model.devices import Machine
+from training.model.encoders import load_config
 from training.settings import Given
 from training.trainer.fit import TrainingJob, fit
 from training.trainer.recipe import Recipe
@@ -30,6 +33,19 @@ class FullTrials:
         ).settings
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
+
+    def expressible(self, views: list[str], named: bool) -> list[str]:
+        """Those that the encoder can be shown. Another is refused if the user `named` it, and else left out."""
+        kept = []
+        for view in views:
+            is_new_tree = view in VIEWS and VIEWS[view].is_tree and not any(self.folder.glob(f"{view}-*/{runs.RUN}"))
+            if not (reason := is_new_tree and why_inexpressible(view, load_config(self.settings.model or ""))):
+                kept.append(view)
+            elif named:
+                raise InputError(f"{reason}.\nLeave it out of --views.")
+            elif self.machine.is_main:
+                console.note(f"{reason}. It is left out.")
+        return kept
 
     def train(self, view: str, seed: int) -> Trial:
         if view == SAME_STEPS and self.settings.steps_per_epoch:

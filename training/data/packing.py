@@ -17,12 +17,16 @@ def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = Tr
     """The model's inputs by name, in lanes whose width is a multiple of `multiple`. All but two are `[lane, slot]`.
 
     `sequence` numbers each token's sequence from 1, with 0 for padding. `text_slots[sequence, i]` is the slot, counted
-    through all lanes, of the sequence's `i`th text token, or of its last one if its `text_length` is less.
+    through all lanes, of the sequence's `i`th text token, or of its last one if its `text_length` is less. Unless they
+    lie `side_by_side`, each sequence has the lane of its own number.
     """
     lengths = [len(sequence.ids) for sequence in sequences]
-    lanes = sum(lengths) // max(*lengths, _NARROWEST)
-    counts = (max(lanes, 1), min(lanes + 1, len(lengths))) if side_by_side else (len(lengths),)
-    places, count, width = min((_fill_lanes(lengths, count) for count in counts), key=lambda plan: plan[1] * plan[2])
+    if side_by_side:
+        lanes = sum(lengths) // max(*lengths, _NARROWEST)
+        plans = (_fill_lanes(lengths, count) for count in (max(lanes, 1), min(lanes + 1, len(lengths))))
+        places, count, width = min(plans, key=lambda plan: plan[1] * plan[2])
+    else:
+        places, count, width = [(lane, 0) for lane in range(len(lengths))], len(lengths), max(lengths)
     width = -(-width // multiple) * multiple
     packed: dict[str, Array] = {}
     for number, (own, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
@@ -36,6 +40,16 @@ def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = Tr
     first_slots = np.array([lane * width + start for lane, start in places], np.int64)
     text_slots = first_slots[:, None] + np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
     return {**packed, "text_slots": text_slots, "text_length": text_length}
+
+
+def cuts_by_length(lengths: Array, least_saving: int) -> list[int]:
+    """Where to cut ascending `lengths` into batches that are padded apart. Each cut saves `least_saving` slots."""
+    saved = np.arange(1, len(lengths) + 1) * (lengths[-1] - lengths)
+    if saved.max() < least_saving:
+        return []
+    cut = int(saved.argmax()) + 1
+    before, after = (cuts_by_length(some, least_saving) for some in (lengths[:cut], lengths[cut:]))
+    return [*before, cut, *(cut + later for later in after)]
 
 
 def group_by_length(examples: Examples, tokens: int) -> list[Array]:

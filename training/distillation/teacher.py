@@ -19,7 +19,7 @@ from training.data.views.base import View
 from training.data.views.registry import why_unfit
 from training.model.classifier import Classifier, load_model
 from training.model.devices import Machine
-from training.model.encoders import vocabulary_of
+from training.model.encoders import most_tokens, vocabulary_of
 from training.model.inference import infer
 
 
@@ -50,7 +50,7 @@ class Teacher:
                 f"{shards} was made with the vocabulary of {manifest.tokenizer}, and the teacher has another.\n"
                 f"Inject again with --tokenizer {self.folder}."
             )
-        if manifest.settings["max_length"] > (most := self.model.encoder.config.max_position_embeddings):
+        if manifest.settings["max_length"] > (most := most_tokens(self.model.encoder)):
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
         theirs = manifest.graph["fingerprint"], InjectionSettings(**manifest.settings).choice_of_facts()
         if info.training.view.needs_graph and theirs != (info.store_fingerprint, info.injection.choice_of_facts()):

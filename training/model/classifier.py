@@ -10,26 +10,27 @@ from torch import Tensor, nn
 
 from kg.errors import InputError
 from training.data.views.base import View
+from training.data.views.registry import VIEWS
 from training.model.devices import Tensors
-from training.model.encoders import load_encoder
-from training.model.families.registry import FAMILIES
-from training.model.heads import BiGruHead, LinearHead
+from training.model.encoders import configure, first_position, load_encoder, load_with_head
+from training.model.families.registry import family_of
+from training.model.heads import BiGruHead, FamilyHead, LinearHead
 from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS, RunInfo
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 
 
 class Classifier(nn.Module):
-    def __init__(self, encoder: Any, task: Task, settings: TrainingSettings, view: View) -> None:
+    def __init__(
+        self, encoder: Any, task: Task, settings: TrainingSettings, view: View, head: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        if settings.head == "bigru" and task.per_token:
-            raise InputError(
-                "--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear."
-            )
         self.encoder, self.task, self.view, config = encoder, task, view, encoder.config
-        self.family = FAMILIES[config.model_type]
+        self.family, self._first_position = family_of(config), first_position(encoder)
+        self._has_types = getattr(config, "type_vocab_size", 0) > 1
+        check_settings(config, task, settings)
         outputs, dropout = len(task.output_names), self.family.head_dropout(config)
-        self.head: nn.Module = (
+        self.head: nn.Module = head or (
             BiGruHead(config.hidden_size, settings.gru_size, outputs, dropout)
             if settings.head == "bigru"
             else LinearHead(config.hidden_size, outputs, dropout)
@@ -43,38 +44,72 @@ class Classifier(nn.Module):
     def forward(self, inputs: Tensors) -> Tensor:
         """Logits for each sequence of a batch from `pack`, or for each of its text tokens."""
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
-        pools = isinstance(self.head, LinearHead) and not self.task.per_token
-        states = (
-            self.family.first(self.encoder, given, slots[:, 0]) if pools else self.family.states(self.encoder, given)
-        )
+        reads_first = self.family.packs and not self.task.per_token and not isinstance(self.head, BiGruHead)
+        output: Any = self.family.first(self.encoder, given, slots[:, 0]) if reads_first else self.encoder(**given)
         # In 16 bits, the logits of different rows would tie. This is a small part of the work.
-        with torch.autocast(states.device.type, enabled=False):
-            states = states.float()
-            if pools:
-                return self.head(self.family.pool(self.encoder, states))
-            if not self.task.per_token:
-                return self.head(states[slots], inputs["text_length"])
-            logits = self.head(states)
-            if self.view.voters:
-                lines, votes = inputs[self.view.voters].flatten(0, 1), self.tables["votes"]
-                logits = logits + votes[0] + (votes[lines] * (lines > 0)[..., None]).sum(dim=1)
-            return logits[slots]
+        with torch.autocast(slots.device.type, enabled=False):
+            if reads_first:
+                pooled = self.family.pool(self.encoder, output.float())
+                return self.head(pooled) if self.family.has_linear_head else self.head(pooled, slots[:, :1] >= 0)
+            if isinstance(self.head, FamilyHead):
+                logits = self.head(output, (inputs["sequence"] > 0).long())
+                return self._by_token(logits.flatten(0, 1), inputs) if self.task.per_token else logits
+            states = output.last_hidden_state.flatten(0, 1).float()
+            if self.task.per_token:
+                return self._by_token(self.head(states), inputs)
+            return self.head(states[slots], inputs["text_length"])
 
     def encoder_inputs(self, inputs: Tensors) -> Tensors:
-        words, sequence = self.encoder.get_input_embeddings()(inputs["input_ids"]), inputs["sequence"]
-        visible, kind = self.view.narrow(sequence[:, :, None] == sequence[:, None, :], inputs), sequence.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.encoder.dtype
-        return {
-            "inputs_embeds": self.view.embed(words, self.tables, inputs),
+        ids, sequence = inputs["input_ids"], inputs["sequence"]
+        given = {"token_type_ids": inputs["token_type_ids"]} if self._has_types else {}
+        if self.family.packs:
+            visible, kind = self.view.narrow(sequence[:, :, None] == sequence[:, None, :], inputs), sequence.device.type
+            dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.encoder.dtype
             # The encoder adds the mask to the scores, so one of 0 and 1 would be silently wrong.
-            "attention_mask": torch.where(visible, 0.0, torch.finfo(dtype).min).to(dtype)[:, None],
-            **{name: inputs[name] for name in ("token_type_ids", "position_ids")},
+            given["attention_mask"] = torch.where(visible, 0.0, torch.finfo(dtype).min).to(dtype)[:, None]
+            given["position_ids"] = inputs["position_ids"] + self._first_position
+        else:
+            given["attention_mask"] = (sequence > 0).long()
+            ids = torch.where(sequence > 0, ids, self.encoder.config.pad_token_id or 0)
+        return {
+            **given,
+            "inputs_embeds": self.view.embed(self.encoder.get_input_embeddings()(ids), self.tables, inputs),
         }
+
+    def head_weights(self) -> Tensors:
+        """By the names that transformers gives them. They share the head's memory."""
+        return (self.head.model if isinstance(self.head, FamilyHead) else self.head).state_dict()
+
+    def _by_token(self, logits: Tensor, inputs: Tensors) -> Tensor:
+        if self.view.voters:
+            lines, votes = inputs[self.view.voters].flatten(0, 1), self.tables["votes"]
+            logits = logits + votes[0] + (votes[lines] * (lines > 0)[..., None]).sum(dim=1)
+        return logits[inputs["text_slots"]]
+
+
+def check_settings(config: Any, task: Task, settings: TrainingSettings) -> None:
+    if settings.head == "bigru" and task.per_token:
+        raise InputError("--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear.")
+    if reason := why_inexpressible(settings.knowledge, config):
+        raise InputError(f"{reason}.\nUse append or marks, or an encoder such as BERT or RoBERTa.")
+
+
+def why_inexpressible(view: str, config: Any) -> str | None:
+    family = family_of(config)
+    if VIEWS[view].is_tree and not family.packs:
+        return f"The {view} view can't be used with a {config.model_type} model: {family.why_no_tree}"
+    return None
 
 
 def build_model(name: str, task: Task, settings: TrainingSettings, view: View) -> Classifier:
     """The pretrained encoder `name` under a new head."""
-    return Classifier(load_encoder(name, is_pooled(task, settings), settings), task, settings, view)
+    config = configure(name, settings)
+    check_settings(config, task, settings)
+    _name_outputs(config, task)
+    if settings.head == "bigru" or family_of(config).has_linear_head:
+        return Classifier(load_encoder(name, config, is_pooled(task, settings)), task, settings, view)
+    whole = load_with_head(name, config, task.per_token)
+    return Classifier(whole.base_model, task, settings, view, FamilyHead(whole))
 
 
 def is_pooled(task: Task, settings: TrainingSettings) -> bool:
@@ -90,26 +125,31 @@ def save_model(model: Classifier, folder: Path) -> None:
     """
     config = copy.deepcopy(model.encoder.config)
     family = type(model.encoder).__name__.removesuffix("Model")
-    weights = model.encoder.state_dict()
+    weights, prefix = model.encoder.state_dict(), model.encoder.base_model_prefix
     if isinstance(model.head, BiGruHead):
         config.architectures = [f"{family}Model"]
         save_tensors(model.head.state_dict(), folder / GRU_HEAD)
     else:
         config.architectures = [f"{family}For{'Token' if model.task.per_token else 'Sequence'}Classification"]
-        weights = {f"{config.model_type}.{key}": value for key, value in weights.items()} | model.head.state_dict()
+        weights = {f"{prefix}.{key}": value for key, value in weights.items()} | model.head_weights()
     if model.tables:
         save_tensors(model.tables.state_dict(), folder / VIEW_TABLES)
-    config.id2label = dict(enumerate(model.task.output_names))
-    config.label2id = {label: number for number, label in config.id2label.items()}
-    config.problem_type = "multi_label_classification" if model.task.several_labels else None
+    _name_outputs(config, model.task)
     config.save_pretrained(folder)
     save_tensors(weights, folder / WEIGHTS)
+
+
+def _name_outputs(config: Any, task: Task) -> None:
+    config.id2label = dict(enumerate(task.output_names))
+    config.label2id = {label: number for number, label in config.id2label.items()}
+    config.problem_type = "multi_label_classification" if task.several_labels else None
 
 
 def load_model(folder: Path, info: RunInfo) -> Classifier:
     model = build_model(str(folder), info.to_task(), info.training, info.view)
     with safetensors.safe_open(folder / (GRU_HEAD if info.training.head == "bigru" else WEIGHTS), "pt") as file:
-        model.head.load_state_dict({key: file.get_tensor(key) for key in model.head.state_dict()})
+        for key, tensor in model.head_weights().items():
+            tensor.copy_(file.get_tensor(key))
     if model.tables:
         model.tables.load_state_dict(safetensors.torch.load_file(folder / VIEW_TABLES))
     return model.eval()

@@ -5,14 +5,17 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
 import torch.distributed as distributed
 
 from kg.errors import InputError
+from kg.support import console
 from kg.support.ragged import Array
+from training.model import memory
+from training.model.cards import choose_device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,11 +51,25 @@ class Machine:
         """Tensor cores, and the fused attention's mask, want lanes a multiple of 8 wide."""
         return 8 if self.is_cuda else 1
 
+    @property
+    def pass_cost(self) -> int:
+        """About how many tokens take as long as starting one more pass through the model."""
+        return 96 if self.device.type == "cpu" else 4096
+
     def describe(self) -> str:
-        name = torch.cuda.get_device_name(self.device) if self.is_cuda else "cpu"
+        name = torch.cuda.get_device_name(self.device) if self.is_cuda else self.device.type
         if self.chosen_precision != "auto":
             name += f" in {self.chosen_precision}"
         return name if self.processes == 1 else f"{self.processes} × {name}"
+
+    def introduction(self) -> str:
+        if self.is_cuda:
+            card = torch.cuda.get_device_properties(self.device)
+            about = f" ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
+        else:
+            about = f" ({torch.get_num_threads()} threads)" * (self.device.type == "cpu")
+        others = f", the first of {self.processes} processes" * (self.processes > 1)
+        return f"Device {self.device}{about}{others}, in {str(self.precision).removeprefix('torch.')}"
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != torch.float32
@@ -60,8 +77,8 @@ class Machine:
 
     def clock(self) -> float:
         """The time once the GPU has done all that it was given."""
-        if self.is_cuda:
-            torch.cuda.synchronize(self.device)
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
         return time.perf_counter()
 
     def stage(self, arrays: dict[str, Array]) -> Tensors:
@@ -73,7 +90,7 @@ class Machine:
             return {name: tensor.pin_memory() for name, tensor in tensors.items()}
 
     def send(self, tensors: Tensors) -> Tensors:
-        return {name: tensor.to(self.device, non_blocking=True) for name, tensor in tensors.items()}
+        return {name: tensor.to(self.device, non_blocking=self.is_cuda) for name, tensor in tensors.items()}
 
     def total(self, tensor: torch.Tensor) -> torch.Tensor:
         """The sum over all processes."""
@@ -89,34 +106,29 @@ class Machine:
         return values
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if name == "cpu":
-        return torch.device("cpu")
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise InputError(f"--device is {name!r}, but must be cpu, cuda or cuda:N.")
-    number = int(index or os.environ.get("LOCAL_RANK", "0"))
-    if number >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no cuda:{number}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs.\n"
-            "Use --device cpu, or install a CUDA build of torch."
-        )
-    return torch.device("cuda", number)
-
-
 @contextlib.contextmanager
 def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
+    """For training. Says what it is, and makes a message of running out of its memory."""
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    with _joined(Machine(device, chosen_precision=precision)) as machine, memory.reporting(device, memory.IN_TRAINING):
+        if machine.is_main:
+            console.note(machine.introduction())
+        yield machine
+
+
+@contextlib.contextmanager
+def _joined(machine: Machine) -> Iterator[Machine]:
+    """With the other processes that torchrun started, if it did."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Machine(device, chosen_precision=precision)
+        yield machine
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    if machine.device.type == "mps":
+        raise InputError("--device mps is one GPU, which processes can't share.\nStart the command without torchrun.")
+    distributed.init_process_group("nccl" if machine.is_cuda else "gloo")
     try:
-        yield Machine(device, distributed.get_rank(), distributed.get_world_size(), precision)
+        yield replace(machine, rank=distributed.get_rank(), processes=distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
 

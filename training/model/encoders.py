@@ -1,7 +1,10 @@
-"""Loading a pretrained BERT or ALBERT, and refusing one that would train from the wrong or from random weights."""
+"""Loading a pretrained encoder, and refusing one that would train from the wrong or from random weights."""
 
+import inspect
 import json
 import os
+import pickle
+import sys
 from typing import Any
 
 import torch
@@ -10,68 +13,101 @@ import transformers
 from kg.errors import InputError
 from kg.support import console
 from pipeline.tokenizer.load import load_tokenizer
-from training.model.families.registry import FAMILIES
+from training.model.families.registry import family_of
+from training.model.memory import is_out_of_memory
 from training.settings import TrainingSettings
 
-_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout", "classifier_dropout_prob")
-_ADVICE = "Give --model the hub name or the folder of a BERT or ALBERT model."
+_ADVICE = "Give --model the hub name or the folder of a text encoder, such as BERT or RoBERTa."
 
 
 def load_config(name: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = _load(name, transformers.AutoConfig)
-    if config.model_type not in FAMILIES:
-        raise InputError(f"{name} is a {config.model_type} model.\n{_ADVICE}")
+    kind = type(config)
+    only_generates = (
+        kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+    reads_text = all(hasattr(config, field) for field in ("vocab_size", "hidden_size", "num_hidden_layers"))
+    if only_generates or config.is_encoder_decoder or not reads_text:
+        raise InputError(f"{name} is a {config.model_type} model, which is no text encoder.\n{_ADVICE}")
+    # A config.json can name a kernel on the hub, which is code; and outputs other than those that the heads read.
+    config._attn_implementation = None
+    config.update({"return_dict": True, "output_attentions": False, "output_hidden_states": False})
     return config
 
 
-def load_encoder(name: str, pooled: bool, settings: TrainingSettings) -> Any:
-    """The encoder in float32. `pooled` says whether the head reads its pooled state."""
+def configure(name: str, settings: TrainingSettings) -> Any:
+    """The encoder's config, with the layers and the dropout that the flags ask for."""
     config, layers = load_config(name), settings.layers
-    family = FAMILIES[config.model_type]
-    if layers is not None:
-        if layers > config.num_hidden_layers:
-            raise InputError(f"--layers is {layers}, but {name} has only {config.num_hidden_layers}.")
-        if not family.can_cut_layers(config) and layers != config.num_hidden_layers:
-            raise InputError(f"{name} shares its layers in several groups, so --layers can't cut it.\nLeave it out.")
-        config.num_hidden_layers = layers
-    dropouts = [*((field, settings.dropout) for field in _DROPOUTS), (_DROPOUTS[1], settings.attention_dropout)]
-    config.update({field: share for field, share in dropouts if share is not None and hasattr(config, field)})
-    # Only safetensors: pytorch_model.bin is a pickle.
-    options = {"dtype": torch.float32, "use_safetensors": True, "output_loading_info": True}
-    encoder, report = _load(name, transformers.AutoModel, config=config, **family.options(pooled), **options)
-    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler"))
-    if missing:
-        raise InputError(
-            f"{name} has no weights for {console.some(missing, 3)}, which would start at random.\n"
-            "Check that its config.json and its weights belong together."
-        )
-    for tensor in encoder.state_dict(keep_vars=True).values():
-        tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.
+    if layers not in (None, whole := config.num_hidden_layers):
+        if layers > whole:
+            raise InputError(f"--layers is {layers}, but {name} has only {whole}.")
+        if not family_of(config).can_cut_layers(config):
+            raise InputError(f"{name} has its layers in several groups, so --layers can't cut it.\nLeave it out.")
+        by_layer = {
+            key: value for key, value in vars(config).items() if isinstance(value, list) and len(value) == whole
+        }
+        config.update({"num_hidden_layers": layers, **{key: value[:layers] for key, value in by_layer.items()}})
+    for field in [field for field in vars(config) if "dropout" in field]:
+        own = settings.attention_dropout if "attention" in field else None
+        if (share := settings.dropout if own is None else own) is not None:
+            setattr(config, field, share)
+    return config
+
+
+def load_encoder(name: str, config: Any, pooled: bool) -> Any:
+    """`pooled` says whether the head reads its pooler. An unused one is left out, or frozen, since DDP fails on it."""
+    has_option = "add_pooling_layer" in inspect.signature(transformers.MODEL_MAPPING[type(config)].__init__).parameters
+    encoder = _load_weights(name, transformers.AutoModel, config, **{"add_pooling_layer": pooled} if has_option else {})
+    if getattr(encoder, "pooler", None) is not None:
+        encoder.pooler.requires_grad_(pooled)
     return encoder
 
 
-def check_fit(name: str, config: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
+def load_with_head(name: str, config: Any, per_token: bool) -> Any:
+    """transformers' model for classifying texts or tokens, with the outputs that `config` names."""
+    task = "Token" if per_token else "Sequence"
+    if type(config) not in getattr(transformers, f"MODEL_FOR_{task.upper()}_CLASSIFICATION_MAPPING"):
+        advice = _ADVICE if per_token else "Use --head bigru."
+        raise InputError(f"transformers has no {task.lower()} classifier for {name}, a {config.model_type}.\n{advice}")
+    return _load_weights(name, getattr(transformers, f"AutoModelFor{task}Classification"), config)
+
+
+def position_table(encoder: Any) -> Any:
+    """The embeddings of absolute positions, from a text's first token on; None if it has none."""
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    return table.weight[first_position(encoder) :] if isinstance(table, torch.nn.Embedding) else None
+
+
+def first_position(encoder: Any) -> int:
+    """RoBERTa and its kin count from just after their padding's position."""
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    return 0 if (padding := getattr(table, "padding_idx", None)) is None else padding + 1
+
+
+def most_tokens(encoder: Any) -> int:
+    return getattr(encoder.config, "max_position_embeddings", sys.maxsize) - first_position(encoder)
+
+
+def check_fit(name: str, encoder: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
     """Refuse an encoder that reads other tokens than the shards, or fewer. `tokenizer` is their tokenizer.json."""
-    ours = vocabulary_of(json.loads(tokenizer))
+    ours, size = vocabulary_of(json.loads(tokenizer)), encoder.config.vocab_size
     try:
         theirs = vocabulary_of(json.loads(load_tokenizer(name).to_str()))
     except InputError:
         console.warn(f"{name} has no tokenizer, so only its vocabulary's size was compared with the shards'.")
         theirs = ours
-    if theirs != ours or max(ours) >= config.vocab_size:
+    if theirs != ours or max(ours) >= size:
         raise InputError(
             f"The shards were made with the vocabulary of {tokenizer_name} ({len(ours):,} tokens), and {name} has "
-            f"another ({config.vocab_size:,} tokens).\nInject again with --tokenizer {name}, or give another --model."
+            f"another ({size:,} tokens).\nInject again with --tokenizer {name}, or give another --model."
         )
-    if max_length > config.max_position_embeddings:
+    if max_length > (most := most_tokens(encoder)):
         raise InputError(
-            f"The shards were made with --max-length {max_length}, but {name} reads at most "
-            f"{config.max_position_embeddings} tokens.\nInject again with a lower --max-length."
+            f"The shards were made with --max-length {max_length}, but {name} reads at most {most} tokens.\n"
+            f"Inject again with --max-length {most}."
         )
-    if config.type_vocab_size < 2:
-        raise InputError(f"{name} has one token type, and facts need a second.\n{_ADVICE}")
 
 
 def vocabulary_of(description: dict[str, Any]) -> dict[int, str]:
@@ -82,12 +118,42 @@ def vocabulary_of(description: dict[str, Any]) -> dict[int, str]:
     return {number: token.strip() for token, number in vocabulary.items() if token.strip() not in ("", "##")}
 
 
+def _load_weights(name: str, kind: Any, config: Any, **options: Any) -> Any:
+    """In float32. A head, and a pooler, may start at random; nothing else may."""
+    # Else loading a pytorch_model.bin asks the hub, in the background, to open a pull request that converts it.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    options |= {"dtype": torch.float32, "weights_only": True, "ignore_mismatched_sizes": True}
+    model, report = _load(name, kind, config=config, output_loading_info=True, **options)
+    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+
+    def of_the_encoder(keys: Any) -> list[str]:
+        return sorted(key for key in keys if key.startswith(prefix) and not key.startswith(f"{prefix}pooler"))
+
+    advice = "Check that its config.json and its weights belong together."
+    if other := of_the_encoder(key for key, *_ in report["mismatched_keys"]):
+        raise InputError(f"The model {name} can't be loaded: {console.some(other, 3)} have another size.\n{advice}")
+    if missing := of_the_encoder(report["missing_keys"]):
+        raise InputError(
+            f"{name} has no weights for {console.some(missing, 3)}, which would start at random.\n{advice}"
+        )
+    for tensor in model.state_dict(keep_vars=True).values():
+        tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.
+    return model
+
+
 def _load(name: str, kind: Any, **options: Any) -> Any:
     for cached_only in (True,) if os.path.exists(name) else (True, False):
         try:
             return kind.from_pretrained(name, local_files_only=cached_only, trust_remote_code=False, **options)
+        except pickle.UnpicklingError as error:
+            raise InputError(
+                f"The pytorch_model.bin of {name} is damaged, or is a pickle of more than weights, which could run "
+                "code.\nDownload it again, or have its author save the weights as model.safetensors."
+            ) from error
         except Exception as error:  # transformers, safetensors and the hub share no other base.
+            if is_out_of_memory(error):
+                raise
             cause = console.shorten(" ".join(str(error).split()), 300)
-    if os.path.isfile(os.path.join(name, "pytorch_model.bin")):
-        cause += "\nIts pytorch_model.bin is a pickle, which is never loaded: save the weights as model.safetensors."
+    if "custom code" in cause:
+        cause = "it needs its repository's own code, which is never run."
     raise InputError(f"The model {name} can't be loaded: {cause}\n{_ADVICE}")

@@ -1,5 +1,8 @@
 """Heads: from the states of each sequence's text tokens to logits."""
 
+import copy
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +19,22 @@ class LinearHead(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.classifier(self.dropout(states))
+
+
+class FamilyHead(nn.Module):
+    """Whatever transformers puts on a family's encoder: its `model` for the task, with the encoder taken out."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        delattr(model, model.base_model_prefix)
+        self.model = model
+
+    def forward(self, output: Any, mask: Tensor) -> Tensor:
+        """`output` is the encoder's, and `mask` tells its tokens from padding."""
+        floats = {name: value.float() for name, value in output.items() if isinstance(value, Tensor)}
+        model = copy.copy(self.model)  # Threads may share the head.
+        setattr(model, model.base_model_prefix, lambda *_, **__: type(output)(**floats))
+        return type(model).forward(model, inputs_embeds=floats["last_hidden_state"], attention_mask=mask).logits
 
 
 class BiGruHead(nn.Module):

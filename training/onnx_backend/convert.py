@@ -54,8 +54,9 @@ def to_onnx(model: Classifier, like: ModelInput, path: Path) -> None:
         for name in ("forward_gru", "backward_gru"):
             setattr(model.head, name, _OnnxGru(getattr(model.head, name)))
     # No two of the sizes may be equal, or 1, or the exporter would take that for a rule.
-    sample = pack([_blank(like, length) for length in (60, 50, 40, 40, 30, 30, 20)])
+    sample = pack([_blank(like, length) for length in (60, 50, 40, 40, 30, 30, 20)], side_by_side=model.family.packs)
     lanes, slots, rows, tokens = map(torch.export.Dim, ("lanes", "slots", "rows", "text_tokens"))
+    rows = rows if model.family.packs else lanes
     shapes = {name: {0: lanes, 1: slots} for name in sample}
     shapes |= {"text_slots": {0: rows, 1: tokens}, "text_length": {0: rows}}
     with _quiet():

@@ -18,15 +18,22 @@ class Words(NamedTuple):
 
 
 def words_of(tokens: Array, text: str) -> Words:
-    """Tokens that meet between two letters or digits are one word. In Han, every character is a word of its own."""
-    in_word = np.append(word_characters()[np.frombuffer(text.encode("utf-32-le"), np.uint32)], False)
-    starts, ends = tokens.T
-    goes_on = (starts[1:] <= ends[:-1]) & in_word[starts[1:]] & in_word[ends[:-1] - 1]
-    first = np.flatnonzero(np.append(True, ~goes_on)[: len(tokens)])
-    spans = np.column_stack([starts[first], ends[np.append(first[1:], len(tokens))[: len(first)] - 1]])
+    """Tokens that meet between two letters or digits are one word. In Han, every character is a word of its own.
+
+    So are tokens that share a character, as its bytes do. The space that a token begins with is no part of a word.
+    """
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    in_word = np.append(word_characters()[codes], False)
+    solid = np.append(np.flatnonzero(~np.strings.isspace(codes.view("<U1"))), len(text))
+    starts = solid[np.searchsorted(solid, tokens[:, 0])]
+    real = np.flatnonzero(starts < tokens[:, 1])
+    starts, ends = starts[real], tokens[real, 1]
+    goes_on = (starts[1:] < ends[:-1]) | ((starts[1:] == ends[:-1]) & in_word[starts[1:]] & in_word[ends[:-1] - 1])
+    first = np.flatnonzero(np.append(True, ~goes_on)[: len(real)])
+    spans = np.column_stack([starts[first], ends[np.append(first[1:], len(real))[: len(first)] - 1]])
     if len(spans) and in_word[spans[-1, 1] - 1]:  # The length limit may have cut the last word.
         spans[-1, 1] += np.argmin(in_word[spans[-1, 1] :])
-    return Words(spans, first)
+    return Words(spans, real[first])
 
 
 def tag_names(types: list[str]) -> list[str]:

@@ -1,13 +1,13 @@
 """From shards to a finished run."""
 
 import contextlib
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 
 from kg.errors import InputError, require_at_least
 from kg.support import console
@@ -15,6 +15,7 @@ from kg.support.ragged import Array
 from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER, Manifest
 from pipeline.storage import folders, fs
+from pipeline.tokenizer.template import transformers_settings
 from training import runs
 from training.data import logits
 from training.data.examples import Examples
@@ -138,7 +139,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
     draft.mkdir()
     save_model(model, draft)
     (draft / TOKENIZER).write_bytes(recipe.tokenizer)
-    fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe.tokenizer, manifest))
+    fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe))
     info = runs.RunInfo(
         shards=manifest.fingerprint,
         task=manifest.task,
@@ -161,14 +162,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
     runs.publish(job.output, draft, info)
 
 
-def _tokenizer_config(tokenizer: bytes, manifest: Manifest) -> dict[str, Any]:
+def _tokenizer_config(recipe: Recipe) -> dict[str, Any]:
     """Makes AutoTokenizer use tokenizer.json as it is, where the model's type would choose other settings."""
-    special = [token["content"] for token in json.loads(tokenizer)["added_tokens"]]
-    roles = {f"{token[1:-1].lower()}_token": token for token in special}
-    return {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": manifest.settings["max_length"],
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
-        "split_special_tokens": True,
-        **{role: roles[role] for role in ("cls_token", "sep_token", "pad_token", "unk_token") if role in roles},
-    }
+    settings = transformers_settings(Tokenizer.from_buffer(recipe.tokenizer), recipe.max_length)
+    return {"tokenizer_class": "PreTrainedTokenizerFast", **settings}

@@ -80,7 +80,7 @@ class Recipe:
 
     def model(self, cache: Path) -> Classifier:
         model = build_model(self.name, self.task, self.settings, self.view)
-        check_fit(self.name, model.encoder.config, self.manifest.tokenizer, self.tokenizer.decode(), self.max_length)
+        check_fit(self.name, model.encoder, self.manifest.tokenizer, self.tokenizer.decode(), self.max_length)
         return model
 
     def objective(self) -> Objective:

@@ -1,6 +1,7 @@
 """Optimiser steps: which examples each takes, and taking one. Nothing here waits for the GPU."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kg.support.ragged import Array
 from training.data.examples import Examples
-from training.data.packing import pack
+from training.data.packing import cuts_by_length, pack
 from training.model.classifier import Classifier
 from training.model.devices import Machine, Tensors
 from training.settings import TrainingSettings
@@ -59,28 +60,32 @@ class Stepper:
         self.scaler = torch.amp.GradScaler("cuda", enabled=machine.precision == torch.float16)
         self._shared = None
         if machine.processes > 1:
-            self._shared = DistributedDataParallel(model, broadcast_buffers=False)
+            # Buffers never change, and processes may run different numbers of passes. torch 2.13 renamed the keyword.
+            known = inspect.signature(DistributedDataParallel).parameters
+            keyword = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+            self._shared = DistributedDataParallel(model, **{keyword: False})  # type: ignore[arg-type]
         self._pass, self._order = -1, np.empty(0, np.int64)
 
     def prepare(self, number: int) -> Step:
-        """Step `number`, from 0. Its rows are drawn at random and only then packed, so packing changes no gradient."""
+        """Step `number`, from 0. Its rows are drawn at random before they are packed, so that changes no gradient."""
         passes, within = divmod(number, self._steps_per_pass)
         if passes != self._pass:
             self._pass = passes
             self._order = np.random.default_rng([self.settings.seed, passes]).permutation(len(self.examples))
         chosen = self._order[within * self._step_size : (within + 1) * self._step_size]
-        parts, count, tokens = [], 0, 0
+        parts, count, tokens, machine, packs = [], 0, 0, self.machine, self.model.family.packs
         for start in range(0, len(chosen), self.settings.batch_size):
             sequences, rows = self.examples.take(chosen[start : start + self.settings.batch_size])
             count += sum(sequence.text_length - 2 for sequence in sequences) if self.model.task.per_token else len(rows)
-            tokens += sum(len(sequence.ids) for sequence in sequences)
-            by_length = np.argsort([len(sequence.ids) for sequence in sequences], kind="stable")
-            own = by_length[self.machine.rank :: self.machine.processes]
+            lengths = np.array([len(sequence.ids) for sequence in sequences])
+            tokens += int(lengths.sum())
+            by_length = np.argsort(lengths, kind="stable")
+            own = by_length[machine.rank :: machine.processes]
             # A process that is left without a row must still take part in the gradients' sum.
             own, weight = (own, 1.0) if len(own) else (by_length[:1], 0.0)
-            packed = pack([sequences[index] for index in own], self.machine.width_multiple, self.model.family.packs)
-            targets = self.objective.targets(rows.take(own))
-            parts.append((self.machine.stage(packed), self.machine.stage(targets), weight))
+            for some in [own] if packs else np.split(own, cuts_by_length(lengths[own], machine.pass_cost)):
+                packed = pack([sequences[index] for index in some], machine.width_multiple, packs)
+                parts.append((machine.stage(packed), machine.stage(self.objective.targets(rows.take(some))), weight))
         return Step(number, parts, max(count, 1), tokens)
 
     def take(self, step: Step) -> torch.Tensor:

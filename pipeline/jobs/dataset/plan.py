@@ -13,8 +13,8 @@ from pipeline.readers.paths import find_splits
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.shards.manifest import fingerprint_of
 from pipeline.storage import folders, fs
-from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
+from pipeline.tokenizer.template import template_of
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
 RULES_VERSION = 2
@@ -106,6 +106,6 @@ def _filled(paths: list[str]) -> list[str]:
 
 
 def _tokenizer(name: str) -> str:
-    description = load_tokenizer(name).to_str()
-    BatchTokenizer(description)  # Refuses a tokenizer whose rows aren't laid out as BERT's.
-    return description
+    tokenizer = load_tokenizer(name)
+    template_of(tokenizer)  # Refuses one that isn't an encoder's.
+    return tokenizer.to_str()

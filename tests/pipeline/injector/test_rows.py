@@ -1,14 +1,17 @@
+import itertools
 import random
 
 import pytest
 
 from pipeline.api import Injector
-from tests.pipeline.support import ALBERT, reference
+from tests.pipeline.support import ALBERT, ROBERTA, XLM_R, reference
 from tests.support import EXAMPLE, generated_texts
 
 
 @pytest.mark.parametrize("max_length", [5, 8, 13, 24])
-def test_texts_are_cut_as_the_tokenizer_cuts_them(example_store, vocabulary, max_length):
+@pytest.mark.parametrize("name", [None, ROBERTA])
+def test_texts_are_cut_as_the_tokenizer_cuts_them(example_store, vocabulary, hub, name, max_length):
+    vocabulary = hub(name) if name else vocabulary
     texts = [*("好" * n for n in range(30)), *(("好" * a, "书" * b) for a in range(30) for b in range(30))]
     tokenizer = reference(vocabulary)
     tokenizer.enable_truncation(max_length)
@@ -17,8 +20,7 @@ def test_texts_are_cut_as_the_tokenizer_cuts_them(example_store, vocabulary, max
         assert (row["input_ids"], row["token_type_ids"]) == (encoding.ids, encoding.type_ids), row
 
 
-@pytest.mark.parametrize("name", [None, ALBERT])
-@pytest.mark.parametrize("fields", [1, 2])
+@pytest.mark.parametrize(("name", "fields"), [*itertools.product([None, ALBERT, ROBERTA], [1, 2]), (XLM_R, 2)])
 def test_a_row_is_its_text_then_whole_facts_with_true_spans(example_store, vocabulary, hub, name, fields):
     name, chooser = hub(name) if name else vocabulary, random.Random(fields)
     names = [line.split("\t")[0] for line in (EXAMPLE / "graph.spo").read_text("utf-8").splitlines()]
@@ -27,27 +29,30 @@ def test_a_row_is_its_text_then_whole_facts_with_true_spans(example_store, vocab
         tuple(f"{chooser.choice(noise)} {chooser.choice(names)}，{chooser.choice(names)}" for _ in range(fields))
         for _ in range(200)
     ]
-    injector, tokenizer = Injector(example_store, name, max_length=90), reference(name)
-    tokenizer.enable_truncation(90)
+    injector, tokenizer = Injector(example_store, name, max_length=150, marks=True), reference(name)
+    tokenizer.enable_truncation(150)
     rows = injector.inject(texts)
     assert sum(len(row["facts"]) for row in rows) > 300
     for text, row in zip(texts, rows, strict=True):
         encoding = tokenizer.encode(*text)
         ids = list(encoding.ids)
-        for fact in row["facts"]:
+        for fact in row["facts"] + row["marks"]:
             overlapped = [
                 index
                 for index, ((start, end), field) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True))
                 if field == fact["field"] and start < fact["end"] and end > fact["start"]
             ]
             assert list(range(fact["mention_start"], fact["mention_end"])) == overlapped
+        for fact in row["facts"]:
             for part, end in (("subject", "predicate_start"), ("predicate", "object_start"), ("object", "object_end")):
-                ids += tokenizer.encode(fact[part], add_special_tokens=False).ids
+                ids += tokenizer.encode(" " * fact[part][0].isascii() + fact[part], add_special_tokens=False).ids
                 assert len(ids) == fact[end]
             ids += tokenizer.encode("." if name == ALBERT else "。", add_special_tokens=False).ids
         assert (row["input_ids"], row["text_length"]) == (ids, len(encoding))
-        assert row["token_type_ids"] == encoding.type_ids + [2 - fields] * (len(ids) - len(encoding))
-        assert len(ids) <= 90
+        assert row["token_type_ids"] == encoding.type_ids + [(2 - fields) * (name not in (ROBERTA, XLM_R))] * (
+            len(ids) - len(encoding)
+        )
+        assert len(ids) <= 150
     assert rows[:20] == [injector.inject([text])[0] for text in texts[:20]]
 
 
@@ -62,6 +67,12 @@ def test_an_english_fact_reads_as_a_sentence(injected, vocabulary):
     row = injected([("aspirin", "is_a", "drug")], "Aspirin helps")
     tokens = [reference(vocabulary).id_to_token(id_) for id_ in row["input_ids"]]
     assert tokens == ["[CLS]", "aspirin", "helps", "[SEP]", "aspirin", "is", "a", "drug", "."]
+
+
+def test_it_does_so_too_where_tokens_hold_their_spaces(store_of, hub):
+    [row] = Injector(store_of([("aspirin", "is_a", "drug")]), hub(ROBERTA)).inject([("Aspirin helps", "No")])
+    spelt = reference(ROBERTA).decode(row["input_ids"], skip_special_tokens=False)
+    assert spelt == "<s>Aspirin helps</s></s>No</s> aspirin is a drug."
 
 
 def test_a_literal_control_token_stays_text(injected):

@@ -1,15 +1,17 @@
 import json
+import random
 
 import pyarrow as pa
 import pytest
-from tokenizers import Tokenizer
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from kg.errors import InputError
 from kg.text import decode
 from pipeline.tokenizer import wordpiece
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
-from tests.pipeline.support import ALBERT, reference
+from tests.pipeline.support import ALBERT, ROBERTA, reference
 from tests.support import BERT, generated_texts, real_texts, write
 
 
@@ -34,9 +36,33 @@ def test_ids_and_offsets_equal_tokenizers_on_generated_unicode(vocabulary, chang
     assert_equal_to_tokenizers(json.dumps(description), generated_texts(3000))
 
 
-@pytest.mark.parametrize(("name", "real"), [(BERT, False), (BERT, True), (ALBERT, False)])
+@pytest.mark.parametrize(("name", "real"), [(BERT, False), (BERT, True), (ALBERT, False), (ROBERTA, False)])
 def test_ids_and_offsets_equal_tokenizers_with_real_vocabularies(hub, name, real):
     assert_equal_to_tokenizers(reference(hub(name)).to_str(), real_texts() if real else generated_texts(6000, 1))
+
+
+@pytest.mark.parametrize("kind", ["bytes", "prefixed bytes", "pieces", "stripped pieces", "unsplit pieces"])
+def test_words_tokenised_apart_equal_the_whole_text(kind):
+    chooser, parts = (
+        random.Random(0),
+        ["a", "b", "ab", " ", " ", " ", "'s", ".", "1", "\n", "é", "杭", "\u0301", "\xa0"],
+    )
+    texts = ["".join(chooser.choices(parts, k=chooser.randrange(14))) for _ in range(2000)]
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
+    if "bytes" in kind:
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space="prefixed" in kind)
+    else:
+        tokenizer.normalizer = normalizers.Strip() if "stripped" in kind else normalizers.NFKC()
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(split="unsplit" not in kind)
+    special = ["<s>", "</s>", "<unk>"]
+    tokenizer.train_from_iterator(
+        texts, trainers.BpeTrainer(vocab_size=200, special_tokens=special, show_progress=False)
+    )
+    tokenizer.add_tokens(["   "] * ("bytes" in kind))  # As ModernBERT has.
+    tokenizer.post_processor = processors.RobertaProcessing(
+        ("</s>", 1), ("<s>", 0), "bytes" in kind, "prefixed" in kind
+    )
+    assert_equal_to_tokenizers(tokenizer.to_str(), texts)
 
 
 def test_an_added_word_is_kept_whole(vocabulary):
@@ -53,5 +79,29 @@ def test_only_a_vocabulary_without_capitals_lowercases(hub, tmp_path):
 
 def test_a_tokenizer_with_another_layout_is_refused(vocabulary):
     description = json.loads(reference(vocabulary).to_str()) | {"post_processor": None}
-    with pytest.raises(InputError, match="BERT or ALBERT"):
+    with pytest.raises(InputError, match="one special token at each end"):
         BatchTokenizer(json.dumps(description))
+
+
+def test_a_sentencepiece_model_is_converted(tmp_path):
+    lines = ["aspirin is a drug", "a drug helps", "nothing helps as aspirin does"]
+    with (tmp_path / "spm.model").open("wb") as file:
+        special = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3, "pad_piece": "[PAD]", "unk_piece": "[UNK]"}
+        special |= {"bos_piece": "[CLS]", "eos_piece": "[SEP]", "minloglevel": 2}
+        SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=file, vocab_size=24, **special)
+    write(tmp_path / "config.json", '{"model_type": "deberta-v2"}')
+    expected = SentencePieceProcessor(str(tmp_path / "spm.model")).encode("aspirin helps")
+    assert load_tokenizer(str(tmp_path)).encode("aspirin helps").ids == [1, *expected, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("Who wrote Hamlet", "FacebookAI/roberta-base for English"),
+        ("Кто это написал", "Add --tokenizer FacebookAI/xlm"),
+        ("谁写了 Hamlet", None),
+    ],
+)
+def test_the_default_tokenizer_is_doubted_on_other_languages(job, hub, tmp_path, text, advice):
+    result = job("--train", write(tmp_path / "t.tsv", [("label", "text"), (1, text), (0, text)]), "--tokenizer", hub())
+    assert (advice in result.err) if advice else ("aren't Chinese" not in result.err)

@@ -43,3 +43,16 @@ def test_words_are_learnt_at_their_first_token_and_come_back_whole():
     assert [entity["text"] for entity in next(task.decide([logits], rows)).label] == ["aspirin"]
     task.whole_words = False
     assert [entity["text"] for entity in next(task.decide([logits], rows)).label] == ["as", "in"]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "first"),
+    [
+        ([(0, 2), (2, 3), (3, 4), (4, 7), (7, 9), (8, 9), (9, 10)], [0, 3, 4, 6]),  # Spaces within the offsets.
+        ([(0, 2), (2, 3), (4, 4), (5, 7), (8, 9), (8, 9), (9, 10)], [0, 3, 4, 6]),  # Trimmed, which leaves one empty.
+    ],
+)
+def test_a_word_has_no_leading_space_and_holds_all_its_characters_bytes(tokens, first):
+    text = "abc  de 杭州"
+    words = words_of(np.array(tokens), text)
+    assert ([text[start:end] for start, end in words.spans], words.token.tolist()) == (["abc", "de", "杭", "州"], first)

@@ -25,7 +25,7 @@ class Cag(View):
 def _generated(row: Row, fact: int) -> ModelInput:
     """The mention's text up to the mention's end, then the predicate and the object. A pair's other text stays."""
     mention_start, mention_end, predicate_start, _, object_end = row.facts[fact]
-    # A literal [SEP] in the text has other ids, so the next one closes the mention's text.
+    # The next separator closes the mention's text.
     separator = mention_end + np.argmax(row.ids[mention_end : row.text_length] == row.ids[row.text_length - 1])
     kept = np.r_[:mention_end, predicate_start:object_end, separator : row.text_length]
     types = np.where(kept < row.text_length, row.types[kept], row.types[mention_start])

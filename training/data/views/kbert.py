@@ -15,6 +15,8 @@ from training.data.views.base import ModelInput, Row, unpack
 
 
 class KBert(Append):
+    is_tree = True
+
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
         return [_branched(row) for row in unpack(batch)]
 

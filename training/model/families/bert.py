@@ -1,16 +1,14 @@
-"""BERT, and ALBERT."""
+"""BERT, and the families that share its layers or its head."""
 
 from typing import Any
 
 from torch import Tensor
 
 from training.model.devices import Tensors
-from training.model.families.base import Family
+from training.model.families.base import Packed
 
 
-class Bert(Family):
-    packs = True
-
+class Roberta(Packed):
     def first(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
         """Nothing reads the last layer's other states, so three quarters of that layer is run on `[CLS]` alone."""
         mask, (*layers, last) = inputs["attention_mask"], encoder.encoder.layer
@@ -21,12 +19,16 @@ class Bert(Family):
         attended = last.attention.output(context.flatten(0, 1)[first_slots], states.flatten(0, 1)[first_slots])
         return last.feed_forward_chunk(attended)
 
+
+class Bert(Roberta):
+    has_linear_head = True
+
     def pool(self, encoder: Any, first: Tensor) -> Tensor:
         return encoder.pooler(first[:, None])
 
 
-class Albert(Family):
-    packs = True
+class Albert(Packed):
+    has_linear_head = True
 
     def can_cut_layers(self, config: Any) -> bool:
         return config.num_hidden_groups == 1
