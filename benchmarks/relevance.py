@@ -40,7 +40,7 @@ def answering_facts(data: Path, work: Path) -> None:
 def mentions(data: Path, work: Path) -> None:
     """The graph is the split's own gold names of two or more characters, and only those count as gold."""
     lines = (data / "datasets/msra_ner/test.tsv").read_text("utf-8").splitlines()[1:]
-    rows = [read_tagged(*line.split("\t")) for line in lines]
+    rows = [read_tagged(text, tags.split()) for text, tags in (line.split("\t") for line in lines)]
     texts = [text for text, _ in rows]
     spans = {(row, span["start"], span["end"]) for row, (_, found) in enumerate(rows) for span in found or []}
     gold = {span for span in spans if span[2] - span[1] > 1}

@@ -12,7 +12,7 @@ import re
 import shlex
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -28,7 +28,7 @@ from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 ONLY_ALIAS = np.uint32(1 << 31)
@@ -46,7 +46,7 @@ class DataFile(TypedDict):
 @dataclass(frozen=True)
 class StoreInfo:
     fingerprint: str
-    sources: list[dict[str, str]]  # Each graph file's `name`, `sha256`, and what was `detected` in it.
+    sources: list[dict[str, str]]  # Each file's `name`, `sha256`, what was `detected`, its `first` triple, any `doubt`.
     filter: str
     triples: int
     entities: int
@@ -55,6 +55,10 @@ class StoreInfo:
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
+    formerly: Sequence[str] = ()  # The fingerprints that earlier releases gave the same files and flags, oldest first.
+
+    def is_of(self, fingerprint: str) -> bool:
+        return fingerprint in (self.fingerprint, *self.formerly)
 
     @property
     def data_folder(self) -> str:

@@ -19,7 +19,9 @@ def main(argv: list[str]) -> None:
     runner = flags.runner_from(parser, arguments, rest)
     if not arguments.kg:
         parser.error("--kg is missing: name a file of triples.")
-    print(summary.describe_graph(load_graph(plan_graph(cli.settings_from(GraphSettings, arguments)), runner)))
+    graph = load_graph(plan_graph(cli.settings_from(GraphSettings, arguments)), runner)
+    summary.warn_about_graph(graph)
+    print(summary.describe_graph(graph))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """What a user can set for a job. Each field has a flag of the same name."""
 
+import re
 from dataclasses import dataclass, fields, replace
+from fractions import Fraction
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from kg.errors import InputError, require_at_least, require_one_of, require_share
@@ -10,12 +13,14 @@ from pipeline.storage import fs
 DEFAULT_TOKENIZER = "google-bert/bert-base-chinese"
 KG_FILTERS = ("basic", "paper")
 QUOTINGS = ("csv", "none")
+KG_LAYOUTS = ("triples", "wide")
+SPAN_OFFSETS = ("characters", "characters-inclusive", "tokens", "tokens-inclusive")
 SELECTIONS = ("relevant", "first")
 SPLITS = ("train", "dev", "test")
 
 
 class LabelSpec(NamedTuple):
-    """How a task's rows are read: the texts in each, if that is fixed, and its `one` label, `several`, or `spans`."""
+    """A task's rows: the texts in each, if that is fixed, and `one` label, `several`, `spans` or a `score`."""
 
     texts: int | None
     labels: str = "one"
@@ -27,6 +32,7 @@ TASKS = {
     "multilabel": LabelSpec(None, "several"),
     "ranking": LabelSpec(2),
     "ner": LabelSpec(1, "spans"),
+    "regression": LabelSpec(None, "score"),
 }
 
 
@@ -39,9 +45,13 @@ class ReadSettings:
     quoting: str | None = None
     sheet: str | None = None
     columns: str | None = None
+    label_separator: str | None = None
+    label_names: tuple[str, ...] = ()
+    span_offsets: str | None = None
 
     def __post_init__(self) -> None:
         require_one_of(self, "quoting", QUOTINGS)
+        require_one_of(self, "span_offsets", SPAN_OFFSETS)
         try:
             b"a".decode(self.encoding or "utf-8", "ignore")
         except (LookupError, UnicodeError) as error:
@@ -64,9 +74,13 @@ class GraphSettings:
     alias_predicates: tuple[str, ...] = ()
     kg_quoting: str | None = None
     encoding: str | None = None
+    kg_names: tuple[str, ...] = ()
+    kg_layout: str | None = None
+    kg_value_separator: str | None = None
 
     def __post_init__(self) -> None:
         require_one_of(self, "kg_filter", KG_FILTERS)
+        require_one_of(self, "kg_layout", KG_LAYOUTS)
         changed = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
         if not self.kg and (idle := [name for name in changed if name not in ("store", "encoding")]):
             raise InputError(
@@ -132,9 +146,18 @@ class DatasetSettings:
     test: tuple[str, ...] = ()
     tokenizer: str = DEFAULT_TOKENIZER
     max_rejected: float = 0.01
+    split: str | None = None
 
     def __post_init__(self) -> None:
         require_share(self, "max_rejected")
+        if self.split is not None and not re.fullmatch(r"(?=[0.]*[1-9])(\d*\.?\d+:){2}\d*\.?\d+", self.split):
+            raise InputError(f"--split is {self.split}, but must be the shares of train, dev and test: --split 8:1:1")
+
+    def shares(self) -> dict[str, tuple[float, float]]:
+        """What each split takes of the train files, from 0 to 1. Empty without --split."""
+        bounds = list(accumulate(map(Fraction, self.split.split(":")), initial=Fraction(0))) if self.split else []
+        ranges = zip(SPLITS, pairwise(float(bound / bounds[-1]) for bound in bounds), strict=False)
+        return {split: (low, high) for split, (low, high) in ranges if low < high}
 
 
 @dataclass(frozen=True)

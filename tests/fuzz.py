@@ -25,9 +25,11 @@ import pyarrow.parquet as pq
 
 from kg.errors import InputError
 from kg.filters import filter_triples
-from pipeline.readers import graphs
-from pipeline.readers.datasets.rows import inspect_dataset, read_rows
+from pipeline.readers.datasets.files import inspect_dataset
+from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.graphs import files as graphs
+from pipeline.readers.graphs.triples import read as read_triples
 from pipeline.settings import GraphSettings, ReadSettings
 
 ROWS = [{"id": n, "text": f'李白说"好"，第{n}次\n换行', "label": ["心", "肺"][: n % 2 + 1]} for n in range(6)]
@@ -62,6 +64,13 @@ SEEDS = {
         'title\n\nlabel\ttext\n1\t"两行\n文字"\n0\t"引号""内"\n1\t普通\n',
         "李白 ||| 朝代 ||| 唐\n杜甫 ||| 字 ||| <a>子美</a>&amp;\n",
         "实体,属性,值\n李白（诗人）,朝代,唐\n杜甫,字,子美\n",
+        "name,别名,症状\n感冒,伤风,\"发热,咳嗽\"\n肺炎,,['发热' '胸痛']\n哮喘,#N/A,气喘、咳嗽\n",
+        'n.name,type(r),m.name\n"""李白""","""朝代""","""唐"""\n',
+        "text,心,肺\n胸闷,1,0\n咳嗽,0,1\n气短,1,1\n",
+        "胸闷\t心\t肺\n咳嗽\t肺\n心烦\t心\n气短\t肺\t心\n",
+        "__label__心 __label__肺 胸闷\n__label__肺 咳嗽\n",
+        "text,label\n" + "去北京玩,\"[{'start': 1, 'end': 3, 'labels': ['LOC'], 'text': '北京'}]\"\n" * 3,
+        "".join(f"甲{n}\t乙\t{n / 7:.2f}\n" for n in range(9)),
         "谁是李白？\t一位诗人\t1\n谁是李白？\t一座山\t0\n杜甫是谁？\t也是诗人\t1.0\n",
     ],
     "json": lambda: [
@@ -71,6 +80,10 @@ SEEDS = {
         "".join(json.dumps(row, indent=1) for row in ROWS),
         '["李白","朝代","唐"]\n["杜甫","字","子美"]\n',
         '{"text":"去北京玩","entities":[{"start":1,"end":3,"type":"LOC"}]}\n' * 3,
+        '{"text":"去北京玩","label":{"LOC":{"北京":[[1,2]]}}}\n{"text":"玩","label":{}}\n' * 2,
+        '{"data":{"text":"好"},"annotations":[{"result":[{"from_name":"a","value":{"choices":["心"]}}]}]}\n' * 3,
+        '{"text":"a b","tokens":["a","b"],"spans":[[0,1,"X"],["b","Y"]],"answer":"accept"}\n' * 3,
+        '{"text":"胸闷","labels":[1,0,1]}\n{"text":"咳嗽","labels":[0,0,1]}\n',
         '{"tokens":["去","北京"],"tags":["O","B-LOC"]}\n' * 3,
     ],
     "conll": lambda: [
@@ -81,6 +94,9 @@ SEEDS = {
     "rdf": lambda: [
         '<http://x.example/%E6%9D%8E%E7%99%BD> <http://x.example/p#era> "\\u5510"@zh .\n'
         '_:b1 <http://x.example/p> <http://x.example/o> .\n# note\n<http://x.example/ab> <p> "1"^^<t> .\n' * 2,
+        '@prefix : <http://x.example/> .\n:李白 a :诗人 ; :朝代 "唐"@zh ;\n  :友 :杜甫 , [ :字 "子美" ] .\n',
+        '<rdf:RDF xmlns="http://x.example/" xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">\n'
+        '<诗人 rdf:about="#李白"><朝代>唐</朝代></诗人></rdf:RDF>\n',
         "/a/[/r/IsA/,/c/en/cat/,/c/en/pet/]\t/r/IsA\t/c/en/house_cat/n\t/c/zh/宠物\t{}\n" * 4,
     ],
     "packed": packed_seeds,
@@ -111,7 +127,7 @@ def read_dataset(file, size):
 def read_graph(file, size):
     rows, rejected = [], []
     for piece in file.table.pieces(size):
-        triples, malformed, _ = graphs.read_triples(
+        triples, _, malformed, _ = read_triples(
             piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout
         )
         kept = filter_triples(triples, paper=False)[0]

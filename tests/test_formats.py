@@ -3,6 +3,7 @@
 They were made from the bundled example with a tiny random encoder, and are never regenerated.
 """
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from kg import store
 from pipeline import inject
 from pipeline.api import Injector
 from pipeline.shards import manifest
-from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
+from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples, write
 from training import runs, train
 from training.onnx_backend import runtime
 from training.predictor import Predictor
@@ -76,6 +77,18 @@ def test_it_does_so_also_after_its_shards_are_rewritten(tmp_path):
     assert "an earlier release's shards" in succeed(train.main, *again).err
     succeed(inject.main, *flags, "--output", shards, "--max-length", 60)
     refused(call(train.main, *again, "--recipe", "paper"), "other --shards")
+
+
+def test_and_after_its_store_is_rebuilt_from_the_same_files(tmp_path):
+    store, shards, run = (
+        shutil.copytree(SAMPLES / f"{kind}-v1", tmp_path / kind) for kind in ("store", "shards", "run")
+    )
+    flags = ["--kg", EXAMPLE / "graph.spo", "--store", store, "--train", EXAMPLE / "dev.tsv", "--tokenizer", run]
+    assert "reused" not in succeed(inject.main, *flags, "--output", shards, "--max-length", 64).out
+    again = ["--shards", shards, "--output", run, "--model", "/srv/sample/encoder", *RELEASED_FLAGS]
+    assert "already holds" in succeed(train.main, *again).err
+    write(run / "run.json", json.dumps(read_json(run / "run.json") | {"store": str(store)}))
+    assert Predictor(run).predict(["泰山"])[0]["facts"]
 
 
 def test_a_released_tagger_keeps_tagging_each_token():

@@ -84,7 +84,8 @@ def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str
     if same_rows and "test" in metrics and (teacher / runs.METRICS).is_file():
         name = metrics["main_metric"]
         if theirs := fs.read_json(str(teacher / runs.METRICS))["test"][name]:
-            lines.append(f"Teacher    test {name} {theirs:.4f}; the student keeps {metrics['test'][name] / theirs:.1%}")
+            share = f"the student {'has' if name == 'rmse' else 'keeps'} {metrics['test'][name] / theirs:.1%}"
+            lines.append(f"Teacher    test {name} {theirs:.4f}; {share}")
     return lines
 
 

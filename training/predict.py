@@ -12,10 +12,14 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from kg.errors import InputError
 from kg.support import cli, console
 from pipeline.cli import flags
-from pipeline.readers.datasets.rows import DataFile, DatasetRows, inspect_dataset, read_rows
+from pipeline.readers.datasets import guard
+from pipeline.readers.datasets.files import DataFile, inspect_dataset
+from pipeline.readers.datasets.rows import DatasetRows, read_rows
 from pipeline.readers.paths import expand
 from pipeline.settings import ReadSettings
 from pipeline.storage import fs, output_file
@@ -76,8 +80,11 @@ def main(argv: list[str]) -> None:
 
 
 def _open_input(pattern: str, settings: ReadSettings, info: runs.RunInfo) -> list[DataFile]:
-    opened = inspect_dataset(expand((pattern,), "--input"), settings, info.task, info.texts)
+    opened = inspect_dataset(expand((pattern,), "--input"), settings, info.task, info.texts, labelled=False)
     console.note(f"Reading {opened[0].table.path}: {opened[0].describe()}")
+    first = read_rows(opened[0].table.first_records, opened[0].layout, to_predict=True).columns
+    for doubt in guard.doubts(pa.table(first).drop_columns("label")[:200].to_pylist(), []):
+        console.warn(doubt)
     return opened
 
 
@@ -94,7 +101,7 @@ def _predict_files(predictor: Predictor, opened: list[DataFile], top_k: int | No
         for table, layout in opened:
             for piece in table.pieces(_PIECE_BYTES):
                 records = piece.syntax.parse(piece.data, table.path, piece.first_line)
-                for _, result in _predict_rows(predictor, read_rows(records, layout, keep_blank=True), top_k):
+                for _, result in _predict_rows(predictor, read_rows(records, layout, to_predict=True), top_k):
                     bar.update()
                     yield result
 

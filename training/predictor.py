@@ -80,7 +80,7 @@ class Predictor:
             raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
         if top_k is not None and top_k < 1:
             raise InputError(f"--top-k is {top_k}, but must be at least 1.")
-        most = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self._info.labels))
+        most = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self._task.output_names))
         pieces = (text_columns(rows[start : start + most]) for start in range(0, len(rows), most))
         return (result for piece in pieces for result in self._predict(piece, top_k))
 
@@ -115,7 +115,7 @@ def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:
     except InputError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"This run needs its store, but {cause}\nGive --store the place where it is now.") from error
-    if found.fingerprint != info.store_fingerprint:
+    if not found.is_of(info.store_fingerprint):
         raise InputError(
             f"The store {info.store} has changed since this run was trained.\n"
             "To predict with the new graph, name it with --store."

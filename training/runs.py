@@ -48,6 +48,7 @@ class RunInfo:
     shards_folder: str | None = None
     distillation: dict[str, Any] | None = None  # A student's further settings, by the names of their flags.
     view_state: dict[str, Any] = field(default_factory=dict)  # What the view took from the train rows.
+    scale: tuple[float, float] | None = None  # Of a regression's scores.
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
@@ -58,7 +59,9 @@ class RunInfo:
         return type(self.training.view)(**self.view_state)
 
     def to_task(self) -> Task:
-        return task_for(self.task, self.labels, self.thresholds, self.training)
+        task = task_for(self.task, self.labels, self.thresholds, self.training)
+        task.scale = self.scale
+        return task
 
     def examples(self, rows: pa.RecordBatch) -> Examples:
         return Examples(SplitRows([rows]), self.view, self.injection.max_length)

@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.paper.splitting import split_by_title
 from kg.errors import InputError
 from kg.support import cli, console
 from pipeline import inject
@@ -22,7 +21,6 @@ from training.data.views.base import BASELINE
 
 # Points of accuracy over BERT, as the paper reports them.
 GAINS = {"lcqmc": 1.24, "xnli": 0.8, "book_review": 0.16, "dbqa": 2.24, "law_qa": 0.97, "insurance_qa": 1.92}
-_UNSPLIT = ("law_qa", "insurance_qa")
 
 
 @cli.command
@@ -35,9 +33,6 @@ def main(argv: list[str]) -> int:
         raise InputError(f"{folder / 'datasets'} is missing.\nSee {parser.prog} --help for the layout.")
     if not config.exists():
         shutil.copyfile(Path(__file__).with_name("jobs.toml"), config)
-    for name in _UNSPLIT:
-        if (source := folder / "datasets" / f"{name}.csv").is_file():
-            split_by_title(source, folder / "splits" / name)
     if status := inject.main(["--config", str(config)]):
         console.note(f"To go on without a dataset, delete its table from {config}.")
         return status
@@ -59,8 +54,8 @@ def _rows(dataset: str, comparison: dict[str, Any]) -> tables.Table:
         [
             f"{dataset} ({metric})",
             name,
-            tables.score(view["scores"]["test"][metric]),
-            "" if name == BASELINE else tables.difference(view),
+            tables.score(view["scores"]["test"][metric], metric),
+            "" if name == BASELINE else tables.difference(view, metric),
             tables.verdict(view, name, comparison["quick"]),
             "" if name == BASELINE else f"{accuracy[name] - accuracy[BASELINE]:+.2f}",
             f"{GAINS[dataset]:+.2f}" if name in ("append", "cag") and dataset in GAINS else "",

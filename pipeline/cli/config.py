@@ -30,7 +30,7 @@ EXAMPLE = Path(__file__).parents[1] / "example"
 _DESCRIPTION = """Add facts from a knowledge graph to a dataset, and write Parquet shards for the trainer.
 
 With no graph and no dataset, runs the bundled example into out/example."""
-_PATHS = ("kg", "store", "input", "output", *SPLITS, "kg_aliases", "words", "block_names")
+_PATHS = ("kg", "store", "input", "output", *SPLITS, "kg_aliases", "kg_names", "words", "block_names")
 _PER_DATASET = {field.name for kind in (DatasetSettings, ReadSettings, InjectionSettings) for field in fields(kind)}
 
 
@@ -81,6 +81,7 @@ def _parser() -> cli.Parser:
     group.add_argument("--input", metavar="DIR", help="a folder with train, dev and test files; any may be absent")
     for split in SPLITS:
         group.add_argument(f"--{split}", action="extend", nargs="+", metavar="FILE", help=f"the {split} files or globs")
+    group.add_argument("--split", metavar="8:1:1", help="divide the train files into train, dev and test, by text")
     group.add_argument("--output", metavar="DIR", help="where the shards go")
     group.add_argument("--task", choices=TASKS, help="default: from the data")
     group.add_argument("--tokenizer", metavar="NAME", help=f"a hub name or a folder (default: {DEFAULT_TOKENIZER})")
@@ -154,7 +155,10 @@ def _read_table(parser: cli.Parser, path: str, table: dict[str, Any], where: str
         beside = [item if "://" in item else fs.join(os.path.dirname(path), os.path.expanduser(item)) for item in items]
         if key in _PATHS or (key == "tokenizer" and all(map(os.path.exists, beside))):
             items = beside
-        words += [f"--{key}={item}" for item in (items if key in ("kg", "kg_aliases", *SPLITS) else [",".join(items)])]
+        words += [
+            f"--{key}={item}"
+            for item in (items if key in ("kg", "kg_aliases", "kg_names", *SPLITS) else [",".join(items)])
+        ]
     try:
         return _given(parser.parse_all(words))
     except InputError as error:

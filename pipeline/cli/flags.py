@@ -12,7 +12,7 @@ from pipeline.readers.formats import archives
 from pipeline.readers.formats.encodings import open_text
 from pipeline.readers.formats.syntax import split_lines
 from pipeline.readers.paths import expand
-from pipeline.settings import KG_FILTERS, QUOTINGS, SELECTIONS, Runner
+from pipeline.settings import KG_FILTERS, KG_LAYOUTS, QUOTINGS, SELECTIONS, SPAN_OFFSETS, Runner
 
 _LIST: dict[str, Any] = {
     "action": "extend",
@@ -23,13 +23,19 @@ _LIST: dict[str, Any] = {
 
 def add_graph_flags(parser: Parser) -> None:
     group = parser.add_argument_group("graph")
-    group.add_argument("--kg", action="extend", nargs="+", metavar="FILE", help="files or globs of triples")
+    group.add_argument(
+        "--kg", action="extend", nargs="+", metavar="FILE", help="files or globs of triples, or wide tables"
+    )
     group.add_argument("--store", metavar="DIR", help="built if missing or stale (default: in your cache folder)")
     group.add_argument("--kg-filter", choices=KG_FILTERS, help="which triples to drop (default: basic)")
     group.add_argument("--kg-columns", metavar="ROLES", help="by position, such as subject,object,predicate")
+    group.add_argument("--kg-layout", choices=KG_LAYOUTS, help="wide: a row for each entity (default: detected)")
+    about = "between the values in a wide table's cell; or none (default: detected)"
+    group.add_argument("--kg-value-separator", metavar="TEXT", help=about)
+    group.add_argument("--kg-names", action="extend", nargs="+", metavar="FILE", help="rows of id, name, aliases…")
     group.add_argument("--kg-separator", metavar="TEXT", help="default: detected")
     group.add_argument("--kg-quoting", choices=QUOTINGS, help="csv: quotes enclose cells; none: they are text")
-    group.add_argument("--kg-language", metavar="CODES", help="for ConceptNet and N-Triples, such as zh or zh,en")
+    group.add_argument("--kg-language", metavar="CODES", help="for ConceptNet and RDF, such as zh or zh,en")
     group.add_argument("--kg-sheet", metavar="NAME", help="of a workbook (default: the first with a table)")
     group.add_argument("--kg-aliases", action="extend", nargs="+", metavar="FILE", help="rows of mention, entity")
     group.add_argument(
@@ -47,6 +53,9 @@ def add_reading_flags(parser: Parser, datasets: bool = True) -> None:
         group.add_argument("--columns", metavar="ROLES", help="by position, such as id,skip,text,label")
         group.add_argument("--separator", metavar="TEXT", help="between a dataset's cells, such as tab")
         group.add_argument("--sheet", metavar="NAME", help="of a dataset's workbook")
+        group.add_argument("--label-separator", metavar="TEXT", help="between a row's several labels")
+        group.add_argument("--label-names", **_LIST, help="of the labels or tags that are written as 0, 1, …")
+        group.add_argument("--span-offsets", choices=SPAN_OFFSETS, help="what the starts and ends of spans count")
 
 
 def add_injection_flags(parser: Parser) -> None:

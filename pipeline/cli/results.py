@@ -42,6 +42,7 @@ class Results:
     def add_graph(self, graph: Graph) -> None:
         counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
         self._values["graph"] = {"store": graph.folder, "status": "up to date" if graph.reused else "written", **counts}
+        summary.warn_about_graph(graph)
         self._say(summary.describe_graph(graph))
 
     def add_graph_plan(self, plan: GraphPlan) -> None:

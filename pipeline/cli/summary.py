@@ -5,8 +5,15 @@ import posixpath
 from kg.support import console
 from pipeline.jobs.dataset.build import Outcome
 from pipeline.jobs.graph.build import Graph, describe_dropped
+from pipeline.settings import TASKS
 from pipeline.shards.manifest import REJECTED, REPORT, Manifest
 from pipeline.storage import fs
+
+
+def warn_about_graph(graph: Graph) -> None:
+    for source in graph.info.sources:
+        if source.get("doubt"):
+            console.warn(f"{source['name']}: its {source['doubt']}")
 
 
 def describe_graph(graph: Graph) -> str:
@@ -16,6 +23,7 @@ def describe_graph(graph: Graph) -> str:
         + f", with {info.aliases:,} aliases" * bool(info.aliases)
     ]
     lines += _detected([(source["name"], source["detected"]) for source in info.sources])
+    lines += [f"First fact {source['first']}" for source in info.sources if source.get("first")][:1]
     if info.dropped:
         lines.append(f"Dropped    {describe_dropped(info.dropped)}")
     lines.append(f"Store      {graph.folder} ({'reused; ' if graph.reused else ''}built in {info.seconds:.3f} s)")
@@ -30,9 +38,12 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
         coverage, facts = counts["rows_with_facts"] / split.rows, counts["facts"] / split.rows
         cut = [f"{counts[key]:,}" for key in ("rows_truncated", "rows_without_room")]
         rows.append([name, f"{split.rows:,}", f"{split.rejected:,}", f"{coverage:.1%}", f"{facts:.2f}", *cut])
+    firsts = [unit.get("first") for source in manifest.sources for unit in source.units]
+    scored = TASKS[manifest.task].labels == "score"
     lines = [
-        f"Task       {manifest.task}; labels: {console.some(manifest.labels, 10) or 'none'}",
+        f"Task       {manifest.task}" + ("" if scored else f"; labels: {console.some(manifest.labels, 10) or 'none'}"),
         *_detected([(posixpath.basename(source.path), source.detected) for source in manifest.sources]),
+        *[f"First row  {first}" for first in firsts if first][:1],
         f"Shards     {folder} ({_work_done(outcome)})",
         "",
         console.table(rows),
@@ -45,7 +56,7 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
     lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
     if compiling := manifest.seconds.get("compiling"):
         lines[-1] += f"; and {compiling:.3f} compiling kernels, which a machine does once"
-    if "train" in manifest.splits and manifest.labels:
+    if "train" in manifest.splits and (manifest.labels or scored):
         run = f"{posixpath.basename(folder.rstrip('/')) if fs.is_remote(folder) else folder.rstrip('/')}-run"
         lines.append(f"Next       {console.command('training.train', '--shards', folder, '--output', run)}")
     return console.printable("\n".join(lines))
@@ -53,7 +64,7 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
 
 def _detected(files: list[tuple[str, str]]) -> list[str]:
     alike: dict[str, list[str]] = {}
-    for name, detected in files:
+    for name, detected in dict.fromkeys(files):
         alike.setdefault(detected, []).append(name)
     return [f"Read       {console.some(names, 3)}: {detected}" for detected, names in alike.items()]
 

@@ -41,6 +41,11 @@ def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
         files = _in_folder(settings.input, set(files)) | files
     if not files:
         raise InputError(NO_DATASET)
+    if shares := settings.shares():
+        if "train" not in files or (taken := [split for split in SPLITS[1:] if split in files and split in shares]):
+            problem = f"a {taken[0]} file is given too" if "train" in files else "there is none"
+            raise InputError(f"--split divides the train files, but {problem}.\nA split that has files takes a 0.")
+        files |= dict.fromkeys(shares, files["train"])
     return {split: files[split] for split in SPLITS if split in files}
 
 

@@ -48,14 +48,14 @@ class Table:
     def pieces(self, size: int) -> Iterator[Piece]:
         """The file in pieces of about `size` bytes."""
         if isinstance(self.syntax, parquet_xlsx.Sheet):
-            return (Piece(data, self.syntax, 1, None) for data in self.syntax.pieces(self.path, size))
+            return (Piece(data, self.syntax, 1, None) for data in self.syntax.pieces(self.path, self.text, size))
         assert self.text is not None
         return self._text_pieces(self.text, size)
 
     @cached_property
     def sample(self) -> list[Record]:
         """The first records that hold anything."""
-        records = self._first_records
+        records = self.first_records
         cells = records.columns[0][:_SAMPLE_ROWS].to_pylist()
         sample = [
             Record(*pair) for pair in zip(records.lines.tolist(), cells, strict=False) if "".join(pair[1]).strip()
@@ -78,7 +78,7 @@ class Table:
         return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])
 
     @cached_property
-    def _first_records(self) -> ParsedRows:
+    def first_records(self) -> ParsedRows:
         for piece in self.pieces(_SAMPLE_BYTES):
             if piece.data.strip():
                 return piece.syntax.parse(piece.data, self.path, piece.first_line)
@@ -112,9 +112,10 @@ def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool]
     if kind == "Parquet":
         return Table(path, parquet_xlsx.Sheet(), names=parquet_xlsx.parquet_names(path))
     if kind == "xlsx":
+        flag = "--kg-sheet" if least > 2 else "--sheet"
         name, others = parquet_xlsx.choose_sheet(path, settings.sheet)
         if others and not settings.sheet:
-            console.warn(f"{path}: only the sheet {name} is read, not {console.some(others)}. --sheet chooses another.")
+            console.warn(f"{path}: only the sheet {name} is read, not {console.some(others)}. {flag} chooses another.")
         return Table(path, parquet_xlsx.Sheet(name))
     text, head = open_text(path, kind, settings.encoding)
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.readers.datasets import guard
 from pipeline.settings import DEFAULT_TOKENIZER, TASKS
 from pipeline.shards.manifest import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
-_LEAST_ROWS, _GIVES_AWAY = 20, 0.9
+_LEAST_ROWS, _GIVES_AWAY, _ROWS_GUARDED = 20, 0.9, 200
 _FOR_ENGLISH, _FOR_ANY = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 
 
 def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
-    rows, warnings = manifest.total("rows"), []
+    rows = manifest.total("rows")
+    some = next(iter(sample.values())).select(["text_a", "text_b", "label"])[:_ROWS_GUARDED].to_pylist()
+    warnings = list(guard.doubts(some, [] if TASKS[manifest.task].labels == "spans" else manifest.labels))
     limit = f"--max-length {manifest.settings['max_length']}"
     coverage = manifest.total("rows_with_facts") / rows
     if coverage < _NEAR_ZERO:
@@ -37,7 +40,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
         unlabelled = split.counts["rows_unlabelled"]
         if unlabelled and (unlabelled < split.rows or name != "test"):
             warnings.append(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
-    if TASKS[manifest.task].labels != "spans":
+    if TASKS[manifest.task].labels in ("one", "several"):
         warnings += _leaks(next(iter(sample.values())))
     return warnings + manifest.unlearnable()
 

@@ -32,9 +32,9 @@ def shown_row(row: dict[str, Any]) -> dict[str, Any]:
     return {"texts": texts, "facts": row["facts"], "label": label_text(row["label"], row["text_a"])}
 
 
-def label_text(label: str | list[Any] | None, text: str) -> str:
+def label_text(label: str | float | list[Any] | None, text: str) -> str:
     if not isinstance(label, list):
-        return label or ""
+        return f"{label:g}" if isinstance(label, float) else label or ""
     return ", ".join(
         item if isinstance(item, str) else f"{text[item['start'] : item['end']]} ({item['type']})" for item in label
     )

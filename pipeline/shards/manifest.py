@@ -17,6 +17,7 @@ MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jso
 REPORT = "report.html"
 SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
+_GRAPH_RULES = {1: 1, 2: 1}  # The version of the graph's rules that went with each earlier one of the dataset's.
 _REDO = "Run pipeline.inject again to rewrite the folder."
 
 
@@ -72,9 +73,9 @@ class Manifest:
         """What a release with these `rules` gave the same files and flags. None means the shards' own."""
         if rules is None:
             return self.fingerprint
-        return fingerprint_of(
-            self.inputs | {"rules": rules}, [(source.split, source.sha256) for source in self.sources]
-        )
+        graphs, then = self.graph.get("formerly", ()), _GRAPH_RULES[rules]
+        earlier = {"rules": rules, "graph": graphs[then - 1] if then <= len(graphs) else self.inputs["graph"]}
+        return fingerprint_of(self.inputs | earlier, [(source.split, source.sha256) for source in self.sources])
 
     def unlearnable(self) -> list[str]:
         """Warnings of labels that no model trained on these shards can get right."""

@@ -16,6 +16,7 @@ TASKS = {
     "pair": (("label", "text_a", "text_b"), lambda name, kind: [(kind, f"去 {name}", "好")]),
     "multilabel": (("labels", "text"), lambda name, kind: [({"山": "高,大", "水": "大,长"}[kind], f"去 {name}")]),
     "ranking": (("label", "text_a", "text_b"), lambda name, kind: [(1, name, "高"), (0, name, "长")]),
+    "regression": (("score", "text"), lambda name, kind: [(9000.5 + 3000 * (kind == "山") + len(name), f"去 {name}")]),
     "ner": (
         ("text_a", "label"),
         lambda name, kind: [(f"去 {name} 玩", "O B-HILL O" if kind == "山" else "O B-LAKE O")],

@@ -18,7 +18,7 @@ def to_settle(gains: list[Difference], rows: int) -> dict[str, Any]:
     `gains` are over the baseline, and over the control if it was trained. A count is None if none within reach will do.
     """
     noises = [gain.noise for gain in gains if gain.noise]
-    sought = max(min(abs(gain.mean) for gain in gains), _WORTH_FINDING)
+    sought = max(min(abs(gain.mean) for gain in gains), _WORTH_FINDING * (noises[0].span if noises else 1))
     if not noises:
         return {"findable": 1.0, "gain": sought, "seeds": None, "test_rows": None}
     now = max(noises[0].seeds, 2)

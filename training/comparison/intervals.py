@@ -18,6 +18,7 @@ class Noise(NamedTuple):
     of_both: float  # A run's luck on each case.
     cases: int
     seeds: int
+    span: float = 1.0  # Of the metric.
 
     def margin(self, share: float = (1 + CONFIDENCE) / 2) -> float:
         """How far the mean difference is from the true one, at most, in this `share` of comparisons.
@@ -30,7 +31,7 @@ class Noise(NamedTuple):
         over_cases, over_seeds = (stdtrit(max(count - 1, 1), share) ** 2 for count in (self.cases, self.seeds))
         of_runs = max(over_seeds * (self.of_seeds + self.of_both), over_cases * self.of_both) / self.seeds
         # One imagined case fixed and one broken, so that a handful of changes all one way isn't taken for certainty.
-        return float(np.sqrt(over_cases * (self.of_cases + 2 / self.cases**2) + of_runs))
+        return float(np.sqrt(over_cases * (self.of_cases + 2 * (self.span / self.cases) ** 2) + of_runs))
 
     def findable(self) -> float:
         """The true difference whose interval would leave out zero in `POWER` of such comparisons."""
@@ -39,7 +40,7 @@ class Noise(NamedTuple):
     def scaled(self, seeds: int, times_the_cases: float = 1) -> "Noise":
         """What a larger comparison can expect."""
         of_cases, of_both = self.of_cases / times_the_cases, self.of_both / times_the_cases
-        return Noise(of_cases, max(self.of_seeds, 0), of_both, round(self.cases * times_the_cases), seeds)
+        return Noise(of_cases, max(self.of_seeds, 0), of_both, round(self.cases * times_the_cases), seeds, self.span)
 
 
 class Difference(NamedTuple):
@@ -58,19 +59,23 @@ def scores_of(tallies: Array) -> Array:
     return _score(tallies.sum(axis=2))
 
 
-def paired_difference(ours: Array, theirs: Array) -> Difference:
-    """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases."""
+def paired_difference(ours: Array, theirs: Array, span: float = 1.0) -> Difference:
+    """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases.
+
+    `span` is the width of the metric's range.
+    """
     by_seed = scores_of(ours) - scores_of(theirs)
     mean, seeds = float(by_seed.mean()), len(by_seed)
     cases = int((ours[:, 1::2] + theirs[:, 1::2]).any(axis=(0, 1)).sum())
+    most = max(span, 2 * abs(mean)) if abs(mean) > span else span
     if cases < 2:
-        return Difference(mean, -1.0, 1.0)
+        return Difference(mean, -most, most)
     by_case = _influence(ours) - _influence(theirs)
     of_both = float(by_case.var(axis=0, ddof=1).sum()) if seeds > 1 else 0.0
     # Both the mean over seeds and the spread between them hold `of_both`, which must count only once.
     of_cases = max(float((by_case.mean(axis=0) ** 2).sum()) - of_both / seeds, 0)
-    noise = Noise(of_cases, float(by_seed.var(ddof=1)) - of_both if seeds > 1 else 0.0, of_both, cases, seeds)
-    return Difference(mean, max(mean - noise.margin(), -1.0), min(mean + noise.margin(), 1.0), noise)
+    noise = Noise(of_cases, float(by_seed.var(ddof=1)) - of_both if seeds > 1 else 0.0, of_both, cases, seeds, span)
+    return Difference(mean, max(mean - noise.margin(), -most), min(mean + noise.margin(), most), noise)
 
 
 def _score(sums: Array) -> Array:

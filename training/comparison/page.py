@@ -31,12 +31,13 @@ def _curves(trials: Trials) -> list[dict[str, Any]]:
     metric = trials[BASELINE][0].task.main_metric
     dev = {view: [_dev_points(trial, metric) for trial in some] for view, some in trials.items()}
     loss = {view: list(map(_loss_points, some)) for view, some in trials.items()}
-    both = ((f"Dev {metric}, %", "epoch", dev), ("Training loss", "step", loss))
+    both = ((f"Dev {metric}" + ", %" * (tables.factor(metric) > 1), "epoch", dev), ("Training loss", "step", loss))
     return [charts.lines(title, across, points) for title, across, points in both if len(points[BASELINE][0])]
 
 
 def _dev_points(trial: Trial, metric: str) -> Array:
-    return np.array([(entry["epoch"], 100 * entry["dev"][metric]) for entry in trial.log if "dev" in entry])
+    times = tables.factor(metric)
+    return np.array([(entry["epoch"], times * entry["dev"][metric]) for entry in trial.log if "dev" in entry])
 
 
 def _loss_points(trial: Trial) -> Array:
@@ -50,7 +51,8 @@ def _intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:
     """A bar for each difference, in points."""
     views = [(name, view) for name, view in comparison["views"].items() if name != BASELINE]
     found = [(name, item) for name, view in views for item in (view, view["control"]) if item]
-    values = 100 * np.array([[item["difference"], *item["interval"]] for _, item in found])
+    times = tables.factor(comparison["main_metric"])
+    values = times * np.array([[item["difference"], *item["interval"]] for _, item in found])
     bars = [(name, f"{name} − {item.get('view', BASELINE)}") for name, item in found]
     return charts.intervals(bars, values) if bars else None
 

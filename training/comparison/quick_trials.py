@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from kg.support import console
 from kg.support.ragged import Array
@@ -57,6 +57,7 @@ class QuickTrials:
             self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
         self._describe = _token_features if task.per_token else _row_features
         self._texts = self._vectors({split: self._describe(rows, None) for split, rows in self.splits.items()})
+        task.fit(SplitRows([self.splits["train"]]), np.arange(len(chosen)))
         self._learnt, self._yes = self._targets()
         self._outputs = np.argsort(-self._yes.getnnz(axis=0), kind="stable")[:MOST_LABELS]
         if len(task.output_names) > MOST_LABELS:
@@ -98,8 +99,10 @@ class QuickTrials:
         return found
 
     def _targets(self) -> tuple[Array, Any]:
-        """The rows or tokens to learn from; and a sparse yes or no, for each of those and each output."""
+        """The rows or tokens to learn from; and a sparse yes, no or score for each of those and each output."""
         rows = self.splits["train"]
+        if self.task.scale:
+            return np.arange(len(rows)), scipy.sparse.csc_matrix(rows["label"].to_numpy()[:, None])
         if self.task.several_labels:
             parts = (self.task.targets(rows.slice(start, 256)) > 0 for start in range(0, len(rows), 256))
             return np.arange(len(rows)), scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csc")
@@ -171,12 +174,16 @@ def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Ite
         yield from own
 
 
-def _fit(features: Any, targets: Array, seed: int) -> LogisticRegression | float:
+def _fit(features: Any, targets: Array, seed: int) -> Any:
+    if targets.dtype != bool:
+        return Ridge().fit(features, targets)
     if targets.all() or not targets.any():
         return _CERTAIN if targets.any() else -_CERTAIN
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         return LogisticRegression(C=10, solver="liblinear", dual=True, random_state=seed).fit(features, targets)
 
 
-def _decide(model: LogisticRegression | float, features: Any) -> Array:
+def _decide(model: Any, features: Any) -> Array:
+    if isinstance(model, Ridge):
+        return model.predict(features)
     return np.full(features.shape[0], model) if isinstance(model, float) else model.decision_function(features)

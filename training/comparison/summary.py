@@ -48,8 +48,8 @@ def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds
 
 def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows, enough: bool) -> dict[str, Any]:
     own, control = trials[view], control_of(view) or ""
-    over_baseline = _difference(view, tallies, BASELINE)
-    over_control = _difference(view, tallies, control) if control in trials else None
+    over_baseline = _difference(view, tallies, BASELINE, own[0].task.span)
+    over_control = _difference(view, tallies, control, own[0].task.span) if control in trials else None
     seconds, sign = _mean_seconds(own), own[0].task.sign
     gains = [difference.as_gain(sign) for difference in (over_baseline, over_control) if difference]
     verdict = judge(view, gains[0], gains[1] if over_control else None, enough)
@@ -60,7 +60,7 @@ def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
         "control": over_control and {"view": control, **_as_json(over_control)},
         **verdict._asdict(),
         "to_settle": advice.to_settle(gains, len(test.rows)) if is_open else None,
-        "subsets": {name: _subset(view, tallies, cases, test) for name, cases in test.subsets.items()},
+        "subsets": {name: _subset(view, trials, tallies, cases, test) for name, cases in test.subsets.items()},
         "seconds": seconds,
         "speedup_over_kbert": _speedup(trials["kbert"], seconds) if "kbert" in trials else None,
         "train": {name: _mean([trial.metrics["train"][name] for trial in own]) for name in own[0].metrics["train"]},
@@ -68,20 +68,24 @@ def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
     }
 
 
-def _difference(view: str, tallies: dict[str, Array], other: str) -> Difference:
-    return Difference(0.0, 0.0, 0.0) if view == other else paired_difference(tallies[view], tallies[other])
+def _difference(view: str, tallies: dict[str, Array], other: str, span: float) -> Difference:
+    return Difference(0.0, 0.0, 0.0) if view == other else paired_difference(tallies[view], tallies[other], span)
 
 
 def _as_json(difference: Difference) -> dict[str, Any]:
     return {"difference": difference.mean, "interval": [difference.low, difference.high]}
 
 
-def _subset(view: str, tallies: dict[str, Array], cases: Array, test: ScoredRows) -> dict[str, Any] | None:
+def _subset(
+    view: str, trials: Trials, tallies: dict[str, Array], cases: Array, test: ScoredRows
+) -> dict[str, Any] | None:
     """None if the cases hold nothing to score, such as no entity."""
     within = {name: tallies[name][:, :, cases] for name in (view, BASELINE)}
     if not any(some[:, 1::2].any() for some in within.values()):
         return None
-    difference = _as_json(_difference(view, within, BASELINE))
+    if not (task := trials[view][0].task).tallies_add_up:
+        within = {name: test.tallies_of(trials[name], cases) for name in within}
+    difference = _as_json(_difference(view, within, BASELINE, task.span))
     return {"rows": int(cases[test.case].sum()), **_spread(scores_of(within[view]).tolist()), **difference}
 
 

@@ -9,13 +9,21 @@ Table = list[list[str]]
 _SUBSETS = {"with_facts": "with facts", "without_facts": "without facts", "not_in_train": "not in train"}
 
 
-def score(scores: dict[str, Any]) -> str:
-    return f"{scores['mean'] * 100:.2f}" + ("" if scores["spread"] is None else f" ± {scores['spread'] * 100:.2f}")
+def factor(metric: str) -> int:
+    """RMSE is in the scores' own units."""
+    return 1 if metric == "rmse" else 100
 
 
-def difference(found: dict[str, Any]) -> str:
-    low, high = found["interval"]
-    return f"{found['difference'] * 100:+.2f} [{low * 100:+.2f}, {high * 100:+.2f}]"
+def number(value: float, metric: str, sign: str = "") -> str:
+    return format(value * factor(metric), f"{sign}.2f" if factor(metric) > 1 else f"{sign}.4g")
+
+
+def score(scores: dict[str, Any], metric: str) -> str:
+    return " ± ".join(number(scores[name], metric) for name in ("mean", "spread") if scores[name] is not None)
+
+
+def difference(found: dict[str, Any], metric: str) -> str:
+    return "{} [{}, {}]".format(*(number(value, metric, "+") for value in (found["difference"], *found["interval"])))
 
 
 def verdict(view: dict[str, Any], name: str, quick: bool) -> str:
@@ -27,14 +35,16 @@ def reason(view: dict[str, Any], comparison: dict[str, Any]) -> str:
         return view["reason"]
     one_seed = len(comparison["seeds"]) == 1
     who = "The test rows" if one_seed else "This comparison"
-    found = f"{who} could have shown a gain of {100 * needs['findable']:.1f} points"
+    times = factor(comparison["main_metric"])
+    findable, gain = (format(times * needs[name], ".1f" if times > 1 else ".2g") for name in ("findable", "gain"))
+    found = f"{who} could have shown a gain of {findable}{' points' * (times > 1)}"
     if needs["seeds"] is None:
         plan = "is out of reach"
     else:
         more = needs["test_rows"] > comparison["rows"]["test"]
         parts = [f"--seeds {needs['seeds']}"] * (not comparison["quick"]) + [f"{needs['test_rows']:,} test rows"] * more
         plan = f"takes {'at least' if one_seed else 'about'} {' and '.join(parts) or 'the full comparison'}"
-    return f"{view['reason']}. {found}; to settle one of {100 * needs['gain']:.1f} {plan}."
+    return f"{view['reason']}. {found}; to settle one of {gain} {plan}."
 
 
 def run_to_use(comparison: dict[str, Any]) -> str | None:
@@ -49,9 +59,9 @@ def scores(comparison: dict[str, Any]) -> Table:
     return [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
         [
             name,
-            *(score(view["scores"][split][metric]) for split in splits),
-            "" if name == BASELINE else difference(view),
-            difference(view["control"]) if view["control"] else "",
+            *(score(view["scores"][split][metric], metric) for split in splits),
+            "" if name == BASELINE else difference(view, metric),
+            difference(view["control"], metric) if view["control"] else "",
             verdict(view, name, comparison["quick"]),
         ]
         for name, view in comparison["views"].items()
@@ -59,14 +69,14 @@ def scores(comparison: dict[str, Any]) -> Table:
 
 
 def subsets(comparison: dict[str, Any]) -> Table:
-    views = comparison["views"]
+    views, metric = comparison["views"], comparison["main_metric"]
     shown = [subset for subset in _SUBSETS if any(view["subsets"][subset] for view in views.values())]
     rows = {subset: max((view["subsets"][subset] or {}).get("rows", 0) for view in views.values()) for subset in shown}
 
     def cell(name: str, found: dict[str, Any] | None) -> str:
         if not found:
             return ""
-        return f"{found['mean'] * 100:.2f}" + ("" if name == BASELINE else f" ({found['difference'] * 100:+.2f})")
+        return number(found["mean"], metric) + f" ({number(found['difference'], metric, '+')})" * (name != BASELINE)
 
     return [["test rows", *(f"{_SUBSETS[subset]} ({rows[subset]:,})" for subset in shown)]] + [
         [name, *(cell(name, view["subsets"][subset]) for subset in shown)] for name, view in views.items()

@@ -49,8 +49,15 @@ class ScoredRows:
         """`[seed, line, case]`."""
         return np.array([list(map(self.by_case, trial.task.tally(trial.outputs, self.rows))) for trial in trials])
 
+    def tallies_of(self, trials: list[Trial], cases: Array) -> Array:
+        """As if the rows of these `cases` were all."""
+        rows = np.flatnonzero(cases[self.case])
+        lines = (trial.task.tally([trial.outputs[row] for row in rows], self.rows.take(rows)) for trial in trials)
+        return np.array([[np.bincount(self.case[rows], line, len(cases))[cases] for line in own] for own in lines])
+
     def gain(self, ours: list[Trial], theirs: list[Trial]) -> Difference:
-        return paired_difference(self.tallies(ours), self.tallies(theirs)).as_gain(ours[0].task.sign)
+        task = ours[0].task
+        return paired_difference(self.tallies(ours), self.tallies(theirs), task.span).as_gain(task.sign)
 
 
 def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial], test: ScoredRows) -> Trials:

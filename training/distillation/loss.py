@@ -27,7 +27,7 @@ class SoftObjective:
             weights = weights[:, None] * task.tagged(rows)
             outputs = [np.pad(row, [(0, weights.shape[1] - len(row)), (0, 0)]) for row in outputs]
         teacher = np.stack(outputs)
-        labels = np.full_like(teacher, IGNORED) if task.several_labels else np.full(weights.shape, IGNORED)
+        labels = np.full_like(teacher, IGNORED) if task.problem_type else np.full(weights.shape, IGNORED)
         if labelled.any():
             known = task.targets(rows.filter(labelled))
             labels[(labelled, *map(slice, known.shape[1:]))] = known

@@ -59,6 +59,7 @@ class Distillation(Recipe):
         """A student with its teacher's view keeps the teacher's kinds, and so their vectors."""
         if labelled_rows(self.manifest, "train"):
             super().prepare(cache)
+        self.task.scale = self.teacher.info.scale
         if self.settings.knowledge == self.teacher.info.training.knowledge:
             self.view, self.view_state = self.teacher.info.view, self.teacher.info.view_state
 

@@ -52,8 +52,9 @@ class Teacher:
             )
         if manifest.settings["max_length"] > (most := most_tokens(self.model.encoder)):
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
-        theirs = manifest.graph["fingerprint"], InjectionSettings(**manifest.settings).choice_of_facts()
-        if info.training.view.needs_graph and theirs != (info.store_fingerprint, info.injection.choice_of_facts()):
+        same_graph = info.store_fingerprint in (manifest.graph["fingerprint"], *manifest.graph.get("formerly", ()))
+        same_choice = InjectionSettings(**manifest.settings).choice_of_facts() == info.injection.choice_of_facts()
+        if info.training.view.needs_graph and not (same_graph and same_choice):
             console.warn(f"{shards} has another graph, or chooses facts otherwise, than the teacher was trained with.")
 
     def outputs(self, pieces: list[pa.RecordBatch], machine: Machine) -> list[pa.Array]:

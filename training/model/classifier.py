@@ -1,6 +1,7 @@
 """An unmodified encoder under a head, reading packed batches."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from training.data.views.registry import VIEWS
 from training.model.devices import Tensors
 from training.model.encoders import configure, first_position, load_encoder, load_with_head
 from training.model.families.registry import family_of
-from training.model.heads import BiGruHead, FamilyHead, LinearHead
+from training.model.heads import BiGruHead, FamilyHead, LinearHead, start_anew
 from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS, RunInfo
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
@@ -42,7 +43,11 @@ class Classifier(nn.Module):
             self.tables["votes"] = nn.Parameter(torch.zeros(shapes[view.voters][0], outputs), requires_grad=False)
 
     def forward(self, inputs: Tensors) -> Tensor:
-        """Logits for each sequence of a batch from `pack`, or for each of its text tokens."""
+        """Logits for each sequence of a batch from `pack`, or for each of its text tokens; or each one's score."""
+        logits = self._logits(inputs)
+        return self.task.scale[0] + self.task.scale[1] * logits if self.task.scale else logits
+
+    def _logits(self, inputs: Tensors) -> Tensor:
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
         reads_first = self.family.packs and not self.task.per_token and not isinstance(self.head, BiGruHead)
         output: Any = self.family.first(self.encoder, given, slots[:, 0]) if reads_first else self.encoder(**given)
@@ -77,14 +82,37 @@ class Classifier(nn.Module):
         }
 
     def head_weights(self) -> Tensors:
-        """By the names that transformers gives them. They share the head's memory."""
-        return (self.head.model if isinstance(self.head, FamilyHead) else self.head).state_dict()
+        """By transformers' names. A task's scale is worked into the last layer, since transformers knows of none."""
+        head = copy.deepcopy(self._named_head)
+        if self.task.scale:
+            _rescale(head, *self.task.scale)
+        return head.state_dict()
+
+    def load_head(self, tensor_of: Callable[[str], Tensor]) -> None:
+        self._named_head.load_state_dict({key: tensor_of(key) for key in self._named_head.state_dict()})
+        if self.task.scale:
+            mean, deviation = self.task.scale
+            _rescale(self.head, -mean / deviation, 1 / deviation)
+
+    @property
+    def _named_head(self) -> nn.Module:
+        return self.head.model if isinstance(self.head, FamilyHead) else self.head
 
     def _by_token(self, logits: Tensor, inputs: Tensors) -> Tensor:
         if self.view.voters:
             lines, votes = inputs[self.view.voters].flatten(0, 1), self.tables["votes"]
             logits = logits + votes[0] + (votes[lines] * (lines > 0)[..., None]).sum(dim=1)
         return logits[inputs["text_slots"]]
+
+
+def _last_layer(head: nn.Module) -> nn.Linear:
+    return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
+
+
+def _rescale(head: nn.Module, shift: float, factor: float) -> None:
+    last = _last_layer(head)
+    last.weight.data.mul_(factor)
+    last.bias.data.mul_(factor).add_(shift)
 
 
 def check_settings(config: Any, task: Task, settings: TrainingSettings) -> None:
@@ -109,7 +137,9 @@ def build_model(name: str, task: Task, settings: TrainingSettings, view: View) -
     if settings.head == "bigru" or family_of(config).has_linear_head:
         return Classifier(load_encoder(name, config, is_pooled(task, settings)), task, settings, view)
     whole = load_with_head(name, config, task.per_token)
-    return Classifier(whole.base_model, task, settings, view, FamilyHead(whole))
+    model = Classifier(whole.base_model, task, settings, view, FamilyHead(whole))
+    start_anew(_last_layer(model.head))  # A fine-tuned model's own is for other labels.
+    return model
 
 
 def is_pooled(task: Task, settings: TrainingSettings) -> bool:
@@ -128,7 +158,7 @@ def save_model(model: Classifier, folder: Path) -> None:
     weights, prefix = model.encoder.state_dict(), model.encoder.base_model_prefix
     if isinstance(model.head, BiGruHead):
         config.architectures = [f"{family}Model"]
-        save_tensors(model.head.state_dict(), folder / GRU_HEAD)
+        save_tensors(model.head_weights(), folder / GRU_HEAD)
     else:
         config.architectures = [f"{family}For{'Token' if model.task.per_token else 'Sequence'}Classification"]
         weights = {f"{prefix}.{key}": value for key, value in weights.items()} | model.head_weights()
@@ -142,14 +172,13 @@ def save_model(model: Classifier, folder: Path) -> None:
 def _name_outputs(config: Any, task: Task) -> None:
     config.id2label = dict(enumerate(task.output_names))
     config.label2id = {label: number for number, label in config.id2label.items()}
-    config.problem_type = "multi_label_classification" if task.several_labels else None
+    config.problem_type = task.problem_type
 
 
 def load_model(folder: Path, info: RunInfo) -> Classifier:
     model = build_model(str(folder), info.to_task(), info.training, info.view)
     with safetensors.safe_open(folder / (GRU_HEAD if info.training.head == "bigru" else WEIGHTS), "pt") as file:
-        for key, tensor in model.head_weights().items():
-            tensor.copy_(file.get_tensor(key))
+        model.load_head(file.get_tensor)
     if model.tables:
         model.tables.load_state_dict(safetensors.torch.load_file(folder / VIEW_TABLES))
     return model.eval()

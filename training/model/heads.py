@@ -7,6 +7,12 @@ import torch
 from torch import Tensor, nn
 
 
+def start_anew(layer: nn.Linear) -> None:
+    nn.init.normal_(layer.weight, std=0.02)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
 class LinearHead(nn.Module):
     """On the pooled `[CLS]` state, or on every token's. Its parameters are named as transformers names them."""
 
@@ -14,8 +20,7 @@ class LinearHead(nn.Module):
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(width, outputs)
-        nn.init.normal_(self.classifier.weight, std=0.02)
-        nn.init.zeros_(self.classifier.bias)
+        start_anew(self.classifier)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.classifier(self.dropout(states))

@@ -84,7 +84,7 @@ def _agreement(task: Task, expected: list[Array], found: list[Array], rows: pa.R
     decisions = zip(*(task.decide(outputs[: len(rows)], rows) for outputs in (expected, found)), strict=True)
     return {
         "rows": len(rows),
-        "same_label": sum(a.label == b.label for a, b in decisions) / len(rows),
+        "same_label": sum(task.agree(a, b) for a, b in decisions) / len(rows),
         "max_error": float(np.max(errors)),
         "mean_error": float(np.mean(errors)),
     }

@@ -27,8 +27,12 @@ class Task:
 
     metric_names: tuple[str, ...] = ("accuracy", "macro_f1", "f1", "precision", "recall")  # The first is the default.
     sign = 1  # -1 if a lower main metric is better.
+    span = 1.0  # About the most that two values of the main metric can differ.
     per_token = False
     several_labels = False
+    problem_type: str | None = None  # As transformers names it.
+    tallies_add_up = True  # Else a subset of the rows needs a tally of its own.
+    scale: tuple[float, float] | None = None  # If its outputs are numbers: their mean and deviation in train.
     scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
     rarer_is_positive = False
     columns: tuple[str, ...] = ()  # Of the shards, beside the label.
@@ -83,6 +87,9 @@ class Task:
         lengths = rows["text_length"].to_numpy()
         tokens = np.arange(lengths.max())
         return (tokens > 0) & (tokens < lengths[:, None] - 1)
+
+    def fit(self, rows: SplitRows, chosen: Array) -> None:
+        """Take what it needs from the train rows, before the model is made."""
 
     def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Weigh the loss so that every label of these rows counts as much in all, and the mean weight is 1."""
@@ -139,6 +146,9 @@ class Task:
         """`top` keeps only so many labels' scores, the highest first."""
         for scores in softmax(np.array(outputs)):
             yield Decision(self.labels[scores.argmax()], self._named(scores, top))
+
+    def agree(self, one: Decision, other: Decision) -> bool:
+        return one.label == other.label
 
     def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> Any:
         """What a comparison's page shows as the answer for one of a case's rows."""

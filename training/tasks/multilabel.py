@@ -17,7 +17,7 @@ _EXAMPLES_FOR_OWN_THRESHOLD = 30
 
 class Multilabel(Task):
     metric_names = ("micro_f1", "macro_f1", "f1", "precision", "recall", "accuracy")
-    several_labels = True
+    several_labels, problem_type = True, "multi_label_classification"
 
     def check(self) -> None:
         if not self.labels:

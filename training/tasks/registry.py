@@ -9,6 +9,7 @@ from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
 from training.tasks.ranking import Ranking
+from training.tasks.regression import Regression
 
 TASKS: dict[str, type[Task]] = {
     "single": Task,
@@ -16,6 +17,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": Multilabel,
     "ranking": Ranking,
     "ner": Ner,
+    "regression": Regression,
 }
 
 

@@ -154,6 +154,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
         shards_folder=fs.absolute(recipe.shards),
         distillation=recipe.distillation(),
         view_state=recipe.view_state,
+        scale=model.task.scale,
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if outputs:

@@ -60,8 +60,9 @@ class Recipe:
         return None
 
     def prepare(self, cache: Path) -> None:
-        """Fit the view and the class weights to the train rows."""
+        """Fit the task, the view and the class weights to the train rows."""
         rows, chosen = self._labelled(cache)
+        self.task.fit(rows, chosen)
         self.view_state = self.view.fit(rows, chosen)
         self.view = type(self.view)(**self.view_state)
         if self.settings.class_weights == "balanced":

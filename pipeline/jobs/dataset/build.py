@@ -52,6 +52,7 @@ class ShardsBuild(Build[Manifest]):
             layout = plan.open()[0].layout
             settings = asdict(plan.job.injection.for_task(layout.task))
             sources = self._inject({"tokenizer": plan.tokenizer, "settings": settings}, started)
+        sources = totals.without_empty_shares(sources) if plan.job.dataset.split else sources
         splits = totals.splits_of(sources, plan.job.dataset.max_rejected)
         output_folder.gather_rejected(self.folder, sources, self._earlier)
         described = {name: value for name, value in asdict(self.graph).items() if name not in ("seconds", "files")}

@@ -1,14 +1,14 @@
 """A dataset's inputs, and whether its output is stale. Nothing here writes."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from kg.errors import InputError
 from kg.support import console
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
-from pipeline.readers.datasets.rows import DataFile, inspect_dataset
+from pipeline.readers.datasets.files import DataFile, inspect_dataset
 from pipeline.readers.paths import find_splits
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.shards.manifest import fingerprint_of
@@ -17,7 +17,7 @@ from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 _FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
@@ -47,11 +47,13 @@ class DatasetPlan:
         if graph.sources:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
-        digests = fs.sha256_of_each(path for _, path in found)
-        self.sources = [(split, path, digest or "") for (split, path), digest in zip(found, digests, strict=True)]
+        self._paths = list(dict.fromkeys(path for _, path in found))
+        digests = dict(zip(self._paths, fs.sha256_of_each(self._paths), strict=True))
+        self.sources = [(split, path, digests[path] or "") for split, path in found]
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
         self.store = fs.absolute(graph.folder)
         flags = {**asdict(job.reading), **asdict(job.injection), "max_rejected": job.dataset.max_rejected}
+        flags["split"] = job.dataset.split
         self.inputs: dict[str, Any] = {
             "rules": RULES_VERSION,
             "graph": graph.fingerprint,
@@ -67,13 +69,16 @@ class DatasetPlan:
 
     @property
     def size(self) -> int:
-        return sum(fs.size(path) or 0 for _, path, _ in self.sources)
+        return sum(fs.size(path) or 0 for path in self._paths)
 
     def open(self) -> list[DataFile]:
         """Each source's syntax, columns and task. A job that is up to date never needs them."""
         if not self._opened:
-            paths = [path for _, path, _ in self.sources]
-            self._opened = inspect_dataset(paths, self.job.reading, self.job.injection.task)
+            files = inspect_dataset(self._paths, self.job.reading, self.job.injection.task)
+            by_path, shares = dict(zip(self._paths, files, strict=True)), self.job.dataset.shares()
+            for split, path, _ in self.sources:
+                table, layout = by_path[path]
+                self._opened.append(DataFile(table, replace(layout, share=shares.get(split))))
         return self._opened
 
     def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:
@@ -85,8 +90,8 @@ class DatasetPlan:
         before, now = manifest.inputs["flags"], self.inputs["flags"]
         changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
         reasons += [f"--{name.replace('_', '-')} changed" for name in changed]
-        contents = {(source.split, source.sha256) for source in manifest.sources}
-        if new := [path for split, path, digest in self.sources if (split, digest) not in contents]:
+        contents = {source.sha256 for source in manifest.sources}
+        if new := list(dict.fromkeys(path for _, path, digest in self.sources if digest not in contents)):
             reasons.append(f"new or changed: {console.some_paths(new)}")
         elif not reasons and manifest.fingerprint != self.fingerprint:
             reasons.append("input files were removed or reordered")

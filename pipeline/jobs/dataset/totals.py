@@ -10,13 +10,21 @@ from kg.support import console
 from kg.support.ragged import Array
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.dataset.units import EXAMPLES
-from pipeline.readers.datasets.labels import are_multilabel
+from pipeline.readers.datasets.labels import LabelRules, are_multilabel
 from pipeline.readers.formats import limits
-from pipeline.settings import TASKS
+from pipeline.settings import SPLITS, TASKS
 from pipeline.shards.manifest import ShardFile, Source, Split
 from pipeline.storage import fs
 
 _ALWAYS_ALLOWED = 3
+
+
+def without_empty_shares(sources: list[Source]) -> list[Source]:
+    """--split may find no row for a small share of few texts."""
+    filled = {source.split for source in sources for unit in source.units if unit["rows"] or unit["rejected"]}
+    if filled and (empty := [split for split in SPLITS if split in {source.split for source in sources} - filled]):
+        console.warn(f"--split leaves {' and '.join(empty)} without a row: there are too few distinct first texts.")
+    return [source for source in sources if source.split in filled] or sources
 
 
 def splits_of(sources: list[Source], max_rejected: float) -> dict[str, Split]:
@@ -30,7 +38,7 @@ def labels_of(sources: list[Source], task: str, guessed: bool) -> list[str]:
         labels.update(label for unit in source.units for label in unit["labels"])
         if len(labels) > limits.LABELS:
             raise limits.too_many_labels(source.path)
-    if guessed and TASKS[task].labels == "one" and are_multilabel(labels):
+    if guessed and TASKS[task].labels == "one" and are_multilabel(labels, LabelRules()):
         raise InputError(
             f"The first rows of {sources[0].path} have one label each, but later rows seem to have several.\n"
             f"Say which is meant: --task multilabel or --task {task}"

@@ -12,6 +12,7 @@ from kg.errors import CagbertError
 from pipeline.injector.batch import BatchInjector
 from pipeline.jobs.dataset import output_folder
 from pipeline.readers.chunks import Chunk
+from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.formats import limits
 from pipeline.settings import InjectionSettings
@@ -70,6 +71,7 @@ class InjectUnit:
             "sha256": write_shard(self.path, table),
             "labels": labels.to_pylist(),
             "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count, **_overlaps(columns["label"])},
+            "first": next(map(guard.shown, table.select(["text_a", "text_b", "label"])[:1].to_pylist()), None),
             "rejected": len(rejected),
             "examples": [row.describe() for row in rejected[:EXAMPLES]],
         }
@@ -85,6 +87,8 @@ def _overlaps(labels: pa.Array) -> dict[str, int]:
 
 
 def _distinct_labels(labels: pa.Array) -> pa.Array:
+    if pa.types.is_floating(labels.type):
+        return pa.array([])
     if pa.types.is_list(labels.type):
         labels = labels.flatten()
     return pc.unique(labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null()

@@ -18,10 +18,12 @@ from kg.errors import InputError
 from kg.predicates import ALIASES
 from kg.support import console, kernels
 from pipeline.jobs.build import Build
+from pipeline.jobs.graph.naming import gather_names
 from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store
 from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
 from pipeline.jobs.stage import run_stage
-from pipeline.readers import chunks, graphs
+from pipeline.readers import chunks
+from pipeline.readers.graphs import files as graphs
 from pipeline.settings import GraphSettings, Runner
 from pipeline.storage import folders, fs, store_folder
 from pipeline.worker import Receipt
@@ -51,10 +53,9 @@ def describe_dropped(dropped: dict[str, int]) -> str:
 
 
 def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
-    return {
-        path: (graphs.inspect_aliases if path in plan.settings.kg_aliases else graphs.inspect)(path, plan.settings)
-        for path in plan.sources
-    }
+    ways = dict.fromkeys(plan.settings.kg_aliases, graphs.inspect_aliases)
+    ways |= dict.fromkeys(plan.settings.kg_names, graphs.inspect_names)
+    return {path: ways.get(path, graphs.inspect)(path, plan.settings) for path in plan.sources}
 
 
 class StoreBuild(Build[store.StoreInfo]):
@@ -76,7 +77,10 @@ class StoreBuild(Build[store.StoreInfo]):
         started, plan, opened = kernels.clock(), self.plan, self._opened or _open(self.plan)
         parsed = _parse_units(opened, plan.settings, self.work, self.runner)
         parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
-        dropped = _account(list(opened), parsed, parse_receipts)
+        by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
+        for unit, receipt in zip(parsed, parse_receipts, strict=True):
+            by_file[unit.chunk.source].append(receipt)
+        dropped = _account(by_file, plan.settings.kg_names)
 
         work, runner = self.work, self.runner
         if fs.is_remote(work):  # Each partition reads a part of every file, which would be a request each.
@@ -96,6 +100,7 @@ class StoreBuild(Build[store.StoreInfo]):
             fingerprint=plan.fingerprint,
             sources=[
                 {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
+                | _as_read(by_file[path])
                 for path, digest in plan.sources.items()
             ],
             filter=plan.settings.kg_filter,
@@ -103,6 +108,7 @@ class StoreBuild(Build[store.StoreInfo]):
             dropped=dict(sorted((+dropped).items())),
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),
+            formerly=plan.formerly,
         )
 
     def commit(self, record: store.StoreInfo) -> None:
@@ -116,13 +122,13 @@ class StoreBuild(Build[store.StoreInfo]):
 def _parse_units(
     opened: dict[str, graphs.GraphFile], settings: GraphSettings, work: str, runner: Runner
 ) -> list[ParseUnit]:
-    pieces = [
-        (chunk, file.layout)
-        for path, file in opened.items()
-        for chunk in chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
-    ]
+    cut = {
+        path: chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work)) for path, file in opened.items()
+    }
+    names, of_predicates = gather_names(opened, cut, work)
+    pieces = [(chunk, file.layout) for path, file in opened.items() if path != of_predicates for chunk in cut[path]]
     partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
-    rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions)
+    rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions, names)
     units = []
     for index, (chunk, layout) in enumerate(pieces):
         fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), rules)
@@ -138,30 +144,37 @@ def _group_units(parsed: list[ParseUnit], work: str) -> list[GroupUnit]:
     return [GroupUnit(name, fs.join(work, name), partition, paths, size) for partition, name in enumerate(names)]
 
 
-def _account(paths: list[str], units: list[ParseUnit], receipts: list[Receipt]) -> Counter[str]:
+def _as_read(receipts: list[Receipt]) -> dict[str, str]:
+    """A file's first triple, and what is wrong with most of them, if anything is."""
+    doubts = [receipt["doubt"] for receipt in receipts if receipt["doubt"]]
+    first = next((receipt["first"] for receipt in receipts if receipt["first"]), "")
+    return {"first": first, "doubt": doubts[0] if 2 * len(doubts) > len(receipts) else ""}
+
+
+def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...]) -> Counter[str]:
     """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
     total = Counter[str]()
-    for path in paths:
-        own = [receipt for unit, receipt in zip(units, receipts, strict=True) if unit.chunk.source == path]
+    for path, own in receipts.items():
         dropped = sum((Counter(receipt["dropped"]) for receipt in own), Counter[str]())
         total += dropped
         if malformed := dropped["malformed"]:
             rows = dropped.total() + sum(receipt["kept"] for receipt in own)
             first = next(example for receipt in own for example in receipt["examples"])
             message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
-            if malformed > rows / 2 and (malformed > 3 or malformed == rows):
+            if path in tables_of_names:
+                message = f"{malformed:,} rows of {path} can't be read. The first is {first}"
+            elif malformed > rows / 2 and (malformed > 3 or malformed == rows):
                 raise InputError(
                     f"{message}\nEach row needs a subject, a predicate and an object. "
                     "See --kg-separator, --kg-columns and --encoding."
                 )
             console.warn(message)
-    if not any(
-        receipt["kept"] for unit, receipt in zip(units, receipts, strict=True) if unit.layout.parts == graphs.PARTS
-    ):
-        raise InputError(
-            f"No triple of {console.some_paths(paths)} is usable ({describe_dropped(total) or 'there is none'}).\n"
-            "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
-        )
+    as_read = [_as_read(own) for own in receipts.values()]
+    if not any(file["first"] for file in as_read):
+        usual = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
+        advice = next((f"Its {file['doubt']}" for file in as_read if file["doubt"]), usual)
+        paths, why = console.some_paths(list(receipts)), describe_dropped(total) or "there is none"
+        raise InputError(f"No triple of {paths} is usable ({why}).\n{advice}")
     return total
 
 

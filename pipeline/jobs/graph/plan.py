@@ -12,7 +12,7 @@ from pipeline.settings import GraphSettings
 from pipeline.storage import folders, fs, store_folder
 
 # Raise this when the same files would give other triples or names, so that earlier stores count as stale.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 
 class GraphPlan(NamedTuple):
@@ -24,6 +24,7 @@ class GraphPlan(NamedTuple):
     fingerprint: str
     info: store.StoreInfo | None
     stale: str = ""
+    formerly: tuple[str, ...] = ()  # The fingerprint under each earlier version of the rules.
 
 
 def plan_graph(settings: GraphSettings) -> GraphPlan:
@@ -35,17 +36,20 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
         return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
     paths = expand(settings.kg, "--kg")
     alias_files = expand(settings.kg_aliases, "--kg-aliases")
-    settings, paths = replace(settings, kg_aliases=tuple(alias_files)), [*paths, *alias_files]
+    name_files = [path for path in expand(settings.kg_names, "--kg-names") if path not in paths]
+    settings = replace(settings, kg_aliases=tuple(alias_files), kg_names=tuple(name_files))
+    paths = [*paths, *alias_files, *name_files]
     if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in paths):
         settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
     sources = {path: digest or "" for path, digest in zip(paths, fs.sha256_of_each(paths), strict=True)}
     rules = {
         name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
     }
-    fingerprint = fs.fingerprint(RULES_VERSION, list(sources.values()), rules)
+    rules |= {"kg_names": len(name_files)} if name_files else {}
+    *formerly, fingerprint = (fs.fingerprint(n + 1, list(sources.values()), rules) for n in range(RULES_VERSION))
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
     folders.check_unread(folder, "--store", paths)
-    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None))
+    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None, formerly=tuple(formerly)))
     if not plan.info:
         store_folder.check_folder(folder)
     return plan
@@ -63,5 +67,7 @@ def inspect_store(plan: GraphPlan) -> GraphPlan:
         raise
     except InputError as error:
         return plan._replace(stale=str(error).splitlines()[0])
+    if info.fingerprint in plan.formerly:
+        return plan._replace(stale="this release reads graphs differently")
     same_files = [source["sha256"] for source in info.sources] == list(plan.sources.values())
     return plan._replace(stale="the graph's settings changed" if same_files else "the graph's files changed")

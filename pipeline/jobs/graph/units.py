@@ -1,6 +1,5 @@
 """What workers do to load a graph: parse and partition its triples, then group each partition into records."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,9 @@ from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
 from kg.support.ragged import offsets_of
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.graphs import ALIAS_PARTS, GraphLayout, read_triples
+from pipeline.readers.graphs import triples as reading
+from pipeline.readers.graphs.layout import GraphLayout
+from pipeline.readers.graphs.names import NameTables
 from pipeline.storage import fs
 from pipeline.worker import Receipt
 
@@ -27,34 +28,30 @@ class ParseUnit:
     paper: bool
     alias_predicates: tuple[str, ...]
     partitions: int
+    names: NameTables | None
 
     @property
     def size(self) -> int:
         return self.chunk.size
 
     def run(self) -> Receipt:
-        triples, malformed, dropped = read_triples(self.chunk.records(), self.layout)
-        if self.layout.parts == ALIAS_PARTS:
-            pairs, triples = (
-                len(triples),
-                aliases.pointers(*(clean(column.combine_chunks()) for column in triples.columns)),
-            )
-            kept, filtered = len(triples), Counter(needless_alias=pairs - len(triples))
-        else:
-            triples, filtered = filter_triples(triples, self.paper)
-            kept, triples = (
-                len(triples),
-                pa.concat_tables([triples, aliases.pointers_in(triples, self.alias_predicates)]),
-            )
+        read = reading.read(self.chunk.records(), self.layout, self.names)
+        facts, filtered = filter_triples(read.triples, self.paper)
+        others = aliases.pointers(*(clean(column.combine_chunks()) for column in read.aliases.columns))
+        if self.layout.kind == "aliases":
+            filtered["needless_alias"] = len(read.aliases) - len(others)
+        triples = pa.concat_tables([facts, aliases.pointers_in(facts, self.alias_predicates), others])
         partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
         order = np.argsort(partition, kind="stable")
         batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
         bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
         return {
             "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
-            "kept": kept,
-            "dropped": {**dropped, **filtered, "malformed": len(malformed)},
-            "examples": [row.describe() for row in malformed[:1]],
+            "kept": len(others if self.layout.kind == "aliases" else facts),
+            "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
+            "examples": [row.describe() for row in read.malformed[:1]],
+            "first": reading.shown(facts),
+            "doubt": reading.doubt(read.triples),
         }
 
 

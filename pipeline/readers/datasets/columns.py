@@ -2,12 +2,16 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.datasets.ner_tags import looks_tagged
+from pipeline.readers.datasets import label_columns
+from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
+from pipeline.readers.datasets.spans import written_spans
+from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.headers import IGNORED, NUMBER, filled_width, find_header, parse_roles, plain_name
 from pipeline.readers.tables import Record, Table
 
@@ -29,9 +33,14 @@ _NAMES = {
     ],
     "label": [
         "label labels goldlabel isbest isduplicate nertags 标签",
-        "class target y sentiment polarity intent tags tag entities spans 类别 分类 情感 情感倾向 意图",
-        "category categories cat topic rating star stars score 星级 评分 类型",
+        "class target y sentiment polarity intent tags tag entities spans accept 类别 分类 情感 情感倾向 意图",
+        "category categories cat topic rating star stars score annotations 星级 评分 类型",
     ],
+}
+# Columns that a tool adds to its exports, by the one that shows it to be that tool's.
+_BOOKKEEPING = {
+    "annotationid": "annotationid annotator createdat updatedat leadtime agreement",  # Label Studio
+    "inputhash": "inputhash taskhash viewid sessionid annotatorid timestamp isbinary meta options config",  # Prodigy
 }
 _KNOWN = {
     name: (role, rank) for role, groups in _NAMES.items() for rank, names in enumerate(groups) for name in names.split()
@@ -40,16 +49,38 @@ _KNOWN = {
 
 @dataclass(frozen=True)
 class Columns:
-    """The role of each column, and the header's line and cells. `guessed` says that values decided some role."""
+    """The role of each column, and the header's line and cells. `guessed` says that values decided some role.
+
+    Several columns may be labels, and a `ragged` row may go on with more.
+    """
 
     roles: tuple[str, ...]
     header_line: int = 0
     names: tuple[str, ...] = ()
     guessed: bool = False
+    ragged: bool = False
 
     @property
     def texts(self) -> int:
         return 2 if "text_b" in self.roles else 1
+
+    @property
+    def folds(self) -> bool:
+        return self.ragged or self.roles.count("label") > 1
+
+    def fold(self, cells: list[str]) -> list[str]:
+        """A record with all its labels, as a list, in the last label's cell."""
+        places, width = [at for at, role in enumerate(self.roles) if role == "label"], len(self.roles)
+        if len(cells) <= places[0] or set(self.roles[len(cells) :]) - {"label"} or tuple(cells) == self.names:
+            return cells
+        cells, rest = [*cells, *[""] * width][:width], cells[width:]
+        labels = [cells[at] for at in places] + rest * self.ragged
+        cells[places[-1]] = to_cell(labels) if "".join(labels).strip() else ""
+        return cells if self.ragged else cells + rest
+
+
+def holds_entities(label: str) -> bool:
+    return looks_tagged(label) or bool(written_spans(label))
 
 
 def is_name(cell: str) -> bool:
@@ -58,35 +89,82 @@ def is_name(cell: str) -> bool:
 
 def find_columns(table: Table, given: str | None, texts: int | None = None, earlier: Columns | None = None) -> Columns:
     """`texts` is the number of text columns, where the task is known. `earlier` are the columns of the first file."""
-    header = find_header(table, lambda cells: sum(map(is_name, cells)) >= min(2, len(cells)))
+    header = find_header(
+        table,
+        lambda cells: sum(is_name(cell) or label_columns.is_numbered(cell) for cell in cells) >= min(2, len(cells)),
+    )
     header = header or _first_row_header(table)
     line, names = (header.line, tuple(header.cells)) if header else (0, ())
-    width = len(names) or filled_width(table)
-    rows = [record.cells for record in table.sample if record.line > line and len(record.cells) >= width]
-    values = [[row[index].strip() for row in rows if row[index].strip()] for index in range(width)]
+    rows = [record.cells for record in table.sample if record.line > line]
+    width, ragged = len(names) or filled_width(table), label_columns.ragged_width(rows)
+    if ragged and len(names) in (0, ragged) and (not given or given.count(",") + 1 == ragged):
+        with suppress(InputError):
+            if (found := _columns(table, rows, ragged, line, names, given, texts, earlier)).roles[-1] == "label":
+                return replace(found, ragged=True)
+    return _columns(table, rows, width, line, names, given, texts, earlier)
+
+
+def _columns(
+    table: Table,
+    rows: list[list[str]],
+    width: int,
+    line: int,
+    names: tuple[str, ...],
+    given: str | None,
+    texts: int | None,
+    earlier: Columns | None,
+) -> Columns:
+    values = [
+        [row[index].strip() for row in rows if len(row) >= width and row[index].strip()] for index in range(width)
+    ]
+    candidates, verdicts = _without_extras(names, values)
+    named = _by_name(candidates, texts) if names else [IGNORED] * width
     if given:
-        roles = parse_roles("--columns", given, _ROLES)
-        if len(roles) == width + 1 and "label" in roles:  # An unlabelled file beside labelled ones.
-            roles.remove("label")
+        roles = parse_roles("--columns", given, _ROLES, repeatable="label")
+        if len(roles) == width + roles.count("label"):  # An unlabelled file beside labelled ones.
+            roles = [role for role in roles if role != "label"]
         if "text_a" not in roles or not width <= len(roles) <= max(width, table.width):
             raise InputError(
-                f"--columns {given} must name a text column, and give a role to each of the {width} columns of "
-                f"{table.path} ({_shown(table, names)}).\nWrite skip for a column to leave out."
+                f"--columns {given} has {given.count(',') + 1} roles. It must name a text, and give a role to each of "
+                f"the {width} columns of {table.path} ({_shown(table, names)}).\n"
+                f"For example: --columns {_example(named, values, texts)}"
             )
         return Columns(tuple(roles), line, names)
     if earlier and names and earlier.names and (inherited := _inherit(names, earlier)):
         return Columns(inherited, line, names, earlier.guessed)
-    named = _by_name(names, texts) if names else [IGNORED] * width
-    guessed = _by_value(named, values, names, texts)
+    free = [index for index, name in enumerate(candidates) if name.strip() and not is_name(name)]
+    several = label_columns.by_header(names, values, free) if "label" not in named else []
+    guessed = _by_value(
+        ["label" if index in several else role for index, role in enumerate(named)], values, candidates, texts, several
+    )
     if guessed is None and earlier and not names and len(earlier.roles) == width:
         guessed = list(earlier.roles)
     if guessed is None or guessed.count("text_a") != 1:
         problem = "no text column" if names and "text_a" not in named else "no clear text and label columns"
         raise InputError(
             f"{table.path} has {problem} ({_shown(table, names)}).\n"
-            f"Name the columns, for example: --columns {_example(width)}"
+            f"Name the columns, for example: --columns {_example(named, values, texts)}"
         )
-    return Columns(tuple(guessed), line, names, guessed != named)
+    roles = ["verdict" if index in verdicts else role for index, role in enumerate(guessed)]
+    return Columns(tuple(roles), line, names, guessed != named)
+
+
+def _without_extras(names: tuple[str, ...], values: list[list[str]]) -> tuple[tuple[str, ...], list[int]]:
+    """The names, but blank for what a tool writes beside text and label; and the column of Prodigy's verdicts."""
+    plain = list(map(plain_name, names))
+    extras = {name for sign, own in _BOOKKEEPING.items() if sign in plain for name in own.split()}
+    columns = dict(zip(plain, values, strict=False))
+    if "accept" in columns.get("answer", ()) and set(columns["answer"]) <= {"accept", "reject", "ignore"}:
+        extras.add("answer")
+    extras |= {name for name in plain if not is_name(name) and columns[name] and set(columns[name]) <= {"[]", "{}"}}
+    texts = [name for name in plain if _KNOWN.get(name) == ("text_a", 0)]
+    listed = [name for name in texts if name in ("tokens", "words") and all(c[0] == "[" for c in columns[name])]
+    if listed and len(texts) > 1:  # The same text twice. Tags belong to its tokens, and spans to its characters.
+        firsts = [column[0] for column in values if column]
+        tagged = any(looks_tagged(cell) or are_numbered("".join(columns[listed[0]][:1]), cell) for cell in firsts)
+        extras |= set(texts) - set(listed) if tagged else set(listed)
+    candidates = tuple("" if key in extras else name for name, key in zip(names, plain, strict=True))
+    return candidates, [plain.index("answer")] if "answer" in extras else []
 
 
 def _shown(table: Table, names: tuple[str, ...]) -> str:
@@ -97,8 +175,17 @@ def _shown(table: Table, names: tuple[str, ...]) -> str:
     )
 
 
-def _example(width: int) -> str:
-    return {1: "text", 2: "text,label"}.get(width, ",".join(["id", *["skip"] * min(width - 3, 8), "text", "label"]))
+def _example(named: list[str], values: list[list[str]], texts: int | None) -> str:
+    """For --columns: the texts and the label that names show; else the longest columns, and the least varied word."""
+    roles = ["skip"] * len(named)
+    by_length = sorted(range(len(named)), key=lambda index: -fmean(map(len, values[index] or [""])))
+    by_variety = sorted(by_length, key=lambda at: (all(map(NUMBER.fullmatch, values[at])), len(set(values[at])), at))
+    wanted = ["text_a", "text_b"][: texts or 1 + ("text_b" in named)]
+    for role in [*wanted, "label"]:
+        order = [*(at for at, own in enumerate(named) if own == role), *(by_variety if role == "label" else by_length)]
+        if free := [index for index in order if roles[index] == "skip" and (values[index] or role != "label")]:
+            roles[free[0]] = "text" if wanted == [role] else role
+    return ",".join(roles)
 
 
 def _first_row_header(table: Table) -> Record | None:
@@ -134,16 +221,18 @@ def _by_name(names: tuple[str, ...], texts: int | None) -> list[str]:
     if "title" in roles and (
         "text_a" not in roles or ("text_b" not in roles and roles.count("text_a") == 1 and texts != 1)
     ):
-        roles = [{"title": "text_a", "text_a": "text_b"}.get(role, role) for role in roles]
+        roles = ["text_a" if role == "title" else role for role in roles]
     if roles.count("text_a") == 2 and "text_b" not in roles:
         roles[len(roles) - 1 - roles[::-1].index("text_a")] = "text_b"
     return roles
 
 
-def _by_value(named: list[str], values: list[list[str]], names: tuple[str, ...], texts: int | None) -> list[str] | None:
+def _by_value(
+    named: list[str], values: list[list[str]], names: tuple[str, ...], texts: int | None, several: list[int]
+) -> list[str] | None:
     """`named` with a text and a label where it lacks them and the values leave one choice; else None."""
     roles = list(named)
-    if roles.count("label") > 1 or roles.count("text_b") > 1:
+    if roles.count("label") > max(len(several), 1) or roles.count("text_b") > 1:
         return None
     # A column with a known name that lost to another, and pandas' unnamed index, are not candidates.
     free = [
@@ -155,6 +244,7 @@ def _by_value(named: list[str], values: list[list[str]], names: tuple[str, ...],
         return _with_texts(roles, free, texts)
     numeric = [index for index in free if all(map(NUMBER.fullmatch, values[index]))]
     unique = [index for index in numeric if len(set(values[index])) == len(values[index])]
+    unique = [index for index in unique if all(float(value).is_integer() for value in values[index])]  # Else scores.
     if "id" not in roles and unique and (len(numeric) > 1 or "label" in roles or len(values[unique[0]]) > 10):
         if len(unique) > 1:
             return roles if "text_a" in roles and "label" in roles else None
@@ -176,7 +266,8 @@ def _by_value(named: list[str], values: list[list[str]], names: tuple[str, ...],
 
 def _label_candidates(values: list[list[str]], free: list[int], numeric: list[int], has_text: bool) -> list[int]:
     """Columns of tags; else those of numbers or of short words that recur; else the one with far the fewest values."""
-    if tagged := [index for index in free if 2 * sum(map(looks_tagged, values[index][:50])) > len(values[index][:50])]:
+    filled = {index: [value for value in values[index] if value not in ("[]", "{}")][:50] for index in free}
+    if tagged := [index for index in free if 2 * sum(map(holds_entities, filled[index])) > len(filled[index])]:
         return tagged
     length = [fmean(len(value.encode()) for value in set(column)) if column else 0 for column in values]
     distinct = [len(set(column)) for column in values]

@@ -1,87 +1,67 @@
-"""NER rows: from tokens and their tags to a text and its spans."""
+"""NER rows that are tokens with a tag each."""
 
 import re
-from typing import Any
+from functools import lru_cache
 
-from kg.scripts import unspaced_characters
-from pipeline.readers.formats import json_records
+from pipeline.readers.datasets.spans import Span
+from pipeline.readers.datasets.values import join, strings_in
 from pipeline.readers.formats.syntax import UnreadableError
 
-TAG = re.compile(r"O|[BIMESLU](?:[-_](\S+))?")
+TAG = re.compile(r"O|([BIMESLU])(?:[-_](\S+))?|(\S+)[-_]([BIMES])")
+_BARE_TYPE = re.compile(r"[^\W\d][\w./-]*")
 _UNTYPED = "ENTITY"
 
 
+def items_of(cell: str) -> list[str]:
+    """Tokens or tags, as a list or between spaces."""
+    listed = strings_in(cell)
+    return re.split("[ \x02]+", cell.strip(" ")) if listed is None else listed
+
+
 def looks_tagged(label: str) -> bool:
-    """Whether a label is a sequence of tags, or a list of spans."""
-    if re.match(r'\[\s*(\{.*"start\w*"|\[\s*"?\d+"?\s*,\s*"?\d+"?\s*,)', label):
-        return True
-    tags = re.findall(r"""[^\s\[\],"']+""", label[:2000].rpartition(" ")[0] if len(label) > 2000 else label)
+    tags = re.findall(r"""[^\s\x02\[\],"']+""", label[:2000].rpartition(" ")[0] if len(label) > 2000 else label)
     typed = any(tag == "O" or len(tag) > 2 for tag in tags)
-    return len(tags) > 1 and typed and all(map(TAG.fullmatch, tags))
+    are_bare = tags.count("O") > 1 and all(map(_BARE_TYPE.fullmatch, tags))
+    return len(tags) > 1 and typed and (are_bare or all(map(TAG.fullmatch, tags)))
 
 
-def read_tagged(text: str, label: str) -> tuple[str, list[dict[str, Any]] | None]:
-    """A row's text and spans. `text` and `label` are lists, in JSON or between spaces; or `label` lists the spans."""
-    tags = _as_list(label)
-    if tags is not None and not any(isinstance(tag, str) for tag in tags):
-        return text, [_checked_span(span, text) for span in tags]
-    tags = label.split() if tags is None else tags
-    tokens = _as_list(text) or re.split("[ \x02]+", text.strip(" "))
-    if not all(isinstance(item, str) for item in [*tokens, *tags]):
-        raise UnreadableError("tokens and tags must be strings")
+def are_numbered(text: str, label: str) -> bool:
+    """Whether the label has a number for each token."""
+    tags = items_of(label)
+    return len(tags) > 1 and all(map(str.isdecimal, tags)) and len(tags) in (len(items_of(text)), len(text))
+
+
+def read_tagged(text: str, tags: list[str]) -> tuple[str, list[Span] | None]:
+    tokens = items_of(text)
     if not tags:
         # With no tags to count by, only single characters between spaces are surely tokens, and not plain text.
-        return (_join(tokens)[0] if _as_list(text) or all(len(token) == 1 for token in tokens) else text), None
+        return (join(tokens)[0] if strings_in(text) or all(len(token) == 1 for token in tokens) else text), None
     if len(tokens) != len(tags):
         if len(text) != len(tags):
             raise UnreadableError(f"{len(tokens)} tokens but {len(tags)} tags")
         tokens = list(text)
-    text, starts = _join(tokens)
-    spans: list[dict[str, Any]] = []
+    text, starts = join(tokens)
+    spans: list[Span] = []
     open_type = None
     for token, start, tag in zip(tokens, starts, tags, strict=True):
-        if not (match := TAG.fullmatch(tag)):
+        if tag == "O":
+            open_type = None
+            continue
+        place, kind = _parts(tag)
+        if place == "?" or (not place and any(_parts(other)[0] not in ("", "O") for other in tags)):
             raise UnreadableError(f"{tag[:20]!r} is not a tag such as O, B-LOC or I-LOC")
-        kind = None if tag == "O" else match[1] or _UNTYPED
-        if kind and (tag[0] in "BSU" or kind != open_type):
+        if kind and (place in ("B", "S", "U") or kind != open_type):
             spans.append({"start": start, "end": start, "type": kind})
         if kind:
             spans[-1]["end"] = start + len(token)
-        open_type = None if tag[0] in "ESLU" else kind
+        open_type = None if place in ("E", "S", "L", "U") else kind
     return text, spans
 
 
-def _join(tokens: list[str]) -> tuple[str, list[int]]:
-    """The text, and each token's start in it. Words get spaces between them; characters and Chinese words don't."""
-    unspaced, are_words = unspaced_characters(), any(len(token) > 1 for token in tokens)
-    parts: list[str] = []
-    starts, length = [], 0
-    for token in tokens:
-        if are_words and token and parts and not unspaced[ord(token[0])] and not unspaced[ord(parts[-1][-1])]:
-            parts.append(" ")
-            length += 1
-        starts.append(length)
-        parts += [token] if token else []
-        length += len(token)
-    return "".join(parts), starts
-
-
-def _as_list(cell: str) -> list[Any] | None:
-    if not re.match(r'\[\s*["{\[\]]', cell):
-        return None
-    try:
-        return json_records.decode(cell)
-    except UnreadableError:
-        return None
-
-
-def _checked_span(span: Any, text: str) -> dict[str, Any]:
-    try:
-        if isinstance(span, dict):
-            span = span["start"], span["end"], span.get("type") or span["label"]
-        start, end, kind = int(span[0]), int(span[1]), span[2]
-    except (KeyError, IndexError, TypeError, ValueError):
-        kind = None
-    if not isinstance(kind, str) or not 0 <= start < end <= len(text):
-        raise UnreadableError("a span needs a start, an end and a type, and must lie within the text")
-    return {"start": start, "end": end, "type": kind}
+@lru_cache(maxsize=4096)
+def _parts(tag: str) -> tuple[str, str | None]:
+    """Its place in the entity, and the type. The place is "" for a bare type, and "?" for what is no tag."""
+    if not (match := TAG.fullmatch(tag)):
+        return ("" if _BARE_TYPE.fullmatch(tag) else "?"), tag
+    kind = match[2] or match[3] or _UNTYPED
+    return ("O", None) if "O" in (tag, kind) else (match[1] or match[4], kind)

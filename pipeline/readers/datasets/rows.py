@@ -1,22 +1,22 @@
-"""Dataset files: what they hold, and their rows."""
+"""A dataset's rows, from a file's records."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.errors import InputError
-from kg.support import console
 from kg.support.ragged import Array
-from pipeline.readers.datasets import columns, conll, labels
+from kg.text import decode, hash_slices
+from pipeline.readers.datasets import spans, values
+from pipeline.readers.datasets.columns import Columns
+from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.ner_tags import read_tagged
-from pipeline.readers.formats.delimited import Delimited
-from pipeline.readers.formats.syntax import ParsedRows, Rejected, Syntax, UnreadableError, is_blank, mask, to_columns
+from pipeline.readers.formats.syntax import CELLS, ParsedRows, Rejected, UnreadableError, is_blank, mask, to_columns
 from pipeline.readers.headers import IGNORED
-from pipeline.readers.tables import Table, open_table
-from pipeline.settings import TASKS, ReadSettings
+from pipeline.settings import TASKS
 
 SPANS = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type", pa.string())]))
 
@@ -25,26 +25,12 @@ SPANS = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type",
 class Layout:
     """All that a worker needs to turn a file's records into rows."""
 
-    columns: columns.Columns
+    columns: Columns
     task: str
-    number_suffix: str = ""
-
-
-class DataFile(NamedTuple):
-    table: Table
-    layout: Layout
-
-    def describe(self) -> str:
-        found = self.layout.columns
-        names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
-        roles = [
-            f"{name or 'a column'} (skipped)" if role == IGNORED else role if name in ("", role) else f"{name}={role}"
-            for name, role in zip(names, found.roles, strict=False)
-        ]
-        how = "" if found.names else "no header, "
-        how += "from the values: " if found.guessed else ""
-        title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
-        return f"{self.table.describe()}; {how}{console.some(roles, 10)}{title}"
+    labels: LabelRules = field(default_factory=LabelRules)
+    span_rules: spans.SpanRules = field(default_factory=spans.SpanRules)
+    listed: tuple[str, ...] = ()  # The texts that are lists of words.
+    share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
 
 
 class DatasetRows(NamedTuple):
@@ -55,106 +41,109 @@ class DatasetRows(NamedTuple):
     rejected: list[Rejected]
 
 
-def inspect_dataset(
-    paths: list[str], settings: ReadSettings, task: str | None, texts: int | None = None
-) -> list[DataFile]:
-    """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts."""
-    texts = texts or (TASKS[task].texts if task else None)
-    opened: list[tuple[Table, columns.Columns]] = []
-    for path in paths:
-        table, found = _open(path, settings, texts, opened[0][1] if opened else None)
-        if texts and found.texts != texts:
-            cause = f"{paths[0]} has {texts}" if opened else f"the task {task} needs {texts}"
-            raise InputError(
-                f"{path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
-                "Check --task, or name the columns, for example: --columns text_a,text_b,label"
-            )
-        texts = found.texts
-        opened.append((table, found))
-    sampled = [label for table, found in opened for label in _sampled(table, found, "label") if label]
-    first_texts = _sampled(*opened[0], "text_a")
-    task = task or labels.detect_task(
-        sampled, first_texts, texts == 2, all("qid" in found.roles for _, found in opened)
-    )
-    suffix = labels.number_suffix(part for label in set(sampled) for part in labels.split_labels(label))
-    return [DataFile(table, Layout(found, task, suffix)) for table, found in opened]
+def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> DatasetRows:
+    """A blank label is null. A blank text or an unreadable label rejects its row, unless it is `to_predict`."""
+    cells, rows = _by_role(records, layout.columns, to_predict)
+    if "title" in cells:  # Law_QA and Insurance_QA leave the question empty where the title says it all.
+        cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
+    cells.setdefault("label", pa.repeat("", len(rows)))
+    kind = TASKS[layout.task].labels
+    if "verdict" in cells:  # Prodigy's: an accepted row without a label has no entity, and others say nothing.
+        accepted = pc.if_else(is_blank(cells["label"]), "[]", cells["label"])
+        cells["label"] = pc.if_else(pc.equal(cells.pop("verdict"), "accept"), accepted, "")
+    for role in layout.listed if kind != "spans" else ():
+        cells[role] = pa.array(map(_joined, cells[role].to_pylist()), pa.string())
+    roles, rows = list(cells), replace(rows, columns=list(cells.values()))
+    for role in ("text_a", "text_b"):
+        if role in roles and not to_predict:
+            rows = rows.reject(is_blank(rows.columns[roles.index(role)]), f"empty {role}")
+    if kind == "spans":
+        rows = _with_spans(rows, roles, layout, to_predict)
+    elif not to_predict:
+        rows = _with_labels(rows, roles.index("label"), layout.labels, kind)
+    if layout.share:
+        rows = _share_of(rows, rows.columns[roles.index("text_a")], *layout.share)
+    return DatasetRows(dict(zip(roles, rows.columns, strict=True)), rows.lines, rows.rejected)
 
 
-def read_rows(records: ParsedRows, layout: Layout, keep_blank: bool = False) -> DatasetRows:
-    """A row with a blank text is rejected, unless `keep_blank` is set. A blank label is null."""
-    found = layout.columns
+def _by_role(records: ParsedRows, found: Columns, keep_blank: bool) -> tuple[dict[str, pa.Array], ParsedRows]:
     wanted = [index for index, role in enumerate(found.roles) if role != IGNORED]
-    roles = [found.roles[index] for index in wanted]
     records = replace(records, rejected=[row for row in records.rejected if row.line > found.header_line])
+    if found.folds:
+        records = replace(records, columns=[pa.array(map(found.fold, records.columns[0].to_pylist()), CELLS)])
     rows = to_columns(records.only(records.lines > found.header_line), len(found.roles), wanted, keep_blank)
     if found.header_line and len(wanted) > 1 and len(found.names) == len(found.roles):
         same = [mask(pc.equal(column, found.names[index])) for index, column in zip(wanted, rows.columns, strict=True)]
         rows = rows.reject(np.all(same, axis=0), "a repeated header")
-    cells = dict(zip(roles, rows.columns, strict=True))
-    if "title" in cells:  # Law_QA and Insurance_QA leave the question empty where the title says it all.
-        cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
-    cells.setdefault("label", pa.repeat("", len(rows)))
-    roles, rows = list(cells), replace(rows, columns=list(cells.values()))
-    for role in ("text_a", "text_b"):
-        if role in roles and not keep_blank:
-            rows = rows.reject(is_blank(rows.columns[roles.index(role)]), f"empty {role}")
-    cells = dict(zip(roles, rows.columns, strict=True))
-    if (kind := TASKS[layout.task].labels) == "spans":
-        return _read_ner(rows, cells)
-    cells["label"] = labels.read_labels(cells["label"], kind == "several", layout.number_suffix)
-    return DatasetRows(cells, rows.lines, rows.rejected)
+    return {found.roles[index]: column for index, column in zip(wanted, rows.columns, strict=True)}, rows
 
 
-def _open(
-    path: str, settings: ReadSettings, texts: int | None, earlier: columns.Columns | None
-) -> tuple[Table, columns.Columns]:
-    table = open_table(path, settings, columns.is_name, 2, _sniff_conll)
-    is_sentences = (
-        isinstance(table.syntax, Delimited) and table.syntax.separator in ",;|" and ".csv" not in path.lower()
-    )
-    if is_sentences and texts == 1 and not settings.separator and not _has_structure(table, settings):
-        table = replace(table, syntax=Delimited("\t", False))  # Plain sentences that happen to hold commas.
-    return table, columns.find_columns(table, settings.columns, texts, earlier)
+def _joined(cell: str) -> str:
+    words = values.strings_in(cell)
+    return cell if words is None else values.join(words)[0].encode(errors="replace").decode()
 
 
-def _has_structure(table: Table, settings: ReadSettings) -> bool:
-    if settings.columns:
-        return "," in settings.columns
-    rows = [record.cells for record in table.sample]
-    repeats = any(
-        2 * len({row[end] for row in rows}) <= len(rows) or rows[-1][end].strip().isdigit() for end in (0, -1)
-    )
-    return repeats or any(map(columns.is_name, rows[0]))
+def _attempt(read: Callable[..., Any], *cells: str) -> Any:
+    try:
+        return read(*cells)
+    except (UnreadableError, UnicodeEncodeError) as error:
+        return UnreadableError(str(error))
 
 
-def _sniff_conll(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
-    return (conll.Conll(), conll.NAMES) if conll.is_conll(head) else None
+def _with_labels(rows: ParsedRows, place: int, rules: LabelRules, kind: str) -> ParsedRows:
+    read, column_type = {
+        "one": (rules.one, pa.string()),
+        "several": (rules.several, CELLS),
+        "score": (rules.score, pa.float64()),
+    }[kind]
+    distinct = pc.dictionary_encode(rows.columns[place])
+    labels = [_attempt(read, cell) if cell else None for cell in map(str.strip, distinct.dictionary.to_pylist())]
+    index, faulty = distinct.indices.to_numpy(), np.array([isinstance(x, UnreadableError) for x in labels], np.bool_)
+    column = pa.array([None if bad else label for label, bad in zip(labels, faulty, strict=True)], column_type)
+    rows = replace(rows, columns=[*rows.columns[:place], column.take(index), *rows.columns[place + 1 :]])
+    return rows.reject(faulty[index], (str(labels[at]) for at in index[faulty[index]]))
 
 
-def _sampled(table: Table, found: columns.Columns, role: str) -> list[str]:
-    if role not in found.roles:
-        return []
-    rows = (record.cells for record in table.sample if record.line > found.header_line)
-    return [
-        row[found.roles.index(role)].strip()
-        for row in rows
-        if len(row) >= len(found.roles) and not any(row[len(found.roles) :])
-    ]
-
-
-def _read_ner(rows: ParsedRows, cells: dict[str, pa.Array]) -> DatasetRows:
-    texts, spans, reasons, faulty = [], [], [], np.zeros(len(rows), np.bool_)
-    for index, row in enumerate(zip(cells["text_a"].to_pylist(), cells["label"].to_pylist(), strict=True)):
-        try:
-            text, found = read_tagged(*row)
-            "".join([text, *(span["type"] for span in found or [])]).encode()
-        except (UnreadableError, UnicodeEncodeError) as error:
-            faulty[index] = True
-            reasons.append(str(error))
+def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: bool) -> ParsedRows:
+    def read(text: str, label: str) -> tuple[str, list[spans.Span] | None]:
+        found: list[spans.Span] | None
+        if (written := spans.written_spans(label)) is not None:
+            text, found = spans.read_spans(text, written, layout.span_rules)
         else:
-            texts.append(text)
-            spans.append(found)
-    rows = rows.reject(faulty, reasons)
-    cells = dict(zip(cells, rows.columns, strict=True))
-    cells |= {"text_a": pa.array(texts, pa.string()), "label": pa.array(spans, SPANS)}
-    return DatasetRows(cells, rows.lines, rows.rejected)
+            text, found = read_tagged(text, _tags_in(label, layout.labels))
+        "".join([text, *(span["type"] for span in found or [])]).encode()
+        return text, found
+
+    texts, labels = (rows.columns[roles.index(role)].to_pylist() for role in ("text_a", "label"))
+    results = [_attempt(read, text, label.strip()) for text, label in zip(texts, labels, strict=True)]
+    if to_predict:
+        pairs = zip(texts, results, strict=True)
+        results = [_attempt(read, text, "") if isinstance(own, UnreadableError) else own for text, own in pairs]
+    faulty = np.array([isinstance(result, UnreadableError) for result in results], np.bool_)
+    rows = rows.reject(faulty, (str(result) for result in results if isinstance(result, UnreadableError)))
+    kept = [result for result in results if not isinstance(result, UnreadableError)]
+    read_now = {"text_a": pa.array([text for text, _ in kept], pa.string())}
+    read_now["label"] = pa.array([found for _, found in kept], SPANS)
+    return replace(rows, columns=[read_now.get(role, old) for role, old in zip(roles, rows.columns, strict=True)])
+
+
+def _tags_in(label: str, rules: LabelRules) -> list[str]:
+    value = values.parse(label)
+    tags = label.replace("\x02", " ").split() if value is None else values.unwrap(value) or []
+    if not isinstance(tags, list) or not set(map(type, tags)) <= {str}:
+        raise UnreadableError("a span needs a type, and a start and an end or its own text")
+    tags = list(map(rules.named, tags)) if rules.names else tags
+    return tags if any(tags) else []
+
+
+def _share_of(rows: ParsedRows, texts: pa.Array, low: float, high: float) -> ParsedRows:
+    """By the first text alone. Users' splits depend on this very hash, so it must never change."""
+
+    def within(hashes: Array) -> Array:
+        mixed = hashes.astype(np.uint64)
+        place = ((mixed ^ mixed >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) / (1 << 24)
+        return (low <= place) & (place < high)
+
+    ours = within(np.array([row.line for row in rows.rejected], np.int64))
+    rejected = [row for row, is_ours in zip(rows.rejected, ours, strict=True) if is_ours]
+    return replace(rows.only(within(hash_slices(*decode(pc.utf8_trim_whitespace(texts))))), rejected=rejected)

@@ -34,9 +34,9 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
 _NOT_DATA = (
     (rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
     (
-        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s)",
+        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s(?!.*<rdf:RDF))",
         "a saved web page or an XML document",
-        "Download the raw data file.",
+        "Download the raw data file. Save an ontology as Turtle or RDF/XML.",
     ),
     (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the files inside."),
     (rb"\xd0\xcf\x11\xe0", "an old or encrypted Office file", "Save it as .xlsx or CSV."),
@@ -45,7 +45,7 @@ _NOT_DATA = (
     (rb"(?s)\x80[\x02-\x05][\x95\]}(c]", "a Python pickle, which is never loaded", "Save the data as CSV or Parquet."),
     (b"|".join(_MAGIC.values()), "an archive, a workbook or Parquet inside an archive", "Unpack the outer one."),
 )
-_CONTROL_BYTES = bytes([*range(9), *range(14, 27), *range(28, 32)])
+_CONTROL_BYTES = bytes([0, 1, *range(3, 9), *range(14, 27), *range(28, 32)])  # ERNIE's files put a 2 between tokens.
 _DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 

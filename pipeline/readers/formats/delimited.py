@@ -101,7 +101,10 @@ def _shows_quoting(separator: str, data: bytes) -> bool | None:
         return False  # A writer that quotes would have quoted these cells, and doubled their quotes.
     first = [cell for cell in cells[: bare[2][1]].to_pylist() if not re.fullmatch(rb"[-+.\d]*", cell)]
     quotes_all = width > 1 and first and all(cell.startswith(b'"') for cell in first) and len(marked) >= len(bare[4])
-    return True if quotes_all or pc.match_substring_regex(marked, '."".').true_count else None
+    # Excel also quotes each cell that holds a comma.
+    for_commas = len(marked) > 1 and pc.match_substring(cells, ",").true_count == len(marked)
+    for_commas = for_commas and not pc.match_substring(marked, ",").false_count
+    return True if quotes_all or for_commas or pc.match_substring_regex(marked, '."".').true_count else None
 
 
 @kernel

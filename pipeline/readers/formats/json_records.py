@@ -39,13 +39,13 @@ class JsonLines(Syntax):
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         rows = self.split(data, source, first_line)
-        return with_cells(rows, [self._cells(value) for value in _values(rows)])
+        return with_cells(rows, [self._cells(_flat(value)) for value in _values(rows)])
 
     def split(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         return split_lines(data, source, first_line)
 
     def keys_in(self, data: bytes, source: str) -> tuple[str, ...]:
-        values = _values(self.split(data, source, 1))
+        values = map(_flat, _values(self.split(data, source, 1)))
         return tuple(
             {key: None for value in values if isinstance(value, dict) for key in value if not _SURROGATE.search(key)}
         )
@@ -125,6 +125,13 @@ def decode(text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise UnreadableError(f"not valid JSON: {error.msg}") from error
+
+
+def _flat(value: Any) -> Any:
+    """Label Studio keeps a task's own columns in an object under `data`. They take its place."""
+    if not isinstance(value, dict) or not isinstance(value.get("data"), dict):
+        return value
+    return {name: cell for key, own in value.items() for name, cell in (own.items() if key == "data" else [(key, own)])}
 
 
 def _values(rows: ParsedRows) -> list[Any]:

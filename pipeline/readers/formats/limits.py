@@ -19,5 +19,5 @@ def record_too_long(source: str, line: int) -> InputError:
 def too_many_labels(source: str) -> InputError:
     return InputError(
         f"{source} has more than {LABELS:,} distinct labels, which is the limit.\n"
-        "Is the right column the label? Name the columns, for example: --columns id,text,label"
+        "Is the right column the label? Name the columns with --columns. For scores, set --task to regression."
     )

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.formats import archives, limits
+from pipeline.readers.formats import archives, cell_formats, class_labels, limits
+from pipeline.readers.formats.encodings import TextFile
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, checked
 from pipeline.storage import fs
@@ -36,9 +38,12 @@ class Sheet(Syntax):
         raw = pc.binary_join(cells, "\t").view(pa.binary())
         return checked(ParsedRows(source, [cells], table["line"].to_numpy(), raw))
 
-    def pieces(self, path: str, size: int) -> Iterator[bytes]:
+    def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
+        return _parquet_batches(path) if self.name is None else _sheet_batches(path, self.name)
+
+    def pieces(self, path: str, text: TextFile | None, size: int) -> Iterator[bytes]:
         held: list[pa.RecordBatch] = []
-        for batch in _parquet_batches(path) if self.name is None else _sheet_batches(path, self.name):
+        for batch in self.batches(path, text):
             for part in range(0, len(batch), step := max(1, len(batch) * size // batch.nbytes)):
                 held.append(batch[part : part + step])
                 if sum(each.nbytes for each in held) >= size:
@@ -60,7 +65,7 @@ def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         tops = {name: [row for _, row in islice(_sheet_rows(book, name), 30)] for name in names}
     if wanted is not None and wanted not in tops:
-        raise InputError(f"{path} has no sheet named {wanted} (found: {console.some(list(tops))}).\nCheck --sheet.")
+        raise InputError(f"{path} has no sheet named {wanted} (found: {console.some(list(tops))}).\nName one of those.")
     tables = [name for name, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
     chosen = wanted or (tables[0] if tables else max(tops, key=lambda name: len(tops[name]), default=""))
     return chosen, [name for name, rows in tops.items() if rows and name != chosen]
@@ -75,18 +80,23 @@ def _serialise(batches: list[pa.RecordBatch]) -> bytes:
 
 def _parquet_batches(path: str) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "Parquet", (Exception,)):
-        line = 1
-        for batch in pq.ParquetFile(file, buffer_size=1 << 20).iter_batches(_BATCH_ROWS, use_threads=False):
+        line, parquet = 1, pq.ParquetFile(file, buffer_size=1 << 20)
+        features = class_labels.features_of(parquet.schema_arrow)
+        for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             rows, width = len(batch), batch.num_columns
             if rows and width:
                 by_row = np.arange(rows * width).reshape(width, rows).T.ravel()
-                values = pa.concat_arrays([_strings(column) for column in batch.columns]).take(by_row)
+                columns = [_strings(*pair) for pair in zip(batch.columns, features, strict=True)]
+                values = pa.concat_arrays(columns).take(by_row)
                 cells = pa.ListArray.from_arrays(np.arange(0, rows * width + 1, width, dtype=np.int32), values)
                 yield pa.record_batch({"line": np.arange(line, line + rows), "cells": cells})
             line += rows
 
 
-def _strings(column: pa.Array) -> pa.Array:
+def _strings(column: pa.Array, feature: Any) -> pa.Array:
+    if feature:
+        named = (class_labels.named(value, feature) for value in column.to_pylist())
+        return pa.array([value if isinstance(value, str) else to_cell(value) for value in named], pa.string())
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_nested(column.type):
@@ -104,8 +114,13 @@ def _open(path: str, file: pa.NativeFile) -> CalamineWorkbook:
     return CalamineWorkbook.from_filelike(file)
 
 
-def _sheet_rows(book: CalamineWorkbook, name: str) -> Iterator[tuple[int, list[str]]]:
+def _sheet_rows(
+    book: CalamineWorkbook, name: str, shown: Iterator[dict[int, str]] | None = None
+) -> Iterator[tuple[int, list[str]]]:
+    """`shown` has, for each row, the cells that aren't shown as their values."""
     for line, row in enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1):
+        if own := next(shown, None) if shown else None:
+            row = [own.get(place, value) for place, value in enumerate(row)]
         while row and row[-1] == "":
             row.pop()
         if row:
@@ -120,7 +135,7 @@ def _sheet_cell(value: object) -> str:
 
 def _sheet_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
-        rows, width = _sheet_rows(_open(path, file), name), 0
+        rows, width = _sheet_rows(_open(path, file), name, cell_formats.shown_cells(file, name)), 0
         while batch := list(islice(rows, _BATCH_ROWS)):
             width = max(width, *(len(cells) for _, cells in batch))
             padded = [cells + [""] * (width - len(cells)) for _, cells in batch]

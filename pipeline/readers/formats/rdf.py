@@ -1,30 +1,87 @@
-"""N-Triples and ConceptNet's dump: graphs that write their names as IRIs.
+"""RDF and ConceptNet's dump: graphs that write their names as IRIs.
 
-Both give records of five cells: subject, predicate, object, and the languages of subject and object ("" for none).
+A record's cells are `NAMES`: subject, predicate, object, and the languages of subject and object ("" for none). RDF
+adds `KEYS`, by which each term's label is found: its IRI, or "" for a literal.
 """
 
+import io
+import re
 import urllib.parse
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyoxigraph
 
-from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, mask, split_lines, with_cells
+from kg.errors import InputError
+from kg.support import console
+from pipeline.readers.formats.encodings import TextFile
+from pipeline.readers.formats.parquet_xlsx import Sheet
+from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, UnreadableError, mask, split_lines, with_cells
 
 NAMES = ("subject", "predicate", "object", "subject language", "object language")
-BLANK_NODE, LINK = "_", "url"  # In place of a language, for what has no name.
+KEYS = ("subject key", "predicate key", "object key")
+BLANK_NODE, LINK, SCHEMA = "_", "url", "owl"  # In place of a language, for what has no name or is no fact.
+LABEL = "label"  # The key of every predicate that names its subject.
+_LABELS = ("rdf-schema#label", "/skos/core#prefLabel", "//schema.org/name")
+_VOCABULARIES = ("http://www.w3.org/2002/07/owl#", "http://www.w3.org/2000/01/rdf-schema#")
+_OF_SCHEMAS = ("rdf-schema#domain", "rdf-schema#range")
+_WIKIDATA = re.compile(r"[QPL]\d+")  # One property has several IRIs, and only one of them has the label.
+_WHOLE_NAME = re.compile(r"[^#]*?/(?:resource|wiki|page|entity)/(?![a-z_-]+/)([^#]+)")
 
 
 @dataclass(frozen=True)
 class NTriples(Syntax):
+    only_labels: bool = False
+
     def describe(self) -> str:
         return "N-Triples"
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         lines = split_lines(data, source, first_line)
+        if self.only_labels:
+            lines = lines.only(mask(pc.match_substring_regex(lines.raw, "|".join(_LABELS))))
         lines = lines.only(~mask(pc.match_substring_regex(lines.raw, r"^\s*#")))
         return with_cells(lines, [_triple(line) for line in lines.raw.view(pa.string()).to_pylist()])
+
+
+@dataclass(frozen=True)
+class Document(Sheet):
+    """Turtle or RDF/XML, as `name` says. They can't be cut as bytes, and a record's line is its triple's number."""
+
+    def describe(self) -> str:
+        return self.name or ""
+
+    def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
+        assert text
+        kind = pyoxigraph.RdfFormat.TRIG if self.name == "Turtle" else pyoxigraph.RdfFormat.RDF_XML
+        quads = pyoxigraph.parse(_Utf8(text), kind, base_iri="file:///", lenient=True)  # type: ignore[arg-type]
+        try:
+            for first in count(1, 1024):
+                if not (some := list(islice(quads, 1024))):
+                    return
+                prefixes = tuple(quads.prefixes.values())
+                cells = pa.array([_cells(quad, prefixes) for quad in some], CELLS)
+                yield pa.record_batch({"line": range(first, first + len(some)), "cells": cells})
+        except (SyntaxError, UnicodeError) as error:
+            cause = console.shorten(str(error), 200)
+            raise InputError(f"{path} is not valid {self.name}: {cause}\nMend it, or save it again.") from error
+
+
+class _Utf8(io.RawIOBase):
+    """A text file's content, without a BOM or an XML declaration, which may name the encoding that it had."""
+
+    def __init__(self, text: TextFile) -> None:
+        self._blocks = text.blocks(1 << 20)
+        self._block = io.BytesIO(re.sub(rb"^(\xef\xbb\xbf)?(\s*<\?xml.*?\?>)?", b"", next(self._blocks, b"")))
+
+    def read(self, size: int = -1) -> bytes:
+        if not (data := self._block.read(size)):
+            self._block = io.BytesIO(next(filter(None, self._blocks), b""))
+        return data or self._block.read(size)
 
 
 @dataclass(frozen=True)
@@ -38,12 +95,16 @@ class ConceptNet(Syntax):
 
 
 def sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
-    lines = [line for line in head[: 1 << 16].decode(errors="replace").split("\n")[:50] if line.strip()[:1] not in "#"]
+    lines = [line for line in head[: 1 << 16].decode(errors="replace").split("\n") if line.strip()[:1] not in "#"][:50]
+    if re.match(rb"(?s)\s*<(\?xml|!DOCTYPE|!--|rdf:RDF)", head) and b"<rdf:RDF" in head[:4096]:
+        return Document("RDF/XML"), NAMES + KEYS
+    if lines and re.match(r"(?i)\s*@?(prefix\s+\S*:\s*|base\s+)<", lines[0]):
+        return Document("Turtle"), NAMES + KEYS
     if 2 * sum(line.startswith("/a/[/r/") for line in lines) >= len(lines) > 0:
         return ConceptNet(), NAMES
     if 2 * sum(isinstance(_triple(line), list) for line in lines) >= len(lines) > 0:
-        return NTriples(), NAMES
-    return None
+        return NTriples(), NAMES + KEYS
+    return (Document("Turtle"), NAMES + KEYS) if lines and re.match(r"<\w+://\S+>\s.*;\s*$", lines[0]) else None
 
 
 def _triple(line: str) -> list[str] | UnreadableError:
@@ -52,18 +113,34 @@ def _triple(line: str) -> list[str] | UnreadableError:
         (quad,) = pyoxigraph.parse(line, pyoxigraph.RdfFormat.N_QUADS, lenient=True)
     except (SyntaxError, ValueError):
         return UnreadableError("not an N-Triples statement")
-    (subject, subject_language), (object_, object_language) = _term(quad.subject), _term(quad.object)
-    return [subject, _term(quad.predicate)[0], object_, subject_language, object_language]
+    return _cells(quad, ())
 
 
-def _term(term: object) -> tuple[str, str]:
-    """Its name and language. An IRI's name is its last segment."""
+def _cells(quad: Any, prefixes: tuple[str, ...]) -> list[str]:
+    subject, subject_language, subject_key = _term(quad.subject, prefixes)
+    predicate, _, predicate_key = _term(quad.predicate, prefixes)
+    object_, language, object_key = _term(quad.object, prefixes)
+    if object_key.startswith(_VOCABULARIES) or predicate_key.endswith(_OF_SCHEMAS):
+        language = SCHEMA
+    elif not object_key and predicate_key.endswith(_LABELS):
+        predicate_key = LABEL
+    return [subject, predicate, object_, subject_language, language, subject_key, predicate_key, object_key]
+
+
+def _term(term: object, prefixes: tuple[str, ...]) -> tuple[str, str, str]:
+    """Its name, language and key. An IRI's name is its last segment, or all after `resource/` or a prefix: `AC/DC`."""
     if isinstance(term, pyoxigraph.Literal):
-        return term.value, term.language or ""
+        return term.value, term.language or "", ""
     if not isinstance(term, pyoxigraph.NamedNode):
-        return str(term), BLANK_NODE
-    iri = term.value.rstrip("/#")
-    return urllib.parse.unquote(iri[max(iri.rfind("/"), iri.rfind("#")) + 1 :]), ""
+        return "_:", BLANK_NODE, "_:"
+    key = term.value
+    iri = key.rstrip("/#")
+    name = iri.rpartition("#" if "#" in iri else "/")[2]
+    if whole := _WHOLE_NAME.fullmatch(iri):
+        name = whole[1]
+    elif prefixes and (prefix := max(filter(iri.startswith, prefixes), key=len, default="")).endswith("/"):
+        name = rest if re.fullmatch(r"[^a-z#][^#]*", rest := iri.removeprefix(prefix)) else name
+    return urllib.parse.unquote(name), "", name if _WIKIDATA.fullmatch(name) else key
 
 
 def _assertion(line: str) -> list[str] | UnreadableError:

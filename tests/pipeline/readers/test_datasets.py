@@ -16,24 +16,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from kg.errors import InputError
-from pipeline.readers.datasets.rows import inspect_dataset
 from pipeline.readers.formats import limits
-from pipeline.settings import ReadSettings
 from tests import fuzz
 from tests.support import refused, write
 
 TEXTS = ["这家酒店很干净", "味道一般，不会再来", "服务态度很好", "价格太贵了", "位置方便，推荐", "房间有点小"]
 ROWS = [(str(n % 2), text) for n, text in enumerate(TEXTS)]
 CLEAN = "label\ttext_a\n" + "".join(f"{label}\t{text}\n" for label, text in ROWS)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, size=1 << 20, name="train.txt", task=None, **settings):
-        file = inspect_dataset([str(write(tmp_path / name, content))], ReadSettings(**settings), task)[0]
-        return (file, *fuzz.read_dataset(file, size))
-
-    return read
 
 
 def pairs(rows):
@@ -216,9 +205,12 @@ def test_the_flag_settles_a_wide_encoding_without_a_bom(read, encoding):
 def test_a_workbooks_cells_read_as_they_are_shown(read):
     moment = datetime.datetime(2024, 3, 1, 8, 30)
     cells = {"007": "007", 12: "12", 0.5: "0.5", moment: "2024-03-01 08:30:00", moment.date(): "2024-03-01"}
-    _, rows, rejected = read(as_xlsx([*(("1", cell) for cell in cells), ("1", "#N/A")]))
-    assert [row["text_a"] for row in rows] == list(cells.values())
-    assert [(row.line, row.reason) for row in rejected] == [(7, "empty text_a")]
+    assert [row["text_a"] for row in read(as_xlsx([("1", cell) for cell in cells]))[1]] == list(cells.values())
+    book, file = openpyxl.load_workbook(io.BytesIO(as_xlsx([("1", cell) for cell in cells]))), io.BytesIO()
+    for line, (value, form) in enumerate([(7, "000"), (0.125, "0.0%"), (0.5, "0%"), ("#N/A", "General")], 9):
+        book.active.cell(line, 2, value).number_format = form
+    book.save(file)
+    assert [row["text_a"] for row in read(file.getvalue())[1]] == [*cells.values(), "007", "12.5%", "50%", "#N/A"]
 
 
 @pytest.mark.parametrize(

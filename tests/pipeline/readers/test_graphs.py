@@ -70,7 +70,7 @@ def test_conceptnet_in_a_chosen_language(store_of):
         ("nlpcc.kb", [], ("空气干燥", "外文名", "air drying")),
         ("ownthink.csv", [], ("词条", "标签", "文化")),
         ("predicate_last.txt", ["--kg-columns", "subject,object,predicate"], ("班故事", "作者", "赵荔")),
-        ("wordnet.nt", [], ("100792739-n", "translation", "テスト")),
+        ("wordnet.nt", [], ("test", "translation", "テスト")),
     ],
 )
 def test_real_graph_files(tmp_path, name, flags, triple):

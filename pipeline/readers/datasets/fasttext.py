@@ -1,0 +1,28 @@
+"""fastText's lines: each label after `__label__`, and then the text."""
+
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pipeline.readers.formats.json_records import to_cell
+from pipeline.readers.formats.syntax import ParsedRows, Syntax, split_lines, with_cells
+
+NAMES = ("label", "text")
+_LABEL = re.compile(r"__label__(\S+)(?:\s+,(?=\s))?")
+
+
+@dataclass(frozen=True)
+class FastText(Syntax):
+    def describe(self) -> str:
+        return "fastText"
+
+    def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
+        rows = split_lines(data, source, first_line)
+        lines = ((_LABEL.findall(line), _LABEL.sub("", line)) for line in rows.raw.view(pa.string()).to_pylist())
+        return with_cells(rows, [[to_cell(labels or None), text.strip()] for labels, text in lines])
+
+
+def is_fasttext(head: bytes) -> bool:
+    lines = list(filter(bytes.strip, head[: 1 << 16].split(b"\n")[:50]))
+    return 2 * sum(bool(re.match(rb"__label__\S+ +\S|[^\t]*\S __label__\S+\s*$", line)) for line in lines) > len(lines)

@@ -1,0 +1,154 @@
+"""Opening a dataset's files, and finding what they hold."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from kg.errors import InputError
+from kg.support import console
+from pipeline.readers.datasets import columns, conll, fasttext, labels, ner_tags, spans, values
+from pipeline.readers.datasets.labels import LabelRules
+from pipeline.readers.datasets.rows import Layout
+from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.formats.syntax import Syntax
+from pipeline.readers.headers import IGNORED
+from pipeline.readers.tables import Table, open_table
+from pipeline.settings import TASKS, ReadSettings
+
+_ROWS_TRIED = 200  # For the signs that take parsing a cell.
+
+
+class DataFile(NamedTuple):
+    table: Table
+    layout: Layout
+
+    def describe(self) -> str:
+        found = self.layout.columns
+        names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
+        roles = [
+            f"{name or 'a column'} (skipped)" if role == IGNORED else role if name in ("", role) else f"{name}={role}"
+            for name, role in zip(names, found.roles, strict=False)
+        ] + ["more labels"] * found.ragged
+        how = "" if found.names else "no header, "
+        how += "from the values: " if found.guessed else ""
+        title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
+        return f"{self.table.describe()}; {how}{console.some(roles, 10)}{title}"
+
+    def sampled(self, *roles: str) -> list[tuple[str, ...]]:
+        """The first rows' cells of some roles; none if the file lacks one."""
+        found = self.layout.columns
+        if not set(roles) <= set(found.roles):
+            return []
+        places, width = [{role: at for at, role in enumerate(found.roles)}[role] for role in roles], len(found.roles)
+        rows = (record.cells for record in self.table.sample if record.line > found.header_line)
+        rows = (found.fold(row) if found.folds else row for row in rows)
+        return [tuple(row[at] for at in places) for row in rows if len(row) >= width and not any(row[width:])]
+
+
+def inspect_dataset(
+    paths: list[str], settings: ReadSettings, task: str | None, texts: int | None = None, labelled: bool = True
+) -> list[DataFile]:
+    """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts."""
+    texts = texts or (TASKS[task].texts if task else None)
+    files: list[DataFile] = []
+    for path in paths:
+        table, found = _open(path, settings, texts, files[0].layout.columns if files else None)
+        if texts and found.texts != texts:
+            raise _other_texts(DataFile(table, Layout(found, "")), files[:1], task, texts)
+        texts = found.texts
+        listed = tuple(role for role in ("text_a", "text_b") if _is_listed(DataFile(table, Layout(found, "")), role))
+        files.append(DataFile(table, Layout(found, task or "", listed=listed)))
+    if not labelled:
+        return files
+    rows = [(text, label.strip()) for file in files for text, label in file.sampled("text_a", "label") if label.strip()]
+    given = LabelRules(separator=settings.label_separator, names=settings.label_names)
+    if TASKS[task].labels == "spans" if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
+        _require_tag_names(paths[0], rows, settings)
+        span_rules = spans.find_rules(paths[0], rows, settings.span_offsets)
+        layouts = (replace(file.layout, task=task or "ner", labels=given, span_rules=span_rules) for file in files)
+        return [DataFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
+    return _with_labels(files, [label for _, label in rows], given, task)
+
+
+def _with_labels(files: list[DataFile], cells: list[str], given: LabelRules, task: str | None) -> list[DataFile]:
+    rules = labels.find_rules(cells, given, task)
+    if rules.hot and len(rules.names) != len(values.parse(cells[0])):
+        count = len(values.parse(cells[0]))
+        raise InputError(f"--label-names has {len(rules.names)} names, but {files[0].table.path} has {count} labels.")
+    first_texts = [text.strip() for (text,) in files[0].sampled("text_a")]
+    is_pair, has_qid = files[0].layout.columns.texts == 2, all("qid" in file.layout.columns.roles for file in files)
+    task = task or labels.detect_task(cells, rules, first_texts, is_pair, has_qid)
+    found = [{label.strip() for (label,) in file.sampled("label")} for file in files]
+    settled = []
+    for (table, layout), own in zip(files, found, strict=True):
+        names = tuple(
+            name for name, role in zip(layout.columns.names, layout.columns.roles, strict=False) if role == "label"
+        )
+        own_rules = replace(rules, names=names) if rules.hot and len(names) > 1 and not given.names else rules
+        if len(own) == 1 and own <= {"-1", "-1.0"} and not own <= found[0]:  # A test split whose labels are withheld.
+            own_rules = replace(own_rules, blank=min(own))
+        settled.append(DataFile(table, replace(layout, task=task, labels=own_rules)))
+    return settled
+
+
+def _are_entities(rows: list[tuple[str, str]]) -> bool:
+    rows = [(text, label) for text, label in rows if values.unwrap(values.parse(label)) not in ([], {})]
+    tagged = sum(columns.holds_entities(label) for _, label in rows)
+    return 2 * tagged > len(rows) or sum(ner_tags.are_numbered(*row) for row in rows) > max(0.8 * len(rows), 1)
+
+
+def _require_tag_names(path: str, rows: list[tuple[str, str]], settings: ReadSettings) -> None:
+    numbered = [label for text, label in rows if "O" not in label and ner_tags.are_numbered(text, label)]
+    if 2 * len(numbered) > len(rows) and not settings.label_names:
+        highest = min(max(int(tag[:9]) for label in numbered for tag in ner_tags.items_of(label)), 1000)
+        names = ["O", *(f"{'IB'[tag % 2]}-TYPE{(tag + 1) // 2}" for tag in range(1, highest + 1))]
+        raise InputError(
+            f"The tags of {path} are numbers, as in {console.shorten(numbered[0])}, and the file doesn't name them.\n"
+            f"Name them in order from 0, for example: --label-names {','.join(names)}"
+        )
+
+
+def _is_listed(file: DataFile, role: str) -> bool:
+    cells = [cell for (cell,) in file.sampled(role)[:_ROWS_TRIED] if cell]
+    return sum(values.strings_in(cell) is not None for cell in cells) > 0.8 * len(cells)
+
+
+def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts: int) -> InputError:
+    found = file.layout.columns
+    cause = f"{first[0].table.path} has {texts}" if first else f"the task {task} needs {texts}"
+    message = f"{file.table.path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
+    # A labelled file's second text may be its label, which an unlabelled file beside it lacks.
+    pair = (first[0] if first and texts == 2 else file).layout.columns
+    if pair.texts == 2:
+        second = "skip" if "label" in pair.roles else "label"
+        roles = [{"text_a": "text", "text_b": second, IGNORED: "skip"}.get(role, role) for role in pair.roles]
+        if not first or abs(len(first[0].layout.columns.roles) - len(found.roles)) <= (second == "label"):
+            return InputError(f"{message}Check --task, or name the columns, for example: --columns {','.join(roles)}")
+    return InputError(f"{message}Check --task, and that the files have the same columns.")
+
+
+def _open(
+    path: str, settings: ReadSettings, texts: int | None, earlier: columns.Columns | None
+) -> tuple[Table, columns.Columns]:
+    table = open_table(path, settings, columns.is_name, 2, _sniff)
+    is_sentences = (
+        isinstance(table.syntax, Delimited) and table.syntax.separator in ",;|" and ".csv" not in path.lower()
+    )
+    if is_sentences and texts == 1 and not settings.separator and not _has_structure(table, settings):
+        table = replace(table, syntax=Delimited("\t", False))  # Plain sentences that happen to hold commas.
+    return table, columns.find_columns(table, settings.columns, texts, earlier)
+
+
+def _has_structure(table: Table, settings: ReadSettings) -> bool:
+    if settings.columns:
+        return "," in settings.columns
+    rows = [record.cells for record in table.sample]
+    repeats = any(
+        2 * len({row[end] for row in rows}) <= len(rows) or rows[-1][end].strip().isdigit() for end in (0, -1)
+    )
+    return repeats or any(map(columns.is_name, rows[0]))
+
+
+def _sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
+    if fasttext.is_fasttext(head):
+        return fasttext.FastText(), fasttext.NAMES
+    return (syntax, conll.NAMES) if (syntax := conll.sniff(head)) else None

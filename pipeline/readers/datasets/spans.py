@@ -1,0 +1,202 @@
+"""NER rows that are a text with a list of spans, as any annotation tool writes them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, TypedDict
+
+from kg.errors import InputError
+from kg.scripts import word_characters
+from pipeline.readers.datasets import values
+from pipeline.readers.formats.syntax import UnreadableError
+from pipeline.readers.headers import plain_name
+from pipeline.settings import SPAN_OFFSETS
+
+# What each key of a span says. Within a part, an earlier name wins.
+_KEYS = {
+    "start": "start startoffset startidx startindex startpos startposition startchar charstart begin beginoffset "
+    "offset from tokenstart starttoken",
+    "end": "end endoffset endidx endindex endpos endposition endchar charend stop to tokenend endtoken",
+    "range": "span pos position offset offsets charspan range index indices",
+    "type": "type label labels entitytype labeltype entitygroup tag category class",
+    "words": "text word mention entity entitytext entityname span surface",
+    "name": "name value",
+    "doubt": "endidx tokenend index indices",  # Tools disagree on whether these ends are inclusive.
+}
+
+
+class Span(TypedDict):
+    start: int
+    end: int
+    type: str
+
+
+class Written(NamedTuple):
+    """A span as the file has it, with any of its offsets and its own words."""
+
+    type: str
+    start: int | None = None
+    end: int | None = None
+    words: str | None = None
+    doubtful: bool = False
+
+
+class SpanRules(NamedTuple):
+    offsets: str | None = None  # One of `SPAN_OFFSETS`. None is tokens for a list of them, and else characters.
+    trusts_words: bool = True  # Not where that key holds something else, such as the entity's id.
+
+
+def written_spans(label: str) -> list[Written] | None:
+    """None if the label is no list of spans."""
+    value = None if label.startswith('["') else values.unwrap(values.parse(label))
+    if isinstance(value, dict):
+        found = list(_in_mapping(value))
+    elif isinstance(value, list):
+        found = list(map(_written, value))
+    else:
+        return None
+    return None if None in found else [span for span in found if span]
+
+
+def read_spans(cell: str, spans: list[Written], rules: SpanRules) -> tuple[str, list[Span]]:
+    text, found = _Text(cell), dict[tuple[int, int, str], Span]()
+    for span in spans:
+        if span.words and (rules.trusts_words or span.end is None):
+            places = text.places_of_words(span, rules.offsets)
+        else:
+            places = [place] if (place := text.place(span, rules.offsets)) else []
+        if not places:
+            problem = f"{span.words[:20]!r} is not in" if span.words else f"{span.start} to {span.end} is not within"
+            raise UnreadableError(f"the span {problem} the text")
+        found |= {(start, end, span.type): Span(start=start, end=end, type=span.type) for start, end in places}
+    return text.text, list(found.values())
+
+
+def find_rules(path: str, rows: list[tuple[str, str]], given: str | None) -> SpanRules:
+    """From a sample of texts and labels. Where spans have no words and fit other offsets better, it asks."""
+    listed = ((_Text(cell), found) for cell, label in rows if (found := written_spans(label)))
+    spans = [(text, span) for text, found in listed for span in found]
+    worded = [span.words in text.text for text, span in spans if span.words]
+    rules = SpanRules(given, 2 * sum(worded) >= len(worded))
+    bare = [(text, span) for text, span in spans if span.end is not None and not (span.words and rules.trusts_words)]
+    if given or not bare:
+        return rules
+    fits = {way: sum(text.fits(span, way) for text, span in bare) for way in (None, *SPAN_OFFSETS)}
+    best = max(SPAN_OFFSETS, key=lambda way: (fits[way], "inclusive" in way, ("tokens" in way) == bare[0][0].is_list))
+    if fits[best] > fits[None] or (fits[best] == fits[None] and bare[0][1].doubtful and "inclusive" in best):
+        text, span = bare[0]
+        ways = [(way, place) for way in (best, *SPAN_OFFSETS) if (place := text.place(span, way))]
+        shown = dict.fromkeys(f"\n  --span-offsets {way}: {text.text[start:end][:40]!r}" for way, (start, end) in ways)
+        raise InputError(
+            f"The spans of {path} don't hold their own text, and what their offsets count isn't clear.\n"
+            f"Say which is right for {span.start} to {span.end} of {text.text[:60]!r}:{''.join(shown)}"
+        )
+    return rules
+
+
+class _Text:
+    def __init__(self, cell: str) -> None:
+        tokens = values.strings_in(cell)
+        self.is_list, self._tokens = tokens is not None, tokens or []
+        self.text, self._starts = (cell, []) if tokens is None else values.join(tokens)
+
+    def place(self, span: Written, way: str | None) -> tuple[int, int] | None:
+        if span.start is None or span.end is None:
+            return None
+        start, end = span.start, span.end + ("inclusive" in (way or ""))
+        if "tokens" in way if way else self.is_list:
+            if not self._tokens:
+                words = list(re.finditer(r"\S+", self.text))
+                self._tokens, self._starts = [word[0] for word in words], [word.start() for word in words]
+            if not 0 <= start < end <= len(self._tokens):
+                return None
+            start, end = self._starts[start], self._starts[end - 1] + len(self._tokens[end - 1])
+        return (start, end) if 0 <= start < end <= len(self.text) else None
+
+    def fits(self, span: Written, way: str | None) -> bool:
+        place = self.place(span, way)
+        return place is not None and self._is_whole(*place) and (own := self.text[slice(*place)]) == own.strip()
+
+    def places_of_words(self, span: Written, first_way: str | None) -> list[tuple[int, int]]:
+        """Where the offsets lead to the words; else the nearest place that has them; without offsets, every one."""
+        words = span.words or ""
+        for way in (first_way, *SPAN_OFFSETS):
+            if (place := self.place(span, way)) and _squeezed(self.text[slice(*place)]) == _squeezed(words):
+                return [place]
+        found = [match.span() for match in re.finditer(re.escape(words), self.text)]
+        if (start := span.start) is None:
+            return [place for place in found if self._is_whole(*place)] or found
+        return sorted(found, key=lambda place: abs(place[0] - start))[:1]
+
+    def _is_whole(self, start: int, end: int) -> bool:
+        in_word, text = word_characters(), self.text
+        cuts = (at for at in (start, end) if 0 < at < len(text))
+        return not any(in_word[ord(text[at - 1])] and in_word[ord(text[at])] for at in cuts)
+
+
+def _squeezed(words: str) -> str:
+    return "".join(words.split()).casefold()
+
+
+def _written(item: Any) -> Written | None:
+    with suppress(ValueError, TypeError, LookupError):
+        if isinstance(item, dict):
+            return _from_keys(item)
+        if isinstance(item, list):
+            numbers = [int(part) for part in item if part.isdecimal()] if all(map(_is_text, item)) else [0]
+            names = [part for part in item if _is_text(part) and not part.isdecimal()]
+            if len(numbers) > 1:  # Start, end and type, then perhaps the words; or the words, and then those.
+                names = names[::-1] if len(names) > 1 and not item[0].isdecimal() else names or item[2:]
+                return Written(names[0], numbers[0], numbers[1], names[1] if len(names) > 1 else None)
+            return Written(names[1], words=names[0]) if len(item) == 2 and not numbers else None
+    return None
+
+
+def _from_keys(item: dict[str, Any]) -> Written | None:
+    def first(part: str, kind: Any) -> Any:
+        return next((item[key] for key in _keys_for(part, tuple(item)) if isinstance(item[key], kind)), None)
+
+    start, end, kind, words = first("start", str), first("end", str), first("type", str | list), first("words", str)
+    if start is None and (both := first("range", list)):
+        start, end = both[0], both[-1]
+    if kind is None and "entity" in item and start is not None:  # As Rasa and transformers write the type.
+        kind, words = item["entity"], item.get("word") or item.get("text")
+    kind, words = kind[0] if isinstance(kind, list) else kind, words or (first("name", str) if end is None else None)
+    if not _is_text(kind) or not (_is_text(words) or (start and end and words is None)):
+        return None
+    doubtful = (_keys_for("end", tuple(item)) or _keys_for("range", tuple(item)))[:1] == _keys_for(
+        "doubt", tuple(item)
+    )[:1]
+    return Written(kind, start and int(start), end and int(end), words, doubtful)
+
+
+def _in_mapping(value: dict[str, Any]) -> Iterator[Written | None]:
+    """One span; a list for each key, as Hugging Face stores spans; or each type's words, their places, or both."""
+    if _keys_for("type", tuple(value)) and any(_keys_for(part, tuple(value)) for part in ("start", "words")):
+        columns = all(isinstance(column, list) for column in value.values())
+        rows = (dict(zip(value, row, strict=False)) for row in zip(*value.values(), strict=False))
+        yield from map(_written, rows if columns else [value])
+        return
+    for kind, own in value.items():
+        if isinstance(own, dict) and all(isinstance(places, list) for places in own.values()):
+            pairs = [(words, place) for words, places in own.items() for place in places]
+            yield from (_from_range(kind, place, words) for words, place in pairs)
+        elif isinstance(own, list):
+            yield from (Written(kind, words=item) if _is_text(item) else _from_range(kind, item, None) for item in own)
+        elif own is not None:
+            yield None
+
+
+def _from_range(kind: str, place: Any, words: str | None) -> Written | None:
+    return _written({"type": kind, "span": place, "text": words})
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value)
+
+
+@lru_cache(maxsize=256)
+def _keys_for(part: str, keys: tuple[str, ...]) -> list[str]:
+    by_name = {plain_name(key): key for key in keys}
+    return [by_name[name] for name in _KEYS[part].split() if name in by_name]

@@ -1,0 +1,1 @@
+"""From a table to a graph's triples and aliases."""

@@ -1,0 +1,217 @@
+"""Spans, tags and labels as annotation tools and Hugging Face write them."""
+
+import random
+
+import numpy as np
+import pytest
+
+from kg.errors import InputError
+from tests.pipeline.readers.saving import RECORDS, TABLES, hugging_face, json_lines
+from tests.support import shard_rows, write
+
+TEXT, WORDS, TAGS = "We saw New York today", ["We", "saw", "New", "York", "today"], ["O", "O", "B-LOC", "I-LOC", "O"]
+FOUND = [(TEXT, [{"start": 7, "end": 15, "type": "LOC"}])] * 3
+STUDIO = {"start": 7, "end": 15, "text": "New York", "labels": ["LOC"]}
+RESULTS = [{"from_name": "label", "type": "labels", "value": STUDIO}, {"from_id": "a", "type": "relation"}]
+SPANS = {
+    "doccano": {"text": TEXT, "label": [[7, 15, "LOC"]], "Comments": []},
+    "doccano with relations": {"text": TEXT, "entities": [{"label": "LOC", "start_offset": 7, "end_offset": 15}]},
+    "Label Studio": {"annotation_id": 1, "annotator": 1, "lead_time": 2.5, "text": TEXT, "places": [STUDIO]},
+    "its tasks": {"text": TEXT, "annotations": [{"result": [], "was_cancelled": True}, {"result": RESULTS}]},
+    "Prodigy": {
+        "text": TEXT,
+        "tokens": [{"text": word, "id": number} for number, word in enumerate(WORDS)],
+        "spans": [{"start": 7, "end": 15, "token_start": 2, "token_end": 3, "label": "LOC"}],
+        "answer": "accept",
+    },
+    "spaCy": {"text": TEXT, "annotation": {"entities": [[7, 15, "LOC"]]}},
+    "Rasa": {"text": TEXT, "entities": [{"start": 7, "end": 15, "entity": "LOC", "value": "NYC"}]},
+    "CLUENER": {"text": TEXT, "label": {"LOC": {"New York": [[7, 14]]}}},
+    "CBLUE": {"text": TEXT, "entities": [{"start_idx": 7, "end_idx": 14, "type": "LOC", "entity": "New York"}]},
+    "an offset alone": {"text": TEXT, "mention_data": [{"mention": "New York", "type": "LOC", "offset": "7"}]},
+    "words alone": {"text": TEXT, "entities": [{"word": "New York", "label": "LOC"}]},
+    "words by type": {"text": TEXT, "label": {"LOC": ["New York"], "PER": []}},
+    "a range": {"text": TEXT, "entities": [{"pos": [7, 15], "type": "LOC"}]},
+    "counted from 1": {"text": TEXT, "entities": [{"start": 8, "end": 15, "type": "LOC", "text": "New York"}]},
+    "counted in words": {"text": TEXT, "entities": [{"start": 2, "end": 3, "type": "LOC", "text": "New York"}]},
+    "with ids": {"text": TEXT, "entities": [{"start": 7, "end": 15, "type": "LOC", "entity": "Q60"}]},
+    "by column": {"text": TEXT, "entities": {"start": [7], "end": [15], "label": ["LOC"]}},
+    "over tokens": {"tokens": WORDS, "spans": [{"start": 2, "end": 4, "type": "LOC"}]},
+    "tags beside the text": {"text": TEXT, "tokens": WORDS, "ner_tags": TAGS},
+    "suffixes": {"tokens": WORDS, "tags": ["O", "O", "LOC-B", "LOC-E", "O"]},
+    "bare types": {"tokens": WORDS, "tags": ["O", "O", "LOC", "LOC", "O"]},
+    "B-O": {"tokens": WORDS, "tags": ["B-O", "I-O", "B-LOC", "I-LOC", "B-O"]},
+    "ERNIE": {"text_a": "\x02".join(WORDS), "label": "\x02".join(TAGS)},
+    "numpy": {"tokens": str(np.array(WORDS)), "tags": str(np.array(TAGS))},
+}
+
+
+def pairs(rows):
+    return [(row["text_a"], row["label"]) for row in rows]
+
+
+@pytest.mark.parametrize("layout", SPANS)
+def test_spans_in_any_layout_however_they_are_saved(read, layout):
+    for form in list(RECORDS)[: 3 if layout == "ERNIE" else 4]:  # A workbook can't hold its control character.
+        file, rows, rejected = read(RECORDS[form]([SPANS[layout]] * 3), 64)
+        assert (file.layout.task, pairs(rows), rejected) == ("ner", FOUND, []), form
+
+
+def test_own_words_settle_any_offsets(read):
+    chooser, rows, expected = random.Random(0), [], []
+    for _ in range(200):
+        words = chooser.choices(["Ada", "ran", "😀", "far", "Bo", "杭州"], k=6)
+        first = chooser.randrange(6)
+        last = chooser.randrange(first, 6)
+        before, own = "".join(f"{word} " for word in words[:first]), " ".join(words[first : last + 1])
+        start, end = chooser.choice([(len(before), len(before + own)), (len(before), len(before + own) - 1)])
+        rows.append({"text": " ".join(words), "spans": [{"start": start, "end": end, "type": "X", "text": own}]})
+        expected.append([{"start": len(before), "end": len(before + own), "type": "X"}])
+    rows.append({"text": "😀😀 Bo", "spans": [{"start": 5, "end": 7, "type": "X", "text": "Bo"}]})  # In UTF-16.
+    rows.append({"text": "Ada", "spans": [{"start": 0, "end": 3, "type": "X", "text": "Eve"}]})
+    _, found, rejected = read(json_lines(rows))
+    assert [row["label"] for row in found] == [*expected, [{"start": 3, "end": 5, "type": "X"}]]
+    assert [row.reason for row in rejected] == ["the span 'Eve' is not in the text"]
+
+
+@pytest.mark.parametrize(
+    ("text", "span", "way"),
+    [
+        (TEXT, {"start": 7, "end": 14}, "characters-inclusive"),
+        (TEXT, {"start": 2, "end": 3}, "tokens-inclusive"),
+        ("我们看到了New York市", {"start_idx": 5, "end_idx": 12}, "characters-inclusive"),
+        ("我们看到了纽约市", {"start_idx": 5, "end_idx": 6}, "characters-inclusive"),
+    ],
+)
+def test_offsets_without_words_that_are_in_doubt_ask_for_the_flag(read, text, span, way):
+    content = json_lines([{"text": text, "spans": [{**span, "type": "LOC"}]}] * 3)
+    with pytest.raises(InputError, match=f"--span-offsets {way}: '(New York|纽约)'"):
+        read(content)
+    [found] = read(content, span_offsets=way)[1][0]["label"]
+    assert text[found["start"] : found["end"]] in ("New York", "纽约")
+
+
+def test_prodigy_rows_count_only_if_accepted(read):
+    rows = [SPANS["Prodigy"], SPANS["Prodigy"] | {"answer": "ignore"}, {"text": "Nothing", "answer": "accept"}]
+    assert [row["label"] for row in read(json_lines(rows))[1]] == [FOUND[0][1], None, []]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda n, word, tag: f"{n}\t{word}\t_\t_\t_\t{tag}\r\n",
+        lambda n, word, tag: f"# text = {TEXT}\n" * (n == 1) + f"{n} {word} {tag}\n",
+    ],
+)
+def test_numbered_conll(read, line):
+    sentence = "".join(line(n, *pair) for n, pair in enumerate(zip(WORDS, TAGS, strict=True), 1))
+    assert pairs(read((sentence + "\n") * 3)[1]) == FOUND
+
+
+def test_conll_with_much_punctuation_or_with_places_in_words(read):
+    [row] = read('" " O O\nOslo NNP B-NP B-LOC\n, , O O\n( ( O O\n) ) O O\n. . O O\n')[1]
+    assert (row["text_a"], len(row["label"])) == ('" Oslo , ( ) .', 1)
+    assert read("去0\tO\n北0\tB-LOC\n京1\tI-LOC\n30\tO\n")[1][0]["text_a"] == "去北京3"
+
+
+def test_hugging_faces_names_and_its_minus_one(read):
+    names = {"_type": "ClassLabel", "names": ["O", "B-LOC", "I-LOC"]}
+    columns = {"tokens": [WORDS] * 4, "ner_tags": [[0, 0, 1, 2, 0]] * 3 + [[-1] * 5]}
+    for kind in ("Sequence", "List"):
+        assert pairs(read(hugging_face(columns, {"ner_tags": {"_type": kind, "feature": names}}))[1]) == [
+            *FOUND,
+            (TEXT, None),
+        ]
+    nameless = hugging_face({name: values[:3] for name, values in columns.items()}, {})
+    with pytest.raises(InputError, match="are numbers"):
+        read(nameless)
+    assert pairs(read(nameless, label_names=tuple(names["names"]))[1]) == FOUND
+    labels = hugging_face({"text": list("甲乙丙"), "label": [1, -1, 0]}, {"label": names | {"names": ["差", "好"]}})
+    assert [row["label"] for row in read(labels)[1]] == ["好", None, "差"]
+
+
+@pytest.mark.parametrize(("train", "expected"), [([0, 1], None), ([-1, 1], "-1")])
+def test_a_test_file_of_minus_ones_is_unlabelled_unless_train_has_that_label(job, out, tmp_path, train, expected):
+    write(tmp_path / "data/train.tsv", [("label", "text"), *zip(train, "甲乙", strict=True)])
+    write(tmp_path / "data/test.tsv", [("label", "text"), (-1, "丙"), (-1, "丁")])
+    job("--input", tmp_path / "data")
+    assert [row["label"] for row in shard_rows(out, "test")] == [expected] * 2
+
+
+CASES = {
+    "胸闷气短，很难受": ["心", "肺"],
+    "心烦睡不着": ["心"],
+    "咳嗽有痰": ["肺"],
+    "口苦心烦": ["心", "肝"],
+    "两边胁痛": ["肝"],
+}
+MULTI = [(f"{text}{n}天", labels) for n in range(3) for text, labels in CASES.items()]
+ORGANS = ["心", "肝", "肺"]
+COLUMNS = {
+    "one-hot": [
+        ("id", "text", *ORGANS),
+        *((n, t, *(int(o in own) for o in ORGANS)) for n, (t, own) in enumerate(MULTI)),
+    ],
+    "ticked": [("text", *ORGANS), *((text, *("√" * (o in own) for o in ORGANS)) for text, own in MULTI)],
+    "numbered": [("text", "标签1", "标签2"), *((text, *own) for text, own in MULTI)],
+    "ragged": [(text, *own) for text, own in MULTI],
+    "ragged under a header": [("text", "label"), *((text, *own) for text, own in MULTI)],
+    "doccano": [("text", "label"), *((text, "#".join(own)) for text, own in MULTI)],
+}
+
+
+@pytest.mark.parametrize("layout", COLUMNS)
+def test_several_labels_in_any_columns_however_they_are_saved(read, layout):
+    for form, save in TABLES.items():
+        file, rows, rejected = read(save(COLUMNS[layout]), 64, "train.csv")
+        assert (file.layout.task, pairs(rows), rejected) == ("multilabel", MULTI, []), form
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda own: [int(organ in own) for organ in ORGANS],
+        lambda own: {"choices": own},
+        lambda own: {organ: float(organ in own) for organ in ORGANS},
+        lambda own: [{"result": [{"from_name": "organ", "value": {"choices": own}}]}],
+    ],
+)
+def test_several_labels_in_one_nested_value(read, spell):
+    for save in RECORDS.values():
+        content = save([{"text": text, "labels": spell(own)} for text, own in MULTI])
+        assert pairs(read(content, label_names=tuple(ORGANS))[1]) == MULTI
+
+
+def test_any_separator_and_fasttext(read, capsys):
+    content = [("text", "label"), *((text, "/".join(own)) for text, own in MULTI)]
+    assert read(content)[0].layout.task == "single"
+    assert "--label-separator '/'" in capsys.readouterr().err
+    assert pairs(read(content, label_separator="/")[1]) == pairs(read(content, task="multilabel")[1]) == MULTI
+    assert pairs(read("".join(f"__label__{' __label__'.join(own)} {text}\r\n" for text, own in MULTI))[1]) == MULTI
+
+
+def test_what_only_looks_like_several_labels(read):
+    for labels in (["C#", "C", "F#"], ["FOOD#PRICE", "FOOD#TASTE", "WINE#PRICE", "WINE#TASTE"], ["good", "very good"]):
+        file, rows, _ = read([("text", "label"), *(("文字", label) for label in labels)])
+        assert (file.layout.task, [row["label"] for row in rows]) == ("single", labels)
+    _, rows, rejected = read("text,label\n" + "很好,甲\n不好,乙\n" * 9 + "好,但是贵,甲\n" * 2, name="a.csv")
+    assert (len(rows), len(rejected)) == (18, 2)
+
+
+def test_one_label_in_a_list_and_words_in_a_list(read):
+    rows = [{"data": {"words": ["New", "York"]}, "label": [label]} for label in ("ne\u0301gatif", "n\u00e9gatif")]
+    file, found, _ = read(json_lines(rows))
+    assert (file.layout.task, pairs(found)) == ("single", [("New York", "n\u00e9gatif")] * 2)
+
+
+def test_a_pair_is_in_file_order_and_excels_quotes_are_no_text(read):
+    [row, _] = read([("query", "title", "label"), ('"甲,乙"', "丙", 1), ("丁", '"戊,己"', 0)])[1]
+    assert (row["text_a"], row["text_b"]) == ("甲,乙", "丙")
+
+
+@pytest.mark.parametrize(("step", "task"), [(0.37, "regression"), (1, "single"), (1.0, "single")])
+def test_scores_are_a_regression_and_ratings_are_classes(read, step, task):
+    content = [(f"这是第{n}句话", n % 30 * step) for n in range(90)]
+    assert read(content)[0].layout.task == task
+    _, rows, rejected = read([*content, ("甲", "3,5"), ("乙", ""), ("丙", "high"), ("丁", "inf")], task="regression")
+    assert ([row["label"] for row in rows], len(rejected)) == ([*(score for _, score in content), 3.5, None], 2)

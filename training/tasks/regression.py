@@ -1,0 +1,91 @@
+"""A score for a text or a pair."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support.ragged import Array
+from training.data.splits import SplitRows
+from training.tasks.classification import IGNORED, Decision, Task
+from training.tasks.metrics import Metrics
+
+_SAME = 0.05  # In deviations: how near two answers must be to count as one.
+
+
+class Regression(Task):
+    """An output is the score itself. The head and the loss work in units of `scale`, so any range learns alike."""
+
+    metric_names = ("pearson", "spearman", "rmse")
+    problem_type, tallies_add_up = "regression", False
+
+    @property
+    def output_names(self) -> list[str]:
+        return ["score"]
+
+    @property
+    def sign(self) -> int:  # type: ignore[override]
+        return -1 if self.main_metric == "rmse" else 1
+
+    @property
+    def span(self) -> float:  # type: ignore[override]
+        return self.scale[1] if self.scale and self.main_metric == "rmse" else 1.0
+
+    def check(self) -> None:
+        pass
+
+    def fit(self, rows: SplitRows, chosen: Array) -> None:
+        scores = rows.column("label").to_numpy()[chosen]
+        if scores.min() == scores.max():
+            raise InputError(f"Every train row has the score {scores[0]:g}.\nCheck the label column.")
+        self.scale = float(scores.mean()), float(scores.std())
+
+    def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
+        raise InputError("--class-weights is for labels, and these shards have scores.\nLeave it out.")
+
+    def targets(self, batch: pa.RecordBatch) -> Array:
+        return self.probabilities(batch["label"].to_numpy())[:, None].astype(np.float32)
+
+    def loss_sum(self, logits: Any, targets: Any) -> Any:
+        return ((self.probabilities(logits) - targets).square() * (targets != IGNORED)).sum()
+
+    def distance(self, logits: Any, teacher: Any) -> Any:
+        return (self.probabilities(logits) - self.probabilities(teacher)).square().sum(dim=-1)
+
+    def probabilities(self, logits: Any) -> Any:
+        """What an export is compared on: deviations from the mean."""
+        assert self.scale
+        return (logits - self.scale[0]) / self.scale[1]
+
+    def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
+        return {name: float(_shares(name, outputs, rows).mean()) for name in self.metric_names}
+
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        return np.array([_shares(self.main_metric, outputs, rows), np.ones(len(rows))])
+
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
+        return (Decision(float(f"{output[0]:.7g}"), {}) for output in outputs)
+
+    def agree(self, one: Decision, other: Decision) -> bool:
+        return abs(self.probabilities(one.label) - self.probabilities(other.label)) < _SAME
+
+
+def _shares(metric: str, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+    """The metric, plus each row's influence on it. So their mean is the metric, and their spread gives its interval."""
+    both = np.array(outputs, np.float64)[:, 0], rows["label"].to_numpy()
+    if metric == "rmse":
+        squares = np.square(both[0] - both[1])
+        root = np.sqrt(squares.mean())
+        return (root + squares / root) / 2 if root else squares
+    if any(values.min() == values.max() for values in both):
+        return np.zeros(len(rows))
+    x, y = ((values - values.mean()) / values.std() for values in (map(_ranks, both) if metric == "spearman" else both))
+    return x * y + (x * y).mean() * (1 - (x * x + y * y) / 2)
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values share their mean rank."""
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[index]
