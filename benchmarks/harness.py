@@ -160,3 +160,15 @@ def dask_cluster(workers: int = 2) -> Iterator[tuple[str, list[subprocess.Popen[
         for process in processes:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def server(*flags: object) -> Iterator[tuple[subprocess.Popen[str], int]]:
+    """`training.serve` on loopback. Yields the process and its port, once it listens."""
+    command = list(map(str, module("training.serve", *flags, "--port", 0)))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            yield process, int(process.stdout.readline().partition("http://127.0.0.1:")[2])
+        finally:
+            process.terminate()

@@ -8,6 +8,7 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 XDG_CACHE_HOME=/cache NUMBA_CACHE_DIR=
 
 WORKDIR /src
 COPY pyproject.toml requirements.txt README.md ./
+COPY cagbert cagbert
 COPY kg kg
 COPY pipeline pipeline
 COPY training training

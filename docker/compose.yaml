@@ -1,7 +1,8 @@
 # DATA is a folder that user 1000 can write, with a jobs.toml in it.
 #   DATA=/srv/data docker compose --file docker/compose.yaml run --rm job
 #   DATA=/srv/data docker compose --file docker/compose.yaml run --rm trainer
-# Dask has no authentication, so no port is published.
+#   DATA=/srv/data docker compose --file docker/compose.yaml up server
+# Nothing here has authentication, so only the server's port is published, and only on this machine.
 name: cagbert
 
 x-pipeline: &pipeline
@@ -48,6 +49,18 @@ services:
         reservations:
           devices:
             - {driver: nvidia, count: all, capabilities: [gpu]}
+
+  server:
+    image: cagbert-server
+    build:
+      context: ..
+      dockerfile: docker/server.Dockerfile
+    init: true
+    command: [cagbert, serve, --run, "runs/${DATASET:-reviews}", --backend, onnx, --host, 0.0.0.0]
+    volumes: *volumes
+    ports: ["127.0.0.1:8000:8000"]
+    stop_grace_period: 35s
+    profiles: [serve]
 
 volumes:
   cache:

@@ -6,6 +6,7 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 XDG_CACHE_HOME=/cache HF_HOME=/cache/h
 
 WORKDIR /src
 COPY pyproject.toml requirements.txt README.md ./
+COPY cagbert cagbert
 COPY kg kg
 COPY pipeline pipeline
 COPY training training

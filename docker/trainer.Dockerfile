@@ -7,10 +7,11 @@ ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 WORKDIR /src
 COPY pyproject.toml requirements.txt README.md ./
+COPY cagbert cagbert
 COPY kg kg
 COPY pipeline pipeline
 COPY training training
-RUN pip install --constraint requirements.txt ".[train,onnx]" \
+RUN pip install --constraint requirements.txt ".[train,onnx,serve]" \
     && useradd --create-home --uid 1000 cagbert \
     && install --directory --owner cagbert /cache /data
 

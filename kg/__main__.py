@@ -14,6 +14,7 @@ from kg.fetching import Fetcher
 from kg.filters import names_of
 from kg.store import INFO_FILE, Store, parse_info
 from kg.support import cli, console
+from kg.text import decode
 
 _TOP, _NAMES_AT_ONCE = 10, 100_000
 
@@ -24,14 +25,18 @@ def main(argv: list[str]) -> None:
     parser.add_argument("action", choices=("stats", "lookup"), help="what the store holds, or one name's facts")
     parser.add_argument("--store", required=True, type=Path, metavar="DIR")
     parser.add_argument("--show", type=int, default=50, metavar="N", help="facts to list (default: 50)")
-    parser.usage = "%(prog)s stats --store DIR\n       %(prog)s lookup --store DIR NAME [--show N]"
+    parser.add_argument(
+        "--object", action="store_true", help="list the facts that point at the name, from all the graph"
+    )
+    parser.usage = "%(prog)s stats --store DIR\n       %(prog)s lookup --store DIR [--object] NAME [--show N]"
     arguments, rest = parser.parse_own(argv)
     names = [word for word in rest if not word.startswith("--")][: arguments.action == "lookup"]
     parser.refuse([word for word in rest if word not in names])
     if arguments.action == "lookup" and not names:
         parser.error("lookup needs a name.")
     store = _open(arguments.store)
-    print(console.printable("\n".join(lookup(store, names[0], max(arguments.show, 1)) if names else stats(store))))
+    find = pointing_at if arguments.object else lookup
+    print(console.printable("\n".join(find(store, names[0], max(arguments.show, 1)) if names else stats(store))))
 
 
 def stats(store: Store) -> Iterator[str]:
@@ -42,9 +47,7 @@ def stats(store: Store) -> Iterator[str]:
     yield f"Built from {console.some([source['name'] for source in info.sources])} with --kg-filter {info.filter}\n"
     yield console.table([name, f"{count:,}"] for name, count in sizes.items())
     predicates, entities = Counter[str](), Counter[str]()
-    for first in range(0, info.names, _NAMES_AT_ONCE):
-        facts = store.facts(np.arange(first, min(first + _NAMES_AT_ONCE, info.names)))
-        subjects, used, _ = facts.triples(np.flatnonzero(~facts.is_pointer()))
+    for subjects, used, _ in _all_triples(store):
         predicates.update({item["values"]: item["counts"] for item in pc.value_counts(used).to_pylist()})
         counted = pc.value_counts(subjects)  # An entity's facts are all in one record.
         largest = counted.take(np.argsort(-counted.field("counts").to_numpy(), kind="stable")[:_TOP])
@@ -68,6 +71,30 @@ def lookup(store: Store, name: str, most: int) -> Iterator[str]:
             yield (previous := subject)
         yield f"  {predicate}: {console.shorten(object_, 200)}"
     yield f"{count:,} facts" + ("; --show lists more" if count > most else "")
+
+
+def pointing_at(store: Store, name: str, most: int) -> Iterator[str]:
+    """The facts whose object is `name`, whatever its case, script or sense."""
+
+    def folded(cells: pa.Array) -> pa.Array:
+        return decode(names_of(cells)).folded().to_binary()
+
+    wanted, count = folded(pa.array([name.strip().encode(errors="replace")], pa.string()))[0], 0
+    for triples in _all_triples(store):
+        found = pa.table(triples, names=["subject", "predicate", "object"]).filter(pc.equal(folded(triples[2]), wanted))
+        yield from (
+            "{subject}  {predicate}: {object}".format(**row) for row in found[: max(most - count, 0)].to_pylist()
+        )
+        count += len(found)
+    if not count:
+        raise CagbertError(f"{name} is the object of no fact in {store.folder}.")
+    yield f"{count:,} facts" + ("; --show lists more" if count > most else "")
+
+
+def _all_triples(store: Store) -> Iterator[tuple[pa.Array, pa.Array, pa.Array]]:
+    for first in range(0, store.info.names, _NAMES_AT_ONCE):
+        facts = store.facts(np.arange(first, min(first + _NAMES_AT_ONCE, store.info.names)))
+        yield facts.triples(np.flatnonzero(~facts.is_pointer()))
 
 
 def _open(folder: Path) -> Store:

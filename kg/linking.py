@@ -57,7 +57,7 @@ class Linker:
         had no way to keep it whole. A noun may lie inside a word whose other parts are words, or a suffix. No name
         starts or ends inside a Latin word or a number.
         """
-        segmenter, found = self._segmenter, []
+        segmenter, found = self.segmenter, []
         tables: tuple[Any, ...] = (segmenter.commonness, segmenter.structure, _suffixes(), self._lenient)
         for start, codes in _pieces(texts):
             found.append(_choose(codes, word_characters(), *segmenter.segment(codes), self._names_in(codes), *tables))
@@ -94,7 +94,7 @@ class Linker:
                 match = names.shorter[match]
 
     @cached_property
-    def _segmenter(self) -> Segmenter:
+    def segmenter(self) -> Segmenter:
         return segmenter_with(self._words)
 
     def _find(self, codes: Array) -> trie.Matches:

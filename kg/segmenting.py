@@ -94,21 +94,23 @@ class Segmenter:
         self._singles[singles] = np.where(self._singles[singles] == _OUTSIDE, _OUTSIDE, weights[is_single])
 
         longer = decode(words.filter(~is_single))
-        self._trie = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # Sparse, for fewer collisions.
-        nodes = trie.insert(self._trie, longer)
-        self._weights, self.commonness = np.zeros(len(self._trie)), np.zeros(len(self._trie), np.int8)
+        self.words = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # Sparse, for fewer collisions.
+        nodes = trie.insert(self.words, longer)
+        self._weights, self.commonness = np.zeros(len(self.words)), np.zeros(len(self.words), np.int8)
         self._weights[nodes] = weights[~is_single]
         tags = pc.utf8_slice_codeunits(dictionary["tag"], 0, 2)
         is_noun, is_proper = (pc.is_in(tags, pa.array(some)).to_numpy() for some in (_NOUN_TAGS, _PROPER_TAGS))
         is_noun = is_noun | (pc.utf8_length(dictionary["tag"]).to_numpy() > 4)  # A user's own tag, such as disease.
-        self.structure = np.zeros(len(self._trie), np.int8)
+        self.structure = np.zeros(len(self.words), np.int8)
         self.structure[nodes] = np.where(np.arange(len(tags)) < jiebas, PROPER * is_proper, FIXED)[~is_single]
+        self.is_noun = np.zeros(len(self.words), np.bool_)
+        self.is_noun[nodes] = is_noun[~is_single]
         bits = np.frexp(counts)[1]
         self.commonness[nodes] = np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits)[~is_single]
 
     def segment(self, codes: Array) -> Segmentation:
         """Segment folded `codes`, which end in a zero. Latin letters stay single: linking has its own rule for them."""
-        words = trie.find(self._trie, codes)
+        words = trie.find(self.words, codes)
         weights = self._weights.take(words.node)
         return Segmentation(_best_path(codes, self._singles, self._unknown, weights, *words[:3]), words)
 

@@ -5,10 +5,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
 from pipeline.injector.batch import BatchInjector
+from pipeline.readers import in_memory
 from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
 from pipeline.shards.schema import to_table
 from pipeline.storage import store_folder
@@ -42,20 +44,29 @@ class Injector:
         opened = store_folder.open_store(str(store), store_folder.read_checked(str(store)))
         self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
 
-    def inject(self, texts: Iterable[Text]) -> list[dict[str, Any]]:
-        """For each text or pair: `text_a`, `text_b`, `facts`, `input_ids`, `token_type_ids`, `text_length`; `marks`."""
+    def inject(self, texts: Any, columns: str | None = None) -> list[dict[str, Any]]:
+        """For each text, pair or table row: the shards' columns. `columns` are a table's roles, as in --columns."""
         rows = []
-        for _, alike in groupby(as_tuples(texts), key=len):
-            columns = text_columns(list(alike))
-            injected = self._injector.inject(*columns.values()).columns
-            rows += to_table({**columns, **injected}).drop_columns("text_hash").to_pylist()
+        for _, alike in groupby(as_tuples(texts, columns), key=len):
+            own = text_columns(list(alike))
+            rows += (
+                to_table({**own, **self._injector.inject(*own.values()).columns}).drop_columns("text_hash").to_pylist()
+            )
         return rows
 
 
-def as_tuples(texts: Iterable[Text]) -> list[tuple[str, ...]]:
-    if isinstance(texts, str):
-        raise InputError("Give a list of texts, not one string.")
-    rows = [tuple(text) if isinstance(text, list | tuple) else (text,) for text in texts]
+def as_tuples(
+    texts: Any, columns: str | None = None, task: str | None = None, count: int | None = None
+) -> list[tuple[str, ...]]:
+    """Texts and pairs as they are, or those of a table, whose rows have `count` texts for the `task`."""
+    if (table := in_memory.as_table(texts)) is not None:
+        return in_memory.texts_in(table, task, count, columns)
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise InputError(
+            f"Give a list of texts, or a table, not one {'string' if isinstance(texts, str) else 'value'}."
+        )
+    texts = texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts
+    rows = [tuple(text) if isinstance(text, list | tuple | np.ndarray) else (text,) for text in texts]
     for index, row in enumerate(rows):
         if len(row) not in (1, 2) or not all(isinstance(part, str) for part in row):
             raise InputError(f"Item {index} is neither a string nor a pair of strings: {row!r:.60}")

@@ -5,20 +5,23 @@ Scores are in units of a predicate that the row contains in full.
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from kg import relevance, selecting
+from kg.errors import InputError
 from kg.fetching import Fetcher
 from kg.support import cli, console
 from kg.support.ragged import Array
+from kg.support.versioned_json import read_versioned
 from pipeline.api import text_columns
 from pipeline.cli import flags
 from pipeline.injector.batch import BatchInjector, Choice, narrow
 from pipeline.settings import DEFAULT_TOKENIZER, TASKS, InjectionSettings
-from pipeline.storage import store_folder
+from pipeline.storage import fs, store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
 
@@ -36,18 +39,35 @@ def main(argv: list[str]) -> None:
     parser = cli.Parser("pipeline.explain", __doc__, '--store stores/general "李白是哪个朝代的"')
     parser.add_argument("text")
     parser.add_argument("second", nargs="?", help="the second text of a pair")
-    parser.add_argument("--store", required=True, metavar="DIR")
-    parser.add_argument("--tokenizer", default=DEFAULT_TOKENIZER, metavar="NAME", help=f"default: {DEFAULT_TOKENIZER}")
+    parser.add_argument(
+        "--run", metavar="RUN", help="use this run's store, tokenizer and settings; flags override them"
+    )
+    parser.add_argument("--store", metavar="DIR")
+    parser.add_argument("--tokenizer", metavar="NAME", help=f"default: {DEFAULT_TOKENIZER}")
     parser.add_argument("--task", choices=TASKS, help="only ner chooses differently")
     parser.add_argument("--show", type=int, default=12, metavar="N", help="lines in each list (default: 12)")
     flags.add_injection_flags(parser)
     arguments = parser.parse_all(argv)
-    store = store_folder.open_store(arguments.store, store_folder.read_checked(arguments.store))
-    tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer).to_str())
-    settings = cli.settings_from(InjectionSettings, arguments)
-    injector = BatchInjector(store, tokenizer, replace(settings, marks=settings.marks is not False))
+    folder, name, settings = _of_run(arguments.run) if arguments.run else (None, DEFAULT_TOKENIZER, InjectionSettings())
+    if not (folder := arguments.store or folder):
+        parser.error("give --store, or --run for a run's own.")
+    store = store_folder.open_store(folder, store_folder.read_checked(folder))
+    tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer or name).to_str())
+    given = {key: value for key in asdict(settings) if (value := getattr(arguments, key, None)) is not None}
+    injector = BatchInjector(store, tokenizer, replace(settings, **{**given, "marks": arguments.marks is not False}))
     texts = (arguments.text,) if arguments.second is None else (arguments.text, arguments.second)
     print("\n".join(explain(injector, texts, max(arguments.show, 1))))
+
+
+def _of_run(folder: str) -> tuple[str | None, str, InjectionSettings]:
+    """Its store, its tokenizer and its settings, which every format of run.json has alike."""
+    if not fs.is_file(path := fs.join(folder, "run.json")):
+        raise InputError(f"{folder} holds no finished run (run.json is missing).\nCheck --run.")
+
+    def build(fields: dict[str, Any]) -> tuple[str | None, str, InjectionSettings]:
+        return fields["store"], folder, InjectionSettings(**fields["injection"])
+
+    return read_versioned(path, fs.read(path), sys.maxsize, build, "Copy the run again.")
 
 
 def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Iterator[str]:
@@ -82,7 +102,7 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
         for mark in (marks[0].as_py() if marks else [])
     ]
     yield from _listed("Marks", described, most)
-    length = injector.settings.max_length - choice.budget.room[0]
+    length = choice.kept.sum() + injector.tokenizer.template.size(len(texts))
     total = length + choice.budget.cost[choice.chosen.fact].sum()
     yield f"\n{len(choice.chosen.fact)} facts kept; {length} tokens of text, {total} with the facts."
 

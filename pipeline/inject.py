@@ -16,21 +16,25 @@ from pipeline.jobs.graph.plan import GraphPlan, plan_graph
 def main(argv: list[str]) -> int:
     results = Results(as_json="--json" in argv)
     with results.catching():
-        job = parse_job(argv)
-        graph_plan = plan_graph(job.graph)
-        plans = _plan_datasets(job, graph_plan, results)
-        if job.dry_run:
-            results.add_graph_plan(graph_plan)
-        elif plans:
-            graph = load_graph(graph_plan, job.runner)
-            results.add_graph(graph)
-        for plan in plans:
-            with results.catching(plan.job):
-                if job.dry_run:
-                    results.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
-                else:
-                    results.add_outcome(plan.job, inject_dataset(plan, graph, job.runner))
+        run(argv, results)
     return results.finish()
+
+
+def run(argv: list[str], results: Results) -> None:
+    job = parse_job(argv)
+    graph_plan = plan_graph(job.graph)
+    plans = _plan_datasets(job, graph_plan, results)
+    if job.dry_run:
+        results.add_graph_plan(graph_plan)
+    elif plans:
+        graph = load_graph(graph_plan, job.runner)
+        results.add_graph(graph)
+    for plan in plans:
+        with results.catching(plan.job):
+            if job.dry_run:
+                results.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
+            else:
+                results.add_outcome(plan.job, inject_dataset(plan, graph, job.runner))
 
 
 def _plan_datasets(job: InjectJob, graph: GraphPlan, results: Results) -> list[DatasetPlan]:

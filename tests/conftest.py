@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import string
 
 import pytest
@@ -37,6 +38,27 @@ def vocabulary(tmp_path_factory):
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
     tokens += [*string.punctuation, *"，。？！、（）·", "aspirin", "is", "drug", "helps", *han]
     return write(tmp_path_factory.mktemp("vocabulary") / "vocab.txt", "\n".join(tokens) + "\n").parent
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory, vocabulary):
+    """Folders of tiny random encoders. ALBERT's has only vocab.txt, as Chinese checkpoints do."""
+    import torch
+    import transformers
+
+    size = len((vocabulary / "vocab.txt").read_text("utf-8").splitlines())
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    shape |= {"vocab_size": size, "max_position_embeddings": 256, "initializer_range": 0.1}
+    folders = {}
+    for name, config in {
+        "bert": transformers.BertConfig(**shape),
+        "albert": transformers.AlbertConfig(**shape, embedding_size=16),
+    }.items():
+        torch.manual_seed(0)
+        folders[name] = tmp_path_factory.mktemp(name)
+        transformers.AutoModel.from_config(config).save_pretrained(folders[name])
+        shutil.copy(vocabulary / "vocab.txt", folders[name])
+    return folders
 
 
 @pytest.fixture(scope="session")

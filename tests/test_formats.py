@@ -88,7 +88,7 @@ def test_and_after_its_store_is_rebuilt_from_the_same_files(tmp_path):
     again = ["--shards", shards, "--output", run, "--model", "/srv/sample/encoder", *RELEASED_FLAGS]
     assert "already holds" in succeed(train.main, *again).err
     write(run / "run.json", json.dumps(read_json(run / "run.json") | {"store": str(store)}))
-    assert Predictor(run).predict(["泰山"])[0]["facts"]
+    assert Predictor(run, strict_store=True).predict(["泰山"])[0]["facts"]
 
 
 def test_a_released_tagger_keeps_tagging_each_token():

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -8,13 +9,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import ROOT, shard_rows
+from benchmarks.harness import free_port
+from tests.support import BERT, ROOT, shard_rows
 
 DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
 
 
-def test_the_wheel_runs_the_example_outside_the_checkout(tmp_path, hub):
+def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_path, hub, encoders):
     hub()
     build = ["build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
@@ -24,6 +26,19 @@ def test_the_wheel_runs_the_example_outside_the_checkout(tmp_path, hub):
     subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert len(shard_rows(tmp_path / "out/example")) == 64
     assert str(tmp_path / "site") in (tmp_path / "out/example/manifest.json").read_text("utf-8")
+
+    if not shutil.which("curl"):
+        pytest.skip("the tutorial needs curl")
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8")))
+    script = script.replace(BERT, str(encoders["bert"])).replace("8000", str(free_port()))
+    path = os.pathsep.join([str(tmp_path / "site/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PATH": path, "no_proxy": "127.0.0.1"}
+    command = ["bash", "-ec", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}"]
+    shown = subprocess.run(
+        command, check=True, cwd=tmp_path, env=variables, stdout=subprocess.PIPE, encoding="utf-8"
+    ).stdout
+    assert '{"predictions": [{"label"' in shown
+    assert "梵净山 类别 山脉" in (tmp_path / "new.csv").read_text("utf-8")
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -42,9 +57,10 @@ def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
     assert re.findall(r"(?m)^USER (\S+)", text) == ["1000"]
 
 
-def test_compose_publishes_no_port_and_names_real_files_and_commands():
+def test_compose_publishes_only_the_server_on_loopback_and_names_real_files_and_commands():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
-    assert services.keys() == {"scheduler", "worker", "job", "trainer"}
+    assert services.keys() == {"scheduler", "worker", "job", "trainer", "server"}
+    assert services["server"].pop("ports") == ["127.0.0.1:8000:8000"]
     for service in services.values():
         assert "ports" not in service
         assert ROOT / service["build"]["dockerfile"] in DOCKERFILES

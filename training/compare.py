@@ -28,6 +28,7 @@ from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
+Reported = tuple[Path, dict[str, Any], str]  # The folder; and in the first process, comparison.json and its summary.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class ComparisonPlan:
 
 @cli.command
 def main(argv: list[str]) -> None:
+    if summary := run(argv)[2]:
+        print(summary)
+
+
+def run(argv: list[str]) -> Reported:
     parser = cli.Parser("training.compare", __doc__, "--shards out/reviews --output out/reviews-compared --quick")
     add_run_flags(parser, "DIR", "where the comparison and its runs go", "replace the runs that have other settings")
     parser.add_argument("--views", metavar="LIST", help=f"default: those of {','.join(VIEWS)} that suit the shards")
@@ -64,8 +70,7 @@ def main(argv: list[str]) -> None:
 
         with _claim(plan), _test_rows(plan, task) as (test, cache):
             regression = QuickTrials(plan.shards, plan.manifest, plan.settings, test, cache)
-            _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test)
-        return
+            return _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test)
 
     from training.comparison.full_trials import FullTrials
     from training.model.devices import open_machine
@@ -79,8 +84,9 @@ def main(argv: list[str]) -> None:
         tuner = FullTrials(plan.shards, runs, given_settings(arguments), steps, arguments.overwrite, machine)
         views = tuner.expressible(plan.views, named=bool(arguments.knowledge or arguments.views))
         trials = run_trials(views, plan.seeds, tuner.train, test)
-        if machine.is_main:
-            _report(replace(plan, settings=tuner.settings), trials, test)
+        return (
+            _report(replace(plan, settings=tuner.settings), trials, test) if machine.is_main else (plan.output, {}, "")
+        )
 
 
 def _plan(arguments: Any) -> ComparisonPlan:
@@ -114,7 +120,7 @@ def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, P
         yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
 
 
-def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> None:
+def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Reported:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
     used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - {"knowledge", "seed"}
@@ -130,7 +136,7 @@ def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> None:
     html = page.render(comparison, trials, tallies, test)
     fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
     fs.write_json(str(plan.output / COMPARISON), comparison)
-    print(console.printable(tables.for_terminal(comparison, str(plan.output / PAGE))))
+    return plan.output, comparison, console.printable(tables.for_terminal(comparison, str(plan.output / PAGE)))
 
 
 if __name__ == "__main__":

@@ -1,123 +1,55 @@
 """Predicting with a finished run."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+from kg.support import cli
+from pipeline.api import as_tuples, text_columns
+from training.prediction.loaded import LoadedRun, Prediction
 
-from kg.errors import InputError
-from kg.store import Store
-from kg.support.ragged import Array
-from pipeline.api import Text, as_tuples, text_columns
-from pipeline.injector.batch import BatchInjector
-from pipeline.shards.manifest import TOKENIZER
-from pipeline.shards.schema import to_table
-from pipeline.storage import store_folder
-from pipeline.tokenizer.batch import BatchTokenizer
-from training import runs
-from training.data.examples import Examples
-from training.settings import BACKENDS
-
-_SHOWN = {
-    "facts": ("subject", "predicate", "object", "field", "start", "end"),
-    "marks": ("field", "start", "end", "kinds"),
-}
-_ROWS_AT_ONCE, _SCORES_AT_ONCE = 4096, 1 << 20
+PathLike = str | os.PathLike[str]
 
 
 class Predictor:
     """A run's model, with the injector and the settings that it was trained with.
 
-    `store` swaps in another store. Without it, the run's own must be where it was, and unchanged. With the `onnx`
-    backend, `export` is the file that it runs, and torch is not imported.
+    `store` swaps in another store. With `strict_store`, a graph other than the one it was trained with is refused. With
+    the `onnx` backend, `export` is the file that it runs, and torch is not imported.
     """
 
     def __init__(
-        self, run: str | Path, store: str | Path | None = None, device: str = "auto", backend: str = "torch"
+        self,
+        run: PathLike,
+        store: PathLike | None = None,
+        device: str = "auto",
+        backend: str = "torch",
+        strict_store: bool = False,
     ) -> None:
-        if backend not in BACKENDS:
-            raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
-        if backend == "onnx" and device not in ("auto", "cpu"):
-            raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
-        folder = Path(run)
-        self._info = info = runs.read_run(folder)
-        if shown := info.training.view.as_control:
-            raise InputError(f"{run} was trained on {shown}, as a control.\nPredict with another view's run.")
-        runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
-        opened = _open_store(info, store) if info.training.view.needs_graph else None
-        tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
-        self._injector = BatchInjector(opened, tokenizer, replace(info.injection, marks=False), info.view.kinds)
-        self._task = info.to_task()
-        self.export: Path | None = None
-        self._infer: Callable[[Examples], list[Array]]
-        if backend == "onnx":
-            from training.onnx_backend import runtime
-
-            self.export = runtime.latest(folder, info)
-            self._infer = runtime.OnnxModel(self.export).infer
-        else:
-            self._infer = _load_in_torch(folder, info, device)
+        with cli.as_our_errors():
+            self._run = LoadedRun(Path(run), None if store is None else os.fspath(store), device, backend, strict_store)
+        self.export = self._run.export
 
     @property
     def labels(self) -> list[str]:
-        return list(self._info.labels)
+        return list(self._run.info.labels)
 
-    def predict(self, texts: Iterable[Text], top_k: int | None = None) -> list[dict[str, Any]]:
-        """A dict of `label`, `scores` and `facts` for each text or pair, in order; and `marks` if it reads those.
+    def refresh(self) -> bool:
+        """Take up the store's new graph if it was rebuilt, and say whether it was. Other threads may be predicting."""
+        return self._run.refresh()
 
-        `top_k` keeps only so many labels' scores, the highest first.
+    def predict(self, texts: Any, top_k: int | None = None, columns: str | None = None) -> list[Prediction]:
+        """A dict of `label`, `scores`, `facts` and `truncated` for each text, pair or table row, in order.
+
+        `top_k` keeps only so many labels' scores, the highest first. `columns` are a table's roles, as in --columns.
         """
-        return list(self.stream(texts, top_k))
+        return list(self.stream(texts, top_k, columns))
 
-    def stream(self, texts: Iterable[Text], top_k: int | None = None) -> Iterator[dict[str, Any]]:
+    def stream(self, texts: Any, top_k: int | None = None, columns: str | None = None) -> Iterator[Prediction]:
         """As `predict`, but it holds only a few results at a time."""
-        rows = as_tuples(texts)
-        if wrong := [index for index, row in enumerate(rows) if len(row) != self._info.texts]:
-            wanted = "a pair of texts" if self._info.texts == 2 else "one text"
-            raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
-        if top_k is not None and top_k < 1:
-            raise InputError(f"--top-k is {top_k}, but must be at least 1.")
-        most = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self._task.output_names))
-        pieces = (text_columns(rows[start : start + most]) for start in range(0, len(rows), most))
-        return (result for piece in pieces for result in self._predict(piece, top_k))
-
-    def _predict(self, texts: dict[str, pa.Array], top_k: int | None) -> Iterator[dict[str, Any]]:
-        table = to_table({**texts, **self._injector.inject(*texts.values()).columns})
-        [rows] = table.to_batches()
-        decisions = self._task.decide(self._infer(self._info.examples(rows)), rows, top_k)
-        seen = {name: table[name].to_pylist() for name in _SHOWN if name in table.column_names}
-        for index, decision in enumerate(decisions):
-            shown = {name: [{key: item[key] for key in _SHOWN[name]} for item in seen[name][index]] for name in seen}
-            yield {**decision._asdict(), **shown}
-
-
-def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:
-    from training.model import memory
-    from training.model.cards import choose_device
-    from training.model.classifier import load_model
-    from training.model.devices import Machine
-    from training.model.inference import infer
-
-    machine = Machine(choose_device(device))
-    reporting = memory.reporting(machine.device, memory.IN_PREDICTION)
-    model = reporting(lambda: load_model(folder, info).to(machine.device))()
-    return reporting(functools.partial(infer, model, machine=machine))
-
-
-def _open_store(info: runs.RunInfo, given: str | Path | None) -> Store:
-    if given is not None:
-        return store_folder.open_store(str(given), store_folder.read_checked(str(given)))
-    try:
-        found = store_folder.read_checked(info.store)
-    except InputError as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"This run needs its store, but {cause}\nGive --store the place where it is now.") from error
-    if not found.is_of(info.store_fingerprint):
-        raise InputError(
-            f"The store {info.store} has changed since this run was trained.\n"
-            "To predict with the new graph, name it with --store."
-        )
-    return store_folder.open_store(info.store, found)
+        run = self._run
+        rows = as_tuples(texts, columns, run.info.task, run.info.texts)
+        run.check(rows, top_k)
+        pieces = (text_columns(rows[at : at + run.rows_at_once]) for at in range(0, len(rows), run.rows_at_once))
+        return (result for piece in pieces for result in run.predictions(run.infer(piece), top_k))

@@ -5,6 +5,8 @@ The same command resumes a run that was killed. For several GPUs, start it with
 """
 
 import sys
+from pathlib import Path
+from typing import Any
 
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
@@ -14,6 +16,12 @@ from training.cli.summary import describe
 
 @cli.command
 def main(argv: list[str]) -> None:
+    if summary := run(argv)[2]:
+        print(summary)
+
+
+def run(argv: list[str]) -> tuple[Path, dict[str, Any], str]:
+    """The run's folder, its metrics, and in the first process its summary."""
     parser = cli.Parser("training.train", __doc__, "--shards out/reviews --output out/reviews-run --layers 4")
     add_run_flags(parser, "RUN", "where the model and its scores go", "replace the run that --output holds")
     add_training_flags(parser)
@@ -29,8 +37,7 @@ def main(argv: list[str]) -> None:
     job = TrainingJob(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite)
     with open_machine(arguments.device, arguments.precision) as machine:
         metrics = fit(job, machine)
-    if machine.is_main:
-        print(describe(job.output, recipe.settings, metrics))
+    return job.output, metrics, describe(job.output, recipe.settings, metrics) if machine.is_main else ""
 
 
 if __name__ == "__main__":

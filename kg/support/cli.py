@@ -1,6 +1,7 @@
 """What every command shares: flag parsing, and errors without a traceback."""
 
 import argparse
+import contextlib
 import dataclasses
 import difflib
 import errno
@@ -9,7 +10,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from kg.errors import CagbertError, InputError
@@ -19,7 +20,9 @@ Settings = TypeVar("Settings")
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(("torch", "transformers", "safetensors", "scipy", "sklearn"), "train"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
+    **dict.fromkeys(("fastapi", "starlette", "uvicorn"), "serve"),
     "dask": "dask",
+    "datasets": "datasets",
 }
 
 
@@ -76,12 +79,13 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
     def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
-        started_as_ours = run.__module__ == "__main__" or os.path.basename(sys.argv[0]).startswith("cagbert-")
+        started_as_ours = run.__module__ == "__main__" or os.path.basename(sys.argv[0]).partition("-")[0] == "cagbert"
         if is_program := argv is None and started_as_ours:
             process.use_utf8()
             process.tune()
         try:
-            status = run(list(sys.argv[1:] if argv is None else argv)) or 0
+            with _naming_extras():
+                status = run(list(sys.argv[1:] if argv is None else argv)) or 0
             sys.stdout.flush()
             return status
         except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
@@ -90,16 +94,32 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
         except (CagbertError, OSError, MemoryError) as failure:
             console.error(message_of(failure))
             return status_of(failure)
-        except ModuleNotFoundError as failure:
-            if failure.name not in _EXTRA_OF_MODULE:
-                raise
-            extra = _EXTRA_OF_MODULE[failure.name]
-            console.error(f"{failure.name} is not installed.\nIn a checkout of cagbert, run: pip install '.[{extra}]'")
         except KeyboardInterrupt:
             console.error("interrupted")
         return 1
 
     return main
+
+
+@contextlib.contextmanager
+def as_our_errors() -> Iterator[None]:
+    """For a program that calls us: what a command would report, as a `CagbertError`."""
+    try:
+        with _naming_extras():
+            yield
+    except OSError as failure:
+        raise (InputError if status_of(failure) == 2 else CagbertError)(message_of(failure)) from failure
+
+
+@contextlib.contextmanager
+def _naming_extras() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as failure:
+        if not (extra := _EXTRA_OF_MODULE.get(failure.name or "")):
+            raise
+        advice = f"In a checkout of cagbert, run: pip install '.[{extra}]'"
+        raise CagbertError(f"{failure.name} is not installed.\n{advice}") from failure
 
 
 def status_of(failure: Exception) -> int:

@@ -16,9 +16,12 @@ from pipeline.jobs.graph.plan import GraphPlan
 
 
 class Results:
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
-        self._values: dict[str, Any] = {"graph": None, "datasets": []}
+    """If it is `quiet`, for a program, nothing is printed and a failure is raised."""
+
+    def __init__(self, as_json: bool, quiet: bool = False) -> None:
+        self._as_json, self._quiet = as_json, quiet
+        self.said: list[str] = []
+        self.values: dict[str, Any] = {"graph": None, "datasets": []}
         self._statuses: set[int] = set()
 
     @contextlib.contextmanager
@@ -27,6 +30,8 @@ class Results:
         try:
             yield
         except Exception as failure:
+            if self._quiet:
+                raise
             if not isinstance(failure, CagbertError | OSError | MemoryError):
                 if not job:
                     raise
@@ -37,17 +42,17 @@ class Results:
             if job:
                 self._add(job, "", status="failed", error=message)
             else:
-                self._values["error"] = message
+                self.values["error"] = message
 
     def add_graph(self, graph: Graph) -> None:
         counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
-        self._values["graph"] = {"store": graph.folder, "status": "up to date" if graph.reused else "written", **counts}
+        self.values["graph"] = {"store": graph.folder, "status": "up to date" if graph.reused else "written", **counts}
         summary.warn_about_graph(graph)
         self._say(summary.describe_graph(graph))
 
     def add_graph_plan(self, plan: GraphPlan) -> None:
         reasons = [plan.stale] if plan.stale else []
-        self._values["graph"] = {"store": plan.folder, "status": _state(reasons), "reasons": reasons}
+        self.values["graph"] = {"store": plan.folder, "status": _state(reasons), "reasons": reasons}
         self._say(f"Store      {plan.folder}: {_state(reasons)}" + "".join(f"\n  {reason}" for reason in reasons))
 
     def add_plan(self, job: DatasetJob, reasons: list[str]) -> None:
@@ -72,23 +77,24 @@ class Results:
 
     def finish(self) -> int:
         """The exit status: 2 if every failure was bad input, and 1 if any was something else."""
-        datasets = self._values["datasets"]
+        datasets = self.values["datasets"]
         failed = [dataset["name"] for dataset in datasets if dataset["status"] == "failed"]
         if failed and len(datasets) > 1:
             console.error(f"{len(failed)} of {len(datasets)} datasets failed: {console.some(failed, 20)}")
         if self._as_json:
-            print(json.dumps({"ok": not self._statuses, **self._values}))
+            print(json.dumps({"ok": not self._statuses, **self.values}))
         return min(self._statuses, default=0)
 
     def _add(self, job: DatasetJob, text: str, **values: Any) -> None:
-        self._values["datasets"].append({"name": job.name or None, "output": job.dataset.output, **values})
+        self.values["datasets"].append({"name": job.name or None, "output": job.dataset.output, **values})
         if text:
             self._say(f"\nDataset    {job.name}\n{text}" if job.name else text)
 
     def _say(self, text: str) -> None:
-        if not self._as_json:
+        self.said.append(console.printable(text))
+        if not (self._as_json or self._quiet):
             with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
-                print(console.printable(text), flush=True)
+                print(self.said[-1], flush=True)
 
 
 def _state(reasons: list[str]) -> str:

@@ -26,10 +26,11 @@ from pipeline.tokenizer.wordpiece import Tokens
 
 
 class Injected(NamedTuple):
-    """The shard columns that injection adds, and counts that add up over batches."""
+    """The shard columns that injection adds, counts that add up over batches, and whether each row was cut."""
 
     columns: dict[str, pa.Array]
     counts: dict[str, int]
+    truncated: Array
 
 
 class Choice(NamedTuple):
@@ -72,7 +73,10 @@ class BatchInjector:
     def inject(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Injected:
         """A row's result depends on that row alone, never on the batch."""
         texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen = self.choose(text_a, text_b)
-        text_length, row_starts = self.settings.max_length - budget.room, texts.offsets[:: kept.shape[1]].copy()
+        text_length, row_starts = (
+            kept.sum(axis=1) + self.tokenizer.template.size(kept.shape[1]),
+            texts.offsets[:: kept.shape[1]].copy(),
+        )
         size = text_length.sum() + budget.cost[chosen.fact].sum()
         ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
         spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
@@ -94,21 +98,19 @@ class BatchInjector:
             columns["marks"] = marks_column(
                 texts, tokens, kept, len(template.between), matches._replace(name=index), kinds
             )
-        has_facts = np.diff(chosen.offsets) > 0
+        has_facts, truncated = np.diff(chosen.offsets) > 0, kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])
         counts = {
             "mentions": len(mentions.name),
             "facts": len(chosen.fact),
             "rows_with_mentions": np.count_nonzero(np.diff(np.searchsorted(mentions.start, row_starts))),
             "rows_with_facts": np.count_nonzero(has_facts),
-            "rows_truncated": np.count_nonzero(kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])),
+            "rows_truncated": np.count_nonzero(truncated),
             "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
             "text_tokens": text_length.sum(),
             "tokens": size,
             "unknown_tokens": np.count_nonzero(ids == self.tokenizer.unknown_id),
         }
-        if "marks" in columns:
-            counts["rows_with_marks"] = np.count_nonzero(columns["marks"].value_lengths())
-        return Injected(columns, {name: int(count) for name, count in counts.items()})
+        return Injected(columns, {name: int(count) for name, count in counts.items()}, truncated)
 
     def choose(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Choice:
         settings, fields = self.settings, 1 if text_b is None else 2
@@ -116,7 +118,8 @@ class BatchInjector:
         texts = decode(strings)
         tokens = self.tokenizer.encode(strings, texts)
         room = settings.max_length - self.tokenizer.template.size(fields)
-        kept = truncate(np.diff(tokens.offsets).reshape(-1, fields), room)
+        lengths = np.diff(tokens.offsets).reshape(-1, fields)
+        kept = lengths if settings.tags_tokens else truncate(lengths, room)  # A tagger reads a long text in windows.
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
         mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
@@ -131,8 +134,10 @@ class BatchInjector:
         if self._ranks:
             facts = selecting.with_duplicates_alike(facts, cells := cells.folded())
             score_facts(folded, row_starts, mentions, candidates, facts, cells, settings.prefer_predicates)
-        left = room - kept.sum(axis=1)
-        budget = selecting.Budget(left, fact_tokens.lengths(), settings.facts_per_entity, settings.facts_per_row)
+        used, uncapped = kept.sum(axis=1), settings.tags_tokens and settings.max_facts is None
+        most = max(settings.facts_per_row, int(used.max(initial=0)) * uncapped)
+        left = np.where(used > room, used, room - used)
+        budget = selecting.Budget(left, fact_tokens.lengths(), settings.facts_per_entity, most)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
 

@@ -49,6 +49,12 @@ def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
     return {split: files[split] for split in SPLITS if split in files}
 
 
+def split_named(name: str) -> str:
+    if (split := _SPLIT_OF.get(str(name).lower())) is None:
+        raise InputError(f"{name} is not a split's name.\nGive the tables as train, dev and test.")
+    return split
+
+
 def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
     if not fs.is_folder(folder):
         problem = "is a file" if fs.is_file(folder) else "does not exist"

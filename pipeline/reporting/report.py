@@ -33,6 +33,8 @@ def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, reje
         entities=_top(pc.struct_field(facts, "subject")),
         predicates=_top(pc.struct_field(facts, "predicate")),
         unknown=_unknown(rows, Tokenizer.from_str(tokenizer)),
+        lacking=_lacking(manifest),
+        without_facts=_without_facts(rows),
         rejected=rejected,
         examples=[{"split": name, **row} for name, table in sample.items() for row in _examples(table, len(sample))],
     )
@@ -52,6 +54,16 @@ def _top(values: pa.ChunkedArray) -> list[tuple[str, int]]:
     counts = pc.value_counts(values)
     order = np.argsort(-counts.field("counts").to_numpy(), kind="stable")[:_TOP]
     return [(item["values"], item["counts"]) for item in counts.take(order).to_pylist()]
+
+
+def _lacking(manifest: Manifest) -> list[tuple[str, int]]:
+    counts = (Counter(unit.get("lacking", {})) for source in manifest.sources for unit in source.units)
+    return sum(counts, Counter[str]()).most_common(3 * _TOP)
+
+
+def _without_facts(rows: pa.Table) -> list[dict[str, Any]]:
+    bare = rows.filter(pc.equal(pc.list_value_length(rows["facts"]), 0)).select(["text_a", "text_b", "label", "facts"])
+    return list(map(pages.shown_row, bare.take(drawn(len(bare), _TOP)).to_pylist()))
 
 
 def _unknown(rows: pa.Table, tokenizer: Tokenizer) -> list[tuple[str, int]]:

@@ -13,7 +13,7 @@ from kg.support import console
 from pipeline.storage import fs, s3_lock
 
 WORK = ".cagbert-work"
-_LOCK = ".cagbert-lock"
+LOCK = ".cagbert-lock"
 
 
 def cache_folder() -> Path:
@@ -42,7 +42,7 @@ def check_unread(output: str, flag: str, inputs: Iterable[str]) -> None:
 
 def is_locked(folder: Path) -> bool:
     try:
-        with filelock.FileLock(folder / _LOCK, blocking=False):
+        with filelock.FileLock(folder / LOCK, blocking=False):
             return False
     except filelock.Timeout:
         return True
@@ -58,7 +58,7 @@ def lock(folder: str) -> Iterator[Callable[[], None]]:
         return
     try:
         os.makedirs(folder, exist_ok=True)
-        held = filelock.FileLock(os.path.join(folder, _LOCK))
+        held = filelock.FileLock(os.path.join(folder, LOCK))
         try:
             held.acquire(blocking=False)
         except filelock.Timeout:

@@ -52,3 +52,12 @@ def test_explain_shows_the_names_that_did_not_link_and_the_marks(store_of, vocab
     for line in ("北京: blocked", "和服: it doesn't start and end on word boundaries", "长江: a longer name"):
         assert line in missed
     assert ("长江大桥" in missed, "北京" in marks, "和服: 类别: 事物, 类别" in marks) == (False, False, True)
+
+
+def test_lookup_finds_the_subjects_that_point_at_a_name(store_of):
+    store = store_of(
+        [("故宫", "位于", "北京"), ("北京", "别名", "燕京"), ("天坛", "在", "北京（城市）"), ("某书", "讲", "北京烤鸭")]
+    )
+    lines = succeed(main, "lookup", "--store", store, "--object", "北京").out.splitlines()
+    assert sorted(lines) == ["2 facts", "天坛  在: 北京（城市）", "故宫  位于: 北京"]
+    assert "object of no fact" in call(main, "lookup", "--store", store, "--object", "故宫").err

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kg.errors import InputError
-from pipeline import load_kg
+from pipeline import explain, load_kg
 from tests.support import (
     EXAMPLE,
     call,
@@ -133,13 +133,17 @@ def test_predictions_agree_with_the_reported_accuracy_after_a_move(fit, run, tmp
     assert sum(right) / len(right) == read_json(moved / "metrics.json")["test"]["accuracy"]
 
 
-def test_a_changed_store_is_refused_unless_it_is_named(job, fit, run, out, tmp_path, store_of):
+def test_a_changed_store_is_used_unless_that_is_forbidden(job, fit, run, out, tmp_path, store_of):
     store = store_of([("泰山", "类别", "山脉")])
     job("--input", EXAMPLE, "--store", store)
     fit("--shards", out)
     fit("--shards", out, "--knowledge", "none", "--output", tmp_path / "none")
     succeed(load_kg.main, "--kg", write(tmp_path / "new.spo", [("泰山", "类别", "名山")]), "--store", store)
-    refused(call(predict.main, "--run", run, "--text", "泰山"), "has changed", "--store")
+    refused(call(predict.main, "--run", run, "--text", "泰山", "--strict-store"), "has changed")
+    result = succeed(predict.main, "--run", run, "--text", "泰山", "泰山")
+    assert (result.err.count("has changed"), triples(json_lines(result.out)[0])) == (1, [("泰山", "类别", "名山")])
+    assert "泰山 | 类别 | 名山" in succeed(explain.main, "--run", run, "泰山").out
+    assert "0 facts kept" in succeed(explain.main, "--run", run, "--max-facts", 0, "泰山").out
     assert triples(predictions(run, "--text", "泰山", "--store", store)[0]) == [("泰山", "类别", "名山")]
     shutil.rmtree(store)
     refused(call(predict.main, "--run", run, "--text", "泰山"), "needs its store")

@@ -1,4 +1,4 @@
-"""The flags that the commands which train share."""
+"""The flags that commands share."""
 
 import argparse
 from dataclasses import asdict
@@ -7,17 +7,29 @@ from pathlib import Path
 from kg.support.cli import Parser, settings_from
 from pipeline.storage import fs
 from training.data.views.registry import VIEWS
-from training.settings import CLASS_WEIGHTS, HEADS, RECIPES, Given, TrainingSettings
+from training.settings import BACKENDS, CLASS_WEIGHTS, HEADS, RECIPES, Given, TrainingSettings
+
+_ABOUT_DEVICE = "cpu, cuda, cuda:N or mps (default: cuda if there is one)"
 
 
 def add_run_flags(parser: Parser, output: str, about_output: str, about_overwrite: str) -> None:
     parser.add_argument("--shards", required=True, metavar="DIR", help="the --output of pipeline.inject")
-    parser.add_argument("--output", required=True, type=_local_folder, metavar=output, help=about_output)
+    parser.add_argument("--output", required=True, type=local_folder, metavar=output, help=about_output)
     parser.add_argument("--overwrite", action="store_true", help=about_overwrite)
     parser.add_argument("--checkpoint-steps", type=int, default=1000, metavar="N", help="default: 1000, and each epoch")
 
 
-def _local_folder(path: str) -> Path:
+def add_model_flags(parser: Parser) -> None:
+    """For the commands that use a finished run."""
+    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train or training.distill")
+    parser.add_argument("--store", metavar="DIR", help="use this store in place of the run's")
+    parser.add_argument("--strict-store", action="store_true", help="refuse a graph that has changed since training")
+    about = "onnx runs the latest export (default: torch)"
+    parser.add_argument("--backend", choices=BACKENDS, default="torch", help=about)
+    parser.add_argument("--device", default="auto", help=_ABOUT_DEVICE)
+
+
+def local_folder(path: str) -> Path:
     if fs.is_remote(path):
         raise argparse.ArgumentTypeError("must be a local folder; only --shards can be on S3 or other remote storage.")
     return Path(path)
@@ -55,7 +67,7 @@ def add_training_flags(parser: Parser) -> None:
     group.add_argument("--seed", type=int, metavar="N", help="default: 0")
     group.add_argument("--max-train-rows", type=int, metavar="N", help="train on a seeded sample")
     group.add_argument("--max-eval-rows", type=int, metavar="N", help="score on a seeded sample of dev and of test")
-    group.add_argument("--device", default="auto", help="cpu, cuda, cuda:N or mps (default: cuda if there is one)")
+    group.add_argument("--device", default="auto", help=_ABOUT_DEVICE)
     about = "of the matrix products (default: 16 bits on a GPU, float32 on a CPU)"
     group.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help=about)
 

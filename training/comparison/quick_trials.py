@@ -31,6 +31,7 @@ from training.tasks.registry import TASKS, task_to_train
 MOST_ROWS, MOST_TAGGED_ROWS, MOST_LABELS, MOST_CHARACTERS = 20_000, 2_000, 100, 512
 _MOST_OUTPUTS = 10_000_000
 _CERTAIN = 20.0  # The logit of a label that train has always, or never.
+_WHOLE = 1 << 30  # A length that cuts no row into windows.
 _OVERLAP_GRADES = 5
 _WEIGHT_OF_FACTS = 0.5  # A row's few facts would otherwise weigh as much as all its text, and drown it in noise.
 Fact = dict[str, Any]
@@ -91,7 +92,7 @@ class QuickTrials:
         train, found = self.splits["train"], dict[str, Iterable[list[str]]]()
         fitted = type(VIEWS[view])(**VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
         for split, rows in self.splits.items():
-            inputs = Examples(SplitRows([rows]), fitted, 0, seed=seed).take(np.arange(len(rows)))[0]
+            inputs = Examples(SplitRows([rows]), fitted, _WHOLE, seed=seed).take(np.arange(len(rows)))[0]
             marks = [own.values["marks"] for own in inputs]
             found[split] = [
                 list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.per_token else marks)

@@ -1,15 +1,18 @@
 """Some rows of a split under one view."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 
 from kg.support.ragged import Array
+from training.data import windows
 from training.data.splits import SplitRows
 from training.data.views.base import ModelInput, View
 
 
 class Examples:
-    """Example `i` is made from row `row[i]`. By default they are all the rows."""
+    """Example `i` is made from row `row[i]`, or from a window of it. By default they are of all the rows."""
 
     def __init__(
         self,
@@ -21,12 +24,43 @@ class Examples:
         training: bool = False,
     ) -> None:
         self.rows, self.view, self.max_length = rows, view, max_length
-        self.row, self._other = view.examples(rows, np.arange(len(rows)) if chosen is None else chosen, seed, training)
+        self._chosen = np.arange(len(rows)) if chosen is None else chosen
+        row, other = view.examples(rows, self._chosen, seed, training)
+        lengths = rows.column("text_length").to_numpy()[row].astype(np.int64)
+        self._size = windows.text_room(max_length, view.shows_facts)
+        index, self._start = windows.plan(
+            lengths - 2, (lengths > max_length) & ("offsets" in rows.schema.names), self._size
+        )
+        self.row, self._other = row[index], other[index]
+        self.text_lengths = np.where(self._start < 0, lengths[index], self._size + 2)
 
     def __len__(self) -> int:
         return len(self.row)
 
     def take(self, examples: Array) -> tuple[list[ModelInput], pa.RecordBatch]:
         """The examples' sequences, and the rows that hold their labels."""
-        batch = self.rows.take(self.row[examples])
+        rows, starts = self.row[examples], self._start[examples]
+        if starts.max(initial=-1) < 0:
+            batch = self.rows.take(rows)
+        else:
+            parts = (
+                self.rows.one(row) if start < 0 else windows.cut(self.rows.one(row), start, self._size, self.max_length)
+                for row, start in zip(rows.tolist(), starts.tolist(), strict=True)
+            )
+            batch = pa.concat_batches(parts)
         return self.view.inputs(batch, self._other[examples], self.rows, self.max_length), batch
+
+    def lengths(self) -> Array:
+        """About how many tokens each has."""
+        return np.where(self._start < 0, self.view.lengths(self.rows)[self.row], self.max_length)
+
+    def whole_rows(self) -> pa.RecordBatch:
+        return self.rows.take(self._chosen)
+
+    def by_row(self, outputs: list[Array]) -> list[Array]:
+        """What goes with `whole_rows`, from an output for each example."""
+        firsts = np.append(np.flatnonzero(self._start <= 0), len(self)).tolist()
+        return [
+            outputs[low] if self._start[low] < 0 else windows.stitch(outputs[low:high], self._start[low:high])
+            for low, high in pairwise(firsts)
+        ]

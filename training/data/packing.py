@@ -54,19 +54,19 @@ def cuts_by_length(lengths: Array, least_saving: int) -> list[int]:
 
 def group_by_length(examples: Examples, tokens: int) -> list[Array]:
     """Batches of about `tokens` for inference, in which short examples don't pay for the attention of wide lanes."""
-    lengths = examples.view.lengths(examples.rows)[examples.row]
+    lengths = examples.lengths()
     order = np.argsort(lengths, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(offsets_of(lengths[order])[:-1] // tokens)) + 1)
 
 
 def ungroup(examples: Examples, results: Iterable[tuple[Array, Array]]) -> list[Array]:
-    """Each example's logits, in order, from each group's indices and logits. Tokens' logits lose their padding."""
-    lengths = examples.rows.column("text_length").to_numpy()[examples.row]
+    """Each row's logits, in order, from each group's indices and logits. Tokens' logits lose their padding."""
+    lengths = examples.text_lengths
     outputs = [np.empty(0)] * len(examples)
     for indices, logits in results:
         for index, row in zip(indices, logits, strict=True):
             outputs[index] = row[: lengths[index]] if row.ndim == 2 else row
-    return outputs
+    return examples.by_row(outputs)
 
 
 def _fill_lanes(lengths: list[int], count: int) -> tuple[list[tuple[int, int]], int, int]:

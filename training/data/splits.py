@@ -36,6 +36,11 @@ class SplitRows:
         """All rows in order, up to `most` at a time, without a copy."""
         return (batch.slice(start, most) for batch in self._batches for start in range(0, len(batch), most))
 
+    def one(self, index: int) -> pa.RecordBatch:
+        """Without a copy."""
+        owner = np.searchsorted(self._starts, index, side="right") - 1
+        return self._batches[owner].slice(index - self._starts[owner], 1)
+
     def take(self, indices: Array) -> pa.RecordBatch:
         """Some rows, in the order asked for. `Table.take` would first join the whole file in memory."""
         if len(self._batches) == 1:

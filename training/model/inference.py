@@ -15,7 +15,7 @@ _TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
 
 
 def infer(model: Classifier, examples: Examples, machine: Machine, label: str | None = None) -> list[Array]:
-    """Each example's logits, in order. Processes share the work, and all get the whole result."""
+    """Each row's logits, in order. Processes share the work, and all get the whole result."""
     groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)
     groups = groups[machine.rank :: machine.processes]
 

@@ -34,7 +34,7 @@ class Ner(Task):
         for words, spans in zip(self._words(rows), map(self._spans, rows["label"].to_pylist()), strict=True):
             kept = {span for span, _ in to_spans(to_tags(spans, words.spans), words.spans)}
             lost, total = lost + len(set(spans) - kept), total + len(set(spans))
-        why = "they overlap another, start or end inside a word or on a space, or lie beyond --max-length"
+        why = "they overlap another, or start or end inside a word or on a space"
         return [f"{lost:,} of {total:,} train spans checked can't be learnt: {why}."] if lost else []
 
     def targets(self, batch: pa.RecordBatch) -> Array:
@@ -70,7 +70,7 @@ class Ner(Task):
             yield Decision(entities, [round(float(scores[covered].mean()), 6) for _, covered in found])
 
     def _counts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        """Lines of each row's correct, predicted and actual spans. One beyond the length limit counts as missed."""
+        """Lines of each row's correct, predicted and actual spans."""
         counts = []
         for logits, words, spans in zip(outputs, self._words(rows), rows["label"].to_pylist(), strict=True):
             predicted = {span for span, _ in to_spans(self._tags(logits, words), words.spans)}

@@ -42,9 +42,9 @@ def tag_names(types: list[str]) -> list[str]:
 
 def to_tags(spans: list[Span], words: Array) -> Array:
     """Tag every word that a span overlaps. `words` has a line of start and end for each."""
-    tags = np.zeros(len(words), np.int64)
+    tags, (starts, ends) = np.zeros(len(words), np.int64), np.ascontiguousarray(words.T)
     for start, end, kind in spans:
-        covered = np.flatnonzero((words[:, 0] < end) & (words[:, 1] > start))
+        covered = np.arange(np.searchsorted(ends, start, side="right"), np.searchsorted(starts, end))
         tags[covered] = 2 * kind + 2
         tags[covered[:1]] = 2 * kind + 1
     return tags

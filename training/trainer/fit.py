@@ -114,7 +114,7 @@ def _measure(
     scores = {"dev": progress.best_dev} if progress.best_dev else {}
     if test:
         outputs = infer(stepper.model, test, machine, "Scoring test")
-        scores["test"] = task.report(outputs, test.rows.take(test.row))
+        scores["test"] = task.report(outputs, test.whole_rows())
     evaluation = progress.evaluation_seconds + machine.clock() - started
     return {
         **scores,

@@ -78,7 +78,7 @@ class Loop:
         line = f"Epoch {progress.step // self.stepper.steps_per_epoch}: loss {progress.log[-1]['loss']:.4f}"
         if self.dev is not None:
             started = self.machine.clock()
-            outputs, rows = infer(self.model, self.dev, self.machine, "Scoring dev"), self.dev.rows.take(self.dev.row)
+            outputs, rows = infer(self.model, self.dev, self.machine, "Scoring dev"), self.dev.whole_rows()
             task.tune(outputs, rows)
             metrics = task.report(outputs, rows)
             progress.evaluation_seconds += self.machine.clock() - started

@@ -40,6 +40,9 @@ class Recipe:
         self.name = self._model_name(given.get("model"))
         self._check()
         self.rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
+        if "train" in self.manifest.splits:  # A long text is several examples.
+            train = self.manifest.splits["train"]
+            self.rows = round(self.rows * max(train.counts["text_tokens"] / train.rows / self.max_length, 1))
         self.rarer = None if "positive_label" in given else default_positive(shards, self.manifest)
         given = {**given, "model": self.name}
         if not (found := self._recognise(earlier, defaults.formerly(given))):
@@ -71,6 +74,8 @@ class Recipe:
     def warnings(self, cache: Path) -> list[str]:
         if not labelled_rows(self.manifest, "train"):
             return []
+        if not self.task.per_token:
+            return self.manifest.unlearnable()
         rows, chosen = self._labelled(cache)
         checked = rows.take(chosen[sample(len(chosen), _ROWS_CHECKED, 0)])
         return self.manifest.unlearnable() + self.task.unlearnable(checked)

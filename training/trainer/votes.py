@@ -51,9 +51,9 @@ def add(
     """Give the model these votes, at the weight that does best on dev. Returns that weight, and dev's scores."""
     task, weight, scores = model.task, _WEIGHT_WITHOUT_DEV, None
     if dev is not None:
-        outputs, (inputs, rows) = infer(model, dev, machine, "Scoring dev"), dev.take(np.arange(len(dev)))
-        lines = (own.values[model.view.voters or ""] for own in inputs)
-        cast = [votes[0] + (votes[own] * (own > 0)[..., None]).sum(axis=1) for own in lines]
+        outputs, rows = infer(model, dev, machine, "Scoring dev"), dev.whole_rows()
+        lines = (own.values[model.view.voters or ""] for own in dev.take(np.arange(len(dev)))[0])
+        cast = dev.by_row([votes[0] + (votes[own] * (own > 0)[..., None]).sum(axis=1) for own in lines])
         tried = {
             some: task.report([logits + some * own for logits, own in zip(outputs, cast, strict=True)], rows)
             for some in _WEIGHTS

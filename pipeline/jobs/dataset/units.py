@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import CagbertError
+from kg.gaps import lacking_terms
 from pipeline.injector.batch import BatchInjector
 from pipeline.jobs.dataset import output_folder
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.datasets import guard
+from pipeline.readers.datasets.labels import distinct_labels
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.formats import limits
 from pipeline.settings import InjectionSettings
@@ -22,6 +24,7 @@ from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.worker import Receipt
 
 EXAMPLES = 3
+_ROWS_FOR_TERMS, _TERMS = 1000, 30
 _starting = threading.Lock()
 
 
@@ -56,7 +59,7 @@ class InjectUnit:
 
     def run(self) -> Receipt:
         columns, _, rejected = read_rows(self.chunk.records(), self.layout)
-        labels = _distinct_labels(columns["label"])
+        labels = distinct_labels(columns["label"])
         if len(labels) > limits.LABELS:
             raise limits.too_many_labels(self.chunk.source)
         with _starting:
@@ -72,9 +75,16 @@ class InjectUnit:
             "labels": labels.to_pylist(),
             "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count, **_overlaps(columns["label"])},
             "first": next(map(guard.shown, table.select(["text_a", "text_b", "label"])[:1].to_pylist()), None),
+            **({"lacking": _lacking(injector, columns["text_a"])} if self.name.startswith("00000") else {}),
             "rejected": len(rejected),
             "examples": [row.describe() for row in rejected[:EXAMPLES]],
         }
+
+
+def _lacking(injector: BatchInjector, texts: pa.Array) -> dict[str, int]:
+    """For the report, from the first unit of each file."""
+    assert injector.linker
+    return lacking_terms(injector.linker, texts[:: 1 + len(texts) // _ROWS_FOR_TERMS], _TERMS)
 
 
 def _overlaps(labels: pa.Array) -> dict[str, int]:
@@ -84,14 +94,6 @@ def _overlaps(labels: pa.Array) -> dict[str, int]:
     start, end = (labels.flatten().field(name).to_numpy() for name in ("start", "end"))
     row, start, end = np.array([row, start, end])[:, np.lexsort((start, row))]
     return {"rows_with_overlapping_spans": len(np.unique(row[1:][(np.diff(row) == 0) & (start[1:] < end[:-1])]))}
-
-
-def _distinct_labels(labels: pa.Array) -> pa.Array:
-    if pa.types.is_floating(labels.type):
-        return pa.array([])
-    if pa.types.is_list(labels.type):
-        labels = labels.flatten()
-    return pc.unique(labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null()
 
 
 @functools.lru_cache(maxsize=1)

@@ -56,7 +56,7 @@ def inspect_dataset(
             raise _other_texts(DataFile(table, Layout(found, "")), files[:1], task, texts)
         texts = found.texts
         listed = tuple(role for role in ("text_a", "text_b") if _is_listed(DataFile(table, Layout(found, "")), role))
-        files.append(DataFile(table, Layout(found, task or "", listed=listed)))
+        files.append(DataFile(table, Layout(found, task or ("single", "pair")[texts - 1], listed=listed)))
     if not labelled:
         return files
     rows = [(text, label.strip()) for file in files for text, label in file.sampled("text_a", "label") if label.strip()]

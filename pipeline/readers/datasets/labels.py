@@ -8,6 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from kg.support import console
 from pipeline.readers.datasets import values
 from pipeline.readers.formats.syntax import UnreadableError
@@ -147,6 +150,15 @@ def detect_task(cells: list[str], rules: LabelRules, first_texts: list[str], is_
     return (
         "ranking" if is_binary and (has_qid or (runs > 1 and len(first_texts) >= _ANSWERS_TO_RANK * runs)) else "pair"
     )
+
+
+def distinct_labels(labels: pa.Array) -> pa.Array:
+    """Of a column as it is read. Scores have none."""
+    if pa.types.is_floating(labels.type):
+        return pa.array([])
+    if pa.types.is_list(labels.type):
+        labels = labels.flatten()
+    return pc.unique(labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null()
 
 
 def _combines_others(labels: set[str], sign: str) -> bool:

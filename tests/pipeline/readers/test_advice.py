@@ -105,8 +105,8 @@ CASES = ROOT.parent / "shared/cases"
 RIGHT = {
     "'我们下周去杭州开会' → [杭州 (LOC)]": "spans_* hf_integer* tags_[sp]* conll_p* ernie* labelstudio_spans*",
     "'We flew to Oslo on Monday' → [Oslo (LOC)]": "conll_index* tags_b_o*",
-    "'杭州的酒店又干净又便宜' → [住宿, 价格]": "labels_hash* labels_one_hot* labels_[nr][ua]* *choices*",
-    "'杭州的酒店又干净又便宜' → 好评": "plain* fasttext* tokens_as* labels_one_item* labelstudio_full* hf_hidden*/train*",
+    "'杭州的酒店又干净又便宜' → [住宿, 价格]": "*hash* *one_hot* *numbered* *ragged* *choices*",
+    "'杭州的酒店又干净又便宜' → 好评": "plain* fasttext* tokens_as* *one_item* *studio_full* hf_hidden*/train*",
 }
 
 

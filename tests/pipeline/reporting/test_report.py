@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.browser import MARKUP, in_browser
@@ -36,3 +38,16 @@ def test_a_predicate_that_gives_the_label_away_is_warned_of(job, out, tmp_path, 
 def test_coverage_near_zero_is_warned_of(job, out, tmp_path):
     job("--train", write(tmp_path / "t.tsv", [("label", "text"), (1, "泰山"), *[(0, "今天")] * 99]))
     assert "coverage is 1.0%" in (out / "report.html").read_text("utf-8")
+
+
+def test_rows_without_a_fact_and_the_terms_that_the_graph_lacks_are_listed(job, out, tmp_path):
+    rows = [
+        (1, "今天我们去泰山看日出"),
+        (0, "今天的糖尿病和 Metformin"),
+        (0, "糖尿病问题 metformin"),
+        (1, "泰山的问题"),
+    ]
+    job("--train", write(tmp_path / "t.tsv", [("label", "text"), *rows]))
+    bare, lacking = (out / "report.html").read_text("utf-8").split("Rows with no fact")[1].split("Frequent terms")
+    assert [text in bare for _, text in rows] == [False, True, True, False]
+    assert re.findall(r"<mark>(.*?)</mark> (\d+)", lacking) == [("糖尿病", "2"), ("metformin", "2")]

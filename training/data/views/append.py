@@ -10,7 +10,7 @@ from training.data.views.base import WHOLE_ROW, ModelInput, Row, View, in_order,
 
 
 class Append(View):
-    needs_graph, control = True, "shuffled"
+    needs_graph, shows_facts, control = True, True, "shuffled"
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
         return [in_order(row.ids, row.types, row.text_length) for row in unpack(batch)]
@@ -20,7 +20,7 @@ class Append(View):
 
 
 class Shuffled(View):
-    needs_graph, as_control = True, "other rows' facts"
+    needs_graph, shows_facts, as_control = True, True, "other rows' facts"
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
         return chosen, donors(rows.column("text_hash").to_numpy(), chosen, seed)

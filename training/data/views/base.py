@@ -47,6 +47,7 @@ class ModelInput(NamedTuple):
 
 class View:
     needs_graph = False  # When it predicts.
+    shows_facts = False
     is_tree = False  # Whether it needs an encoder that obeys its positions, and `narrow`.
     voters: str | None = None  # An input of table lines, from which a tagger also fits `training.trainer.votes`.
     columns: tuple[str, ...] = ()  # Of the shards, beside those that a `Row` holds.

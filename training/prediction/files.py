@@ -1,0 +1,68 @@
+"""Reading a file for a run, piece by piece."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from kg.support import console
+from pipeline.readers.datasets import guard
+from pipeline.readers.datasets.files import DataFile, inspect_dataset
+from pipeline.readers.datasets.rows import DatasetRows, read_rows
+from pipeline.readers.paths import expand
+from pipeline.settings import ReadSettings
+from training import runs
+from training.prediction.loaded import Inferred, LoadedRun, Prediction
+
+_PIECE_BYTES, _ROWS_GUARDED = 1 << 17, 200
+
+
+class Answered(NamedTuple):
+    """A row's texts and its prediction. One that can't be read has no text, a null label, and an `error`."""
+
+    texts: tuple[str, ...]
+    prediction: Prediction
+
+
+def open_files(patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> list[DataFile]:
+    opened = inspect_dataset(expand(tuple(patterns), "--input"), settings, info.task, info.texts, labelled)
+    table, layout = opened[0]
+    console.note(f"Reading {table.path}: {opened[0].describe()}")
+    first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
+    for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
+        console.warn(doubt)
+    return opened
+
+
+def pieces(opened: list[DataFile], to_predict: bool) -> Iterator[DatasetRows]:
+    with console.progress("Predicting", 0, "row") as bar:
+        for table, layout in opened:
+            for piece in table.pieces(_PIECE_BYTES):
+                yield (
+                    rows := read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), layout, to_predict)
+                )
+                bar.update(len(rows.lines))
+
+
+def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:
+    texts = {name: columns[name] for name in ("text_a", "text_b") if name in columns}
+    for start in range(0, len(texts["text_a"]), run.rows_at_once):
+        yield run.infer({name: column.slice(start, run.rows_at_once) for name, column in texts.items()})
+
+
+def answer(run: LoadedRun, rows: DatasetRows, top_k: int | None) -> Iterator[Answered]:
+    """A row that can't be read keeps its place, so that the output lines up with the input."""
+    values = {name: column.to_pylist() for name, column in rows.columns.items()}
+    texts = zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True)
+    results = (result for inferred in infer(run, rows.columns) for result in run.predictions(inferred, top_k))
+    predicted = (
+        (line, Answered(own, {name: values[name][index] for name in ("id", "qid") if name in values} | result))
+        for index, (line, own, result) in enumerate(zip(rows.lines, texts, results, strict=True))
+    )
+    rejected = [
+        (row.line, Answered((), {"label": None, "scores": None, "facts": [], "error": row.describe()}))
+        for row in sorted(rows.rejected)
+    ]
+    return map(itemgetter(1), heapq.merge(predicted, rejected, key=itemgetter(0)))

@@ -1,0 +1,140 @@
+"""A run's model, with the injector and the settings that it was trained with."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.ragged import Array
+from pipeline.injector.batch import BatchInjector
+from pipeline.shards.manifest import TOKENIZER
+from pipeline.shards.schema import to_table
+from pipeline.storage import store_folder
+from pipeline.tokenizer.batch import BatchTokenizer
+from training import runs
+from training.data.examples import Examples
+from training.settings import BACKENDS
+
+Prediction = dict[str, Any]
+_SHOWN = {
+    "facts": ("subject", "predicate", "object", "field", "start", "end"),
+    "marks": ("field", "start", "end", "kinds"),
+}
+_ROWS_AT_ONCE, _SCORES_AT_ONCE = 4096, 1 << 20
+
+
+class Inferred(NamedTuple):
+    """Some rows as shards would hold them, the model's outputs, and whether each row's text was cut."""
+
+    rows: pa.RecordBatch
+    outputs: list[Array]
+    truncated: Array
+
+
+class LoadedRun:
+    def __init__(self, folder: Path, store: str | None, device: str, backend: str, strict_store: bool) -> None:
+        if backend not in BACKENDS:
+            raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
+        if backend == "onnx" and device not in ("auto", "cpu"):
+            raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
+        self.info = info = runs.read_run(folder)
+        if shown := info.training.view.as_control:
+            raise InputError(f"{folder} was trained on {shown}, as a control.\nPredict with another view's run.")
+        runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
+        self.task, self._given_store, self._strict = info.to_task(), store, strict_store
+        self.store = (store or info.store) if info.training.view.needs_graph else None
+        self._tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
+        self._injector = self._open_injector()
+        self.rows_at_once = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self.task.output_names))
+        self.export: Path | None = None
+        self._infer: Callable[[Examples], list[Array]]
+        if backend == "onnx":
+            from training.onnx_backend import runtime
+
+            self.export = runtime.latest(folder, info)
+            self._infer = runtime.OnnxModel(self.export).infer
+        else:
+            self._infer = _load_in_torch(folder, info, device)
+
+    @staticmethod
+    def from_flags(flags: argparse.Namespace) -> "LoadedRun":
+        run = LoadedRun(flags.run, flags.store, flags.device, flags.backend, flags.strict_store)
+        if run.export:
+            console.note(f"Running {run.export}")
+        return run
+
+    @property
+    def graph(self) -> str | None:
+        """The fingerprint of the store in use."""
+        store = self._injector.store
+        return store.info.fingerprint if store else None
+
+    def refresh(self) -> bool:
+        """Open the store again if it was rebuilt. Calls under way finish with the earlier one."""
+        if self.store is None or store_folder.read_info(self.store).fingerprint == self.graph:
+            return False
+        self._injector = self._open_injector()
+        return True
+
+    def check(self, rows: list[tuple[str, ...]], top_k: int | None) -> None:
+        if wrong := [index for index, row in enumerate(rows) if len(row) != self.info.texts]:
+            wanted = "a pair of texts" if self.info.texts == 2 else "one text"
+            raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
+        if top_k is not None and top_k < 1:
+            raise InputError(f"--top-k is {top_k}, but must be at least 1.")
+
+    def infer(self, texts: dict[str, pa.Array]) -> Inferred:
+        """`texts` are the columns `text_a`, and `text_b` for pairs."""
+        injected = self._injector.inject(*texts.values())
+        [rows] = to_table({**texts, **injected.columns}).to_batches()
+        return Inferred(rows, self._infer(self.info.examples(rows)), injected.truncated)
+
+    def predictions(self, inferred: Inferred, top_k: int | None) -> list[Prediction]:
+        rows, outputs, truncated = inferred
+        seen = {name: rows[name].to_pylist() for name in _SHOWN if name in rows.schema.names}
+        return [
+            decision._asdict()
+            | {name: [{key: item[key] for key in _SHOWN[name]} for item in seen[name][index]] for name in seen}
+            | {"truncated": bool(truncated[index])}
+            for index, decision in enumerate(self.task.decide(outputs, rows, top_k))
+        ]
+
+    def _open_injector(self) -> BatchInjector:
+        info, opened = self.info, None
+        if self.store is not None:
+            try:
+                found = store_folder.read_checked(self.store)
+            except InputError as error:
+                if self._given_store:
+                    raise
+                cause = str(error).splitlines()[0]
+                raise InputError(
+                    f"This run needs its store, but {cause}\nGive --store the place where it is now."
+                ) from error
+            if not found.is_of(info.store_fingerprint):
+                changed = f"The store {self.store} has changed since this run was trained"
+                if self._strict:
+                    raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
+                if not self._given_store:
+                    console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
+            opened = store_folder.open_store(self.store, found)
+        return BatchInjector(opened, self._tokenizer, replace(info.injection, marks=False), info.view.kinds)
+
+
+def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:
+    from training.model import memory
+    from training.model.cards import choose_device
+    from training.model.classifier import load_model
+    from training.model.devices import Machine
+    from training.model.inference import infer
+
+    machine = Machine(choose_device(device))
+    reporting = memory.reporting(machine.device, memory.IN_PREDICTION)
+    model = reporting(lambda: load_model(folder, info).to(machine.device))()
+    return reporting(functools.partial(infer, model, machine=machine))

@@ -1,0 +1,50 @@
+"""Tables for people, in which a user's text never becomes a formula."""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
+
+from kg.errors import InputError
+from kg.support import console
+
+Rows = Iterable[Sequence[Any]]
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_SHEET_ROWS, _CELL_CHARACTERS = 1 << 20, 32_767
+
+
+def write_delimited(file: IO[bytes], rows: Rows, separator: str = ",") -> None:
+    """With the BOM by which Excel knows UTF-8, and an apostrophe before what it would take for a formula."""
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"), delimiter=separator)
+    for row in rows:
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+
+
+def write_workbook(file: IO[bytes], rows: Rows) -> None:
+    import openpyxl
+
+    book, shortened = openpyxl.Workbook(write_only=True), 0
+    sheet = book.create_sheet("predictions")
+    sheet.freeze_panes = "A2"
+
+    def as_text(text: str) -> Any:
+        cell = openpyxl.cell.WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", text))
+        cell.data_type = "s"
+        return cell
+
+    try:
+        for count, row in enumerate(rows, 1):
+            if count > _SHEET_ROWS:
+                raise InputError(f"A sheet holds only {_SHEET_ROWS:,} rows.\nName a .csv or a .parquet file.")
+            shortened += sum(isinstance(cell, str) and len(cell) > _CELL_CHARACTERS for cell in row)
+            sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    finally:
+        book.save(file)  # Which also removes its temporary file.
+    if shortened:
+        console.warn(f"{shortened:,} cells were cut at a sheet's limit of {_CELL_CHARACTERS:,} characters.")
+
+
+def facts_text(facts: list[dict[str, Any]]) -> str:
+    return "; ".join(f"{fact['subject']} {fact['predicate']} {fact['object']}" for fact in facts)
