@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -16,6 +17,12 @@ def pytest_configure(config):
     """Workers inherit this. With a thread for every core in each, they would spend their time waiting on each other."""
     if config.getoption("numprocesses"):
         os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    """Else the garbage collector searches all that the imports made, again and again."""
+    gc.set_threshold(50_000)
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

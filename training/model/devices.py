@@ -75,6 +75,12 @@ class Machine:
         mixed = self.precision != torch.float32
         return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
 
+    def seed(self, seed: int) -> None:
+        """torch.manual_seed seeds every kind of device, which takes as long as a small model's forward pass."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).manual_seed(seed)
+
     def clock(self) -> float:
         """The time once the GPU has done all that it was given."""
         if self.device.type != "cpu":

@@ -67,6 +67,7 @@ def to_onnx(model: Classifier, like: ModelInput, path: Path) -> None:
             output_names=["logits"],
             dynamic_shapes={"inputs": shapes},
             dynamo=True,
+            optimize=False,
             verbose=False,
         )
     assert program is not None

@@ -90,9 +90,8 @@ class Stepper:
 
     def take(self, step: Step) -> torch.Tensor:
         """Update the weights, and return this process's share of the step's mean loss."""
-        torch.manual_seed(
-            int(np.random.SeedSequence([self.settings.seed, step.number, self.machine.rank]).generate_state(1)[0])
-        )
+        seeds = np.random.SeedSequence([self.settings.seed, step.number, self.machine.rank])
+        self.machine.seed(int(seeds.generate_state(1)[0]))
         total = torch.zeros((), device=self.machine.device)
         for index, (inputs, targets, weight) in enumerate(step.parts, 1):
             with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():

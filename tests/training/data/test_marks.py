@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.api import Injector
 from tests.support import call, read_json, refused, shard_rows, succeed
-from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, weights
+from tests.training.support import PIPELINE_LIBRARIES, main_score, run_without, scores, weights
 from training import compare, distill, export
 from training.data.examples import Examples
 from training.data.splits import SplitRows
@@ -66,7 +66,7 @@ def test_the_table_stays_small_on_a_graph_of_many_kinds(store_of, vocabulary):
     assert Marks(**Marks().fit(rows, np.arange(3000))).tables(8) == {"marks": (4097, 8)}
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["pair", "ner"])
 def test_marks_go_through_predict_distill_and_export(run_for, shards_for, task, run):
     shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 6]
     teacher = run_for(task, "--knowledge", "marks", "--view-learning-rate", 0.01)

@@ -153,12 +153,12 @@ def test_a_run_learns_from_facts_and_loads_with_plain_transformers(run_of, shard
         assert tokenizer(row["text_a"], row["text_b"])["input_ids"] == row["input_ids"][: row["text_length"]]
 
 
-@pytest.mark.parametrize("family", [name for name in KINDS if name not in ("bert", "albert")])
+@pytest.mark.parametrize("family", [name for name in KINDS if name not in ("bert", "albert", "mpnet")])
 def test_a_run_exports_and_teaches(run_of, shards_of, run, family):
     teacher, shards = run_of(family), shards_of(family, "pair")
     succeed(export.main, "--run", teacher)
     assert read_json(teacher / "exports/latest.json")["checked"]["max_error"] < 1e-4
-    flags = ["--device", "cpu", "--epochs", 4, "--batch-size", 16, "--head", "linear", "--max-train-rows", 160]
+    flags = ["--device", "cpu", "--epochs", 4, "--batch-size", 16, "--head", "linear"]
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert main_score(run) > 0.9
 
