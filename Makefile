@@ -23,6 +23,7 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m pipeline.compile
 	touch $@
 
 # The report's test needs Chromium or Chrome. Where neither is there or can be installed, it skips and says so.

@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": ("pipeline.explain", "show why a text gets its facts"),
     "load-kg": ("pipeline.load_kg", "build a graph's store"),
     "kg": ("kg.__main__", "look inside a store"),
+    "compile": ("pipeline.compile", "compile the kernels now, once for this machine"),
     "cache": ("pipeline.cache", "list or clear the cache"),
 }
 

@@ -13,6 +13,7 @@ COPY kg kg
 COPY pipeline pipeline
 COPY training training
 RUN pip install --constraint requirements.txt . "apache-beam[gcp]==2.78.0" \
+    && NUMBA_CACHE_DIR="" cagbert compile \
     && useradd --create-home --uid 1000 cagbert \
     && install --directory --owner cagbert /cache /opt/apache /var/opt/google
 COPY --from=sdk /opt/apache/beam /opt/apache/beam

@@ -11,6 +11,7 @@ COPY kg kg
 COPY pipeline pipeline
 COPY training training
 RUN pip install --constraint requirements.txt ".[dask]" \
+    && NUMBA_CACHE_DIR="" cagbert compile \
     && useradd --create-home --uid 1000 cagbert \
     && install --directory --owner cagbert /cache /data
 

@@ -12,6 +12,7 @@ COPY kg kg
 COPY pipeline pipeline
 COPY training training
 RUN pip install --constraint requirements.txt ".[train,onnx,serve]" \
+    && NUMBA_CACHE_DIR="" cagbert compile \
     && useradd --create-home --uid 1000 cagbert \
     && install --directory --owner cagbert /cache /data
 

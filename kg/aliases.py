@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kg.filters import names_of
 from kg.predicates import is_among
-from kg.text import decode
+from kg.text import decode, run_starts
 
 _LONGEST = 40
 _NO_ALIAS = ("暂无", "不详", "未知", "没有", "其他", "none", "unknown", "n/a", "null")
@@ -24,7 +24,9 @@ def pointers_in(triples: pa.Table, predicates: tuple[str, ...]) -> pa.Table:
     stated = triples.filter(is_among(triples["predicate"].combine_chunks(), predicates))
     lists = pc.split_pattern_regex(stated["object"].combine_chunks(), "[、，；;]")
     entities = stated["subject"].combine_chunks().take(pc.list_parent_indices(lists))
-    spaced = pc.unique(triples["subject"].filter(pc.match_substring(triples["subject"], " ")))
+    subjects = triples["subject"].combine_chunks()
+    subjects = subjects.take(run_starts(subjects))
+    spaced = pc.unique(subjects.filter(pc.match_substring(subjects, " ")))
     spaced = spaced.filter(pc.match_substring_regex(spaced, r"\p{Han}"))
     return pointers(
         pa.concat_arrays([lists.flatten(), pc.replace_substring(spaced, " ", "")]), pa.concat_arrays([entities, spaced])

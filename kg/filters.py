@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.text import decode, value_buffers
+from kg.text import decode, run_starts, value_buffers
 
 MAX_NAME_BYTES = 511
 
@@ -46,8 +46,11 @@ def names_of(subjects: pa.Array) -> pa.Array:
 def filter_triples(triples: pa.Table, paper: bool) -> tuple[pa.Table, Counter[str]]:
     """The usable triples, cleaned and with their subject's folded `name`, and the number dropped for each reason."""
     subject, predicate, object_ = (clean(triples[part].combine_chunks()) for part in ("subject", "predicate", "object"))
-    distinct = pc.dictionary_encode(subject)
-    names, index = names_of(distinct.dictionary), distinct.indices
+    starts = run_starts(subject)
+    names, index = (
+        names_of(subject.take(starts)),
+        np.repeat(np.arange(len(starts)), np.diff(starts, append=len(subject))),
+    )
     faults = {
         "empty_subject": pc.equal(subject, ""),
         "empty_predicate": pc.equal(predicate, ""),
@@ -67,7 +70,7 @@ def filter_triples(triples: pa.Table, paper: bool) -> tuple[pa.Table, Counter[st
         keep &= ~newly
     name = decode(names).folded().to_binary().take(index)
     table = pa.table({"name": name, "subject": subject, "predicate": predicate, "object": object_})
-    return table.filter(keep), +dropped
+    return table if keep.all() else table.filter(keep), +dropped
 
 
 def _rewrite(cells: pa.Array, where: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.support.ragged import Array, offsets_of
-from kg.text import Texts, hash_slices
+from kg.support.ragged import Array, offsets_of, ranges
+from kg.text import Texts, hash_slices, run_starts, value_buffers
 
 
 class RecordCounts(NamedTuple):
@@ -80,13 +80,14 @@ def partition_of(names: pa.Array, partitions: int) -> Array:
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
     """`name`, `record` and `has_facts` for each name among filtered triples and pointers, sorted and deduplicated."""
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
-    lines = pc.dictionary_encode(pc.binary_join_element_wise(subject, predicate, object_, "\t")).indices.to_numpy()
-    # Values are numbered as they first appear, so a triple is new where the running maximum rises.
-    unique = np.flatnonzero(np.diff(np.maximum.accumulate(lines), prepend=-1))
-    distinct = pc.dictionary_encode(name)
-    by_name = pc.sort_indices(distinct.dictionary).to_numpy()
-    group = np.argsort(by_name)[distinct.indices.to_numpy()[unique]]
-    order, group = unique[np.argsort(group, kind="stable")], np.sort(group)
+    # A subject's triples mostly follow one another, so only the first of each such run is sorted.
+    starts = run_starts(name)
+    by_name = pc.sort_indices(heads := name.take(starts)).to_numpy()
+    firsts, sizes = run_starts(heads := heads.take(by_name)), np.diff(starts, append=len(name))[by_name]
+    order = ranges(starts[by_name], sizes)
+    group = np.repeat(np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(heads))), sizes)
+    is_new = _is_new(subject, predicate, object_)[order]
+    order, group, names = order[is_new], group[is_new], heads.take(firsts)
 
     subject = subject.take(order)
     repeated = np.zeros(len(order), np.bool_)
@@ -95,17 +96,32 @@ def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]
     written = pc.if_else(repeated, "", subject)
     facts = pc.binary_join_element_wise(written, predicate.take(order), object_.take(order), "\t")
     records = pc.binary_join(pa.LargeListArray.from_arrays(offsets_of(np.bincount(group)), facts), "\t")
-    names = distinct.dictionary.take(by_name)
     has_facts = np.bincount(group, is_fact, len(names)) > 0
+    # Only a name whose record spells out several subjects can have more than one entity.
+    is_shared = (np.bincount(group, ~repeated) > 1)[group]
     counts = RecordCounts(
         triples=int(is_fact.sum()),
-        entities=pc.count_distinct(subject.filter(is_fact)).as_py(),
+        entities=pc.count_distinct(subject.filter(is_fact & is_shared)).as_py()
+        + int(np.count_nonzero(np.bincount(group, is_fact & ~is_shared))),
         names=len(names),
         aliases=len(order) - int(is_fact.sum()),
         trie_nodes=trie.count_nodes(Texts.from_binary(names)),
         duplicates=int(np.count_nonzero(pc.binary_length(predicate).to_numpy())) - int(is_fact.sum()),
     )
     return pa.record_batch({"name": names, "record": records, "has_facts": has_facts}), counts
+
+
+def _is_new(*columns: pa.Array) -> Array:
+    """Whether no earlier row is the same. Only rows that share their hash with another are compared."""
+    hashes = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        hashes = hashes * 31 + hash_slices(*value_buffers(column))
+    ranked, is_new = np.sort(hashes), np.ones(len(hashes), np.bool_)
+    doubtful = np.flatnonzero(pc.is_in(hashes, pa.array(ranked[1:][ranked[1:] == ranked[:-1]])))
+    lines = pc.binary_join_element_wise(*(column.take(doubtful) for column in columns), "\t")
+    # Values are numbered as they first appear, so a row is new where the running maximum rises.
+    is_new[doubtful] = np.diff(np.maximum.accumulate(pc.dictionary_encode(lines).indices.to_numpy()), prepend=-1) > 0
+    return is_new
 
 
 def parse_records(records: pa.Array) -> Facts:

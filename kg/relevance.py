@@ -17,7 +17,7 @@ from kg.linking import Mentions
 from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, is_among, traits_of
 from kg.records import Facts
 from kg.scripts import unspaced_characters, word_characters
-from kg.support.kernels import kernel
+from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array
 from kg.text import Texts, decode
 
@@ -38,6 +38,7 @@ _SUPPORT = 3_900  # What the row must say for an everyday word that is no noun. 
 _PER_NAME_CHARACTER, _LONG_NAME = 20, 8
 _PER_COMMONNESS = 40
 _LONGEST_OBJECT = 100  # Code points; longer ones are paragraphs.
+_AHEAD = 3  # Mentions, for prefetching.
 _YEAR = ord("年")
 _FUNCTION_WORDS = "的 了 是 在 和 与 吗 呢 啊 a an the of is are was in on to and"
 
@@ -70,25 +71,26 @@ class FactTerms(NamedTuple):
     prior: Array
     topics: Array
 
+    def joined(self, other: "FactTerms") -> "FactTerms":
+        shift = len(self.terms)
+        moved = other._replace(offsets=other.offsets[1:] + shift, objects=other.objects + np.int32(shift))
+        return FactTerms(*map(np.concatenate, zip(self, moved, strict=True)))
 
-def score_facts(
-    texts: Texts,
-    row_starts: Array,
-    mentions: Mentions,
-    candidates: Candidates,
-    facts: Facts,
-    cells: Texts,
-    preferred: tuple[str, ...],
-) -> None:
-    """Fill in the scores of `candidates`. `texts` and the facts' `cells` are folded; `row_starts` index the former."""
+
+def terms_of_facts(facts: Facts, cells: Texts, preferred: tuple[str, ...]) -> FactTerms:
+    """The facts' `cells` are folded."""
     is_written = np.diff(facts.subject_cell, prepend=-1) > 0
     names = names_of(facts.cells.take(facts.subject_cell[is_written]))
     name_lengths = pc.utf8_length(names).to_numpy()[np.cumsum(is_written) - 1]
     prior, topics = traits_of(facts.predicates())
     if preferred:
         prior += _PREFERRED * is_among(facts.predicates(), preferred)
-    terms = _weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics)
-    _score(_terms_of(texts), row_starts, find_cues(texts), mentions, candidates, FactTerms(*terms, prior, topics))
+    return FactTerms(*_weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics), prior, topics)
+
+
+def score_facts(texts: Texts, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: FactTerms) -> None:
+    """Fill in the scores of `candidates`. `texts` are folded, and `row_starts` index them."""
+    _score(_terms_of(texts), row_starts, find_cues(texts), mentions, candidates, facts)
 
 
 def _terms_of(texts: Texts) -> Array:
@@ -174,7 +176,7 @@ def _weigh(
                 if start == object_:
                     objects[fact, 0], objects[fact, 1] = first, size
         offsets[fact + 1] = size
-    return kept[:size], weights[:size], offsets, objects
+    return kept[:size].copy(), weights[:size].copy(), offsets, objects
 
 
 @kernel
@@ -186,7 +188,8 @@ def _score(
     `counts` holds how often each term occurs in the row, outside the mention at hand. A name's facts are adjacent, so
     one loop leaves the running total over all their terms in `totals`, and each score is a difference.
     """
-    counts, totals = np.zeros(_TERMS, np.uint16), np.zeros(len(facts.terms) + 1, np.int64)
+    counts, totals = np.zeros(_TERMS, np.uint16), np.empty(len(facts.terms) + 1, np.int64)
+    totals[0] = 0
     (starts, ends, _, commonnesses), (first, bounds, scores) = mentions, candidates
     fact_terms, weights, offsets, objects, prior, topics = facts
     row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
@@ -201,6 +204,17 @@ def _score(
             later[i] |= later[i + 1]
         while mention < len(starts) and starts[mention] < row_starts[row + 1]:
             fact, count = first[mention], bounds[mention + 1] - bounds[mention]
+            later_fact, sooner = first[min(mention + 2 * _AHEAD, len(first) - 1)], min(mention + _AHEAD, len(first) - 1)
+            prefetch(offsets, later_fact)
+            prefetch(offsets, later_fact + 8)
+            prefetch(prior, later_fact)
+            prefetch(topics, later_fact)
+            for line in range(4):
+                prefetch(fact_terms, offsets[first[sooner]] + 16 * line)
+                prefetch(weights, offsets[first[sooner]] + 16 * line)
+            if not count:
+                mention += 1
+                continue
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
                 counts[terms[at]] -= 1
             origin, total = offsets[fact], 0

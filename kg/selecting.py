@@ -10,7 +10,7 @@ from kg.linking import Mentions
 from kg.predicates import is_among
 from kg.records import Facts
 from kg.relevance import NEVER, Candidates
-from kg.support.kernels import kernel
+from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array, offsets_of, positions_within
 from kg.text import Texts, hash_slices
 
@@ -50,8 +50,7 @@ def preferred_first(facts: Facts, predicates: tuple[str, ...]) -> Facts:
 def with_duplicates_alike(facts: Facts, cells: Texts) -> Facts:
     """Facts whose folded `cells` are equal get one identity."""
     hashes = hash_slices(*cells)
-    whole = (hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3]
-    return facts._replace(identity=pc.dictionary_encode(pa.array(whole)).indices.to_numpy().astype(np.int64))
+    return facts._replace(identity=(hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3])
 
 
 def first_facts(facts: Facts, count: int) -> Facts:
@@ -140,40 +139,40 @@ def _choose(
     """
     rows, count = len(row_mentions) - 1, len(candidates.first)
     offsets, crowded = np.zeros(rows + 1, np.int64), np.zeros(rows, np.bool_)
-    scores, bounds = candidates.scores, candidates.offsets
-    most = min(len(scores), rows * budget.per_row)
+    (firsts, bounds, scores), (rooms, cost, per_entity, per_row) = candidates, budget
+    most = min(len(scores), rows * per_row)
     chosen_mention, chosen_fact = np.empty(most, np.int64), np.empty(most, np.int64)
     best, worth, taken = np.empty(count, np.int64), np.empty(count, np.int32), np.zeros(count, np.int32)
-    last_given = np.full(identity.max() + 1 if len(identity) else 0, -1, np.int32)
     size = 0
     for row in range(rows):
-        room = budget.room[row]
+        room = rooms[row]
         for mention in range(row_mentions[row], row_mentions[row + 1]):
             best[mention], worth[mention] = _best_of(scores, bounds[mention], bounds[mention + 1])
-        while size - offsets[row] < budget.per_row:
+            prefetch(identity, firsts[min(mention + 8, count - 1)])
+            prefetch(cost, firsts[min(mention + 8, count - 1)])
+        while size - offsets[row] < per_row:
             mention = _best_of(worth, row_mentions[row], row_mentions[row + 1])[0]
             if mention < 0:
                 break
             if room <= 0:
                 crowded[row] = True
                 break
-            fact = candidates.first[mention] + best[mention] - bounds[mention]
-            said = once and last_given[identity[fact]] == row
-            if not once and taken[mention] and last_given[identity[fact]] == row:
-                for given in range(offsets[row], size):
-                    said |= chosen_mention[given] == mention and identity[chosen_fact[given]] == identity[fact]
+            fact = firsts[mention] + best[mention] - bounds[mention]
+            said = False
+            for given in range(offsets[row] if once or taken[mention] else size, size):
+                said |= (once or chosen_mention[given] == mention) and identity[chosen_fact[given]] == identity[fact]
             if said:
                 scores[best[mention]] = SAID_ALREADY
-            elif budget.cost[fact] <= room:
-                scores[best[mention]], last_given[identity[fact]] = TAKEN, row
-                room -= budget.cost[fact]
+            elif cost[fact] <= room:
+                scores[best[mention]] = TAKEN
+                room -= cost[fact]
                 chosen_mention[size], chosen_fact[size] = mention, fact
                 size += 1
                 taken[mention] += 1
             else:
                 scores[best[mention]], crowded[row] = NO_ROOM, True
             best[mention], score = _best_of(scores, bounds[mention], bounds[mention + 1])
-            is_open = taken[mention] < budget.per_entity
+            is_open = taken[mention] < per_entity
             worth[mention] = score - spread * taken[mention] if is_open else NEVER
         offsets[row + 1] = size
     return offsets, chosen_mention[:size], chosen_fact[:size], crowded

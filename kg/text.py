@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import opencc
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kg.scripts import CODE_POINTS
 from kg.support.kernels import kernel
@@ -47,6 +48,12 @@ def value_buffers(values: pa.Array) -> tuple[Array, Array]:
     octets = np.frombuffer(data or b"", np.uint8)
     octets.flags.writeable = False  # A kernel is compiled again for each mix of read-only and writable arguments.
     return octets, bounds.astype(np.int64)
+
+
+def run_starts(values: pa.Array) -> Array:
+    """The places where a value differs from the one before it."""
+    differs = pc.not_equal(values[1:], values[:-1]).to_numpy(zero_copy_only=False)
+    return np.flatnonzero(np.append(True, differs)[: len(values)])
 
 
 def decode(strings: pa.Array) -> Texts:

@@ -83,6 +83,8 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
         if is_program := argv is None and started_as_ours:
             process.use_utf8()
             process.tune()
+        if process.is_tuned() and run.__globals__["__package__"] in ("kg", "pipeline"):
+            process.skip_optional_imports()
         try:
             with _naming_extras():
                 status = run(list(sys.argv[1:] if argv is None else argv)) or 0

@@ -7,6 +7,8 @@ import gc
 import os
 import platform
 import sys
+from importlib.machinery import PathFinder
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -21,6 +23,17 @@ def use_utf8() -> None:
         os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
 
 
+class _WithoutOptional(PathFinder):
+    @classmethod
+    def find_spec(cls, fullname: str, *rest: Any, **more: Any) -> Any:
+        return None if fullname in ("pandas", "scipy") else super().find_spec(fullname, *rest, **more)
+
+
+def skip_optional_imports() -> None:
+    """For the pipeline's own processes. Arrow and numba would import pandas and scipy, for a quarter second each."""
+    sys.meta_path[:] = [_WithoutOptional if finder is PathFinder else finder for finder in sys.meta_path]
+
+
 @functools.cache
 def tune() -> None:
     # Imports make millions of objects and no garbage, and searching them costs a second.
@@ -32,6 +45,10 @@ def tune() -> None:
     libc = ctypes.CDLL(None)
     for option, value in ((_M_TRIM_THRESHOLD, 512 << 20), (_M_MMAP_THRESHOLD, 32 << 20), (_M_ARENA_MAX, 2)):
         libc.mallopt(option, value)
+
+
+def is_tuned() -> bool:
+    return bool(tune.cache_info().currsize)
 
 
 def release_memory() -> None:

@@ -14,7 +14,10 @@ from pipeline.beam import staging
 from pipeline.settings import Runner
 from pipeline.worker import FOR_THE_USER, perform
 
-_WORKER = "import kg.support.process as p; p.tune(); import apache_beam.runners.worker.sdk_worker_main as w; w.main([])"
+_WORKER = (
+    "import kg.support.process as p; p.tune(); p.skip_optional_imports(); "
+    "import pipeline.beam, apache_beam.runners.worker.sdk_worker_main as w; w.main([])"
+)
 
 
 def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:

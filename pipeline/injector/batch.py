@@ -12,12 +12,13 @@ from kg.fetching import Fetcher
 from kg.linking import Linker, Mentions
 from kg.predicates import is_among
 from kg.records import Facts, parse_records
-from kg.relevance import Candidates, score_facts
+from kg.relevance import Candidates, score_facts, terms_of_facts
 from kg.scripts import unspaced_characters
 from kg.store import Store
 from kg.support.ragged import Array, offsets_of, ranges
 from kg.text import Texts, decode, hash_slices, value_buffers
 from pipeline.injector.marks import marks_column
+from pipeline.injector.prepared import Prepared, PreparedFacts
 from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
 from pipeline.shards.schema import FACT, list_column
@@ -67,6 +68,7 @@ class BatchInjector:
         self._for_marks = store and Fetcher(
             store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known)
         )
+        self._prepared = PreparedFacts(self._prepare)
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
@@ -78,7 +80,7 @@ class BatchInjector:
             texts.offsets[:: kept.shape[1]].copy(),
         )
         size = text_length.sum() + budget.cost[chosen.fact].sum()
-        ids, types = np.empty(size, np.int32), np.empty(size, np.int8)
+        ids, types = np.empty(size, np.int32), np.zeros(size, np.int8)
         spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
         template = self.tokenizer.template
         offsets = assemble(texts.offsets, tokens, kept, template, mentions, chosen, fact_tokens, ids, types, spans)
@@ -123,23 +125,28 @@ class BatchInjector:
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
         mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
-        names, index = _distinct(mentions.name)
-        facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
-        mentions, facts = mentions._replace(name=index), _shortlist(facts, settings)
-        cells = decode(facts.cells)
-        fact_tokens = self._tokenise(facts, cells)
+        (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name)
+        mentions = mentions._replace(name=places)
 
         once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
-        if self._ranks:
-            facts = selecting.with_duplicates_alike(facts, cells := cells.folded())
-            score_facts(folded, row_starts, mentions, candidates, facts, cells, settings.prefer_predicates)
+        if terms:
+            score_facts(folded, row_starts, mentions, candidates, terms)
         used, uncapped = kept.sum(axis=1), settings.tags_tokens and settings.max_facts is None
         most = max(settings.facts_per_row, int(used.max(initial=0)) * uncapped)
         left = np.where(used > room, used, room - used)
-        budget = selecting.Budget(left, fact_tokens.lengths(), settings.facts_per_entity, most)
+        budget = selecting.Budget(left, cost, settings.facts_per_entity, most)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
+
+    def _prepare(self, names: Array) -> Prepared:
+        facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
+        facts = _shortlist(facts, self.settings)
+        tokens = self._tokenise(facts, cells := decode(facts.cells))
+        if not self._ranks:
+            return Prepared(names, facts, tokens, tokens.lengths(), None)
+        terms = terms_of_facts(facts, cells := cells.folded(), self.settings.prefer_predicates)
+        return Prepared(names, selecting.with_duplicates_alike(facts, cells), tokens, tokens.lengths(), terms)
 
     def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
         strings = facts.cells
@@ -153,12 +160,12 @@ class BatchInjector:
             cells = decode(strings)
         tokens = self.tokenizer.encode(strings, cells)
         is_han = starts_unspaced[facts.subject_cell] | starts_unspaced[1::3] | starts_unspaced[2::3]
-        stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))[1:]
+        stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))
         return FactTokens(
-            np.concatenate([tokens.ids, *self._stops], dtype=np.int32),
-            np.append(tokens.offsets, len(tokens.ids) + stop_offsets),
+            np.concatenate([*self._stops, tokens.ids], dtype=np.int32),
+            np.append(stop_offsets, stop_offsets[-1] + tokens.offsets[1:]),
             facts.subject_cell,
-            len(strings) + is_han.astype(np.int64),
+            is_han.astype(np.int64),
         )
 
 

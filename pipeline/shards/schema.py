@@ -20,6 +20,7 @@ MARK = pa.struct(
 )
 _PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
 _PACKED += [f"marks.list.element.{field.name}" for field in MARK if field.name != "kinds"]
+_REPEATED = ["label", "marks.list.element.kinds.list.element", *(f"facts.list.element.{name}" for name in _WORDS)]
 _READ = ("id", "qid", "text_a", "text_b", "label")
 _ORDER = (*_READ, "facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash")
 
@@ -43,9 +44,10 @@ def write_shard(path: str, table: pa.Table) -> str:
     pq.write_table(
         table,
         sink,
-        use_dictionary=["marks.list.element.kinds.list.element"],
+        use_dictionary=_REPEATED,
+        data_page_size=1 << 17,  # So that a page is still in the processor's cache when it is copied.
         write_statistics=False,
-        write_batch_size=1 << 16,
+        write_batch_size=1 << 13,
         compression={"token_type_ids.list.element": "snappy"},
         column_encoding=dict.fromkeys(_PACKED, "DELTA_BINARY_PACKED"),
     )

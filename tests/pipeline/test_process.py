@@ -133,3 +133,40 @@ def test_the_cache_is_listed_and_cleared(own_cache, vocabulary, out):
     succeed(cache.main, "clear")
     assert not store.exists()
     assert "nothing was rewritten" in succeed(inject.main, *flags).out
+
+
+def test_after_the_compile_command_nothing_is_left_to_compile(tmp_path, job_flags):
+    """Every kernel is loaded, with the types that a job gives it."""
+    program = """import sys, numba.core.dispatcher as d, pipeline.compile as c, pipeline.inject as i
+from kg.support import kernels
+assert c.main([]) == 0
+own = [module for name, module in sys.modules.items() if name.startswith(("kg", "pipeline"))]
+waiting = [value for module in own for value in vars(module).values() if isinstance(value, kernels._LazyKernel)]
+assert not [kernel for kernel in waiting if kernel in kernel.function.__globals__.values()]
+d.Dispatcher.compile = None
+assert i.main(sys.argv[1:]) == 0"""
+    flags = [*job_flags, "--train", EXAMPLE / "posts.csv", "--split", "8:1:1", "--marks"]
+    flags += ["--kg", EXAMPLE / "entities.csv", "--store", tmp_path / "store"]
+    subprocess.run([sys.executable, "-c", program, *map(str, flags)], check=True)
+
+
+def test_a_read_only_install_compiles_at_most_once(tmp_path):
+    program = "import os, sys, one\nfrom kg.support import kernels\nif sys.argv[1:]: os.access = lambda *_: False\n"
+    program += "print(one.twice(2), kernels.seconds_compiling() > 0)"
+    write(tmp_path / "site/one.py", "from kg.support.kernels import kernel\n@kernel\ndef twice(n): return 2 * n\n")
+
+    def compiles(*arguments, **variables):
+        own = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | {
+            "TMPDIR": str(tmp_path)
+        }
+        return subprocess.check_output(
+            [sys.executable, "-Bc", program, *arguments], cwd=tmp_path / "site", env=own | variables
+        )
+
+    blocked = write(tmp_path / "site/__pycache__", "")  # Not even root can write into a file.
+    assert [compiles(XDG_CACHE_HOME=str(blocked)) for _ in range(2)] == [b"4 True\n", b"4 False\n"]
+    blocked.unlink()
+    assert [compiles(), compiles("read-only", NUMBA_CACHE_DIR=str(tmp_path / "elsewhere"))] == [
+        b"4 True\n",
+        b"4 False\n",
+    ]

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.api import Injector
 from tests.pipeline.support import ALBERT, ROBERTA, XLM_R, reference
-from tests.support import EXAMPLE, generated_texts
+from tests.support import EXAMPLE, example_rows, generated_texts
 
 
 @pytest.mark.parametrize("max_length", [5, 8, 13, 24])
@@ -78,3 +78,14 @@ def test_it_does_so_too_where_tokens_hold_their_spaces(store_of, hub):
 def test_a_literal_control_token_stays_text(injected):
     ids = injected([("北京", "类别", "[SEP]")], "北京[SEP][CLS]")["input_ids"]
     assert (ids.count(2), ids.count(3)) == (1, 1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"select": "first"}, {"marks": True, "prefer_predicates": ["朝代"]}])
+@pytest.mark.parametrize("most_bytes", [10**9, 900])
+def test_facts_kept_from_earlier_batches_change_no_row(example_store, vocabulary, monkeypatch, settings, most_bytes):
+    texts = [f"{text}，紫禁城 iPhone" for _, text in example_rows(60)[1:]]
+    expected = Injector(example_store, vocabulary, **settings).inject(texts)
+    monkeypatch.setattr("pipeline.injector.prepared._LEAST_NAMES", 3)
+    monkeypatch.setattr("pipeline.injector.prepared._MOST_BYTES", most_bytes)
+    injector = Injector(example_store, vocabulary, **settings)
+    assert [row for at in [*range(0, 60, 3)] * 2 for row in injector.inject(texts[at : at + 3])] == expected * 2

@@ -1,0 +1,43 @@
+"""Compile the kernels now, so that no later command on this machine waits for them.
+
+They are kept in NUMBA_CACHE_DIR, or beside the package, or where that is read-only in your cache or temporary folder.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from kg.support import cli, kernels
+from pipeline.cli.config import parse_job
+from pipeline.jobs.dataset.build import inject_dataset
+from pipeline.jobs.dataset.plan import DatasetPlan
+from pipeline.jobs.graph.build import load_graph
+from pipeline.jobs.graph.plan import plan_graph
+
+# Between them, these files take every path that has a kernel of its own.
+_FILES = {
+    "graph.spo": "北京\t类别\t城市\nstroke\ttype\tdisease\n北京\t别名\t燕京\n",
+    "vocab.txt": "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"a.。北京", ""]),
+    "one.csv": 'text,label\n"北京, strokes",1\n燕京,0\n',
+    "pair.json": '[{"text_a": "北京", "text_b": "' + "[" * 99 + '", "label": 1}]',
+    "tags.jsonl": '{"text": "北京 strokes", "entities": [[0, 2, "LOC"]]}\n',
+}
+
+
+@cli.command
+def main(argv: list[str]) -> None:
+    cli.Parser("pipeline.compile", __doc__, "").parse_all(argv)
+    with tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
+        for name, content in _FILES.items():
+            Path(folder, name).write_text(content, "utf-8")
+        common = [f"--kg={folder}/graph.spo", f"--store={folder}/store", f"--tokenizer={folder}/vocab.txt"]
+        for name, more in (("one.csv", "--select=first"), ("pair.json", "--marks"), ("tags.jsonl", "--split=1:0:0")):
+            job = parse_job([*common, more, f"--train={folder}/{name}", f"--output={folder}/{Path(name).stem}"])
+            graph = plan_graph(job.graph)
+            inject_dataset(DatasetPlan(job.datasets[0], graph), load_graph(graph, job.runner), job.runner)
+    seconds = kernels.seconds_compiling()
+    print(f"Compiled the kernels in {seconds:.0f} s." if seconds else "The kernels are compiled already.")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
