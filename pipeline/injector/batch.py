@@ -15,7 +15,7 @@ from kg.records import Facts, parse_records
 from kg.relevance import Candidates, score_facts, terms_of_facts
 from kg.scripts import unspaced_characters
 from kg.store import Store
-from kg.support.ragged import Array, offsets_of, ranges
+from kg.support.ragged import Array, offsets_of
 from kg.text import Texts, decode, hash_slices, value_buffers
 from pipeline.injector.marks import marks_column
 from pipeline.injector.prepared import Prepared, PreparedFacts
@@ -60,7 +60,7 @@ class BatchInjector:
         """With no store, rows get only their tokens. With a run's `kinds`, they get marks of those, and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
         self._ranks, self._links = settings.select == "relevant", kinds is None
-        self.linker = store and Linker(store, settings.words, settings.blocked_names, lenient=self._ranks)
+        self.linker = Linker(store, settings.words, settings.blocked_names, lenient=self._ranks) if store else None
         self._kinds = known = None if kinds is None else pa.array(kinds, pa.string())
         if store and settings.marks and kinds is None:
             self._kinds = known = marking.shared_kinds(store)
@@ -92,7 +92,7 @@ class BatchInjector:
             "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
         }
         if self.settings.tags_tokens:
-            columns["offsets"] = _token_offsets(texts, tokens, kept[:, 0])
+            columns["offsets"] = _token_offsets(texts, tokens)
         if self.linker and self._for_marks and self._kinds is not None:
             matches = self.linker.match(texts.folded())
             names, index = _distinct(matches.name)
@@ -199,12 +199,13 @@ def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
     return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
 
 
-def _token_offsets(texts: Texts, tokens: Tokens, kept: Array) -> pa.Array:
+def _token_offsets(texts: Texts, tokens: Tokens) -> pa.Array:
     """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for the special ones."""
-    offsets = offsets_of(kept + 2)
+    offsets = offsets_of((sizes := np.diff(tokens.offsets)) + 2)
     spans = np.zeros((2, offsets[-1]), np.int32)
-    source, origin = ranges(tokens.offsets[:-1], kept), np.repeat(texts.offsets[:-1], kept)
-    spans[:, ranges(offsets[:-1] + 1, kept)] = tokens.starts[source] - origin, tokens.ends[source] - origin
+    is_text, origin = np.ones(offsets[-1], np.bool_), np.repeat(texts.offsets[:-1], sizes)
+    is_text[offsets[:-1]] = is_text[offsets[1:] - 1] = False
+    spans[0][is_text], spans[1][is_text] = tokens.starts - origin, tokens.ends - origin
     return list_column(offsets, pa.StructArray.from_arrays(list(spans), ["start", "end"]))
 
 

@@ -20,6 +20,7 @@ MARK = pa.struct(
 )
 _PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
 _PACKED += [f"marks.list.element.{field.name}" for field in MARK if field.name != "kinds"]
+_PACKED += ["offsets.list.element.start", "offsets.list.element.end"]
 _REPEATED = ["label", "marks.list.element.kinds.list.element", *(f"facts.list.element.{name}" for name in _WORDS)]
 _READ = ("id", "qid", "text_a", "text_b", "label")
 _ORDER = (*_READ, "facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash")

@@ -8,6 +8,7 @@ from pipeline.readers.datasets.values import join, strings_in
 from pipeline.readers.formats.syntax import UnreadableError
 
 TAG = re.compile(r"O|([BIMESLU])(?:[-_](\S+))?|(\S+)[-_]([BIMES])")
+OPENING, CLOSING = ("B", "S", "U"), ("E", "S", "L", "U")
 _BARE_TYPE = re.compile(r"[^\W\d][\w./-]*")
 _UNTYPED = "ENTITY"
 
@@ -47,19 +48,19 @@ def read_tagged(text: str, tags: list[str]) -> tuple[str, list[Span] | None]:
         if tag == "O":
             open_type = None
             continue
-        place, kind = _parts(tag)
-        if place == "?" or (not place and any(_parts(other)[0] not in ("", "O") for other in tags)):
+        place, kind = parts_of(tag)
+        if place == "?" or (not place and any(parts_of(other)[0] not in ("", "O") for other in tags)):
             raise UnreadableError(f"{tag[:20]!r} is not a tag such as O, B-LOC or I-LOC")
-        if kind and (place in ("B", "S", "U") or kind != open_type):
+        if kind and (place in OPENING or kind != open_type):
             spans.append({"start": start, "end": start, "type": kind})
         if kind:
             spans[-1]["end"] = start + len(token)
-        open_type = None if place in ("E", "S", "L", "U") else kind
+        open_type = None if place in CLOSING else kind
     return text, spans
 
 
 @lru_cache(maxsize=4096)
-def _parts(tag: str) -> tuple[str, str | None]:
+def parts_of(tag: str) -> tuple[str, str | None]:
     """Its place in the entity, and the type. The place is "" for a bare type, and "?" for what is no tag."""
     if not (match := TAG.fullmatch(tag)):
         return ("" if _BARE_TYPE.fullmatch(tag) else "?"), tag

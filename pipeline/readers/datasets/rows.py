@@ -14,11 +14,10 @@ from pipeline.readers.datasets import spans, values
 from pipeline.readers.datasets.columns import Columns
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.ner_tags import read_tagged
+from pipeline.readers.datasets.tagged_characters import SPANS, read_tagged_characters
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, Rejected, UnreadableError, is_blank, mask, to_columns
 from pipeline.readers.headers import IGNORED
 from pipeline.settings import TASKS
-
-SPANS = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32()), ("type", pa.string())]))
 
 
 @dataclass(frozen=True)
@@ -114,16 +113,24 @@ def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: 
         "".join([text, *(span["type"] for span in found or [])]).encode()
         return text, found
 
-    texts, labels = (rows.columns[roles.index(role)].to_pylist() for role in ("text_a", "label"))
+    columns = [rows.columns[roles.index(role)] for role in ("text_a", "label")]
+    done, plain_texts, plain_spans = read_tagged_characters(*columns)
+    others = np.flatnonzero(~done | bool(layout.labels.names))
+    texts, labels = (column.take(others).to_pylist() for column in columns)
     results = [_attempt(read, text, label.strip()) for text, label in zip(texts, labels, strict=True)]
     if to_predict:
         pairs = zip(texts, results, strict=True)
         results = [_attempt(read, text, "") if isinstance(own, UnreadableError) else own for text, own in pairs]
-    faulty = np.array([isinstance(result, UnreadableError) for result in results], np.bool_)
+    faulty, source = np.zeros(len(done), np.bool_), np.arange(len(done))
+    faulty[others] = [isinstance(result, UnreadableError) for result in results]
     rows = rows.reject(faulty, (str(result) for result in results if isinstance(result, UnreadableError)))
     kept = [result for result in results if not isinstance(result, UnreadableError)]
-    read_now = {"text_a": pa.array([text for text, _ in kept], pa.string())}
-    read_now["label"] = pa.array([found for _, found in kept], SPANS)
+    source[others[~faulty[others]]] = len(done) + np.arange(len(kept))
+    both = {
+        "text_a": [plain_texts, pa.array([text for text, _ in kept], pa.string())],
+        "label": [plain_spans, pa.array([found for _, found in kept], SPANS)],
+    }
+    read_now = {role: pa.concat_arrays(parts).take(source[~faulty]) for role, parts in both.items()}
     return replace(rows, columns=[read_now.get(role, old) for role, old in zip(roles, rows.columns, strict=True)])
 
 
