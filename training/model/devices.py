@@ -16,6 +16,7 @@ from kg.support import console
 from kg.support.ragged import Array
 from training.model import memory
 from training.model.cards import choose_device
+from training.model.dropout import QuickDropout
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -74,6 +75,9 @@ class Machine:
     def autocast(self) -> torch.autocast:
         mixed = self.precision != torch.float32
         return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
+
+    def dropout(self) -> contextlib.AbstractContextManager[object]:
+        return QuickDropout() if self.device.type == "cpu" else contextlib.nullcontext()
 
     def seed(self, seed: int) -> None:
         """torch.manual_seed seeds every kind of device, which takes as long as a small model's forward pass."""
