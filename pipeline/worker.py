@@ -50,6 +50,16 @@ def perform(pickled_unit: bytes) -> None:
             raise UnitError(message) from None
 
 
+def perform_unclaimed(_turn: int, pickled_units: list[bytes], claims: str) -> None:
+    """Run each unit that no other worker of this machine has claimed, so that a faster one does more."""
+    for number, pickled_unit in enumerate(pickled_units):
+        try:
+            os.mkdir(os.path.join(claims, str(number)))
+        except FileExistsError:
+            continue
+        perform(pickled_unit)
+
+
 def process_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 

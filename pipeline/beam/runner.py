@@ -12,7 +12,7 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from pipeline.beam import staging
 from pipeline.settings import Runner
-from pipeline.worker import FOR_THE_USER, perform
+from pipeline.worker import FOR_THE_USER, perform, perform_unclaimed
 
 _WORKER = (
     "import kg.support.process as p; p.tune(); p.skip_optional_imports(); "
@@ -35,7 +35,11 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
             setup = options.view_as(SetupOptions)
             setup.extra_packages = [*(setup.extra_packages or []), str(staging.write_wheel(Path(staged)))]
         pipeline = beam.Pipeline(chosen, options)
-        pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
+        if runner.is_local and workers > 1:  # This runner deals elements out in advance, so each is only a turn.
+            turns = beam.Create(range(4 * workers))
+            pipeline | "Turns" >> turns | "Perform" >> beam.Map(perform_unclaimed, pickled_units, staged)
+        else:
+            pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
         result = pipeline.run()
     if is_cluster:
         job = result.job_id() if hasattr(result, "job_id") else getattr(result, "_job_id", "")
