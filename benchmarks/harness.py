@@ -113,11 +113,11 @@ def book_review(data: Path) -> list[Path]:
     return [data / "datasets/book_review" / f"{split}.tsv" for split in ("train", "dev", "test")]
 
 
-def warm_up(work: Path) -> None:
+def warm_up(work: Path) -> Measured:
     """Compile the kernels and download the tokenizer, which happens once on a machine."""
     example = ROOT / "pipeline/example"
     flags = ["--store", fresh(work / "warm-store"), "--input", example, "--output", fresh(work / "warm-shards")]
-    measure(module("pipeline.inject", "--kg", example / "graph.spo", *flags))
+    return measure(module("pipeline.inject", "--kg", example / "graph.spo", *flags))
 
 
 def machine() -> str:

@@ -1,10 +1,11 @@
 """Graph loading and injection on one core, on the synthetic 5.17M-triple graph, beside K-BERT's own injector."""
 
+import os
 import statistics
 import time
 from pathlib import Path
 
-from benchmarks import harness
+from benchmarks import harness, synthetic
 from benchmarks.harness import Measured, fresh, gigabytes, measure, module
 from kg.support import console
 from pipeline.reporting import diagnosis, report
@@ -22,7 +23,10 @@ def main() -> None:
     work, data, rows = arguments.work, arguments.data, arguments.rows
     graph, store, shards = harness.graph_file(work), work / "store", work / "shards"
     few, many, most = (harness.rows_file(work, data, count) for count in (100, rows, 10 * rows))
-    harness.warm_up(work)
+    synthetic.write_tagged(tagged := work / "tagged.tsv", many, rows)
+    os.environ["NUMBA_CACHE_DIR"] = str(fresh(work / "kernels").absolute())
+    compiling = measure(module("pipeline.compile"))
+    first, second = harness.warm_up(work), harness.warm_up(work)
 
     def inject(*source: object, repeats: int = REPEATS) -> Measured:
         command = module("pipeline.inject", "--store", store, "--json", *source, "--output")
@@ -34,6 +38,7 @@ def main() -> None:
     rerun = measure(module("pipeline.inject", "--store", store, *book_review, "--output", shards), one_core=True)
     start, large = inject("--train", few), inject("--train", many)
     report_seconds = _time_report(shards)
+    ner = inject("--train", tagged, "--marks")
     larger = inject("--train", most, repeats=1)
     rate = rows / (large.seconds - start.seconds)
 
@@ -66,6 +71,12 @@ def main() -> None:
         )
     print(console.table(table))
     print(f"Start-up {start.seconds:.2f} s; a rerun with nothing changed {rerun.seconds:.2f} s")
+    print(
+        f"Compiling takes {compiling.seconds:.0f} s; "
+        f"then the example takes {first.seconds:.2f} s, and again {second.seconds:.2f} s"
+    )
+    share = (large.seconds - start.seconds) / (ner.seconds - start.seconds)
+    print(f"The same texts as NER, with marks: {share:.2f} of the rate")
     print(f"The report takes {report_seconds:.2f} s, {report_seconds / large.seconds:.1%} of the {rows:,}-row run")
     print(
         f"Ten times the rows: {larger.seconds / large.seconds:.1f}× the time "

@@ -6,6 +6,7 @@ python -m benchmarks.synthetic --output graph.spo [--triples 5170000] [--seed 0]
 import argparse
 import random
 import re
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,16 @@ def write_rows(path: Path, sources: list[Path], rows: int, seed: int = 0) -> Non
                 text += chooser.choice(clauses)
             seen.add(hash(text))
             file.write(f"{label}\t{text}\n")
+
+
+def write_tagged(path: Path, source: Path, rows: int) -> None:
+    """The first of `write_rows`' rows in K-BERT's NER layout. Two characters in every twenty are an entity."""
+    tags = ["B-X", "I-X", *["O"] * 18]
+    with source.open(encoding="utf-8", newline="\n") as lines, path.open("w", encoding="utf-8") as file:
+        file.write("text_a\tlabel\n")
+        for line in islice(lines, 1, rows + 1):
+            text = "".join(line.split()[1:])
+            file.write(f"{' '.join(text)}\t{' '.join(islice(cycle(tags), len(text)))}\n")
 
 
 def _join(separator: str, *parts: pa.Array | str) -> pa.Array:

@@ -22,10 +22,10 @@ BATCH = 32
 WIDTH = 768
 
 
-def ours(shards: Path, view: str, layers: int) -> tuple[float, int]:
+def ours(shards: Path, view: str, layers: int, precision: str) -> tuple[float, int]:
     """Seconds, and tokens."""
     run = fresh(shards.with_name("run"))
-    flags = ["--recipe", "paper", "--knowledge", view, "--layers", layers, "--epochs", 1]
+    flags = ["--recipe", "paper", "--knowledge", view, "--layers", layers, "--epochs", 1, "--precision", precision]
     measure(module("training.train", "--shards", shards, "--output", run, *flags))
     metrics = json.loads((run / "metrics.json").read_bytes())
     return metrics["seconds"]["training"], metrics["train"]["tokens"]
@@ -41,6 +41,7 @@ def transformers_trainer(shards: Path, layers: int, grouped: bool, machine: Mach
         num_train_epochs=1,
         train_sampling_strategy="group_by_length" if grouped else "random",
         bf16=machine.precision == torch.bfloat16,
+        use_cpu=machine.device.type == "cpu",
         fp16=machine.precision == torch.float16,
         dataloader_pin_memory=machine.is_cuda,
         save_strategy="no",
@@ -89,8 +90,11 @@ def main() -> None:
     parser = harness.parser(__doc__, kbert=True)
     parser.add_argument("--rows", type=int, default=19_997, help="a seeded sample of the train split (default: all)")
     parser.add_argument("--layers", type=int, default=12)
+    parser.add_argument("--precision", default="auto", help="of ours and the Trainer; K-BERT has only float32")
+    parser.add_argument("--brief", action="store_true", help="only append, and the Trainer grouped by length")
     arguments = parser.parse_args()
-    work, layers, machine = arguments.work, arguments.layers, Machine(choose_device("auto"))
+    work, layers = arguments.work, arguments.layers
+    machine = Machine(choose_device("auto"), chosen_precision=arguments.precision)
     work.mkdir(parents=True, exist_ok=True)
     header, *lines = harness.book_review(arguments.data)[0].read_text("utf-8").rstrip("\n").split("\n")
     rows, shards = work / "training.tsv", work / "training-shards"
@@ -110,17 +114,17 @@ def main() -> None:
     )
 
     limit = matrix_limit(machine)
-    (append, tokens), (branched, _) = ours(shards, "append", layers), ours(shards, "kbert", layers)
-    seconds = {"cagbert, append": append, "cagbert, kbert": branched}
-    seconds["Trainer, dynamic padding"] = transformers_trainer(shards, layers, False, machine)
+    append, tokens = ours(shards, "append", layers, arguments.precision)
+    seconds = {"cagbert, append": append}
     seconds["Trainer, grouped by length"] = transformers_trainer(shards, layers, True, machine)
+    if not arguments.brief:
+        seconds["cagbert, kbert"] = ours(shards, "kbert", layers, arguments.precision)[0]
+        seconds["Trainer, dynamic padding"] = transformers_trainer(shards, layers, False, machine)
     if arguments.kbert:
         seconds["K-BERT, length 256"] = kbert(arguments, rows)
     print(f"{arguments.rows:,} rows, {layers} layers, batch {BATCH}, on {machine.describe()} ({harness.machine()})")
-    table = [
-        [name, f"{value:.1f}", f"{value / append:.1f}×", f"{value / branched:.1f}×"] for name, value in seconds.items()
-    ]
-    print(console.table([["", "seconds", "over append", "over kbert"], *table]))
+    table = [[name, f"{value:.1f}", f"{value / append:.2f}×"] for name, value in seconds.items()]
+    print(console.table([["", "seconds", "over append"], *table]))
     # A weight costs 6 operations a token, forward and back. A layer has 12 W²; the last runs 3 W² on every token.
     useful = 6 * WIDTH**2 * (tokens * (12 * layers - 9) + arguments.rows * 9) / append
     print(
