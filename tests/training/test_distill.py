@@ -55,7 +55,7 @@ def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, ru
     assert read_json(run / "config.json")["model_type"] == "albert"
     assert (run / "head.safetensors").exists() == (task != "ner")
     texts = [("n1x", "高")] if task in ("pair", "ranking") else ["去 n1x"]
-    assert Predictor(run).predict(texts)[0].keys() == {"label", "scores", "facts"}
+    assert Predictor(run).predict(texts)[0].keys() == {"label", "scores", "facts", "truncated"}
 
 
 @pytest.mark.parametrize("weight", [0, 1])

@@ -16,7 +16,7 @@ import torch
 
 from tests.support import EXAMPLE, call, example_rows, json_lines, read_json, refused, snapshot, succeed, write
 from tests.training.support import scores, weights
-from training import compare, export, predict, predictor
+from training import compare, export, predict
 from training.comparison import quick_trials
 from training.data import logits
 from training.predictor import Predictor
@@ -122,7 +122,7 @@ def test_top_k_keeps_the_highest_scores_and_results_stream(fit, run, monkeypatch
     [top] = json_lines(succeed(predict.main, "--run", run, "--text", "泰山", "--top-k", 2).out)
     assert list(top["scores"].items()) == sorted(whole["scores"].items(), key=lambda item: -item[1])[:2]
     refused(call(predict.main, "--run", run, "--text", "泰山", "--top-k", 0), "--top-k")
-    monkeypatch.setattr(predictor, "_SCORES_AT_ONCE", 8)
+    monkeypatch.setattr("training.prediction.loaded._SCORES_AT_ONCE", 8)
     live, sizes = Predictor(run), []
     infer, live._infer = live._infer, lambda examples: sizes.append(len(examples)) or infer(examples)
     stream = live.stream(["泰山"] * 7, top_k=99)

@@ -76,8 +76,9 @@ class Machine:
         mixed = self.precision != torch.float32
         return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
 
-    def dropout(self) -> contextlib.AbstractContextManager[object]:
-        return QuickDropout() if self.device.type == "cpu" else contextlib.nullcontext()
+    def dropout(self, width: int) -> contextlib.AbstractContextManager[object]:
+        """In a very narrow model, passing every operation through Python costs more than it saves."""
+        return QuickDropout() if self.device.type == "cpu" and width >= 128 else contextlib.nullcontext()
 
     def seed(self, seed: int) -> None:
         """torch.manual_seed seeds every kind of device, which takes as long as a small model's forward pass."""

@@ -1,7 +1,9 @@
 import pytest
 import torch
+import transformers
 from torch.nn import functional
 
+from training.model.devices import Machine
 from training.model.dropout import QuickDropout
 
 
@@ -34,3 +36,13 @@ def test_attention_is_torchs_own_on_average(kind, scale):
     torch.testing.assert_close(drawn.mean(0, True), right, atol=0.03, rtol=0)
     gradients = [torch.autograd.grad(result.mean(0).sum(), inputs)[0] for result in (drawn, right)]
     torch.testing.assert_close(*gradients, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_encoder_draws_nothing_by_torchs_slow_way(precision):
+    config = transformers.BertConfig(vocab_size=9, hidden_size=128, num_hidden_layers=1, num_attention_heads=2)
+    encoder, machine = transformers.BertModel(config), Machine(torch.device("cpu"), chosen_precision=precision)
+    with torch.profiler.profile() as profile, machine.autocast(), machine.dropout(config.hidden_size):
+        first, second = (encoder(torch.arange(9)[None]).last_hidden_state for _ in range(2))
+    assert not torch.equal(first, second)
+    assert not [event.name for event in profile.events() if "bernoulli" in event.name]
