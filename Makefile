@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MAKEFLAGS += --jobs=2
 
 .PHONY: example test lint setup browser
 
@@ -8,22 +9,24 @@ example: setup
 	$(BIN)/python -m training.train --shards out/example --output out/example-run --layers 2 --epochs 5 --overwrite
 	$(BIN)/python -m training.predict --run out/example-run --text 周末想去泰山
 
-test: lint browser
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+test: setup lint browser
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-lint: setup
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
 setup: .venv/installed
+	$(BIN)/python -m compileall -q cagbert kg pipeline training
+	$(BIN)/python -m pipeline.compile
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
-	$(BIN)/python -m pipeline.compile
+	$(BIN)/python -m compileall -qq -j0 -x '/tests/' .venv/lib || true  # On every core. torch has a file for Python 3.12.
 	touch $@
 
 # The report's test needs Chromium or Chrome. Where neither is there or can be installed, it skips and says so.

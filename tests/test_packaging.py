@@ -16,12 +16,22 @@ DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
 
 
+def reuse_kernels(site):
+    """numba takes them if their source has the same date."""
+    for path in (path for package in ("kg", "pipeline") for path in (ROOT / package).rglob("*.nb[ci]")):
+        shutil.copy(path, site / path.relative_to(ROOT))
+        source = path.parents[1] / f"{path.name.partition('.')[0]}.py"
+        if source.exists():
+            shutil.copystat(source, site / source.relative_to(ROOT))
+
+
 def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_path, hub, encoders):
     hub()
     build = ["build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
     install = ["pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    reuse_kernels(tmp_path / "site")
     command = [sys.executable, "-m", "pipeline.inject", "--runner", "DirectRunner"]
     subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert len(shard_rows(tmp_path / "out/example")) == 64
