@@ -124,7 +124,7 @@ def test_top_k_keeps_the_highest_scores_and_results_stream(fit, run, monkeypatch
     refused(call(predict.main, "--run", run, "--text", "泰山", "--top-k", 0), "--top-k")
     monkeypatch.setattr("training.prediction.loaded._SCORES_AT_ONCE", 8)
     live, sizes = Predictor(run), []
-    infer, live._infer = live._infer, lambda examples: sizes.append(len(examples)) or infer(examples)
+    infer, live._run.infer = live._run.infer, lambda texts: sizes.append(len(texts["text_a"])) or infer(texts)
     stream = live.stream(["泰山"] * 7, top_k=99)
     assert (len(next(stream)["scores"]), sizes) == (4, [3])
     assert (len(list(stream)), sizes) == (6, [3, 3, 1])
