@@ -14,8 +14,8 @@ _UNTYPED = "ENTITY"
 
 
 def items_of(cell: str) -> list[str]:
-    """Tokens or tags, as a list or between spaces."""
-    listed = strings_in(cell)
+    """Tokens or tags, as a list or between spaces. `[ 1 9 ]` is four characters, though numpy prints lists so."""
+    listed = None if re.fullmatch(r"\[( \S)+", cell) else strings_in(cell)
     return re.split("[ \x02]+", cell.strip(" ")) if listed is None else listed
 
 

@@ -32,3 +32,8 @@ def test_a_column_reads_as_its_rows_do():
 def test_no_rows_and_no_entities():
     assert len(read_tagged_characters(*[pa.array([], pa.string())] * 2)[2]) == 0
     assert read_tagged_characters(pa.array(["北 京"]), pa.array(["O O"]))[2].to_pylist() == [[]]
+
+
+def test_characters_in_brackets_are_no_list():
+    assert read_tagged("[ 1 9 ]", ["O", "B-X", "I-X", "O"]) == ("[19]", [{"start": 1, "end": 3, "type": "X"}])
+    assert read_tagged("[ 1 9 ]", []) == ("[19]", None)
