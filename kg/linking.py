@@ -17,7 +17,7 @@ from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 _MIN_CROSSING_LENGTH = 3
-_PIECE = 1 << 16  # Code points linked at a time, so that the working arrays stay in the processor's cache.
+_PIECE = 1 << 18  # Code points linked at a time. Each trie takes the other's place in the processor's cache.
 # Characters that make a word about the name before them, as in 癫痫病, 糖尿病人 and 南京市.
 _SUFFIXES = "病症炎癌瘤痛人者药片丸剂科型性类族省市县区镇村树"
 
@@ -57,20 +57,26 @@ class Linker:
         had no way to keep it whole. A noun may lie inside a word whose other parts are words, or a suffix. No name
         starts or ends inside a Latin word or a number.
         """
-        segmenter, found = self.segmenter, []
-        tables: tuple[Any, ...] = (segmenter.commonness, segmenter.structure, _suffixes(), self._lenient)
-        for start, codes in _pieces(texts):
-            found.append(_choose(codes, word_characters(), *segmenter.segment(codes), self._names_in(codes), *tables))
-            found[-1][:2] += start
-        return self._mentions(found)
+        return self.search(texts, links=True, matches=False)[0]
 
     def match(self, texts: Texts) -> Mentions:
         """Every name in folded `texts`, overlapping ones too, whatever the words. Longest first at each place."""
-        found = []
-        for start, codes in _pieces(texts):
-            found.append(_every(codes, word_characters(), self._names_in(codes)))
-            found[-1][:2] += start
-        return self._mentions(found)
+        return self.search(texts, links=False, matches=True)[1]
+
+    def search(self, texts: Texts, links: bool, matches: bool) -> tuple[Mentions, Mentions]:
+        """What `link` and `match` give, or nothing for one that isn't wanted, from one search for the names."""
+        linked, matched = [], []
+        for start, codes in _pieces(texts) if links or matches else ():
+            names = self._names_in(codes)
+            if links:
+                words = self.segmenter
+                tables: tuple[Any, ...] = (words.commonness, words.structure, _suffixes(), self._lenient)
+                linked.append(_choose(codes, word_characters(), *words.segment(codes), names, *tables))
+                linked[-1][:2] += start
+            if matches:
+                matched.append(_every(codes, word_characters(), names))
+                matched[-1][:2] += start
+        return self._mentions(linked), self._mentions(matched)
 
     def passed_over(self, texts: Texts) -> Iterator[tuple[int, int, str]]:
         """The start and end of each name in folded `texts` that didn't link, and why."""
@@ -111,7 +117,7 @@ class Linker:
 
     def _mentions(self, found: list[Array]) -> Mentions:
         starts, ends, nodes, commonness = np.concatenate([np.array(Mentions.none()), *found], axis=1)
-        return Mentions(starts, ends, self._store.name_of_node[nodes] & ~ONLY_ALIAS, commonness)
+        return Mentions(starts, ends, self._store.name_of_node.take(nodes) & ~ONLY_ALIAS, commonness)
 
 
 def _pieces(texts: Texts) -> Iterator[tuple[int, Array]]:

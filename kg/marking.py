@@ -29,12 +29,12 @@ def shared_kinds(store: Store) -> pa.Array:
 
 
 def kinds_of(facts: Facts, known: pa.Array) -> pa.Array:
-    """For each name of `facts`, a list of those of the `known` kinds that it has, in their order."""
+    """For each name of `facts`, a list of the numbers of the `known` kinds that it has, in their order."""
     sources, numbers = _known(facts, known)
     owners, numbers = _pairs(facts.owners()[sources], numbers, len(known))
     sizes = np.bincount(owners, minlength=len(facts.offsets) - 1)
     offsets = offsets_of(np.minimum(sizes, MOST_KINDS_OF_A_NAME)).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, known.take(numbers[positions_within(sizes) < MOST_KINDS_OF_A_NAME]))
+    return pa.ListArray.from_arrays(offsets, numbers[positions_within(sizes) < MOST_KINDS_OF_A_NAME].astype(np.int16))
 
 
 def telling(facts: Facts, known: pa.Array) -> Facts:

@@ -45,6 +45,9 @@ _FUNCTION_WORDS = "的 了 是 在 和 与 吗 呢 啊 a an the of is are was in
 # Terms are numbered: 0 for none, then characters, hashed words and hashed pairs, 2¹⁶ of each.
 _KIND = 1 << 16
 _TERMS = 3 * _KIND
+_WEIGHT_BITS = 14  # Enough for FULL_MATCH and _PER_PREDICATE_TERM together, and they leave 18 for a term.
+_WEIGHT = (1 << _WEIGHT_BITS) - 1
+_START, _OBJECT_START, _OBJECT_END, _PRIOR = range(4)
 # Kinds of code point. Any other (0) is a sign, which ends a phrase.
 _CHARACTER, _IN_WORD, _SPACE = 1, 2, 3
 
@@ -58,23 +61,21 @@ class Candidates(NamedTuple):
 
 
 class FactTerms(NamedTuple):
-    """Fact `f` gains the weight of each of the terms `offsets[f]` to `offsets[f + 1]` that the row has.
+    """Each of `terms` is a term above its weight's bits. Scoring waits on memory, so what it reads lies together.
 
-    Its object's are `objects[f, 0]` to `objects[f, 1]`. `prior[f]` is added whatever the row, or is a reason never to
-    choose it. `topics[f]` are those that it answers.
+    `table[f]` has where fact `f`'s terms start, where its object's start and end, counted from there, and its prior.
+    One more row ends the last fact. A fact gains the weight of each of its terms that the row has. Its prior is added
+    whatever the row, or is a reason never to choose it. `topics[f]` are those that it answers.
     """
 
     terms: Array
-    weights: Array
-    offsets: Array
-    objects: Array
-    prior: Array
+    table: Array
     topics: Array
 
     def joined(self, other: "FactTerms") -> "FactTerms":
-        shift = len(self.terms)
-        moved = other._replace(offsets=other.offsets[1:] + shift, objects=other.objects + np.int32(shift))
-        return FactTerms(*map(np.concatenate, zip(self, moved, strict=True)))
+        table = np.concatenate([self.table[:-1], other.table])
+        table[len(self.topics) :, _START] += len(self.terms)
+        return FactTerms(np.append(self.terms, other.terms), table, np.append(self.topics, other.topics))
 
 
 def terms_of_facts(facts: Facts, cells: Texts, preferred: tuple[str, ...]) -> FactTerms:
@@ -85,7 +86,7 @@ def terms_of_facts(facts: Facts, cells: Texts, preferred: tuple[str, ...]) -> Fa
     prior, topics = traits_of(facts.predicates())
     if preferred:
         prior += _PREFERRED * is_among(facts.predicates(), preferred)
-    return FactTerms(*_weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics), prior, topics)
+    return FactTerms(*_weigh(_terms_of(cells), cells, facts.subject_cell, name_lengths, prior, topics), topics)
 
 
 def score_facts(texts: Texts, row_starts: Array, mentions: Mentions, candidates: Candidates, facts: FactTerms) -> None:
@@ -139,15 +140,14 @@ def _find_terms(codes: Array, kinds: Array, silent: Array, terms: Array) -> None
 @kernel
 def _weigh(
     terms: Array, cells: Texts, subject_cell: Array, name_lengths: Array, prior: Array, topics: Array
-) -> tuple[Array, Array, Array, Array]:
-    """The first four arrays of `FactTerms`, from the `terms` of `cells`; and what objects add to the other two.
+) -> tuple[Array, Array]:
+    """The first two arrays of `FactTerms`, from the `terms` of `cells`. Adds the `topics` that objects answer.
 
     A subject's sense is what it has beyond its name.
     """
     starts, codes = cells.offsets, cells.codes
     most = len(terms) + 2 * (starts[subject_cell + 1] - starts[subject_cell] - name_lengths).sum()
-    kept, weights = np.empty(most, np.uint32), np.empty(most, np.int16)
-    offsets, objects = np.zeros(len(subject_cell) + 1, np.int64), np.zeros((len(subject_cell), 2), np.int32)
+    kept, table = np.empty(most, np.uint32), np.zeros((len(subject_cell) + 1, 4), np.int32)
     size = 0
     for fact in range(len(subject_cell)):
         subject, subject_end = starts[subject_cell[fact]], starts[subject_cell[fact] + 1] - 1
@@ -157,8 +157,9 @@ def _weigh(
             shared += 1
         repeats_subject = shared == length and (length == name_lengths[fact] or length == subject_end - subject)
         if repeats_subject or length > _LONGEST_OBJECT:
-            prior[fact] = REPEATS_SUBJECT if repeats_subject else PARAGRAPH
+            table[fact, _PRIOR] = REPEATS_SUBJECT if repeats_subject else PARAGRAPH
         else:
+            table[fact, _PRIOR], origin = prior[fact], size
             if 0x30 <= codes[object_] <= 0x39:
                 topics[fact] |= NUMBER_TOPIC | DATE_TOPIC * (length > 4 and codes[object_ + 4] == _YEAR)
             for start, end, weight, extra in (
@@ -172,11 +173,11 @@ def _weigh(
                     size += terms[at] != 0
                 each = weight // max(size - first, 1) + extra
                 for at in range(first, size):
-                    weights[at] = each
+                    kept[at] = kept[at] << _WEIGHT_BITS | each
                 if start == object_:
-                    objects[fact, 0], objects[fact, 1] = first, size
-        offsets[fact + 1] = size
-    return kept[:size].copy(), weights[:size].copy(), offsets, objects
+                    table[fact, _OBJECT_START], table[fact, _OBJECT_END] = first - origin, size - origin
+        table[fact + 1, _START] = size
+    return kept[:size].copy(), table
 
 
 @kernel
@@ -191,7 +192,7 @@ def _score(
     counts, totals = np.zeros(_TERMS, np.uint16), np.empty(len(facts.terms) + 1, np.int64)
     totals[0] = 0
     (starts, ends, _, commonnesses), (first, bounds, scores) = mentions, candidates
-    fact_terms, weights, offsets, objects, prior, topics = facts
+    (fact_terms, table, topics), flat = facts, facts.table.ravel()
     row_cues, cue_starts, cue_topics = np.searchsorted(cues.start, row_starts), cues.start, cues.topics
     later, mention = cue_topics.copy(), 0  # The topics of each cue and of those after it in its row.
     for row in range(len(row_starts) - 1):
@@ -205,21 +206,20 @@ def _score(
         while mention < len(starts) and starts[mention] < row_starts[row + 1]:
             fact, count = first[mention], bounds[mention + 1] - bounds[mention]
             later_fact, sooner = first[min(mention + 2 * _AHEAD, len(first) - 1)], min(mention + _AHEAD, len(first) - 1)
-            prefetch(offsets, later_fact)
-            prefetch(offsets, later_fact + 8)
-            prefetch(prior, later_fact)
+            for line in range(3):
+                prefetch(flat, 4 * later_fact + 16 * line)
             prefetch(topics, later_fact)
-            for line in range(4):
-                prefetch(fact_terms, offsets[first[sooner]] + 16 * line)
-                prefetch(weights, offsets[first[sooner]] + 16 * line)
+            for line in range(5):
+                prefetch(fact_terms, table[np.uint64(first[sooner]), _START] + 16 * line)
             if not count:
                 mention += 1
                 continue
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):
                 counts[terms[at]] -= 1
-            origin, total = offsets[fact], 0
-            for i in range(offsets[fact + count] - origin):
-                total += weights[np.uint64(origin + i)] * (counts[fact_terms[np.uint64(origin + i)]] > 0)
+            origin, total = table[fact, _START], 0
+            for i in range(table[fact + count, _START] - origin):
+                entry = fact_terms[np.uint64(origin + i)]
+                total += (entry & _WEIGHT) * (counts[np.uint32(entry >> _WEIGHT_BITS)] > 0)
                 totals[np.uint64(i + 1)] = total
             while cue < last_cue and cue_starts[cue] < starts[mention]:
                 earlier, cue = earlier | cue_topics[cue], cue + 1
@@ -231,18 +231,18 @@ def _score(
             rarity -= _PER_COMMONNESS * abs(commonness)
             said = -1  # The best candidate so far whose object is in the row.
             for i in range(count):
-                gained = totals[offsets[fact + i + 1] - origin] - totals[offsets[fact + i] - origin]
-                answered = asked & topics[fact + i]
+                row_of, own = np.uint64(fact + i), np.uint64(bounds[mention] + i)
+                start, prior = table[row_of, _START] - origin, table[row_of, _PRIOR]
+                gained = totals[np.uint64(table[row_of + np.uint64(1), _START] - origin)] - totals[np.uint64(start)]
+                answered = asked & topics[row_of] if asked else 0
                 bonus = _ANSWERS * (answered & ~NUMBER_TOPIC != 0) + _IS_NUMBER * (answered & NUMBER_TOPIC != 0)
-                score = (
-                    UNSUPPORTED if commonness < 0 and gained < _SUPPORT else gained + bonus + prior[fact + i] + rarity
-                )
-                own = bounds[mention] + i
-                scores[own] = prior[fact + i] if prior[fact + i] < NEVER else score
+                score = UNSUPPORTED if (commonness < 0) & (gained < _SUPPORT) else gained + bonus + prior + rarity
+                scores[own] = prior if prior < NEVER else score
                 if gained > _OBJECT_WEIGHT // 2 and scores[own] > NEVER:
-                    low, high = objects[fact + i, 0], objects[fact + i, 1]
-                    if low < high and totals[high - origin] - totals[low - origin] == (high - low) * weights[low]:
-                        said, worse = (own, said) if said < 0 or score > scores[said] else (said, own)
+                    low, high = start + table[row_of, _OBJECT_START], start + table[row_of, _OBJECT_END]
+                    if low < high and totals[high] - totals[low] == (high - low) * (fact_terms[origin + low] & _WEIGHT):
+                        this = bounds[mention] + i
+                        said, worse = (this, said) if said < 0 or score > scores[said] else (said, this)
                         if worse >= 0:
                             scores[worse] -= _SAID_AGAIN
             for at in range(np.uint64(2 * starts[mention]), np.uint64(2 * ends[mention])):

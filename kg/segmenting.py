@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kg import trie
-from kg.support.kernels import kernel
+from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array
 from kg.text import decode
 
@@ -84,7 +84,8 @@ class Segmenter:
         # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
         distinct = pc.dictionary_encode(dictionary["count"].chunk(0))
         logs = [math.log(count) + self._unknown if count else -np.inf for count in distinct.dictionary.to_pylist()]
-        weights = np.array(logs)[distinct.indices.to_numpy()]
+        self._logs, weight_numbers = np.array(logs), distinct.indices.to_numpy()
+        weights = self._logs[weight_numbers]
         is_single = pc.utf8_length(words).to_numpy() == 1
 
         self._singles = np.full(_BLOCK_CODES + 1, _OUTSIDE)
@@ -96,8 +97,9 @@ class Segmenter:
         longer = decode(words.filter(~is_single))
         self.words = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # Sparse, for fewer collisions.
         nodes = trie.insert(self.words, longer)
-        self._weights, self.commonness = np.zeros(len(self.words)), np.zeros(len(self.words), np.int8)
-        self._weights[nodes] = weights[~is_single]
+        self._log_of_node = np.zeros(len(self.words), np.min_scalar_type(max(len(logs), 256)))  # Small, for the cache.
+        self._log_of_node[nodes] = weight_numbers[~is_single]
+        self.commonness = np.zeros(len(self.words), np.int8)
         tags = pc.utf8_slice_codeunits(dictionary["tag"], 0, 2)
         is_noun, is_proper = (pc.is_in(tags, pa.array(some)).to_numpy() for some in (_NOUN_TAGS, _PROPER_TAGS))
         is_noun = is_noun | (pc.utf8_length(dictionary["tag"]).to_numpy() > 4)  # A user's own tag, such as disease.
@@ -111,7 +113,7 @@ class Segmenter:
     def segment(self, codes: Array) -> Segmentation:
         """Segment folded `codes`, which end in a zero. Latin letters stay single: linking has its own rule for them."""
         words = trie.find(self.words, codes)
-        weights = self._weights.take(words.node)
+        weights = _weights_of(words.node, self._log_of_node, self._logs)
         return Segmentation(_best_path(codes, self._singles, self._unknown, weights, *words[:3]), words)
 
 
@@ -126,6 +128,15 @@ def _as_table(words: list[Word]) -> pa.Table:
     folded = decode(pa.array([word.word for word in words])).folded().codes.tobytes().decode("utf-32-le").split("\0")
     counts = [_ADDED_COUNT if word.frequency is None else word.frequency for word in words]
     return pa.table({"word": folded[:-1], "count": counts, "tag": [word.tag for word in words]})
+
+
+@kernel
+def _weights_of(nodes: Array, log_of_node: Array, logs: Array) -> Array:
+    weights = np.empty(len(nodes))
+    for match in range(len(nodes)):
+        prefetch(log_of_node, nodes[min(match + 32, len(nodes) - 1)])
+        weights[match] = logs[log_of_node[np.uint32(nodes[match])]]
+    return weights
 
 
 @kernel

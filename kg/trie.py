@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.support.kernels import kernel
+from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array
 from kg.text import Texts
 
@@ -19,7 +19,8 @@ _FLAG_BITS = 9
 _CODE_BITS = 21
 _FIRST_SLOT = 0x110000
 _SLOTS_PER_NODE = 1.5
-_BLOCK = 1024  # Walks that advance together, so that their cache misses overlap.
+_BLOCK = 2048  # Walks that advance together, so that their cache misses overlap.
+_AHEAD = 32  # Walks, for prefetching.
 
 
 class Matches(NamedTuple):
@@ -96,6 +97,11 @@ def _count_nodes(codes: Array, offsets: Array) -> int:
 def _insert(slots: Array, begun: Array, codes: Array, offsets: Array) -> Array:
     nodes = np.empty(len(offsets) - 1, np.uint32)
     for word in range(len(nodes)):
+        later = min(word + 4, len(nodes) - 1)
+        parent = np.int64(codes[offsets[later]])
+        for at in range(offsets[later] + 1, offsets[later + 1] - 1):  # Right until an edge lies off its first slot.
+            parent = np.int64(_home(parent << _CODE_BITS | codes[at], len(slots))) + _FIRST_SLOT
+            prefetch(slots, int(parent) - _FIRST_SLOT)
         parent, node = np.int64(codes[offsets[word]]), np.int64(0)
         for at in range(offsets[word] + 1, offsets[word + 1] - 1):
             key = parent << _CODE_BITS | codes[at]
@@ -119,49 +125,48 @@ def _find(slots: Array, begun: Array, codes: Array, first: Array, shorter: Array
     """Fill the arrays of `Matches`, and return the number of matches, or -1 if they are too small.
 
     The walks of a block advance one level at a time. Walk `k` began at `starts[k]` and is about to follow the edge
-    `keys[k]`, whose first slot `homes[k]` holds `held[k]`. Entries are written whether or not they then count, since
-    a branch would be mispredicted half of the time.
+    `keys[k]`, whose first slot is `homes[k]`. Entries are written whether or not they then count, since a branch would
+    be mispredicted half of the time.
     """
     starts, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
-    homes, held = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
+    homes, size = np.zeros(_BLOCK + _AHEAD, np.uint32), np.uint64(len(slots))
     first[:] = -1
     found = 0
     for block in range(0, len(codes) - 1, _BLOCK):
-        size = min(_BLOCK, len(codes) - 1 - block)
-        pairs = codes[block : block + size + 1]
-        for k in range(size):
+        count = min(_BLOCK, len(codes) - 1 - block)
+        pairs = codes[block : block + count + 1]
+        for k in range(count):
             homes[k] = _home(np.int64(pairs[k]) << _CODE_BITS | pairs[k + 1], len(slots))
-        for k in range(size):
-            held[k] = begun[homes[k] >> np.uint32(3)] >> (homes[k] & 7) & (pairs[k + 1] != 0)
         walks, depth = 0, 1
-        for k in range(size):
-            starts[np.uint32(walks)] = block + k
-            walks += held[k]
+        for k in range(count):
+            starts[np.uint32(walks)] = k
+            walks += begun[homes[k] >> np.uint32(3)] >> (homes[k] & 7) & (pairs[k + 1] != 0)
         for k in range(walks):
-            keys[k] = np.int64(codes[starts[k]]) << _CODE_BITS | codes[starts[k] + np.uint32(1)]
+            at = starts[k]
+            starts[k], homes[k] = block + at, homes[at]
+            keys[k] = np.int64(pairs[at]) << _CODE_BITS | pairs[at + np.uint32(1)]
         while walks:
             if found + walks > len(node):
                 return -1
-            depth += 1
+            depth, alive = depth + 1, 0
+            for k in range(min(walks, _AHEAD)):
+                prefetch(slots, homes[k])
             for k in range(walks):
-                homes[k] = _home(keys[k], len(slots))
-            for k in range(walks):
-                held[k] = slots[homes[k]]
-            for k in range(walks):
-                slot, edge = np.uint64(homes[k]), held[k]
-                while edge >> _FLAG_BITS != keys[k] and edge:
-                    slot = slot + np.uint64(1) if slot + np.uint64(1) < np.uint64(len(slots)) else np.uint64(0)
+                prefetch(slots, homes[k + _AHEAD])
+                prefetch(slots, homes[k + _AHEAD] + 3)
+                slot, key, start = np.uint64(homes[k]), keys[k], starts[k]
+                edge = slots[slot]
+                while edge >> _FLAG_BITS != key and edge:
+                    slot = slot + np.uint64(1) if slot + np.uint64(1) < size else np.uint64(0)
                     edge = slots[slot]
-                homes[k], held[k] = slot, edge
-            alive = 0
-            for k in range(walks):
-                reached, edge, start = np.int64(homes[k]), held[k], starts[k]
                 is_word, before, following = edge >> 8 & 1, first[start], codes[np.uint32(start + depth)]
                 match, walk = np.uint32(found), np.uint32(alive)
-                shorter[match], length[match], node[match] = before, depth, reached
+                shorter[match], length[match], node[match] = before, depth, slot
                 first[start] = before + is_word * (found - before)
-                starts[walk], keys[walk] = start, (reached + _FIRST_SLOT) << _CODE_BITS | following
+                starts[walk], keys[walk] = start, (np.int64(slot) + _FIRST_SLOT) << _CODE_BITS | following
                 found += is_word
                 alive += edge >> (following & 7) & (following != 0)
             walks = alive
+            for k in range(walks):
+                homes[k] = _home(keys[k], len(slots))
     return found

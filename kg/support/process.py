@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_OPTIONAL = ("pandas", "scipy", "boto3", "bson", "pymongo")
 
 
 def usable_cores() -> int:
@@ -26,11 +27,11 @@ def use_utf8() -> None:
 class _WithoutOptional(PathFinder):
     @classmethod
     def find_spec(cls, fullname: str, *rest: Any, **more: Any) -> Any:
-        return None if fullname in ("pandas", "scipy") else super().find_spec(fullname, *rest, **more)
+        return None if fullname in _OPTIONAL else super().find_spec(fullname, *rest, **more)
 
 
 def skip_optional_imports() -> None:
-    """For the pipeline's own processes. Arrow and numba would import pandas and scipy, for a quarter second each."""
+    """For the pipeline's own processes. Arrow, numba and Beam would import these, for 0.1 to 0.3 s each."""
     sys.meta_path[:] = [_WithoutOptional if finder is PathFinder else finder for finder in sys.meta_path]
 
 

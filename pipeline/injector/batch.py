@@ -17,11 +17,11 @@ from kg.scripts import unspaced_characters
 from kg.store import Store
 from kg.support.ragged import Array, offsets_of
 from kg.text import Texts, decode, hash_slices, value_buffers
-from pipeline.injector.marks import marks_column
-from pipeline.injector.prepared import Prepared, PreparedFacts
+from pipeline.injector.columns import facts_column, kinds_column, marks_column, offsets_column
+from pipeline.injector.prepared import Kept, Prepared, PreparedKinds
 from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
-from pipeline.shards.schema import FACT, list_column
+from pipeline.shards.schema import list_column
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.wordpiece import Tokens
 
@@ -35,7 +35,10 @@ class Injected(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """How a batch's facts were chosen. `kept[row, field]` counts a text's tokens; `names` are the store's numbers."""
+    """How a batch's facts were chosen. `kept[row, field]` counts a text's tokens; `names` are the store's numbers.
+
+    `matches` are the names to mark, if any are wanted.
+    """
 
     texts: Texts
     tokens: Tokens
@@ -47,6 +50,7 @@ class Choice(NamedTuple):
     candidates: Candidates
     budget: selecting.Budget
     chosen: selecting.Chosen
+    matches: Mentions
 
 
 class BatchInjector:
@@ -68,13 +72,13 @@ class BatchInjector:
         self._for_marks = store and Fetcher(
             store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known)
         )
-        self._prepared = PreparedFacts(self._prepare)
+        self._prepared, self._prepared_kinds = Kept(self._prepare), Kept(self._prepare_kinds)
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
-    def inject(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Injected:
-        """A row's result depends on that row alone, never on the batch."""
-        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen = self.choose(text_a, text_b)
+    def inject(self, text_a: pa.Array, text_b: pa.Array | None = None, coded: bool = False) -> Injected:
+        """A row's result depends on that row alone, never on the batch. `coded` words are dictionary arrays."""
+        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen, matches = self.choose(text_a, text_b)
         text_length, row_starts = (
             kept.sum(axis=1) + self.tokenizer.template.size(kept.shape[1]),
             texts.offsets[:: kept.shape[1]].copy(),
@@ -85,21 +89,18 @@ class BatchInjector:
         template = self.tokenizer.template
         offsets = assemble(texts.offsets, tokens, kept, template, mentions, chosen, fact_tokens, ids, types, spans)
         columns = {
-            "facts": list_column(chosen.offsets, _structs(facts, chosen.fact, spans)),
+            "facts": facts_column(facts, chosen, spans, coded),
             "input_ids": list_column(offsets, pa.array(ids)),
             "token_type_ids": list_column(offsets, pa.array(types)),
             "text_length": pa.array(text_length, pa.int32()),
             "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
         }
         if self.settings.tags_tokens:
-            columns["offsets"] = _token_offsets(texts, tokens)
-        if self.linker and self._for_marks and self._kinds is not None:
-            matches = self.linker.match(texts.folded())
-            names, index = _distinct(matches.name)
-            kinds = marking.kinds_of(narrow(self._for_marks.fetch(names), self.settings), self._kinds)
-            columns["marks"] = marks_column(
-                texts, tokens, kept, len(template.between), matches._replace(name=index), kinds
-            )
+            columns["offsets"] = offsets_column(texts, tokens)
+        if self.store and self._kinds is not None:
+            known, places = self._prepared_kinds.of(matches.name)
+            kinds = kinds_column(known.kinds.take(places), self._kinds, coded)
+            columns["marks"] = marks_column(texts, tokens, kept, len(template.between), matches, kinds)
         has_facts, truncated = np.diff(chosen.offsets) > 0, kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])
         counts = {
             "mentions": len(mentions.name),
@@ -124,7 +125,9 @@ class BatchInjector:
         kept = lengths if settings.tags_tokens else truncate(lengths, room)  # A tagger reads a long text in windows.
 
         folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
-        mentions = self.linker.link(folded) if self.linker and self._links else Mentions.none()
+        mentions = matches = Mentions.none()
+        if self.linker:
+            mentions, matches = self.linker.search(folded, self._links, self._kinds is not None)
         (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name)
         mentions = mentions._replace(name=places)
 
@@ -137,7 +140,7 @@ class BatchInjector:
         left = np.where(used > room, used, room - used)
         budget = selecting.Budget(left, cost, settings.facts_per_entity, most)
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
-        return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen)
+        return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen, matches)
 
     def _prepare(self, names: Array) -> Prepared:
         facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
@@ -147,6 +150,10 @@ class BatchInjector:
             return Prepared(names, facts, tokens, tokens.lengths(), None)
         terms = terms_of_facts(facts, cells := cells.folded(), self.settings.prefer_predicates)
         return Prepared(names, selecting.with_duplicates_alike(facts, cells), tokens, tokens.lengths(), terms)
+
+    def _prepare_kinds(self, names: Array) -> PreparedKinds:
+        assert self._for_marks
+        return PreparedKinds(names, marking.kinds_of(narrow(self._for_marks.fetch(names), self.settings), self._kinds))
 
     def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
         strings = facts.cells
@@ -187,29 +194,6 @@ def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
     return selecting.shortlist(facts)
 
 
-def _distinct(values: Array) -> tuple[Array, Array]:
-    """`np.unique` with the inverse, sorting only the distinct values."""
-    encoded = pc.dictionary_encode(pa.array(values))
-    distinct, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    return distinct, rank.take(encoded.indices.to_numpy())
-
-
 def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
     """a₀, b₀, a₁, b₁, …, so that each row's text is one stretch of code points."""
     return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
-
-
-def _token_offsets(texts: Texts, tokens: Tokens) -> pa.Array:
-    """The start and end in its text of each of a row's first `text_length` tokens; 0 and 0 for the special ones."""
-    offsets = offsets_of((sizes := np.diff(tokens.offsets)) + 2)
-    spans = np.zeros((2, offsets[-1]), np.int32)
-    is_text, origin = np.ones(offsets[-1], np.bool_), np.repeat(texts.offsets[:-1], sizes)
-    is_text[offsets[:-1]] = is_text[offsets[1:] - 1] = False
-    spans[0][is_text], spans[1][is_text] = tokens.starts - origin, tokens.ends - origin
-    return list_column(offsets, pa.StructArray.from_arrays(list(spans), ["start", "end"]))
-
-
-def _structs(facts: Facts, chosen: Array, spans: Array) -> pa.Array:
-    parts = dict(zip(FACT_FIELDS, spans, strict=True))
-    parts["subject"], parts["predicate"], parts["object"] = facts.triples(chosen)
-    return pa.StructArray.from_arrays([parts[field.name] for field in FACT], fields=list(FACT))

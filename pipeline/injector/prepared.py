@@ -1,7 +1,7 @@
 """Some names' facts, with all that can be worked out about them before any row is read. Large batches share them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -33,19 +33,38 @@ class Prepared(NamedTuple):
         names, cost = np.append(self.names, other.names), np.append(self.cost, other.cost)
         return Prepared(names, facts, self.tokens.joined(other.tokens), cost, terms)
 
+    def size(self) -> int:
+        return self.facts.cells.nbytes
 
-class PreparedFacts:
+
+class PreparedKinds(NamedTuple):
+    """A list of the kinds' numbers for each of the `names`."""
+
+    names: Array
+    kinds: pa.Array
+
+    def joined(self, other: "PreparedKinds") -> "PreparedKinds":
+        return PreparedKinds(np.append(self.names, other.names), pa.concat_arrays([self.kinds, other.kinds]))
+
+    def size(self) -> int:
+        return self.kinds.nbytes + self.names.nbytes
+
+
+Content = TypeVar("Content", Prepared, PreparedKinds)
+
+
+class Kept(Generic[Content]):
     """Most of a batch's names were in the batches before it. Threads may share this, since nothing kept is changed."""
 
-    def __init__(self, prepare: Callable[[Array], Prepared]) -> None:
-        self._prepare = prepare
-        self._kept: Prepared | None = None
+    def __init__(self, prepare: Callable[[Array], Content]) -> None:
+        self._prepare: Callable[[Array], Content] = prepare
+        self._kept: Content | None = None
 
-    def of(self, mentioned: Array) -> tuple[Prepared, Array]:
-        """Facts that include those of the `mentioned` names, and each one's place among them."""
+    def of(self, mentioned: Array) -> tuple[Content, Array]:
+        """What is prepared for the `mentioned` names, among others, and each one's place in it."""
         distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
         names, kept = distinct.dictionary, self._kept
-        if kept is None or len(names) < _LEAST_NAMES or kept.facts.cells.nbytes > _MOST_BYTES:
+        if kept is None or len(names) < _LEAST_NAMES or kept.size() > _MOST_BYTES:
             kept = self._prepare(np.sort(names.to_numpy()))
         elif len(new := names.filter(pc.invert(pc.is_in(names, pa.array(kept.names))))):
             kept = kept.joined(self._prepare(np.sort(new.to_numpy())))

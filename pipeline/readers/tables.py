@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.formats import archives, delimited, json_records, limits, parquet_xlsx
@@ -91,7 +93,8 @@ class Table:
                 syntax = syntax.settled(held)
                 if end := syntax.boundary(held):
                     yield Piece(held[:end], syntax, line, start if text.is_plain else None)
-                    line, start, held = line + held.count(b"\n", 0, end), start + end, held[end:]
+                    line += int(np.count_nonzero(np.frombuffer(held, np.uint8, end) == ord("\n")))
+                    start, held = start + end, held[end:]
                 elif len(held) > 2 * limits.RECORD_BYTES:
                     raise limits.record_too_long(self.path, line)
             skipped = block[: max(self.preamble - start, 0)]

@@ -46,7 +46,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
 
 
 def _not_chinese(texts: pa.ChunkedArray) -> Iterator[str]:
-    starts = pc.utf8_slice_codeunits(texts, 0, 200)
+    starts = pc.utf8_slice_codeunits(texts[:: 1 + len(texts) // _ROWS_GUARDED], 0, 200)
     han, english, letters = (
         pc.sum(pc.count_substring_regex(starts, kind)).as_py() for kind in (r"\p{Han}", "[A-Za-z]", r"\pL")
     )

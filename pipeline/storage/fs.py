@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import io
 import json
 import os
 import posixpath
@@ -204,6 +205,20 @@ def write(path: str, data: bytes | pa.Buffer) -> str:
     with create(path) as file:
         file.write(data)
     return hashlib.sha256(data).hexdigest()
+
+
+class HashingWriter(io.RawIOBase):
+    """Passes bytes on to `file`, and keeps their SHA-256."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.digest = file, hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.digest.update(data)
+        return self._file.write(data)
 
 
 def copy(source: str, target: str) -> None:

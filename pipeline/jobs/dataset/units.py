@@ -64,7 +64,7 @@ class InjectUnit:
             raise limits.too_many_labels(self.chunk.source)
         with _starting:
             injector = _injector(self.spec)
-        injected = injector.inject(columns["text_a"], columns.get("text_b"))
+        injected = injector.inject(columns["text_a"], columns.get("text_b"), coded=True)
         table = to_table({**columns, **injected.columns})
         if rejected:
             output_folder.write_rejected(self.folder, self.name, rejected)
@@ -92,7 +92,8 @@ def _overlaps(labels: pa.Array) -> dict[str, int]:
         return {}
     row = pc.list_parent_indices(labels).to_numpy()
     start, end = (labels.flatten().field(name).to_numpy() for name in ("start", "end"))
-    row, start, end = np.array([row, start, end])[:, np.lexsort((start, row))]
+    order = np.argsort(row << 32 | start, kind="stable")
+    start, end = start.take(order), end.take(order)
     return {"rows_with_overlapping_spans": len(np.unique(row[1:][(np.diff(row) == 0) & (start[1:] < end[:-1])]))}
 
 

@@ -78,8 +78,7 @@ def read_batch(path: str, index: int) -> pa.RecordBatch:
 
 
 def _write_batches(path: str, batches: list[pa.RecordBatch]) -> str:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batches[0].schema) as writer:
+    with fs.create(path) as file, pa.ipc.new_file(sink := fs.HashingWriter(file), batches[0].schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
-    return fs.write(path, sink.getvalue())
+    return sink.digest.hexdigest()

@@ -1,9 +1,13 @@
+import hashlib
 import itertools
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pipeline.api import Injector
+from pipeline.shards.schema import to_table, write_shard
 from tests.pipeline.support import ALBERT, ROBERTA, XLM_R, reference
 from tests.support import EXAMPLE, example_rows, generated_texts
 
@@ -89,3 +93,12 @@ def test_facts_kept_from_earlier_batches_change_no_row(example_store, vocabulary
     monkeypatch.setattr("pipeline.injector.prepared._MOST_BYTES", most_bytes)
     injector = Injector(example_store, vocabulary, **settings)
     assert [row for at in [*range(0, 60, 3)] * 2 for row in injector.inject(texts[at : at + 3])] == expected * 2
+
+
+@pytest.mark.parametrize("texts", [["李白和泰山，李白", "无", "紫禁城 iPhone"], ["无"]])
+def test_coded_words_are_read_back_as_plain_ones(example_store, vocabulary, tmp_path, texts):
+    injector, column = Injector(example_store, vocabulary, marks=True)._injector, pa.array(texts)
+    plain, coded = (to_table({"text_a": column, **injector.inject(column, coded=on).columns}) for on in (False, True))
+    digest = write_shard(str(path := tmp_path / "shard.parquet"), coded)
+    assert (coded.schema != plain.schema, digest) == (True, hashlib.sha256(path.read_bytes()).hexdigest())
+    assert pq.read_table(path).equals(plain)
