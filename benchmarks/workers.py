@@ -42,7 +42,7 @@ def main() -> None:
         )
     )
     most = sum(one / job.seconds for job in apart)
-    print(f"Two separate one-worker jobs at once do {most:.2f}× the work of one, which is what this machine allows")
+    print(f"Two separate one-worker jobs at once do {most:.2f}× the work of one")
     print(f"Largest local worker: {gigabytes(results['two workers'].peak_bytes)}, mapped files included")
     print("The outputs are identical" if all(content == contents[0] for content in contents) else "THE OUTPUTS DIFFER")
 

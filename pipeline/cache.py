@@ -4,7 +4,6 @@ A run that was trained from a cached store needs it to predict; the same pipelin
 """
 
 import contextlib
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -36,11 +35,9 @@ def main(argv: list[str]) -> None:
     total, clears = 0, arguments.action == "clear"
     for name, path in chosen.items():
         size, about = sum(file.stat().st_size for file in path.rglob("*") if file.is_file()), _describe(path)
-        if clears and folders.is_locked(path):
+        if clears and not folders.remove_unless_in_use(path):
             console.warn(f"{name} is being written, and is kept.")
             continue
-        if clears:
-            shutil.rmtree(path)
         total += size
         print(console.printable(f"{size / 1e6:>10,.1f} MB  {name}  {about}"))
     print(console.printable(f"{total / 1e6:>10,.1f} MB  {'cleared from' if clears else 'in'} {root}"))

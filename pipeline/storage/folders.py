@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -40,12 +41,18 @@ def check_unread(output: str, flag: str, inputs: Iterable[str]) -> None:
             raise InputError(f"{flag} {output} {how} the input {path}, which would be lost.\nName another.")
 
 
-def is_locked(folder: Path) -> bool:
+def in_use(entry: Path) -> filelock.BaseFileLock:
+    """Held while an entry of the cache is written. It lies beside the entry, which its writer may remove."""
+    return filelock.FileLock(f"{entry}.lock")
+
+
+def remove_unless_in_use(entry: Path) -> bool:
     try:
-        with filelock.FileLock(folder / LOCK, blocking=False):
-            return False
+        with in_use(entry).acquire(blocking=False), filelock.FileLock(entry / LOCK, blocking=False):
+            shutil.rmtree(entry)
     except filelock.Timeout:
-        return True
+        return False
+    return True
 
 
 @contextlib.contextmanager

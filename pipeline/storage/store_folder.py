@@ -4,8 +4,6 @@ import contextlib
 from dataclasses import asdict
 from pathlib import Path
 
-import filelock
-
 from kg.errors import InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
 from kg.support import console
@@ -35,7 +33,7 @@ def open_store(folder: str, info: StoreInfo) -> Store:
     copies = folders.cache_folder() / "copies" / fs.fingerprint(fs.absolute(folder))[:16]
     copies.mkdir(parents=True, exist_ok=True)
     local = copies / info.data_folder
-    with filelock.FileLock(f"{copies}.lock"):
+    with folders.in_use(copies):
         if _damaged(str(local), info):
             fs.remove(str(copies))  # With the copies of earlier graphs at this place.
             for name in info.files:

@@ -4,6 +4,7 @@ Units parse and filter the triples, and partition them by name. More units group
 writer then appends the partitions to the store, so memory doesn't grow with the graph.
 """
 
+import contextlib
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
@@ -66,6 +67,10 @@ class StoreBuild(Build[store.StoreInfo]):
         self._scratch = local if fs.is_remote(self.work) else Path(self.work)
         if runner.is_local:
             self.work = str(self._scratch)
+
+    def up_to_date(self) -> store.StoreInfo:
+        with folders.in_use(self._scratch) if fs.is_remote(self.folder) else contextlib.nullcontext():
+            return super().up_to_date()
 
     def inspect(self) -> store.StoreInfo | None:
         self.plan = inspect_store(self.plan)

@@ -17,10 +17,10 @@ import pytest
 
 from benchmarks.harness import dask_cluster, free_port
 from kg.errors import CagbertError
-from pipeline import inject, load_kg
+from pipeline import cache, inject, load_kg
 from pipeline.api import Injector
 from pipeline.shards.manifest import read_manifest, read_verified
-from pipeline.storage import folders, fs, s3_lock
+from pipeline.storage import folders, fs, s3_lock, store_folder
 from tests.pipeline.support import stored, wait_for_receipts
 from tests.support import (
     EXAMPLE,
@@ -123,6 +123,18 @@ def test_s3_holds_inputs_store_and_shards(s3, local, tmp_path, vocabulary):
     fs.write(str(copy), good[:-1] + b"\xff")
     assert Injector(f"{s3}/one/store", vocabulary).inject(["泰山"])[0]["facts"]
     assert copy.read_bytes() == good
+
+
+def test_clearing_the_cache_spares_a_remote_store_that_is_being_built(s3, monkeypatch):
+    cleared, publish = [], store_folder.publish
+
+    def clear_then_publish(*arguments):
+        cleared.append(call(cache.main, "clear", "building").err)
+        publish(*arguments)
+
+    monkeypatch.setattr(store_folder, "publish", clear_then_publish)
+    succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", f"{s3}/spared")
+    assert ("is being written" in cleared[0], store_folder.read_checked(f"{s3}/spared").triples > 0) == (True, True)
 
 
 def test_a_bucket_can_be_addressed_as_a_host(s3, requests, monkeypatch):
