@@ -55,11 +55,10 @@ def offsets_column(texts: Texts, tokens: Tokens) -> pa.Array:
 
 
 def _coded_triples(facts: Facts, chosen: Array) -> tuple[pa.Array, ...]:
-    number = np.zeros(len(facts.subject_cell), np.int32)
-    number[chosen] = 1
-    distinct = np.flatnonzero(number)
-    number[distinct] = np.arange(len(distinct))
-    return tuple(pc.dictionary_encode(words).take(number.take(chosen)) for words in facts.triples(distinct))
+    """Numbered as they first appear. The facts' own order depends on earlier batches, and a shard's bytes mustn't."""
+    distinct = pc.dictionary_encode(pa.array(chosen))
+    triples = facts.triples(distinct.dictionary.to_numpy())
+    return tuple(pc.dictionary_encode(words).take(distinct.indices) for words in triples)
 
 
 @kernel

@@ -102,3 +102,15 @@ def test_coded_words_are_read_back_as_plain_ones(example_store, vocabulary, tmp_
     digest = write_shard(str(path := tmp_path / "shard.parquet"), coded)
     assert (coded.schema != plain.schema, digest) == (True, hashlib.sha256(path.read_bytes()).hexdigest())
     assert pq.read_table(path).equals(plain)
+
+
+def test_a_shards_bytes_do_not_depend_on_what_its_worker_did_before(example_store, vocabulary, monkeypatch, tmp_path):
+    monkeypatch.setattr("pipeline.injector.prepared._LEAST_NAMES", 1)
+    texts, digests = [text for _, text in example_rows(60)[1:]], set()
+    for earlier in ([], texts, texts[::-1]):
+        injector, column = Injector(example_store, vocabulary, marks=True)._injector, pa.array(texts)
+        for text in earlier:
+            injector.inject(pa.array([text]))
+        table = to_table({"text_a": column, **injector.inject(column, coded=True).columns})
+        digests.add(write_shard(str(tmp_path / "shard.parquet"), table))
+    assert len(digests) == 1
