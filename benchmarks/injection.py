@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import harness, synthetic
 from benchmarks.harness import Measured, fresh, gigabytes, measure, module
-from kg.support import console
+from kg.support import console, process
 from pipeline.reporting import diagnosis, report
 from pipeline.reporting.report import sample_rows
 from pipeline.shards import manifest
@@ -20,6 +20,7 @@ def main() -> None:
     parser = harness.parser(__doc__, kbert=True)
     parser.add_argument("--rows", type=int, default=500_000, help="the large run has ten times as many")
     arguments = parser.parse_args()
+    process.skip_optional_imports()  # As the command does, or the report would be charged for importing pandas.
     work, data, rows = arguments.work, arguments.data, arguments.rows
     graph, store, shards = harness.graph_file(work), work / "store", work / "shards"
     few, many, most = (harness.rows_file(work, data, count) for count in (100, rows, 10 * rows))
