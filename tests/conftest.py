@@ -10,7 +10,7 @@ from kg.errors import InputError
 from pipeline import inject, load_kg
 from pipeline.api import Injector
 from pipeline.tokenizer.load import load_tokenizer
-from tests.support import BERT, EXAMPLE, ROOT, call, succeed, write
+from tests.support import BERT, EXAMPLE, ROOT, Command, succeed, write
 
 
 def pytest_configure(config):
@@ -121,7 +121,7 @@ def job_flags(example_store, vocabulary, out):
 @pytest.fixture
 def job(job_flags):
     """`job(*flags)` runs pipeline.inject with the example's store, into `out`."""
-    return lambda *flags: call(inject.main, *job_flags, *flags)
+    return Command(inject.main, lambda: job_flags)
 
 
 @pytest.fixture

@@ -37,6 +37,19 @@ def succeed(main, *arguments):
     return result
 
 
+class Command:
+    """A command with its usual flags. A call must succeed; `attempt` is for one that may not."""
+
+    def __init__(self, main, usual_flags):
+        self._main, self._usual_flags = main, usual_flags
+
+    def __call__(self, *flags, **choices):
+        return succeed(self._main, *self._usual_flags(**choices), *flags)
+
+    def attempt(self, *flags, **choices):
+        return call(self._main, *self._usual_flags(**choices), *flags)
+
+
 def refused(result, *phrases):
     assert result.status == 2, result
     assert "error: " in result.err

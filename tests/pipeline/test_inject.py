@@ -35,7 +35,7 @@ def test_the_example_runs_with_no_other_flag(tmp_path, monkeypatch, hub):
 
 
 def test_the_manifest_keeps_the_contract(job, out):
-    assert job("--input", EXAMPLE).status == 0
+    job("--input", EXAMPLE)
     manifest = read_json(out / "manifest.json")
     assert (manifest["format_version"], manifest["task"]) == (2, "single")
     assert manifest["labels"] == sorted(["美食", "旅行", "文学", "科技"])
@@ -66,10 +66,10 @@ def test_every_row_is_in_a_shard_or_rejected_with_its_line(job, out, tmp_path, s
 
 
 def test_too_many_rejects_fail_and_show_the_first(job, tmp_path):
-    assert job("--train", write(tmp_path / "a.tsv", [*example_rows(20), *[("bad",)] * 3])).status == 0
+    job("--train", write(tmp_path / "a.tsv", [*example_rows(20), *[("bad",)] * 3]))
     path = write(tmp_path / "b.tsv", [*example_rows(20), *[("bad",)] * 4])
-    refused(job("--train", path), "4 of the 24", "b.tsv, line 22", "--max-rejected")
-    assert job("--train", path, "--max_rejected", 0.2).status == 0
+    refused(job.attempt("--train", path), "4 of the 24", "b.tsv, line 22", "--max-rejected")
+    job("--train", path, "--max_rejected", 0.2)
 
 
 def test_the_output_is_the_same_for_any_workers_and_hash_seed(tmp_path, vocabulary, example_store):
@@ -90,7 +90,7 @@ def test_the_output_is_the_same_for_any_workers_and_hash_seed(tmp_path, vocabula
 
 
 def test_two_rows_and_four_workers(job, out, tmp_path):
-    assert job("--train", write(tmp_path / "t.tsv", example_rows(2)), "--direct-num-workers", 4).status == 0
+    job("--train", write(tmp_path / "t.tsv", example_rows(2)), "--direct-num-workers", 4)
     assert len(shard_rows(out)) == 2
 
 
@@ -126,11 +126,11 @@ def test_a_split_can_be_parts_a_folder_or_a_glob(job, out, tmp_path):
     for split in ("train", "dev", "test"):
         assert [row["text_a"] for row in shard_rows(out, split)] == [text for rows in days for _, text in rows[1:]]
     write(tmp_path / "in/train.csv", "label,text\n1,好\n")
-    refused(job("--input", tmp_path / "in"), "more than one train file")
+    refused(job.attempt("--input", tmp_path / "in"), "more than one train file")
 
 
 def test_two_copies_of_a_file_both_count(job, out, tmp_path):
-    assert job("--train", *(write(tmp_path / name, example_rows(3)) for name in "ab")).status == 0
+    job("--train", *(write(tmp_path / name, example_rows(3)) for name in "ab"))
     assert (len(shard_rows(out)), len(list(out.glob("train/*")))) == (6, 2)
 
 
@@ -193,24 +193,24 @@ def test_word_and_block_lists_come_from_files(job, out, tmp_path):
 def test_bad_input_is_refused_and_the_earlier_output_stays_whole(job, out, tmp_path, content, flags, phrase):
     job("--input", EXAMPLE)
     before, path = snapshot(out), tmp_path / "train.tsv"
-    refused(job("--train", path if content is None else write(path, content), *flags), phrase)
+    refused(job.attempt("--train", path if content is None else write(path, content), *flags), phrase)
     assert snapshot(out) == before
 
 
 def test_beams_own_options_pass_through(job):
-    assert job("--input", EXAMPLE, "--job-name", "nightly", "--direct_running_mode=multi_threading").status == 0
+    job("--input", EXAMPLE, "--job-name", "nightly", "--direct_running_mode=multi_threading")
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "tokenizer.json", "manifest.json", "train/mine.parquet"])
 def test_a_folder_with_other_things_is_refused(job, out, name):
     write(out / name, "{}")
-    refused(job("--input", EXAMPLE), "didn't write")
+    refused(job.attempt("--input", EXAMPLE), "didn't write")
     assert list(snapshot(out)) == [name]
 
 
 def test_the_next_command_can_be_pasted(job, tmp_path):
     output = tmp_path / "it's $(mine)"
-    assert shlex.split(job("--input", EXAMPLE, "--output", output).out.splitlines()[-1])[5] == str(output)
+    assert shlex.split(job("--input", EXAMPLE, "--output", output).out.splitlines()[-1])[3] == str(output)
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,8 @@ def test_an_ascii_locale_takes_chinese_paths_and_texts(job_flags, example_store,
 
 def test_a_name_that_is_not_utf8_is_named(job, tmp_path):
     path = write(tmp_path / "data" / os.fsdecode("训练".encode("gbk") + b".tsv"), example_rows(9))
-    refused(job("--train", path), "not UTF-8")
-    refused(job("--input", path.parent), "not UTF-8")
+    refused(job.attempt("--train", path), "not UTF-8")
+    refused(job.attempt("--input", path.parent), "not UTF-8")
 
 
 def test_a_pipe_as_input_is_refused_by_name(job, tmp_path):
@@ -54,7 +54,7 @@ def test_a_pipe_as_input_is_refused_by_name(job, tmp_path):
         ["--train", folder / "*.tsv"],
         ["--input", EXAMPLE, "--kg", pipe],
     ):
-        refused(job(*flags), f"{pipe} is a pipe")
+        refused(job.attempt(*flags), f"{pipe} is a pipe")
 
 
 def test_a_program_that_calls_a_command_keeps_its_own_settings(job_flags):
@@ -83,9 +83,9 @@ def test_no_job_writes_over_what_it_reads(job, out, tmp_path):
     job("--input", EXAMPLE)
     before = snapshot(out)
     (link := tmp_path / "link").symlink_to(out)
-    refused(job("--input", out, "--output", tmp_path / "again"), "holds shards", "training.train --shards")
-    refused(job("--train", link / "train/*.parquet"), "holds the input")
-    refused(job("--input", EXAMPLE, "--store", link / "store", "--kg", EXAMPLE / "graph.spo"), "overlap")
+    refused(job.attempt("--input", out, "--output", tmp_path / "again"), "holds shards", "training.train --shards")
+    refused(job.attempt("--train", link / "train/*.parquet"), "holds the input")
+    refused(job.attempt("--input", EXAMPLE, "--store", link / "store", "--kg", EXAMPLE / "graph.spo"), "overlap")
     assert snapshot(out) == before
     graph = shutil.copy(EXAMPLE / "graph.spo", write(tmp_path / "store/store.json", ""))
     refused(call(load_kg.main, "--kg", graph, "--store", graph.parent), "holds the input")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from pipeline import inject, load_kg
-from tests.support import EXAMPLE, call, succeed, write
+from tests.support import EXAMPLE, Command, succeed, write
 from tests.training.support import TASKS
 from training import train
 
@@ -66,16 +66,6 @@ def run(tmp_path):
 @pytest.fixture
 def fit(example_shards, encoders, run):
     """`fit(*flags)` trains the tiny BERT on the example for an epoch, into `run`, unless the flags say otherwise."""
-    usual = [
-        "--shards",
-        example_shards,
-        "--output",
-        run,
-        "--model",
-        encoders["bert"],
-        "--device",
-        "cpu",
-        "--recipe",
-        "paper",
-    ]
-    return lambda *flags: call(train.main, *usual, "--epochs", 1, "--batch-size", 16, "--learning-rate", 3e-3, *flags)
+    places = ["--shards", example_shards, "--output", run, "--model", encoders["bert"], "--device", "cpu"]
+    recipe = ["--recipe", "paper", "--epochs", 1, "--batch-size", 16, "--learning-rate", 3e-3]
+    return Command(train.main, lambda: [*places, *recipe])

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from tests.support import BERT, EXAMPLE, call, read_json, refused, shard_rows, write
+from tests.support import BERT, EXAMPLE, Command, read_json, refused, shard_rows, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits
@@ -29,8 +29,9 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def distill(run_for, shards_for, run):
     """`distill(*flags)` teaches a student for an epoch, into `run`."""
-    return lambda *flags, task="single": call(
-        command.main, "--teacher", run_for(task), "--shards", shards_for(task), "--output", run, *FLAGS, *flags
+    return Command(
+        command.main,
+        lambda task="single": ["--teacher", run_for(task), "--shards", shards_for(task), "--output", run, *FLAGS],
     )
 
 
@@ -40,7 +41,7 @@ def inject_again(job, out, shards_for, tmp_path):
 
     def inject_again(rows, *flags):
         store = shards_for("single").with_name("store")
-        assert job("--store", store, "--train", write(tmp_path / "train.tsv", rows), *flags).status == 0
+        job("--store", store, "--train", write(tmp_path / "train.tsv", rows), *flags)
         return out
 
     return inject_again
@@ -95,7 +96,7 @@ def test_the_teacher_runs_once_and_a_damaged_cache_is_mended(distill, run, cache
 def test_another_teacher_has_its_own_outputs(distill, run_for):
     distill()
     other = ["--teacher", run_for("single", "--knowledge", "kbert")]
-    refused(distill(*other, "--knowledge", "append"), "other --teacher")
+    refused(distill.attempt(*other, "--knowledge", "append"), "other --teacher")
     assert "240 to compute" in distill(*other, "--overwrite").err
 
 
@@ -119,7 +120,7 @@ def test_two_processes_teach_as_one_does(distill, run, tmp_path, run_for, shards
 
 @pytest.mark.parametrize("view", ["none", "cag"])
 def test_a_student_without_facts_needs_no_store(distill, run, tmp_path, view):
-    assert distill("--knowledge", view).status == 0
+    distill("--knowledge", view)
     assert Predictor(run, store=tmp_path / "absent").predict(["去 n1x"])[0]["facts"] == []
 
 
@@ -127,7 +128,7 @@ def test_a_student_may_be_cut_from_the_teacher_or_be_any_checkpoint(distill, run
     distill("--student", "teacher", "--layers", 1, "--learning-rate", 0)
     theirs = {key: value for key, value in weights(run_for("single")).items() if ".layer.1." not in key}
     torch.testing.assert_close(weights(run), theirs, rtol=0, atol=0)
-    assert distill("--student", encoders["albert"], "--overwrite").status == 0
+    distill("--student", encoders["albert"], "--overwrite")
     assert read_json(run / "config.json")["embedding_size"] == 16
 
 
@@ -155,12 +156,15 @@ def test_the_loss_is_hintons():
 
 
 def test_what_the_teacher_cannot_teach_is_refused(distill, run_for, shards_for, example_shards, inject_again, tmp_path):
-    refused(distill("--shards", example_shards), "labels that the teacher doesn't know")
-    refused(distill("--shards", shards_for("multilabel")), "task is single")
-    refused(distill("--unlabelled", shards_for("pair")), "2 texts a row")
+    refused(distill.attempt("--shards", example_shards), "labels that the teacher doesn't know")
+    refused(distill.attempt("--shards", shards_for("multilabel")), "task is single")
+    refused(distill.attempt("--unlabelled", shards_for("pair")), "2 texts a row")
     other = write(tmp_path / "other/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n去\n。\n.\n").parent
-    refused(distill("--unlabelled", inject_again([("text",), ("去",)], "--tokenizer", other)), "vocabulary")
-    refused(distill("--teacher", run_for("single", "--knowledge", "shuffled"), "--knowledge", "none"), "as a control")
+    refused(distill.attempt("--unlabelled", inject_again([("text",), ("去",)], "--tokenizer", other)), "vocabulary")
+    refused(
+        distill.attempt("--teacher", run_for("single", "--knowledge", "shuffled"), "--knowledge", "none"),
+        "as a control",
+    )
     assert "another graph" in distill("--unlabelled", example_shards).err
 
 
@@ -177,8 +181,8 @@ def test_what_the_teacher_cannot_teach_is_refused(distill, run_for, shards_for, 
     ],
 )
 def test_bad_flags_are_refused(distill, flags, phrase):
-    refused(distill(*flags), phrase)
+    refused(distill.attempt(*flags), phrase)
 
 
 def test_the_teacher_is_never_overwritten(distill, run_for):
-    refused(distill("--output", run_for("single"), "--overwrite"), "teacher's folder")
+    refused(distill.attempt("--output", run_for("single"), "--overwrite"), "teacher's folder")

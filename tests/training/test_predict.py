@@ -28,7 +28,7 @@ def trained(job, fit, out, run, tmp_path):
 
     def trained(rows, *flags, store=()):
         path = write(tmp_path / "rows.tsv", rows)
-        assert job("--train", path, "--dev", path, "--test", path, *store).status == 0
+        job("--train", path, "--dev", path, "--test", path, *store)
         result = fit("--shards", out, "--epochs", 12, *flags)
         assert result.status == 0, result.err
         return read_json(run / "metrics.json")["test"]
@@ -90,8 +90,8 @@ def test_ner_spans_are_in_the_text_and_never_in_a_fact(trained, fit, run, out, s
         [("北京", "类别", "首都")],
     )
     assert (len(row["scores"]), blank["label"]) == (1, [])
-    refused(fit("--shards", out, "--knowledge", "cag", "--overwrite"), "cag can't be used for NER")
-    refused(fit("--shards", out, "--head", "bigru", "--overwrite"), "can't tag tokens")
+    refused(fit.attempt("--shards", out, "--knowledge", "cag", "--overwrite"), "cag can't be used for NER")
+    refused(fit.attempt("--shards", out, "--head", "bigru", "--overwrite"), "can't tag tokens")
 
 
 @pytest.mark.parametrize(

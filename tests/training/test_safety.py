@@ -40,7 +40,7 @@ def test_the_right_answer_is_the_rarer_label_unless_it_is_given(job, fit, out, r
         assert scores(run)["test"]["mrr"] == pytest.approx(np.mean(1 / (1 + is_right.argmax(axis=1))))
     hint = succeed(compare.main, "--shards", out, "--output", tmp_path / "hint", "--quick").out
     assert f"with {right} as the positive label" in hint
-    refused(fit("--shards", out, "--positive-label", "other"), "--positive-label", right)
+    refused(fit.attempt("--shards", out, "--positive-label", "other"), "--positive-label", right)
 
 
 def test_binary_f1_takes_the_positive_label(job, fit, out, run, tmp_path):
@@ -49,7 +49,7 @@ def test_binary_f1_takes_the_positive_label(job, fit, out, run, tmp_path):
     for label, recall in (("a", 1), ("b", 0)):
         fit("--shards", out, "--epochs", 4, "--overwrite", "--positive-label", label)
         assert scores(run)["test"]["recall"] == recall
-    refused(fit("--positive-label", "文学"), "exactly two")
+    refused(fit.attempt("--positive-label", "文学"), "exactly two")
 
 
 def test_the_trainer_warns_of_spans_that_it_cannot_learn(job, fit, out, tmp_path):
@@ -133,15 +133,15 @@ def test_top_k_keeps_the_highest_scores_and_results_stream(fit, run, monkeypatch
 def test_a_run_never_replaces_its_own_encoder(fit, run):
     fit()
     before = snapshot(run)
-    refused(fit("--model", run, "--overwrite"), "is the input")
+    refused(fit.attempt("--model", run, "--overwrite"), "is the input")
     assert snapshot(run) == before
 
 
 def test_a_run_among_the_shards_is_kept_or_refused(job, fit, out):
     job("--input", EXAMPLE)
     for place in ("train/run", "some/run"):
-        refused(fit("--shards", out, "--output", out / place), "among the shards")
-    assert fit("--shards", out, "--output", out / "run").status == 0
+        refused(fit.attempt("--shards", out, "--output", out / place), "among the shards")
+    fit("--shards", out, "--output", out / "run")
     assert (job("--input", EXAMPLE, "--max-facts", 1).status, (out / "run/run.json").is_file()) == (0, True)
 
 
@@ -164,7 +164,7 @@ def test_files_of_a_split_may_differ_in_their_ids(job, out, encoders, run, tmp_p
     write(tmp_path / "data/a.tsv", [("id", "qid", *header), *((n, n // 4, *row) for n, row in enumerate(rows[:24]))])
     write(tmp_path / "data/b.tsv", [header, *rows[24:]])
     files = tmp_path / "data/*.tsv"
-    assert job("--train", files, "--test", files, "--task", "ranking").status == 0
+    job("--train", files, "--test", files, "--task", "ranking")
     flags = ["--model", encoders["bert"], "--epochs", 1, "--views", "none", "--seeds", 1]
     succeed(compare.main, "--shards", out, "--output", run, *flags)
     assert scores(run / "runs/none-0")["test"]["questions"] == 12

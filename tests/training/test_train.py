@@ -27,7 +27,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 @pytest.mark.parametrize("view", VIEWS)
 def test_only_views_that_see_the_right_facts_can_use_them(fit, run, only_the_graph_knows, view):
     flags = ["--epochs", 6, "--view-learning-rate", 0.01]
-    assert fit("--shards", only_the_graph_knows, "--knowledge", view, *flags).status == 0
+    fit("--shards", only_the_graph_knows, "--knowledge", view, *flags)
     accuracy = scores(run)["test"]["accuracy"]
     assert accuracy > 0.95 if view in ("append", "kbert", "marks") else accuracy < 0.7
 
@@ -98,7 +98,7 @@ def test_a_killed_run_resumes_to_the_same_result(fit, run, tmp_path, monkeypatch
         patch.setattr(steps.Stepper, "take", dying)
         fit(*flags)
     if dies_at > 3:
-        refused(fit(*flags, "--seed", 9), "--seed", "--overwrite")
+        refused(fit.attempt(*flags, "--seed", 9), "--seed", "--overwrite")
     assert ("Resuming" in fit(*flags).err) == (dies_at > 3)
     torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert scores(run) == scores(tmp_path / "whole")
@@ -146,7 +146,7 @@ def test_a_finished_run_is_kept_unless_overwriting_is_asked(fit, run):
     fit()
     before = snapshot(run)
     assert "already holds" in fit().err
-    refused(fit("--epochs", 2), "--epochs", "--overwrite")
+    refused(fit.attempt("--epochs", 2), "--epochs", "--overwrite")
     assert snapshot(run) == before
     assert (fit("--epochs", 2, "--overwrite").status, scores(run)["train"]["steps"]) == (0, 8)
 
@@ -164,7 +164,7 @@ def test_a_finished_run_is_kept_unless_overwriting_is_asked(fit, run):
 def test_an_encoder_that_does_not_fit_is_refused(fit, run, encoders, tmp_path, file, change, phrase):
     model = shutil.copytree(encoders["bert"], tmp_path / "model")
     write(model / file, change((model / file).read_bytes()))
-    refused(fit("--model", model), phrase, str(model))
+    refused(fit.attempt("--model", model), phrase, str(model))
     assert not snapshot(run)
 
 
@@ -180,14 +180,14 @@ def test_an_encoder_that_does_not_fit_is_refused(fit, run, encoders, tmp_path, f
     ],
 )
 def test_bad_flags_are_refused(fit, flags, phrase):
-    refused(fit(*flags), phrase)
+    refused(fit.attempt(*flags), phrase)
 
 
 @pytest.mark.parametrize("pattern", ["train/*.parquet", "tokenizer.json", "manifest.json"])
 def test_damaged_shards_are_named(fit, example_shards, tmp_path, pattern):
     path = next(shutil.copytree(example_shards, tmp_path / "shards").glob(pattern))
     path.write_bytes(path.read_bytes()[:-9])
-    refused(fit("--shards", tmp_path / "shards"), path.name, "damaged")
+    refused(fit.attempt("--shards", tmp_path / "shards"), path.name, "damaged")
 
 
 def test_unlabelled_rows_are_skipped_across_many_shards(fit, run, job, out, tmp_path, small_units):
@@ -255,4 +255,4 @@ def test_a_step_never_waits_for_the_gpu(fit, monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(steps.Stepper, "take", strict)
-    assert fit("--device", "cuda").status == 0
+    fit("--device", "cuda")

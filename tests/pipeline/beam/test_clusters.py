@@ -183,7 +183,7 @@ def test_workers_that_pause_for_memory_fail_the_job(job, monkeypatch):
     monkeypatch.setenv("CAGBERT_WORKER_TIMEOUT", "2")
     with dask_cluster(1) as (address, _), distributed.Client(address) as client:
         client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_pause_fraction", 1e-4))
-        result = job("--input", EXAMPLE, "--runner", "DaskRunner", "--dask_client_address", address)
+        result = job.attempt("--input", EXAMPLE, "--runner", "DaskRunner", "--dask_client_address", address)
     assert (result.status, "1 paused" in result.err, "--memory-limit" in result.err) == (1, True, True)
 
 
@@ -198,7 +198,7 @@ def test_a_failed_write_publishes_no_object(s3):
     "url", [f"s3://key:{SECRET}@bucket/out", f"s3://bucket/out?secret_key={SECRET}", f"ftp://a:{SECRET}@b/c"]
 )
 def test_a_url_with_a_secret_is_refused_without_showing_it(job, url):
-    result = job("--input", EXAMPLE, "--output", url, "--json")
+    result = job.attempt("--input", EXAMPLE, "--output", url, "--json")
     refused(result, "s3://")
     assert SECRET not in result.out + result.err
 
@@ -239,7 +239,7 @@ def test_dask_gives_the_local_result_on_s3_and_when_workers_die(s3, local, tmp_p
 
 def test_an_absent_scheduler_is_reported(job):
     flags = ["--dask_client_address", f"tcp://127.0.0.1:{free_port()}", "--dask_connection_timeout", 1]
-    result = job("--input", EXAMPLE, "--runner", "DaskRunner", *flags)
+    result = job.attempt("--input", EXAMPLE, "--runner", "DaskRunner", *flags)
     assert (result.status, "127.0.0.1" in result.err, "Traceback" in result.err) == (1, True, False)
 
 

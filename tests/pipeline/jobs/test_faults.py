@@ -64,12 +64,12 @@ def test_a_kill_before_any_rename_leaves_a_whole_store_and_output(job, out, tmp_
 
         with monkeypatch.context() as patch, contextlib.suppress(Killed, RuntimeError):
             patch.setattr(os, "replace", dying)
-            job(*versions[1])
+            job.attempt(*versions[1])
         store_folder.read_checked(str(tmp_path / "store"))
         if whole_output(out) == new:
             break
         assert whole_output(out) == old
-        assert job(*versions[0]).status == 0
+        job(*versions[0])
         assert {name: data for name, (data, _) in snapshot(out).items() if name != "manifest.json"} == old
     assert moment > 15
 
@@ -147,7 +147,7 @@ def test_an_input_that_changes_under_the_job_is_noticed(job, tmp_path, monkeypat
         return names_in(folder)
 
     monkeypatch.setattr(fs, "names_in", changing)
-    refused(job("--train", path), "changed while it was being read")
+    refused(job.attempt("--train", path), "changed while it was being read")
 
 
 @pytest.mark.parametrize(("megabytes", "status"), [(3, 0), (300, 2)])

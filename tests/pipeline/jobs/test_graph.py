@@ -101,7 +101,7 @@ def test_a_damaged_store_is_named_and_can_be_rebuilt(tmp_path, example_store, jo
     store = shutil.copytree(example_store, tmp_path / "store")
     path = next(store.rglob(name))
     path.write_bytes(damage(path.read_bytes()))
-    refused(job("--input", EXAMPLE, "--store", store), name, "Rebuild it")
+    refused(job.attempt("--input", EXAMPLE, "--store", store), name, "Rebuild it")
     assert "Rebuilding" in succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", store).err
     assert stored(store) == stored(example_store)
 

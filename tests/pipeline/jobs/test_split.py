@@ -12,7 +12,7 @@ def texts(out):
 def test_rows_are_divided_by_text_and_appending_moves_none(job, out, tmp_path, small_units):
     rows = example_rows(1000)
     path = write(tmp_path / "all.tsv", [*rows[:800], *rows[1:100], *[("bad",)] * 3])
-    assert job("--train", path, "--split", "8:1:1").status == 0
+    job("--train", path, "--split", "8:1:1")
     before = texts(out)
     assert sum(map(len, before.values())) == 898 == sum(len(set(some)) for some in before.values()) + 99
     assert len({text for some in before.values() for text in some}) == 799
@@ -42,4 +42,4 @@ def test_a_share_can_be_zero_or_come_out_empty(job, out, tmp_path):
 
 @pytest.mark.parametrize(("split", "phrase"), [("8:2", "8:1:1"), ("0:1:1", "8:1:1"), ("8:1:1", "a dev file is given")])
 def test_bad_shares_are_refused(job, split, phrase):
-    refused(job("--input", EXAMPLE, "--split", split), phrase)
+    refused(job.attempt("--input", EXAMPLE, "--split", split), phrase)

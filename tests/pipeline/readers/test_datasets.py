@@ -185,7 +185,7 @@ def test_gbk_is_found_late_in_a_file_and_beside_a_broken_byte(read):
 @pytest.mark.parametrize(("encoding", "text"), [("cp1252", "très bon café"), ("shift_jis", "とても良いホテル")])
 def test_other_encodings_ask_for_the_flag(read, job, tmp_path, encoding, text):
     content = ("label\ttext\n" + f"1\t{text}\n" * 9).encode(encoding)
-    refused(job("--train", write(tmp_path / "other.tsv", content)), "--encoding")
+    refused(job.attempt("--train", write(tmp_path / "other.tsv", content)), "--encoding")
     assert pairs(read(content, encoding=encoding)[1]) == [("1", text)] * 9
 
 

@@ -107,7 +107,7 @@ def test_marks_are_judged_against_their_own_control(only_the_graph_knows, run):
 
 
 def test_shards_without_marks_name_the_flag(fit, example_shards, run):
-    refused(fit("--knowledge", "marks"), "--marks")
+    refused(fit.attempt("--knowledge", "marks"), "--marks")
     refused(call(compare.main, "--shards", example_shards, "--output", run, "--views", "marks"), "--marks")
 
 

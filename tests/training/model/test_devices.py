@@ -53,7 +53,7 @@ def test_each_process_gets_a_card_of_its_own_without_cudnn_attention(cards, monk
 
 def test_mps_is_taken_where_there_is_one(fit, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    refused(fit("--device", "mps"), "no Apple GPU")
+    refused(fit.attempt("--device", "mps"), "no Apple GPU")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert choose_device("mps").type == "mps"
 
@@ -71,7 +71,7 @@ def on_a_card(*_):
 def test_out_of_memory_names_the_flags_to_change(fit, run, monkeypatch, forward):
     fit()
     monkeypatch.setattr(Classifier, "forward", forward)
-    result = fit("--overwrite")
+    result = fit.attempt("--overwrite")
     assert (result.status, "--batch-size and double --gradient-accumulation" in result.err) == (1, True)
     with pytest.raises(CagbertError, match="Out of memory"):
         Predictor(run).predict(["泰山"])

@@ -211,7 +211,7 @@ def chinese_albert(encoder_of, tmp_path):
 
 
 def test_a_bin_trains_as_its_safetensors_do(fit, run, out, chinese_albert, encoder_of):
-    assert fit("--model", chinese_albert, "--head", "bigru", "--learning-rate", 0).status == 0
+    fit("--model", chinese_albert, "--head", "bigru", "--learning-rate", 0)
     expected = {key: value for key, value in weights(encoder_of("albert")).items() if "pooler" not in key}
     torch.testing.assert_close(weights(run), expected, atol=0, rtol=0)
     assert not list(run.glob("*.bin"))
@@ -226,9 +226,9 @@ def test_no_code_of_a_models_own_is_run(fit, chinese_albert, tmp_path):
     (chinese_albert / "own.py").write_text(f"open({str(tmp_path / 'touched')!r}, 'w')")
     own = {"auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}, "attn_implementation": "own/kernel"}
     (chinese_albert / "config.json").write_text(json.dumps(config | own | {"model_type": "own"}))
-    refused(fit("--model", chinese_albert), "own code")
+    refused(fit.attempt("--model", chinese_albert), "own code")
     (chinese_albert / "config.json").write_text(json.dumps(config | own))
-    assert fit("--model", chinese_albert).status == 0
+    fit("--model", chinese_albert)
     torch.save({"weights": Touching()}, chinese_albert / "pytorch_model.bin")
-    refused(fit("--model", chinese_albert, "--overwrite"), "more than weights")
+    refused(fit.attempt("--model", chinese_albert, "--overwrite"), "more than weights")
     assert not (tmp_path / "touched").exists()
