@@ -29,11 +29,11 @@ _EXTRA_OF_MODULE = {
 class Parser(argparse.ArgumentParser):
     """Takes `-` or `_` in a flag's name and no abbreviation, and suggests the flag that was probably meant."""
 
-    def __init__(self, module: str, description: str | None, example: str) -> None:
+    def __init__(self, name: str, description: str | None, example: str) -> None:
         super().__init__(
-            prog=f"python -m {module}",
+            prog=console.command(name),
             description=description,
-            epilog=f"example:\n  python -m {module} {example}",
+            epilog=f"example:\n  {console.command(name)} {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )

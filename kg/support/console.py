@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from tqdm import tqdm
 
+from kg.support import commands
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -47,18 +49,22 @@ def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def some_paths(paths: Sequence[str]) -> str:
-    return some(paths, 3, width=4096)
+def listed_paths(paths: Sequence[str]) -> str:
+    return listed(paths, 3, width=4096)
 
 
-def some(items: Sequence[str], most: int = 6, width: int = 60) -> str:
-    listed = ", ".join(shorten(item, width) for item in items[:most])
-    return listed if len(items) <= most else f"{listed} and {len(items) - most:,} more"
+def listed(items: Sequence[str], most: int = 6, width: int = 60) -> str:
+    """The first few items, each shortened, and how many more there are."""
+    first = ", ".join(shorten(item, width) for item in items[:most])
+    return first if len(items) <= most else f"{first} and {len(items) - most:,} more"
 
 
-def command(module: str, *arguments: str) -> str:
-    """A command line that can be pasted into a shell."""
-    return shlex.join(["python", "-m", module, *arguments])
+some, some_paths = listed, listed_paths
+
+
+def command(name: str, *arguments: str) -> str:
+    """A command line that can be pasted into a shell, spelt the way that the running command was typed."""
+    return shlex.join([*commands.as_typed(name), *arguments])
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:

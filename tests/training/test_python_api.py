@@ -32,8 +32,8 @@ def test_importing_is_lazy_and_the_command_has_a_version():
     assert shown.decode() == f"cagbert {cagbert.__version__}\n"
     assert all(getattr(cagbert, name) for name in cagbert.__all__)
     refused(call(main, "trian"), "invalid choice")
-    for name, (module, _) in COMMANDS.items():
-        refused(call(main, name, "--no-such-flag"), module.removesuffix(".__main__"))
+    for name in COMMANDS:
+        refused(call(main, name, "--no-such-flag"), f"See cagbert {name} --help")
 
 
 @pytest.mark.parametrize("kind", TABLES)
