@@ -72,7 +72,7 @@ class BatchInjector:
         self._for_marks = store and Fetcher(
             store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known)
         )
-        self._prepared, self._prepared_kinds = Kept(self._prepare), Kept(self._prepare_kinds)
+        self._prepared, self._prepared_kinds = Kept[Prepared](), Kept[PreparedKinds]()
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
         self._stops = [latin, latin if tokenizer.unknown_id in han else han]
 
@@ -98,7 +98,7 @@ class BatchInjector:
         if self.settings.tags_tokens:
             columns["offsets"] = offsets_column(texts, tokens)
         if self.store and self._kinds is not None:
-            known, places = self._prepared_kinds.of(matches.name)
+            known, places = self._prepared_kinds.of(matches.name, self._prepare_kinds)
             kinds = kinds_column(known.kinds.take(places), self._kinds, coded)
             columns["marks"] = marks_column(texts, tokens, kept, len(template.between), matches, kinds)
         has_facts, truncated = np.diff(chosen.offsets) > 0, kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])
@@ -128,7 +128,7 @@ class BatchInjector:
         mentions = matches = Mentions.none()
         if self.linker:
             mentions, matches = self.linker.search(folded, self._links, self._kinds is not None)
-        (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name)
+        (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name, self._prepare)
         mentions = mentions._replace(name=places)
 
         once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.

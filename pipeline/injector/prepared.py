@@ -56,18 +56,21 @@ Content = TypeVar("Content", Prepared, PreparedKinds)
 class Kept(Generic[Content]):
     """Most of a batch's names were in the batches before it. Threads may share this, since nothing kept is changed."""
 
-    def __init__(self, prepare: Callable[[Array], Content]) -> None:
-        self._prepare: Callable[[Array], Content] = prepare
+    def __init__(self) -> None:
         self._kept: Content | None = None
 
-    def of(self, mentioned: Array) -> tuple[Content, Array]:
-        """What is prepared for the `mentioned` names, among others, and each one's place in it."""
+    def of(self, mentioned: Array, prepare: Callable[[Array], Content]) -> tuple[Content, Array]:
+        """What is prepared for the `mentioned` names, among others, and each one's place in it.
+
+        `prepare` is not kept. It is the injector's method, and in a reference cycle a dropped injector would hold its
+        store's files open until the next garbage collection.
+        """
         distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
         names, kept = distinct.dictionary, self._kept
         if kept is None or len(names) < _LEAST_NAMES or kept.size() > _MOST_BYTES:
-            kept = self._prepare(np.sort(names.to_numpy()))
+            kept = prepare(np.sort(names.to_numpy()))
         elif len(new := names.filter(pc.invert(pc.is_in(names, pa.array(kept.names))))):
-            kept = kept.joined(self._prepare(np.sort(new.to_numpy())))
+            kept = kept.joined(prepare(np.sort(new.to_numpy())))
         if len(names) >= _LEAST_NAMES:
             self._kept = kept
         places = pc.index_in(names, pa.array(kept.names)).to_numpy().astype(np.int64)
