@@ -65,8 +65,9 @@ def main() -> None:
         )
         theirs = [its_rate, its_rate, found["graph_seconds"], found["graph_bytes"] / 1e9, its_whole]
         table[0] += ["K-BERT", "better by"]
-        for row, own, other in zip(table[1:], ours, theirs, strict=True):
-            row += [f"{other:,.2f}", f"{own / other if row[0].startswith('rows') else other / own:.1f}×"]
+        for row, our_value, their_value in zip(table[1:], ours, theirs, strict=True):
+            ratio = our_value / their_value if row[0].startswith("rows") else their_value / our_value
+            row += [f"{their_value:,.2f}", f"{ratio:.1f}×"]
         print(
             f"K-BERT's memory grows {(found['peak_bytes'] - found['graph_bytes']) / found['rows'] / 1e3:.0f} kB a row"
         )

@@ -33,7 +33,7 @@ def answering_facts(data: Path, work: Path) -> None:
             [[fact[part] for part in ("subject", "predicate", "object")] for fact in row["facts"]] for row in rows
         ]
         found = np.array([answer in facts for (_, *answer), facts in zip(gold, chosen, strict=True)])
-        table.append([name, *(f"{some.mean():.1%}" for some in (found, found[::2], found[1::2]))])
+        table.append([name, *(f"{lines.mean():.1%}" for lines in (found, found[::2], found[1::2]))])
     print(console.table(table))
 
 

@@ -20,7 +20,9 @@ _KEPT_NAMES, _KEPT_SENSES = 8192, 256
 class Fetcher:
     """`reduce` leaves, of each name's facts, the few that can matter. A large record is reduced once and kept."""
 
-    def __init__(self, store: Store, follow: bool = True, reduce: Callable[[Facts], Facts] = lambda all_: all_) -> None:
+    def __init__(
+        self, store: Store, follow: bool = True, reduce: Callable[[Facts], Facts] = lambda facts: facts
+    ) -> None:
         self._store, self._follow, self._large = store, follow, set[int]()
         self._whole = functools.lru_cache(_KEPT_NAMES)(functools.partial(_reduced, store, reduce))
         self._senses = functools.lru_cache(_KEPT_SENSES)(functools.partial(_reduced_senses, store, reduce))

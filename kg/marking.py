@@ -37,7 +37,7 @@ def kinds_of(facts: Facts, known: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, numbers[positions_within(sizes) < MOST_KINDS_OF_A_NAME].astype(np.int16))
 
 
-def telling(facts: Facts, known: pa.Array) -> Facts:
+def enough_for_kinds(facts: Facts, known: pa.Array) -> Facts:
     """Just enough of each name's facts to give it the same `known` kinds."""
     sources, numbers = _known(facts, known)
     first = np.unique(facts.owners()[sources] * len(known) + numbers, return_index=True)[1]

@@ -231,14 +231,14 @@ def _score(
             rarity -= _PER_COMMONNESS * abs(commonness)
             said = -1  # The best candidate so far whose object is in the row.
             for i in range(count):
-                row_of, own = np.uint64(fact + i), np.uint64(bounds[mention] + i)
+                row_of, candidate = np.uint64(fact + i), np.uint64(bounds[mention] + i)
                 start, prior = table[row_of, _START] - origin, table[row_of, _PRIOR]
                 gained = totals[np.uint64(table[row_of + np.uint64(1), _START] - origin)] - totals[np.uint64(start)]
                 answered = asked & topics[row_of] if asked else 0
                 bonus = _ANSWERS * (answered & ~NUMBER_TOPIC != 0) + _IS_NUMBER * (answered & NUMBER_TOPIC != 0)
                 score = UNSUPPORTED if (commonness < 0) & (gained < _SUPPORT) else gained + bonus + prior + rarity
-                scores[own] = prior if prior < NEVER else score
-                if gained > _OBJECT_WEIGHT // 2 and scores[own] > NEVER:
+                scores[candidate] = prior if prior < NEVER else score
+                if gained > _OBJECT_WEIGHT // 2 and scores[candidate] > NEVER:
                     low, high = start + table[row_of, _OBJECT_START], start + table[row_of, _OBJECT_END]
                     if low < high and totals[high] - totals[low] == (high - low) * (fact_terms[origin + low] & _WEIGHT):
                         this = bounds[mention] + i

@@ -101,7 +101,7 @@ class Segmenter:
         self._log_of_node[nodes] = weight_numbers[~is_single]
         self.commonness = np.zeros(len(self.words), np.int8)
         tags = pc.utf8_slice_codeunits(dictionary["tag"], 0, 2)
-        is_noun, is_proper = (pc.is_in(tags, pa.array(some)).to_numpy() for some in (_NOUN_TAGS, _PROPER_TAGS))
+        is_noun, is_proper = (pc.is_in(tags, pa.array(wanted)).to_numpy() for wanted in (_NOUN_TAGS, _PROPER_TAGS))
         is_noun = is_noun | (pc.utf8_length(dictionary["tag"]).to_numpy() > 4)  # A user's own tag, such as disease.
         self.structure = np.zeros(len(self.words), np.int8)
         self.structure[nodes] = np.where(np.arange(len(tags)) < jiebas, PROPER * is_proper, FIXED)[~is_single]

@@ -70,7 +70,7 @@ class BatchInjector:
             self._kinds = known = marking.shared_kinds(store)
         self._for_facts = store and Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
         self._for_marks = store and Fetcher(
-            store, self._ranks, lambda all_: marking.telling(narrow(all_, settings), known)
+            store, self._ranks, lambda facts: marking.enough_for_kinds(narrow(facts, settings), known)
         )
         self._prepared, self._prepared_kinds = Kept[Prepared](), Kept[PreparedKinds]()
         latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
