@@ -2,8 +2,9 @@
 
 import contextlib
 import errno
+import glob
 import os
-import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def check_owned(folder: str, flag: str, is_ours: Callable[[str], bool]) -> None:
     foreign = [name for name in fs.names_in(folder) if not name.startswith(".") and not is_ours(name)]
     if foreign:
         raise InputError(
-            f"{folder} holds files that this command didn't write ({console.some(foreign)}).\n"
+            f"{folder} holds files that this command didn't write ({console.listed(foreign)}).\n"
             f"Give {flag} a new or empty folder, or move those."
         )
 
@@ -41,18 +42,44 @@ def check_unread(output: str, flag: str, inputs: Iterable[str]) -> None:
             raise InputError(f"{flag} {output} {how} the input {path}, which would be lost.\nName another.")
 
 
-def in_use(entry: Path) -> filelock.BaseFileLock:
-    """Held while an entry of the cache is written. It lies beside the entry, which its writer may remove."""
-    return filelock.FileLock(f"{entry}.lock")
+@contextlib.contextmanager
+def in_use(folder: str | Path) -> Iterator[None]:
+    """Keep `cache clear` from removing `folder`, if it is an entry of the cache. It needn't exist yet.
+
+    Any number of processes can use an entry at once. Each holds a file lock of its own, so one that dies doesn't count.
+    """
+    entry = Path(fs.resolved(str(folder)))
+    with contextlib.ExitStack() as held:
+        if entry.parent.parent == cache_folder().resolve():
+            claim = Path(f"{entry}.{uuid.uuid4().hex}.in-use")
+            # A cache that can't be written to can't be cleared either.
+            with contextlib.suppress(OSError), _gate(entry):
+                held.callback(_remove_claim, claim)
+                held.enter_context(filelock.FileLock(claim))
+        yield
 
 
 def remove_unless_in_use(entry: Path) -> bool:
     try:
-        with in_use(entry).acquire(blocking=False), filelock.FileLock(entry / LOCK, blocking=False):
-            shutil.rmtree(entry)
+        with _gate(entry).acquire(blocking=False):
+            for claim in entry.parent.glob(f"{glob.escape(entry.name)}.*.in-use"):
+                filelock.FileLock(claim).acquire(blocking=False).lock.release()
+                _remove_claim(claim)
+            fs.remove(str(entry))
     except filelock.Timeout:
         return False
     return True
+
+
+def _gate(entry: Path) -> filelock.BaseFileLock:
+    """Keeps an entry from being claimed while it is removed. Like the claims, it lies beside the entry."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(f"{entry}.lock")
+
+
+def _remove_claim(claim: Path) -> None:
+    with contextlib.suppress(OSError):
+        claim.unlink()
 
 
 @contextlib.contextmanager
@@ -63,21 +90,22 @@ def lock(folder: str) -> Iterator[Callable[[], None]]:
         with s3_lock.lease(folder, cache_folder() / "leases", waiting) as check:
             yield check
         return
-    try:
-        os.makedirs(folder, exist_ok=True)
-        held = filelock.FileLock(os.path.join(folder, LOCK))
+    with in_use(folder):
         try:
-            held.acquire(blocking=False)
-        except filelock.Timeout:
-            console.note(waiting)
-            held.acquire()
-    except OSError as error:
-        kind = CagbertError if error.errno == errno.ENOSPC else InputError
-        raise kind(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
-    try:
-        yield lambda: None  # Only the process's end releases a local lock.
-    finally:
-        held.release()
+            os.makedirs(folder, exist_ok=True)
+            held = filelock.FileLock(os.path.join(folder, LOCK))
+            try:
+                held.acquire(blocking=False)
+            except filelock.Timeout:
+                console.note(waiting)
+                held.acquire()
+        except OSError as error:
+            kind = CagbertError if error.errno == errno.ENOSPC else InputError
+            raise kind(f"Can't write to {folder}: {error.strerror}.\nChoose another folder.") from error
+        try:
+            yield lambda: None  # Only the process's end releases a local lock.
+        finally:
+            held.release()
 
 
 def work_folder(folder: str) -> str:

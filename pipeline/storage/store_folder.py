@@ -4,6 +4,8 @@ import contextlib
 from dataclasses import asdict
 from pathlib import Path
 
+import filelock
+
 from kg.errors import InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
 from kg.support import console
@@ -31,9 +33,8 @@ def open_store(folder: str, info: StoreInfo) -> Store:
     if not fs.is_remote(folder):
         return Store(Path(data), info)
     copies = folders.cache_folder() / "copies" / fs.fingerprint(fs.absolute(folder))[:16]
-    copies.mkdir(parents=True, exist_ok=True)
     local = copies / info.data_folder
-    with folders.in_use(copies):
+    with folders.in_use(copies), filelock.FileLock(f"{copies}.copying"):
         if _damaged(str(local), info):
             fs.remove(str(copies))  # With the copies of earlier graphs at this place.
             for name in info.files:

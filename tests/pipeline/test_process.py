@@ -121,7 +121,7 @@ def own_cache(tmp_path, monkeypatch):
 def test_the_cache_is_listed_and_cleared(own_cache, vocabulary, out):
     flags = ["--kg", EXAMPLE / "graph.spo", "--input", EXAMPLE, "--tokenizer", vocabulary, "--output", out]
     succeed(inject.main, *flags)
-    teacher, [store] = write(own_cache / "teachers/abc/1.arrow", bytes(2_000_000)), own_cache.glob("stores/*")
+    teacher, [store] = write(own_cache / "teachers/abc/1.arrow", bytes(2_000_000)), own_cache.glob("stores/*/")
     listed = succeed(cache.main).out
     assert ("2.0 MB  teachers/abc" in listed, f"stores/{store.name}" in listed, "graph.spo" in listed) == (True,) * 3
     refused(call(cache.main, "clear", "../.."), "is not in")
@@ -133,6 +133,32 @@ def test_the_cache_is_listed_and_cleared(own_cache, vocabulary, out):
     succeed(cache.main, "clear")
     assert not store.exists()
     assert "nothing was rewritten" in succeed(inject.main, *flags).out
+
+
+@pytest.mark.parametrize("kind", ["stores", "copies", "building", "teachers"])
+def test_an_entry_is_kept_until_its_last_user_has_left(own_cache, kind):
+    entry = own_cache / kind / "abc"
+    with folders.in_use(entry):
+        with folders.in_use(entry):
+            write(entry / "part", "x")
+        assert "by a running command" in succeed(cache.main, "clear").err
+        assert entry.exists()
+    succeed(cache.main, "clear")
+    assert [path.name for path in entry.parent.iterdir()] == ["abc.lock"]
+
+
+def test_an_entry_whose_user_was_killed_is_cleared(own_cache):
+    entry = write(own_cache / "teachers/abc/part", "x").parent
+    program = "import sys\nfrom pipeline.storage.folders import in_use\n"
+    program += "with in_use(sys.argv[1]): print(flush=True), input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", program, entry], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as user:
+        user.stdout.readline()
+        assert "is kept" in succeed(cache.main, "clear").err
+        user.kill()
+    succeed(cache.main, "clear")
+    assert [path.name for path in entry.parent.iterdir()] == ["abc.lock"]
 
 
 def test_after_the_compile_command_nothing_is_left_to_compile(tmp_path, job_flags):
