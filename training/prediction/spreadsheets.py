@@ -11,7 +11,7 @@ from kg.support import console
 
 Rows = Iterable[Sequence[Any]]
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SHEET_ROWS, _CELL_CHARACTERS = 1 << 20, 32_767
 
 
@@ -30,7 +30,10 @@ def write_workbook(file: IO[bytes], rows: Rows) -> None:
     sheet.freeze_panes = "A2"
 
     def as_text(text: str) -> Any:
-        cell = openpyxl.cell.WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", text))
+        nonlocal shortened
+        units = _NOT_IN_XML.sub("\ufffd", text).encode("utf-16-le")  # Excel counts an emoji as two characters.
+        shortened += len(units) > 2 * _CELL_CHARACTERS
+        cell = openpyxl.cell.WriteOnlyCell(sheet, units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore"))
         cell.data_type = "s"
         return cell
 
@@ -38,12 +41,14 @@ def write_workbook(file: IO[bytes], rows: Rows) -> None:
         for count, row in enumerate(rows, 1):
             if count > _SHEET_ROWS:
                 raise InputError(f"A sheet holds only {_SHEET_ROWS:,} rows.\nName a .csv or a .parquet file.")
-            shortened += sum(isinstance(cell, str) and len(cell) > _CELL_CHARACTERS for cell in row)
             sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     finally:
         book.save(file)  # Which also removes its temporary file.
     if shortened:
-        console.warn(f"{shortened:,} cells were cut at a sheet's limit of {_CELL_CHARACTERS:,} characters.")
+        console.warn(
+            f"{shortened:,} cells were cut at a sheet's limit of {_CELL_CHARACTERS:,} characters, where an emoji "
+            "counts as two.\nA .parquet or .jsonl file holds them whole."
+        )
 
 
 def facts_text(facts: list[dict[str, Any]]) -> str:
