@@ -1,5 +1,10 @@
 import json
+import os
+import re
 import shutil
+import stat
+import subprocess
+import sys
 
 import onnx
 import pytest
@@ -111,3 +116,29 @@ def test_the_rows_to_check_on_must_be_found_and_fit(student, shards_for, example
     for shards in (shards_for("pair"), example_shards):
         refused(call(export.main, "--run", student, "--shards", shards), "differs from the run")
     refused(call(export.main, "--run", student, "--rows", 0), "--rows")
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_telemetry_is_off_before_onnxruntime_is_imported_unless_the_user_chose(given, seen):
+    """The import is stopped as it begins, so onnxruntime never starts."""
+    program = """import os, sys
+sys.addaudithook(
+    lambda event, details: event == "import" and details[0] == "onnxruntime"
+    and sys.exit(print(os.environ.get("ORT_DISABLE_TELEMETRY")))
+)
+import training.onnx_backend.runtime"""
+    variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == f"{seen}\n"
+
+
+def test_only_the_package_that_turns_telemetry_off_imports_onnxruntime():
+    sources = [path for package in ("cagbert", "kg", "pipeline", "training") for path in (ROOT / package).rglob("*.py")]
+    importers = [path for path in sources if re.search(r"(import|from) onnxruntime", path.read_text("utf-8"))]
+    assert {path.parent.name for path in importers} == {"onnx_backend"}
+
+
+def test_the_modes_of_an_export_follow_the_umask(exported_student, tmp_path):
+    folder, usual = exported_student[0] / "exports", write(tmp_path / "folder/file", "")
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+    assert modes == dict.fromkeys(("latest.json", "model.onnx", "model-int8.onnx"), stat.S_IMODE(usual.stat().st_mode))
+    assert folder.stat().st_mode == usual.parent.stat().st_mode
