@@ -9,6 +9,9 @@ from pipeline.readers.tables import Record, Table
 
 IGNORED = "-"
 NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
+# As `plain_name` spells them: columns that identify a row, and those that only count the rows.
+IDS = ("id", "guid", "uid", "uuid", "pairid", "编号", "编码")
+ROW_NUMBERS = ("idx", "序号", "index", "no")
 _MOST_TITLE_ROWS = 20
 
 
@@ -37,6 +40,16 @@ def find_header(table: Table, is_header: Callable[[list[str]], bool]) -> Record 
         if all(seen.isdisjoint(enumerate(row.cells)) for row in above):
             return Record(record.line, cells)
     return None
+
+
+def top_row(table: Table) -> Record:
+    """The first row that is not a title above the table, whether it is a header or not."""
+    if table.names:
+        return Record(0, list(table.names))
+    filled = [sum(bool(cell.strip()) for cell in record.cells) for record in table.sample]
+    least = max(min(2, max(filled)), max(filled) / 2)
+    record = next(row for row, count in zip(table.sample, filled, strict=True) if count >= least)
+    return Record(record.line, [cell.strip() for cell in record.cells])
 
 
 def filled_width(table: Table) -> int:

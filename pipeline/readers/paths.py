@@ -63,7 +63,7 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
     matches = [match for name in names if (match := _NAME.fullmatch(name))]
     if not matches:
         raise InputError(
-            f"{folder} has no train, dev or test file (found: {console.some(names) or 'nothing'}).\n"
+            f"{folder} has no train, dev or test file (found: {console.listed(names) or 'nothing'}).\n"
             "Name the files with --train, --dev and --test."
         )
     files = {}
@@ -71,13 +71,13 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
         own = [match for match in matches if _SPLIT_OF[match[2].lower()] == split]
         # Numbered parts of one name belong together. train.tsv beside train.csv is more likely the same rows twice.
         if len({(match[1], match[2], bool(match[3]), match[4]) for match in own}) > 1:
-            listed = console.some([match[0] for match in own])
+            listed = console.listed([match[0] for match in own])
             raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
         paths = [fs.join(folder, match[0]) for match in own]
         if found := [file for path in paths for file in (_files_in(path) if fs.is_folder(path) else [path])]:
             files[split] = expand(tuple(found), "--input")
     if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:
-        console.warn(f"{folder} also holds {console.some(unread)}, which --input doesn't read.")
+        console.warn(f"{folder} also holds {console.listed(unread)}, which --input doesn't read.")
     return files
 
 

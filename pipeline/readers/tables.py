@@ -4,7 +4,7 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,13 +39,17 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`names` are the columns' names where the format itself has them. `preamble` is the bytes before any record."""
+    """`names` are the columns' names where the format itself has them. `preamble` is the bytes before any record.
+
+    `head` is a text file's first megabyte, as UTF-8 without a byte-order mark.
+    """
 
     path: str
     syntax: Syntax
     text: TextFile | None = None
     names: tuple[str, ...] = ()
     preamble: int = 0
+    head: bytes = field(default=b"", repr=False)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """The file in pieces of about `size` bytes."""
@@ -105,11 +109,13 @@ class Table:
             yield Piece(held, syntax, line, start if text.is_plain else None)
 
 
-def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool], least: int, own: Sniffer) -> Table:
+def open_table(
+    path: str, settings: ReadSettings, is_name: Callable[[str], bool], least: int, sniff: Sniffer | None = None
+) -> Table:
     """Find out what kind of file `path` is.
 
-    The caller knows the column names that it expects (`is_name`), how many cells a row has at `least`, and the syntaxes
-    that only it reads (`own`).
+    The caller knows the column names that it expects (`is_name`), how many cells a row has at `least`, and may `sniff`
+    for syntaxes that only it reads.
     """
     kind = archives.kind_of(path)
     if kind == "Parquet":
@@ -118,23 +124,25 @@ def open_table(path: str, settings: ReadSettings, is_name: Callable[[str], bool]
         flag = "--kg-sheet" if least > 2 else "--sheet"
         name, others = parquet_xlsx.choose_sheet(path, settings.sheet)
         if others and not settings.sheet:
-            console.warn(f"{path}: only the sheet {name} is read, not {console.some(others)}. {flag} chooses another.")
+            console.warn(
+                f"{path}: only the sheet {name} is read, not {console.listed(others)}. {flag} chooses another."
+            )
         return Table(path, parquet_xlsx.Sheet(name))
     text, head = open_text(path, kind, settings.encoding)
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     head, separator = head[mark:], settings.separator
     if hint := re.match(rb"sep=([^\r\n])\r?\n", head):  # Excel's.
         mark, head, separator = mark + hint.end(), head[hint.end() :], separator or hint[1].decode("latin-1")
+    if not separator and sniff and (special := sniff(head)):
+        return Table(path, special[0], text, special[1], mark, head)
     if not separator and (found := json_records.sniff_json(head)):
-        table = Table(path, found[0], text, preamble=mark + found[1])
+        table = Table(path, found[0], text, preamble=mark + found[1], head=head)
         first = next(table.pieces(4 * _SAMPLE_BYTES), None)
         keys = found[0].keys_in(first.data, path)[: limits.COLUMNS + 1] if first else ()
         if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
             keys = tuple(filter(is_name, keys))[:_MOST_KEYS] or keys[:_MOST_KEYS]
         return replace(table, syntax=replace(found[0], keys=keys), names=keys)
-    if not separator and (special := own(head)):
-        return Table(path, special[0], text, special[1], mark)
     syntax = delimited.for_separator(
         separator or delimited.sniff_separator(head, path, is_name, least), settings.quoting
     )
-    return Table(path, syntax.settled(head), text, preamble=mark)
+    return Table(path, syntax.settled(head), text, preamble=mark, head=head)

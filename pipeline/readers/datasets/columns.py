@@ -169,9 +169,9 @@ def _without_extras(names: tuple[str, ...], values: list[list[str]]) -> tuple[tu
 
 def _shown(table: Table, names: tuple[str, ...]) -> str:
     return (
-        f"found: {console.some(names)}"
+        f"found: {console.listed(names)}"
         if names
-        else f"no header; the first row is: {console.some(table.sample[0].cells)}"
+        else f"no header; the first row is: {console.listed(table.sample[0].cells)}"
     )
 
 

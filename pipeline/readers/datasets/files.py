@@ -31,7 +31,7 @@ class DataFile(NamedTuple):
         how = "" if found.names else "no header, "
         how += "from the values: " if found.guessed else ""
         title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
-        return f"{self.table.describe()}; {how}{console.some(roles, 10)}{title}"
+        return f"{self.table.describe()}; {how}{console.listed(roles, 10)}{title}"
 
     def sampled(self, *roles: str) -> list[tuple[str, ...]]:
         """The first rows' cells of some roles; none if the file lacks one."""

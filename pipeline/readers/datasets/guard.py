@@ -57,7 +57,7 @@ def doubts(rows: list[Row], labels: list[str]) -> Iterator[str]:
             label
         )
     if twins := [" / ".join(same) for same in alike.values() if len(same) > 1]:
-        yield f"labels that differ only in spelling are separate classes: {console.some(twins, 3)}. Spell them alike."
+        yield f"labels that differ only in spelling are separate classes: {console.listed(twins, 3)}. Spell them alike."
 
 
 def shown(row: Row) -> str:
@@ -68,5 +68,5 @@ def shown(row: Row) -> str:
             item if isinstance(item, str) else f"{row['text_a'][item['start'] : item['end']]} ({item['type']})"
             for item in label
         ]
-        return f"{texts} → [{console.some(items, 4, 30)}]"
+        return f"{texts} → [{console.listed(items, 4, 30)}]"
     return f"{texts} → {'no label' if label is None else console.shorten(str(label))}"

@@ -17,7 +17,7 @@ from kg.errors import InputError
 from kg.support import console
 from pipeline.storage import fs
 
-_MAGIC = {
+MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
@@ -31,20 +31,6 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "xz": lzma.open,
     "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
-_NOT_DATA = (
-    (rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
-    (
-        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s(?!.*<rdf:RDF))",
-        "a saved web page or an XML document",
-        "Download the raw data file. Save an ontology as Turtle or RDF/XML.",
-    ),
-    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the files inside."),
-    (rb"\xd0\xcf\x11\xe0", "an old or encrypted Office file", "Save it as .xlsx or CSV."),
-    (rb"%PDF-", "a PDF document", "Give the data as TSV, CSV, JSON, Parquet or xlsx."),
-    (rb"Rar!\x1a|7z\xbc\xaf", "a RAR or 7z archive", "Unpack it, and give the files inside."),
-    (rb"(?s)\x80[\x02-\x05][\x95\]}(c]", "a Python pickle, which is never loaded", "Save the data as CSV or Parquet."),
-    (b"|".join(_MAGIC.values()), "an archive, a workbook or Parquet inside an archive", "Unpack the outer one."),
-)
 _CONTROL_BYTES = bytes([0, 1, *range(3, 9), *range(14, 27), *range(28, 32)])  # ERNIE's files put a 2 between tokens.
 _DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -53,7 +39,7 @@ def kind_of(path: str) -> str | None:
     """A compression's name, `Parquet`, `xlsx`, or None for a plain file."""
     with fs.open_file(path) as file:
         start = file.read(16)
-        kind = next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
+        kind = next((name for name, magic in MAGIC.items() if re.match(magic, start)), None)
         if kind == "zip":
             with reporting_damage(path, kind), zipfile.ZipFile(file) as archive:
                 return "xlsx" if "xl/workbook.xml" in archive.namelist() else kind
@@ -65,12 +51,6 @@ def blocks(path: str, kind: str | None, size: int) -> Iterator[bytes]:
     with fs.open_file(path) as file, reporting_damage(path, kind), _unpacked(path, file, kind) as stream:
         while block := stream.read(size):
             yield block
-
-
-def refuse_if_not_data(path: str, start: bytes) -> None:
-    for pattern, what, advice in _NOT_DATA:
-        if re.match(pattern, start[:4096]):
-            raise InputError(f"{path} is {what}.\n{advice}")
 
 
 def refuse_if_binary(path: str, text: bytes) -> None:
@@ -102,7 +82,7 @@ def _unpacked(path: str, file: pa.NativeFile, kind: str | None) -> Iterator[IO[b
         names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.DS_Store$", name)]
         if len(names) != 1:
             raise InputError(
-                f"{path} holds {len(names)} files ({console.some(names)}), and only a zip of one can be read.\n"
+                f"{path} holds {len(names)} files ({console.listed(names)}), and only a zip of one can be read.\n"
                 "Unpack it, and give the files inside."
             )
         try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import chardet
 
-from pipeline.readers.formats import archives
+from pipeline.readers.formats import archives, unread
 
 _HEAD_BYTES = 1 << 20
 _SAMPLE_LINES = 8
@@ -49,7 +49,7 @@ class TextFile:
 def open_text(path: str, compression: str | None, fallback: str | None) -> tuple[TextFile, bytes]:
     """The file, and its first megabyte as `blocks` gives it. `fallback` is the user's --encoding."""
     start = next(archives.blocks(path, compression, _HEAD_BYTES), b"")
-    archives.refuse_if_not_data(path, start)
+    unread.refuse(path, start, unread.NOT_DATA)
     encoding = _encoding_of(start, fallback)
     head = next(TextFile(path, compression, encoding, False).blocks(_HEAD_BYTES), b"")
     archives.refuse_if_binary(path, head)

@@ -65,7 +65,9 @@ def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         tops = {name: [row for _, row in islice(_sheet_rows(book, name), 30)] for name in names}
     if wanted is not None and wanted not in tops:
-        raise InputError(f"{path} has no sheet named {wanted} (found: {console.some(list(tops))}).\nName one of those.")
+        raise InputError(
+            f"{path} has no sheet named {wanted} (found: {console.listed(list(tops))}).\nName one of those."
+        )
     tables = [name for name, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
     chosen = wanted or (tables[0] if tables else max(tops, key=lambda name: len(tops[name]), default=""))
     return chosen, [name for name, rows in tops.items() if rows and name != chosen]
