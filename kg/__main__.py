@@ -44,7 +44,7 @@ def stats(store: Store) -> Iterator[str]:
     sizes = {"triples": info.triples, "entities": info.entities, "aliases": info.aliases, "names": info.names}
     sizes |= {f"dropped: {reason.replace('_', ' ')}": count for reason, count in info.dropped.items()}
     sizes["bytes on disk"] = sum(file["bytes"] for file in info.files.values())
-    yield f"Built from {console.some([source['name'] for source in info.sources])} with --kg-filter {info.filter}\n"
+    yield f"Built from {console.listed([source['name'] for source in info.sources])} with --kg-filter {info.filter}\n"
     yield console.table([name, f"{count:,}"] for name, count in sizes.items())
     predicates, entities = Counter[str](), Counter[str]()
     for subjects, used, _ in _all_triples(store):
@@ -99,7 +99,8 @@ def _all_triples(store: Store) -> Iterator[tuple[pa.Array, pa.Array, pa.Array]]:
 
 def _open(folder: Path) -> Store:
     if not (folder / INFO_FILE).is_file():
-        raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\nBuild one with pipeline.load_kg.")
+        advice = f"Build one with {console.command('load-kg')}."
+        raise InputError(f"{folder} holds no store ({INFO_FILE} is missing).\n{advice}")
     info = parse_info(str(folder), (folder / INFO_FILE).read_bytes())
     return Store(folder / info.data_folder, info).verified()
 

@@ -9,7 +9,6 @@ STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for 
 import hashlib
 import os
 import re
-import shlex
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
@@ -24,6 +23,7 @@ import pyarrow as pa
 from kg import trie
 from kg.errors import CagbertError, InputError
 from kg.records import Facts, parse_records
+from kg.support import console
 from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
@@ -55,7 +55,8 @@ class StoreInfo:
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
-    formerly: Sequence[str] = ()  # The fingerprints that earlier releases gave the same files and flags, oldest first.
+    formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
+    request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
 
     def is_of(self, fingerprint: str) -> bool:
         return fingerprint in (self.fingerprint, *self.formerly)
@@ -78,7 +79,7 @@ def parse_info(folder: str, data: bytes) -> StoreInfo:
 
 
 def rebuild_advice(folder: str | Path) -> str:
-    return f"Rebuild it: python -m pipeline.load_kg --kg FILE --store {shlex.quote(str(folder))}"
+    return f"Rebuild it: {console.command('load-kg', '--kg', 'FILE', '--store', str(folder))}"
 
 
 class Store:
