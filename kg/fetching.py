@@ -21,15 +21,25 @@ class Fetcher:
     """`reduce` leaves, of each name's facts, the few that can matter. A large record is reduced once and kept."""
 
     def __init__(
-        self, store: Store, follow: bool = True, reduce: Callable[[Facts], Facts] = lambda facts: facts
+        self,
+        store: Store,
+        follow: bool = True,
+        reduce: Callable[[Facts], Facts] = lambda facts: facts,
+        with_ids: bool = False,
     ) -> None:
         self._store, self._follow, self._large = store, follow, set[int]()
+        self._drops_ids = not with_ids
+        if self._drops_ids:
+            reduce = functools.partial(_reduced_without_ids, reduce)
         self._whole = functools.lru_cache(_KEPT_NAMES)(functools.partial(_reduced, store, reduce))
         self._senses = functools.lru_cache(_KEPT_SENSES)(functools.partial(_reduced_senses, store, reduce))
 
     def fetch(self, names: Array) -> Facts:
         """Each name's own facts, and then, if `follow` is set, those of the entities that it is an alias of."""
-        facts = parse_records(self._records(names)[0])
+        facts = self._followed(parse_records(self._records(names)[0]))
+        return _without_ids(facts) if self._drops_ids else facts
+
+    def _followed(self, facts: Facts) -> Facts:
         is_pointer = facts.is_pointer()
         if not is_pointer.any():
             return facts
@@ -43,7 +53,7 @@ class Fetcher:
         offered, sizes = _facts_of_senses(theirs, place, entities)
         chosen = np.concatenate([np.flatnonzero(~is_pointer), facts.offsets[-1] + offered])
         owners = np.concatenate([owner[~is_pointer], np.repeat(owner[pointing], sizes)])
-        offsets = offsets_of(np.bincount(owners, minlength=len(names)))
+        offsets = offsets_of(np.bincount(owners, minlength=len(facts.offsets) - 1))
         return facts.joined(theirs).take(chosen[np.argsort(owners, kind="stable")], offsets)
 
     def _records(self, names: Array) -> tuple[pa.Array, Array]:
@@ -70,6 +80,15 @@ class Fetcher:
         return parse_records(
             pa.concat_arrays([records, pa.array([record or None for record in senses], pa.string())])
         ), place
+
+
+def _without_ids(facts: Facts) -> Facts:
+    is_id = facts.is_id()
+    return facts.only(~is_id) if is_id.any() else facts
+
+
+def _reduced_without_ids(reduce: Callable[[Facts], Facts], facts: Facts) -> Facts:
+    return reduce(_without_ids(facts))
 
 
 def _first_pointers(facts: Facts) -> Array:

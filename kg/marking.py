@@ -20,7 +20,7 @@ def shared_kinds(store: Store) -> pa.Array:
     """The kinds that most names have, commonest first, counted on evenly spaced names of a large graph."""
     names = np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
     facts = store.facts(names)
-    facts = facts.only(~facts.is_pointer())
+    facts = facts.only(facts.is_fact())
     sources, kinds = _candidates(facts)
     owners, kinds = facts.owners()[sources], pc.dictionary_encode(kinds)
     counts = np.bincount(_pairs(owners, kinds.indices.to_numpy(), len(kinds.dictionary))[1])

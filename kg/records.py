@@ -1,7 +1,8 @@
 """Records: all the facts of one name, as the store keeps them.
 
 A record is subject, predicate and object of each fact, in file order, joined by tabs (cleaning leaves none in a cell).
-A subject that equals the one before it is left empty.
+A subject that equals the one before it is left empty. Two kinds of row are no facts: the pointers of `kg.aliases`, and
+the ids of `kg.identifiers`.
 """
 
 from typing import NamedTuple
@@ -14,12 +15,15 @@ from kg import trie
 from kg.support.ragged import Array, offsets_of, ranges
 from kg.text import Texts, hash_slices, run_starts, value_buffers
 
+ID = "\x01"  # In place of a predicate. Cleaning leaves no control character in a real one.
+
 
 class RecordCounts(NamedTuple):
     triples: int
     entities: int
     names: int
     aliases: int
+    ids: int
     trie_nodes: int
     duplicates: int
 
@@ -46,6 +50,12 @@ class Facts(NamedTuple):
     def is_pointer(self) -> Array:
         """See `kg.aliases`."""
         return pc.binary_length(self.cells).to_numpy()[1::3] == 0
+
+    def is_id(self) -> Array:
+        return _is_id(self.predicates())
+
+    def is_fact(self) -> Array:
+        return ~(self.is_pointer() | self.is_id())
 
     def owners(self) -> Array:
         """The name that each fact belongs to."""
@@ -78,7 +88,7 @@ def partition_of(names: pa.Array, partitions: int) -> Array:
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
-    """`name`, `record` and `has_facts` for each name among filtered triples and pointers, sorted and deduplicated."""
+    """`name`, `record` and `is_entity` for each name among filtered triples, pointers and ids, sorted and distinct."""
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
     # A subject's triples mostly follow one another, so only the first of each such run is sorted.
     starts = run_starts(name)
@@ -92,23 +102,30 @@ def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]
     subject = subject.take(order)
     repeated = np.zeros(len(order), np.bool_)
     repeated[1:] = pc.equal(subject[1:], subject[:-1]).to_numpy(zero_copy_only=False) & (np.diff(group) == 0)
-    is_fact = pc.binary_length(predicate).to_numpy()[order] > 0
+    is_pointer, is_id = pc.binary_length(predicate).to_numpy() == 0, _is_id(predicate)
+    facts_read = int(np.count_nonzero(~(is_pointer | is_id)))
+    describes, ids = ~is_pointer[order], int(is_id[order].sum())  # An entity is described by its facts and its ids.
     written = pc.if_else(repeated, "", subject)
     facts = pc.binary_join_element_wise(written, predicate.take(order), object_.take(order), "\t")
     records = pc.binary_join(pa.LargeListArray.from_arrays(offsets_of(np.bincount(group)), facts), "\t")
-    has_facts = np.bincount(group, is_fact, len(names)) > 0
+    is_entity = np.bincount(group, describes, len(names)) > 0
     # Only a name whose record spells out several subjects can have more than one entity.
     is_shared = (np.bincount(group, ~repeated) > 1)[group]
     counts = RecordCounts(
-        triples=int(is_fact.sum()),
-        entities=pc.count_distinct(subject.filter(is_fact & is_shared)).as_py()
-        + int(np.count_nonzero(np.bincount(group, is_fact & ~is_shared))),
+        triples=(facts_kept := int(describes.sum()) - ids),
+        entities=pc.count_distinct(subject.filter(describes & is_shared)).as_py()
+        + int(np.count_nonzero(np.bincount(group, describes & ~is_shared))),
         names=len(names),
-        aliases=len(order) - int(is_fact.sum()),
+        aliases=len(order) - int(describes.sum()),
+        ids=ids,
         trie_nodes=trie.count_nodes(Texts.from_binary(names)),
-        duplicates=int(np.count_nonzero(pc.binary_length(predicate).to_numpy())) - int(is_fact.sum()),
+        duplicates=facts_read - facts_kept,
     )
-    return pa.record_batch({"name": names, "record": records, "has_facts": has_facts}), counts
+    return pa.record_batch({"name": names, "record": records, "is_entity": is_entity}), counts
+
+
+def _is_id(predicates: pa.Array) -> Array:
+    return pc.equal(predicates, ID).to_numpy(zero_copy_only=False)
 
 
 def _is_new(*columns: pa.Array) -> Array:

@@ -3,7 +3,7 @@
 STORE/store.json         written last; names the folder that holds the data
 STORE/data-…/facts.mdb   name number (4 bytes, big-endian) → record
 STORE/data-…/trie.npy    the trie of folded names
-STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for a name that has no facts of its own
+STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for a name that is no entity's own
 """
 
 import hashlib
@@ -55,6 +55,7 @@ class StoreInfo:
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
+    ids: int = 0
     formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
     request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
 
@@ -140,7 +141,7 @@ def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -
             for part in parts:
                 numbers = np.arange(written, written + len(part))
                 nodes = trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))
-                name_of_node[nodes] = numbers + ONLY_ALIAS * ~part["has_facts"].to_numpy(zero_copy_only=False)
+                name_of_node[nodes] = numbers + ONLY_ALIAS * ~part["is_entity"].to_numpy(zero_copy_only=False)
                 _append(environment, numbers, part["record"])
                 written += len(part)
             environment.sync(True)

@@ -29,7 +29,7 @@ def stored(folder, names=None):
     """The triples of some names in order, or all of them sorted."""
     store = opened(folder)
     facts = store.facts(np.arange(store.info.names) if names is None else store.numbers(pa.array(names)))
-    found = list(zip(*(part.to_pylist() for part in facts.triples(np.flatnonzero(~facts.is_pointer()))), strict=True))
+    found = list(zip(*(part.to_pylist() for part in facts.triples(np.flatnonzero(facts.is_fact()))), strict=True))
     return found if names else sorted(found)
 
 
