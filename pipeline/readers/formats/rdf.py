@@ -7,7 +7,7 @@ adds `KEYS`, by which each term's label is found: its IRI, or "" for a literal.
 import io
 import re
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
@@ -18,6 +18,7 @@ import pyoxigraph
 
 from kg.errors import InputError
 from kg.support import console
+from pipeline.readers.formats import limits, rdf_limits
 from pipeline.readers.formats.encodings import TextFile
 from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, UnreadableError, mask, split_lines, with_cells
@@ -57,15 +58,23 @@ class Document(Sheet):
 
     def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
         assert text
-        kind = pyoxigraph.RdfFormat.TRIG if self.name == "Turtle" else pyoxigraph.RdfFormat.RDF_XML
-        quads = pyoxigraph.parse(_Utf8(text), kind, base_iri="file:///", lenient=True)  # type: ignore[arg-type]
+        is_turtle = self.name == "Turtle"
+        kind = pyoxigraph.RdfFormat.TRIG if is_turtle else pyoxigraph.RdfFormat.RDF_XML
+        guard = rdf_limits.TurtleGuard() if is_turtle else rdf_limits.XmlGuard()
         try:
+            file = _Utf8(guard.checked(text.blocks(1 << 20)))
+            parser = pyoxigraph.parse(file, kind, base_iri="file:///", lenient=True)  # type: ignore[arg-type]
+            quads = guard.bounded(parser)
             for first in count(1, 1024):
-                if not (some := list(islice(quads, 1024))):
+                if not (batch := list(islice(quads, 1024))):
                     return
-                prefixes = tuple(quads.prefixes.values())
-                cells = pa.array([_cells(quad, prefixes) for quad in some], CELLS)
-                yield pa.record_batch({"line": range(first, first + len(some)), "cells": cells})
+                prefixes = frozenset(parser.prefixes.values())
+                cells = pa.array([_cells(quad, prefixes) for quad in batch], CELLS)
+                yield pa.record_batch({"line": range(first, first + len(batch)), "cells": cells})
+        except UnreadableError as error:
+            raise InputError(
+                f"{path}, line {guard.line}: {error}.\nMend the file, or copy or save it again."
+            ) from error
         except (SyntaxError, UnicodeError) as error:
             cause = console.shorten(str(error), 200)
             raise InputError(f"{path} is not valid {self.name}: {cause}\nMend it, or save it again.") from error
@@ -74,8 +83,8 @@ class Document(Sheet):
 class _Utf8(io.RawIOBase):
     """A text file's content, without a BOM or an XML declaration, which may name the encoding that it had."""
 
-    def __init__(self, text: TextFile) -> None:
-        self._blocks = text.blocks(1 << 20)
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
         self._block = io.BytesIO(re.sub(rb"^(\xef\xbb\xbf)?(\s*<\?xml.*?\?>)?", b"", next(self._blocks, b"")))
 
     def read(self, size: int = -1) -> bytes:
@@ -96,19 +105,21 @@ class ConceptNet(Syntax):
 
 def sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
     lines = [line for line in head[: 1 << 16].decode(errors="replace").split("\n") if line.strip()[:1] not in "#"][:50]
-    if re.match(rb"(?s)\s*<(\?xml|!DOCTYPE|!--|rdf:RDF)", head) and b"<rdf:RDF" in head[:4096]:
+    if re.match(rb"(?s)\s*<(\?xml|!DOCTYPE|!--|rdf:RDF)", head) and b"rdf:RDF" in head[:4096]:
         return Document("RDF/XML"), NAMES + KEYS
     if lines and re.match(r"(?i)\s*@?(prefix\s+\S*:\s*|base\s+)<", lines[0]):
         return Document("Turtle"), NAMES + KEYS
     if 2 * sum(line.startswith("/a/[/r/") for line in lines) >= len(lines) > 0:
         return ConceptNet(), NAMES
-    if 2 * sum(isinstance(_triple(line), list) for line in lines) >= len(lines) > 0:
+    if 2 * sum("> <<(" in line or isinstance(_triple(line), list) for line in lines) >= len(lines) > 0:
         return NTriples(), NAMES + KEYS
     return (Document("Turtle"), NAMES + KEYS) if lines and re.match(r"<\w+://\S+>\s.*;\s*$", lines[0]) else None
 
 
 def _triple(line: str) -> list[str] | UnreadableError:
     """A line at a time, so that a bad one is named. The fourth term of N-Quads is ignored."""
+    if line.count("<<") > limits.NESTING:
+        return UnreadableError(rdf_limits.TERMS_TOO_DEEP)
     try:
         (quad,) = pyoxigraph.parse(line, pyoxigraph.RdfFormat.N_QUADS, lenient=True)
     except (SyntaxError, ValueError):
@@ -116,7 +127,7 @@ def _triple(line: str) -> list[str] | UnreadableError:
     return _cells(quad, ())
 
 
-def _cells(quad: Any, prefixes: tuple[str, ...]) -> list[str]:
+def _cells(quad: Any, prefixes: Container[str]) -> list[str]:
     subject, subject_language, subject_key = _term(quad.subject, prefixes)
     predicate, _, predicate_key = _term(quad.predicate, prefixes)
     object_, language, object_key = _term(quad.object, prefixes)
@@ -127,7 +138,7 @@ def _cells(quad: Any, prefixes: tuple[str, ...]) -> list[str]:
     return [subject, predicate, object_, subject_language, language, subject_key, predicate_key, object_key]
 
 
-def _term(term: object, prefixes: tuple[str, ...]) -> tuple[str, str, str]:
+def _term(term: object, prefixes: Container[str]) -> tuple[str, str, str]:
     """Its name, language and key. An IRI's name is its last segment, or all after `resource/` or a prefix: `AC/DC`."""
     if isinstance(term, pyoxigraph.Literal):
         return term.value, term.language or "", ""
@@ -138,8 +149,10 @@ def _term(term: object, prefixes: tuple[str, ...]) -> tuple[str, str, str]:
     name = iri.rpartition("#" if "#" in iri else "/")[2]
     if whole := _WHOLE_NAME.fullmatch(iri):
         name = whole[1]
-    elif prefixes and (prefix := max(filter(iri.startswith, prefixes), key=len, default="")).endswith("/"):
-        name = rest if re.fullmatch(r"[^a-z#][^#]*", rest := iri.removeprefix(prefix)) else name
+    elif prefixes and iri.removesuffix(name) not in prefixes:
+        starts = (iri.rsplit("/", segments)[0] + "/" for segments in range(2, 6))
+        if prefix := next((start for start in starts if start in prefixes), ""):
+            name = rest if re.fullmatch(r"[^a-z#][^#]*", rest := iri.removeprefix(prefix)) else name
     return urllib.parse.unquote(name), "", name if _WIKIDATA.fullmatch(name) else key
 
 
