@@ -114,6 +114,7 @@ class StoreBuild(Build[store.StoreInfo]):
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),
             formerly=plan.formerly,
+            request=plan.request,
         )
 
     def commit(self, record: store.StoreInfo) -> None:

@@ -1,7 +1,7 @@
 """A graph's files, and whether its store is stale. Nothing here writes."""
 
-from dataclasses import asdict, replace
-from typing import NamedTuple
+from dataclasses import asdict, fields, replace
+from typing import Any, NamedTuple
 
 from kg import store
 from kg.errors import InputError
@@ -25,6 +25,7 @@ class GraphPlan(NamedTuple):
     info: store.StoreInfo | None
     stale: str = ""
     formerly: tuple[str, ...] = ()  # The fingerprint under each earlier version of the rules.
+    request: dict[str, Any] | None = None  # As `StoreInfo.request`.
 
 
 def plan_graph(settings: GraphSettings) -> GraphPlan:
@@ -46,10 +47,15 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
         name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
     }
     rules |= {"kg_names": len(name_files)} if name_files else {}
+    defaults = {field.name: field.default for field in fields(settings)}
+    given = [name for name in rules if rules[name] != defaults[name]]
+    request = {"files": list(sources.values()), "flags": rules, "given": given}
     *formerly, fingerprint = (fs.fingerprint(n + 1, list(sources.values()), rules) for n in range(RULES_VERSION))
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
     folders.check_unread(folder, "--store", paths)
-    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None, formerly=tuple(formerly)))
+    plan = inspect_store(
+        GraphPlan(settings, sources, folder, fingerprint, None, formerly=tuple(formerly), request=request)
+    )
     if not plan.info:
         store_folder.check_folder(folder)
     return plan
