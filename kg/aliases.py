@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from kg.filters import names_of
 from kg.predicates import is_among
-from kg.text import decode, run_starts
+from kg.spelling import name_keys
+from kg.text import run_starts
 
 _LONGEST = 40
 _NO_ALIAS = ("暂无", "不详", "未知", "没有", "其他", "none", "unknown", "n/a", "null")
@@ -36,13 +37,13 @@ def pointers_in(triples: pa.Table, predicates: tuple[str, ...]) -> pa.Table:
 def pointers(aliases: pa.Array, entities: pa.Array) -> pa.Table:
     """Rows like filtered triples, for the clean aliases that could be names and aren't their entity's own."""
     aliases = names_of(pc.utf8_trim(aliases, ' "“”。'))
-    name, length = decode(aliases).folded().to_binary(), pc.utf8_length(aliases)
+    name, length = name_keys(aliases), pc.utf8_length(aliases)
     usable = [
         pc.and_(pc.greater_equal(length, 2), pc.less_equal(length, _LONGEST)),
         pc.match_substring_regex(aliases, r"\pL"),
         pc.invert(pc.is_in(pc.utf8_lower(aliases), pa.array(_NO_ALIAS))),
         pc.not_equal(entities, ""),
-        pc.not_equal(name, decode(names_of(entities)).folded().to_binary()),
+        pc.not_equal(name, name_keys(names_of(entities))),
     ]
     table = pa.table({"name": name, "subject": entities, "predicate": pa.repeat("", len(name)), "object": aliases})
     return table.filter(np.all([test.to_numpy(zero_copy_only=False) for test in usable], axis=0))

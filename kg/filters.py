@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.text import decode, run_starts, value_buffers
+from kg.spelling import name_keys
+from kg.text import run_starts, value_buffers
 
 MAX_NAME_BYTES = 511
 
@@ -68,7 +69,7 @@ def filter_triples(triples: pa.Table, paper: bool) -> tuple[pa.Table, Counter[st
         newly = keep & fault.to_numpy(zero_copy_only=False)
         dropped[reason] = int(newly.sum())
         keep &= ~newly
-    name = decode(names).folded().to_binary().take(index)
+    name = name_keys(names).take(index)
     table = pa.table({"name": name, "subject": subject, "predicate": predicate, "object": object_})
     return table if keep.all() else table.filter(keep), +dropped
 
