@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -16,21 +16,50 @@ from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS, InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
 from pipeline.storage import folders, fs
+from training import released
 from training.data.examples import Examples
 from training.data.splits import SplitRows
 from training.data.views.base import View
+from training.request import GraphRequest, RunRequest, same_shards
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
 TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
 VIEW_TABLES, _CONFIG = "view.safetensors", "config.json"
 _FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, VIEW_TABLES, TOKENIZER, TOKENIZER_CONFIG, _CONFIG)
 _STARTED = "started.json"
-Identity = dict[str, Any]  # All that decides a run's weights, by the names of the flags.
+
+
+class Identity(NamedTuple):
+    """All that decides a run's weights, by the names of the flags; and the request that it came from."""
+
+    settings: dict[str, Any]
+    sources: dict[str, Any]  # The fingerprint of `shards`; for a student, of its `teacher` and of each `unlabelled`.
+    request: RunRequest | None  # Formats 1 and 2 record none.
+
+    @staticmethod
+    def of(values: dict[str, Any], request: RunRequest | None) -> "Identity":
+        settings = asdict(TrainingSettings()) | released.TRAINING_DEFAULTS | values  # It may lack the newer ones.
+        sources = {name: settings.pop(name) for name in ("shards", "teacher", "unlabelled") if name in settings}
+        return Identity(settings, sources, request)
+
+    def changed_in(self, now: "Identity", allow_rewritten_shards: bool = False) -> list[str]:
+        """The flags that differ. Rewritten shards are those that another release made of the same request."""
+        before, after = self.sources | self.settings, now.sources | now.settings
+        if allow_rewritten_shards and now.request:
+            shards, *unlabelled = (
+                self.request["shards"] if self.request else [before["shards"], *before.get("unlabelled", ())]
+            )
+            shards_now, *unlabelled_now = now.request["shards"]
+            if same_shards(shards, shards_now):
+                before["shards"] = after["shards"]
+            if len(unlabelled) == len(unlabelled_now) and all(map(same_shards, unlabelled, unlabelled_now)):
+                before["unlabelled"] = after.get("unlabelled")
+        return [f"--{name.replace('_', '-')}" for name in after | before if before.get(name) != after.get(name)]
 
 
 @dataclass(frozen=True)
@@ -49,6 +78,11 @@ class RunInfo:
     distillation: dict[str, Any] | None = None  # A student's further settings, by the names of their flags.
     view_state: dict[str, Any] = field(default_factory=dict)  # What the view took from the train rows.
     scale: tuple[float, float] | None = None  # Of a regression's scores.
+    request: RunRequest | None = None
+
+    @property
+    def graph(self) -> GraphRequest:
+        return self.request["shards"][0]["graph"] if self.request else [self.store_fingerprint]
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
@@ -67,11 +101,7 @@ class RunInfo:
         return Examples(SplitRows([rows]), self.view, self.injection.max_length)
 
     def identity(self) -> Identity:
-        return identity_of(self.shards, self.training, self.distillation)
-
-
-def identity_of(shards: str, settings: TrainingSettings, distillation: dict[str, Any] | None) -> Identity:
-    return {"shards": shards, **asdict(settings), **(distillation or {})}
+        return Identity.of({"shards": self.shards, **asdict(self.training), **(self.distillation or {})}, self.request)
 
 
 def read_run(folder: Path, flag: str = "--run") -> RunInfo:
@@ -80,7 +110,8 @@ def read_run(folder: Path, flag: str = "--run") -> RunInfo:
         raise InputError(f"{folder} holds no finished run ({RUN} is missing).\n{advice}")
 
     def build(fields: dict[str, Any]) -> RunInfo:
-        training, injection = TrainingSettings(**fields.pop("training")), InjectionSettings(**fields.pop("injection"))
+        training = TrainingSettings(**released.TRAINING_DEFAULTS | fields.pop("training"))
+        injection = InjectionSettings(**fields.pop("injection"))
         info = RunInfo(**fields, training=training, injection=injection)
         info.view.tables(0)  # So that a damaged state is found here.
         return info
@@ -95,19 +126,24 @@ def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
             raise InputError(f"{folder / name} is missing or damaged.\nCopy the run again, or train it again.")
 
 
+def last_begun(folder: Path) -> Identity | None:
+    if (folder / UNFINISHED / _STARTED).is_file():
+        return _read_started(folder)
+    return read_run(folder).identity() if (folder / RUN).is_file() else None
+
+
+def holds(folder: Path, identity: Identity) -> bool:
+    """Whether the run last begun in `folder` is this one, on these very shards."""
+    earlier = last_begun(folder)
+    return earlier is not None and not earlier.changed_in(identity)
+
+
 def is_finished(folder: Path, identity: Identity) -> bool:
-    """Whether `folder` already holds this very run, and no newer one was begun over it."""
+    """Whether `folder` already holds this run, and no newer one was begun over it. Refuses another finished run."""
     if not (folder / RUN).is_file() or (folder / UNFINISHED / _STARTED).is_file():
         return False
-    _require_same(folder, read_run(folder).identity(), identity)
+    _refuse_changes(folder, read_run(folder).identity().changed_in(identity, allow_rewritten_shards=True))
     return True
-
-
-def holds(folder: Path, identity: Identity, finished: bool = False) -> bool:
-    """Whether the run last begun in `folder` is this one."""
-    if (started := folder / UNFINISHED / _STARTED).is_file():
-        return not finished and not _changed(fs.read_json(str(started)), identity)
-    return (folder / RUN).is_file() and not _changed(read_run(folder).identity(), identity)
 
 
 def check_place(folder: Path, shards: str) -> None:
@@ -142,10 +178,10 @@ def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
     started = str(unfinished / _STARTED)
     can_resume = fs.is_file(started) and any(unfinished.glob("checkpoints/step-*"))
     if can_resume and (not overwrite or holds(folder, identity)):
-        _require_same(folder, fs.read_json(started), identity)
+        _refuse_changes(folder, _read_started(folder).changed_in(identity))
     else:
         shutil.rmtree(unfinished / "checkpoints", ignore_errors=True)
-        fs.write_json(started, identity)
+    fs.write_json(started, {**identity.sources, **identity.settings, "request": identity.request})
 
 
 def publish(folder: Path, draft: Path, info: RunInfo) -> None:
@@ -160,13 +196,14 @@ def publish(folder: Path, draft: Path, info: RunInfo) -> None:
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 
 
-def _changed(earlier: Identity, now: Identity) -> list[str]:
-    earlier = asdict(TrainingSettings()) | earlier  # An earlier release had fewer settings.
-    return [f"--{name.replace('_', '-')}" for name in now | earlier if earlier.get(name) != now.get(name)]
+def _read_started(folder: Path) -> Identity:
+    values = fs.read_json(str(folder / UNFINISHED / _STARTED))
+    request = values.pop("request", None)
+    return Identity.of(values, request)
 
 
-def _require_same(folder: Path, earlier: Identity, now: Identity) -> None:
-    if changed := _changed(earlier, now):
+def _refuse_changes(folder: Path, changed: list[str]) -> None:
+    if changed:
         flags = [flag for flag in changed if flag != "--whole-words"] or ["decoding"]
         raise InputError(
             f"{folder} holds a run with other {', '.join(flags)}.\n"

@@ -12,12 +12,11 @@ from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS
 from pipeline.storage import folders, fs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
 REPORT = "report.html"
 SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
-_GRAPH_RULES = {1: 1, 2: 1}  # The version of the graph's rules that went with each earlier one of the dataset's.
 _REDO = "Run pipeline.inject again to rewrite the folder."
 
 
@@ -64,18 +63,11 @@ class Manifest:
     inputs: dict[str, Any]  # What the fingerprint is made of.
     sources: list[Source]
     files: dict[str, str]  # The SHA-256 of each file beside the manifest.
+    given: list[str] | None = None  # Those of `inputs["flags"]` that were given. Formats 1 and 2 don't say.
 
     def total(self, count: str) -> int:
         """One of the splits' `counts`, or `rows` or `rejected`, over all of them."""
         return sum(getattr(split, count, None) or split.counts.get(count, 0) for split in self.splits.values())
-
-    def fingerprint_under(self, rules: int | None) -> str:
-        """What a release with these `rules` gave the same files and flags. None means the shards' own."""
-        if rules is None:
-            return self.fingerprint
-        graphs, then = self.graph.get("formerly", ()), _GRAPH_RULES[rules]
-        earlier = {"rules": rules, "graph": graphs[then - 1] if then <= len(graphs) else self.inputs["graph"]}
-        return fingerprint_of(self.inputs | earlier, [(source.split, source.sha256) for source in self.sources])
 
     def unlearnable(self) -> list[str]:
         """Warnings of labels that no model trained on these shards can get right."""
@@ -94,11 +86,6 @@ class Manifest:
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every listed file, by its relative path."""
         return {**self.files, **{file.path: file.sha256 for split in self.splits.values() for file in split.files}}
-
-
-def fingerprint_of(inputs: dict[str, Any], files: list[tuple[str, str]]) -> str:
-    """`files` has each source's split and SHA-256."""
-    return fs.fingerprint(inputs, files)
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:

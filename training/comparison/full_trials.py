@@ -28,8 +28,9 @@ class FullTrials:
     def __init__(self, shards: str, folder: Path, given: Given, steps: int, overwrite: bool, machine: Machine) -> None:
         self.shards, self.folder = shards, folder
         # Settled once, so that every view and seed has the same recipe.
+        self.given, seed = given, given.get("seed", 0)
         self.settings = Recipe(
-            shards, given | {"knowledge": BASELINE}, folder / f"{BASELINE}-{given.get('seed', 0)}"
+            shards, given | {"knowledge": BASELINE, "seed": seed}, folder / f"{BASELINE}-{seed}"
         ).settings
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
@@ -56,7 +57,8 @@ class FullTrials:
         else:
             settings = replace(self.settings, knowledge=view, seed=seed)
         folder = self.folder / f"{view}-{seed}"
-        recipe = Recipe(self.shards, asdict(settings), None if self.overwrite else folder)
+        recipe = Recipe(self.shards, asdict(settings))
+        recipe.given = self.given | {"model": settings.model, "knowledge": settings.knowledge, "seed": seed}
         job = TrainingJob(recipe, folder, self.checkpoint_steps)
         if self.machine.is_main:
             console.note(f"View {view}, seed {seed}")

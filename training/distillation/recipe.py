@@ -44,10 +44,10 @@ class Distillation(Recipe):
         self.columns += teacher.info.training.view.columns
         self._soft = SoftObjective(self.task, settings.temperature, settings.teacher_weight)
 
-    def distillation(self, rules: int | None = None) -> dict[str, Any]:
+    def distillation(self) -> dict[str, Any]:
         return {
             "teacher": self.teacher.info.fingerprint(),
-            "unlabelled": [manifest.fingerprint_under(rules) for _, manifest in self._unlabelled],
+            "unlabelled": [manifest.fingerprint for _, manifest in self._unlabelled],
             "temperature": self._how.temperature,
             "teacher_weight": self._how.teacher_weight,
         }
@@ -95,9 +95,11 @@ class Distillation(Recipe):
     def _model_name(self, given: str | None) -> str:
         return given if given in (SMALL_STUDENT, TEACHER_STUDENT) else super()._model_name(given)
 
+    def _manifests(self) -> list[Manifest]:
+        return [self.manifest, *(manifest for _, manifest in self._unlabelled)]
+
     def _train_rows(self, most: int) -> int:
-        manifests = [self.manifest, *(manifest for _, manifest in self._unlabelled)]
-        return sum(min(manifest.splits["train"].rows, most) for manifest in manifests)
+        return sum(min(manifest.splits["train"].rows, most) for manifest in self._manifests())
 
     def _pretrained_config(self) -> Any:
         name = str(self.teacher.folder) if self.name == TEACHER_STUDENT else self.name

@@ -13,7 +13,7 @@ from kg.support import console
 from pipeline.settings import InjectionSettings
 from pipeline.shards.manifest import TOKENIZER, Manifest, read_verified
 from pipeline.storage import folders
-from training import runs
+from training import request, runs
 from training.data import logits
 from training.data.views.base import View
 from training.data.views.registry import why_unfit
@@ -52,7 +52,7 @@ class Teacher:
             )
         if manifest.settings["max_length"] > (most := most_tokens(self.model.encoder)):
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
-        same_graph = info.store_fingerprint in (manifest.graph["fingerprint"], *manifest.graph.get("formerly", ()))
+        same_graph = request.same_graph(info.graph, request.of_graph(manifest.graph))
         same_choice = InjectionSettings(**manifest.settings).choice_of_facts() == info.injection.choice_of_facts()
         if info.training.view.needs_graph and not (same_graph and same_choice):
             console.warn(f"{shards} has another graph, or chooses facts otherwise, than the teacher was trained with.")

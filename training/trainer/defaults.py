@@ -21,7 +21,7 @@ _HEAD_RATE = 2e-3
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
 
 
-def today(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]) -> TrainingSettings:
+def choose(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]) -> TrainingSettings:
     """What the flags mean. `config` loads the encoder's, or gives None for one that is not pretrained."""
     tags_tokens = TASKS[manifest.task].labels == "spans"
     settings = TrainingSettings(**{"recipe": "auto", "whole_words": tags_tokens, **given})
@@ -31,11 +31,6 @@ def today(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]
     return replace(
         settings, **chosen | (_for_few_rows(settings, given, rows, config()) if rows < LARGE else {}) | given
     )
-
-
-def formerly(given: Given) -> list[TrainingSettings]:
-    """What the flags meant to each earlier release. A change to `today` adds its old meaning here."""
-    return [] if given.get("recipe") == "auto" else [replace(TrainingSettings(**given), recipe=None)]
 
 
 def _for_few_rows(settings: TrainingSettings, given: Given, rows: int, config: Any) -> Given:

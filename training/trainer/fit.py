@@ -40,7 +40,7 @@ class TrainingJob:
         require_at_least(self, checkpoint_steps=1)
 
     def identity(self) -> runs.Identity:
-        return self.recipe.identity(self.recipe.settings, self.recipe.rules)
+        return self.recipe.identity()
 
 
 def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
@@ -53,11 +53,11 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
         if not job.overwrite and runs.is_finished(job.output, job.identity()):
             if machine.is_main:
                 console.note(f"{job.output} already holds this run, so it is not trained again.")
-                if recipe.rules:
+                if not runs.holds(job.output, job.identity()):
                     console.note("It learnt from an earlier release's shards of these files; --overwrite uses today's.")
-                if recipe.rarer not in (None, recipe.task.positive_label):
+                if (label := recipe.positive_by_default) not in (None, recipe.task.positive_label):
                     console.warn(
-                        f"Its scores take the commoner label for the right answer, not {recipe.rarer}. Add --overwrite."
+                        f"Its scores take the commoner label for the right answer, not {label}. Add --overwrite."
                     )
             return fs.read_json(str(job.output / runs.METRICS))
         folders.check_unread(str(job.output), "--output", recipe.reads())
@@ -155,6 +155,7 @@ def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs:
         distillation=recipe.distillation(),
         view_state=recipe.view_state,
         scale=model.task.scale,
+        request=job.identity().request,
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if outputs:

@@ -2,26 +2,26 @@
 
 import os
 import sys
-from itertools import product
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kg.support.ragged import Array
-from pipeline.shards.manifest import TOKENIZER, read_manifest, read_verified
+from pipeline.shards.manifest import TOKENIZER, Manifest, read_manifest, read_verified
 from pipeline.tokenizer.load import canonical_name
-from training import runs
+from training import released, request, runs
 from training.data.examples import Examples
 from training.data.splits import EVALUATION_SEED, SplitRows, labelled_rows, open_split, sample
 from training.data.views.registry import check_view
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
 from training.model.encoders import check_fit, load_config
-from training.settings import Given, TrainingSettings
+from training.settings import SMALL_STUDENT, Given, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_for, task_to_train
-from training.trainer import defaults
+from training.trainer import defaults, recognition
 from training.trainer.steps import Objective
 
 _ROWS_CHECKED = 5_000
@@ -39,27 +39,22 @@ class Recipe:
         self.max_length: int = self.manifest.settings["max_length"]
         self.name = self._model_name(given.get("model"))
         self._check()
-        self.rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
-        if "train" in self.manifest.splits:  # A long text is several examples.
-            train = self.manifest.splits["train"]
-            self.rows = round(self.rows * max(train.counts["text_tokens"] / train.rows / self.max_length, 1))
-        self.rarer = None if "positive_label" in given else default_positive(shards, self.manifest)
-        given = {**given, "model": self.name}
-        if not (found := self._recognise(earlier, defaults.formerly(given))):
-            settings = defaults.today(
-                {"positive_label": self.rarer, **given}, self.manifest, self.rows, self._pretrained_config
-            )
-            found = self._recognise(earlier, [settings]) or (settings, None)
-        self.settings, self.rules = found
+        self.positive_by_default = None if "positive_label" in given else default_positive(shards, self.manifest)
+        self.given = {**given, "model": self.name}
+        self.rows = self._examples(given)
+        values = recognition.settle(self.given, earlier, self._choose, self._as_released)
+        self.settings = TrainingSettings(**{field.name: values[field.name] for field in fields(TrainingSettings)})
         check_view(self.settings.knowledge, self.manifest)
         self.task = self._task()
         self.columns = self.task.columns + self.settings.view.columns
         self.view, self.view_state = self.settings.view, dict[str, Any]()
 
-    def identity(self, settings: TrainingSettings, rules: int | None) -> runs.Identity:
-        return runs.identity_of(self.manifest.fingerprint_under(rules), settings, self.distillation(rules))
+    def identity(self) -> runs.Identity:
+        values = {"shards": self.manifest.fingerprint, **asdict(self.settings), **(self.distillation() or {})}
+        shards = list(map(request.of_shards, self._manifests()))
+        return runs.Identity.of(values, {"given": self.given, "shards": shards})
 
-    def distillation(self, rules: int | None = None) -> dict[str, Any] | None:
+    def distillation(self) -> dict[str, Any] | None:
         return None
 
     def prepare(self, cache: Path) -> None:
@@ -104,14 +99,28 @@ class Recipe:
         chosen = self.task.sample(rows, self.settings.max_eval_rows)
         return Examples(rows, self.view, self.max_length, chosen, EVALUATION_SEED)
 
-    def _recognise(
-        self, earlier: Path | None, meanings: list[TrainingSettings]
-    ) -> tuple[TrainingSettings, int | None] | None:
-        """The settings of the run in `earlier`; and the injection rules of its shards, if they were rewritten since."""
-        for rules, settings in product([None, *range(1, self.manifest.inputs["rules"])], meanings):
-            if earlier and runs.holds(earlier, self.identity(settings, rules), finished=rules is not None):
-                return settings, rules
-        return None
+    def _manifests(self) -> list[Manifest]:
+        return [self.manifest]
+
+    def _examples(self, given: Given) -> int:
+        rows = self._train_rows(given.get("max_train_rows") or sys.maxsize)
+        if train := self.manifest.splits.get("train"):  # A long text is several examples.
+            rows = round(rows * max(train.counts["text_tokens"] / train.rows / self.max_length, 1))
+        return rows
+
+    def _choose(self, given: Given) -> dict[str, Any]:
+        given = {"positive_label": self.positive_by_default, **given}
+        return asdict(defaults.choose(given, self.manifest, self._examples(given), self._pretrained_config))
+
+    def _as_released(self, given: Given, had: dict[str, Any]) -> dict[str, Any]:
+        if had["recipe"] is None:
+            return released.settings_in_format_1(given)
+        given, has_marks = (
+            {"positive_label": self.positive_by_default, **given},
+            bool(self.manifest.settings.get("marks")),
+        )
+        config = None if self.name == SMALL_STUDENT else self._pretrained_config
+        return released.settings_in_format_2(given, self.rows, self.manifest.task, has_marks, config)
 
     def _labelled(self, cache: Path) -> tuple[SplitRows, Array]:
         rows = open_split(self.shards, self.manifest, "train", cache, self.columns)

@@ -73,6 +73,7 @@ class ShardsBuild(Build[Manifest]):
             sources=sources,
             warnings=[],
             files={},
+            given=plan.given,
         )
         sample = report.sample_rows(self.folder, manifest)
         manifest = replace(manifest, warnings=diagnosis.find_warnings(manifest, sample))

@@ -1,7 +1,7 @@
 """A dataset's inputs, and whether its output is stale. Nothing here writes."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from kg.errors import InputError
@@ -11,7 +11,6 @@ from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
 from pipeline.readers.paths import find_splits
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
-from pipeline.shards.manifest import fingerprint_of
 from pipeline.storage import folders, fs
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
@@ -52,19 +51,14 @@ class DatasetPlan:
         self.sources = [(split, path, digests[path] or "") for split, path in found]
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
         self.store = fs.absolute(graph.folder)
-        flags = {**asdict(job.reading), **asdict(job.injection), "max_rejected": job.dataset.max_rejected}
-        flags["split"] = job.dataset.split
+        flags, self.given = _flags_of(job)
         self.inputs: dict[str, Any] = {
             "rules": RULES_VERSION,
             "graph": graph.fingerprint,
             "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
-            "flags": {
-                _FLAGS.get(name, name): fs.fingerprint(value) if isinstance(value, tuple) else value
-                for name, value in flags.items()
-                if value not in (None, ())
-            },
+            "flags": flags,
         }
-        self.fingerprint = fingerprint_of(self.inputs, [(split, digest) for split, _, digest in self.sources])
+        self.fingerprint = fs.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
         self._opened: list[DataFile] = []
 
     @property
@@ -98,6 +92,20 @@ class DatasetPlan:
         if not reasons and (manifest.graph["store"], manifest.tokenizer) != (self.store, self.tokenizer_name):
             reasons.append("the store or the tokenizer moved")
         return reasons
+
+
+def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
+    """The settings that decide the shards, and which of them were given. One that is off by default is left out."""
+    declared = [(settings, field) for settings in (job.reading, job.injection) for field in fields(settings)]
+    declared += [(job.dataset, field) for field in fields(job.dataset) if field.name in ("max_rejected", "split")]
+    flags, given = {}, []
+    for settings, field in declared:
+        name, value = _FLAGS.get(field.name, field.name), getattr(settings, field.name)
+        if value != field.default:
+            given.append(name)
+        if value or name in given:
+            flags[name] = fs.fingerprint(value) if isinstance(value, tuple) else value
+    return flags, given
 
 
 def _filled(paths: list[str]) -> list[str]:

@@ -1,0 +1,66 @@
+"""What a user asked for: the flags that were given, and the hashes of the files.
+
+A fingerprint changes with every release that reads or injects differently, and settings change with every new default.
+A request doesn't, so it is by their requests that a command finds its run finished, and a run knows its graph.
+
+A graph's request and a dataset's have the `files`' hashes, the `flags` with their values, and which were `given`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from pipeline.shards.manifest import Manifest
+from pipeline.storage import fs
+from training import released
+
+# A store of format 1 or 2 has a list of fingerprints in place of a request. None is no graph.
+GraphRequest = dict[str, Any] | list[str] | None
+
+
+class RunRequest(TypedDict):
+    given: dict[str, Any]  # The training flags.
+    shards: list[dict[str, Any]]  # The request of --shards, and then of each --unlabelled.
+
+
+def of_graph(store: Mapping[str, Any] | None) -> GraphRequest:
+    """From the fields of a store.json, or a manifest's copy of them."""
+    return (store.get("request") or [store["fingerprint"], *store.get("formerly", ())]) if store else None
+
+
+def of_shards(manifest: Manifest) -> dict[str, Any]:
+    flags, given = manifest.inputs["flags"], manifest.given
+    if given is None:
+        given = [name for name in flags if flags[name] != released.DATASET_DEFAULTS.get(name)]
+    return {
+        "files": [[source.split, source.sha256] for source in manifest.sources],
+        "flags": flags,
+        "given": given,
+        "tokenizer": manifest.inputs["tokenizer"],
+        "graph": of_graph(manifest.graph),
+    }
+
+
+def same_graph(one: GraphRequest, other: GraphRequest) -> bool:
+    if one is None or other is None:
+        return one is other
+    if isinstance(one, dict) and isinstance(other, dict):
+        return _same_files_and_flags(one, other)
+    return not released.graph_fingerprints(one).isdisjoint(released.graph_fingerprints(other))
+
+
+def same_shards(earlier: dict[str, Any] | str, now: dict[str, Any]) -> bool:
+    """A run of format 1 or 2 has only a fingerprint of its `earlier` shards."""
+    if isinstance(earlier, str):
+        return earlier in released.shards_fingerprints(now)
+    same_tokenizer = earlier["tokenizer"] == now["tokenizer"]
+    return same_tokenizer and _same_files_and_flags(earlier, now) and same_graph(earlier["graph"], now["graph"])
+
+
+def _same_files_and_flags(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """A flag that neither gave may differ: its default changed, or it is new."""
+    given = sorted({*one["given"], *other["given"]})
+    # As JSON, since a tuple that has been through a file is a list.
+    first, second = (
+        fs.fingerprint(each["files"], [each["flags"].get(name) for name in given]) for each in (one, other)
+    )
+    return first == second
