@@ -48,7 +48,7 @@ def mentions(data: Path, work: Path) -> None:
     (work / "names.spo").write_text("".join(f"{name}\t类别\t实体\n" for name in sorted(names)), encoding="utf-8")
     store = str(work / "names")
     measure(module("pipeline.load_kg", "--kg", work / "names.spo", "--store", store))
-    batch = decode(pa.array(texts)).folded()
+    batch = decode(pa.array(texts))
     linked = Linker(store_folder.open_store(store, store_folder.read_info(store))).link(batch)
     owner = np.searchsorted(batch.offsets, linked.start, side="right") - 1
     ours = set(zip(owner, linked.start - batch.offsets[owner], linked.end - batch.offsets[owner], strict=True))

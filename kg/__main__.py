@@ -14,10 +14,10 @@ from kg.errors import CagbertError, InputError
 from kg.fetching import Fetcher
 from kg.filters import names_of
 from kg.records import ID, Facts
+from kg.spelling import normal_forms
 from kg.store import INFO_FILE, Store, parse_info
 from kg.support import cli, console
 from kg.support.ragged import Array
-from kg.text import decode
 
 _TOP, _NAMES_AT_ONCE = 10, 100_000
 _ID_PREFIX = "^.*[:/#]"  # As in MESH:D003920, or in an address.
@@ -87,14 +87,12 @@ def lookup(store: Store, name: str, most: int) -> Iterator[str]:
 
 
 def pointing_at(store: Store, name: str, most: int) -> Iterator[str]:
-    """The facts whose object is `name`, whatever its case, script or sense."""
+    """The facts whose object is `name`, whatever its spelling or sense."""
 
-    def folded(cells: pa.Array) -> pa.Array:
-        return decode(names_of(cells)).folded().to_binary()
-
-    wanted, count = folded(_as_array(name))[0], 0
+    wanted, count = normal_forms(names_of(_as_array(name)))[0], 0
     for triples in _all_rows(store, Facts.is_fact):
-        found = pa.table(triples, names=["subject", "predicate", "object"]).filter(pc.equal(folded(triples[2]), wanted))
+        points_at_it = pc.equal(normal_forms(names_of(triples[2])), wanted)
+        found = pa.table(triples, names=["subject", "predicate", "object"]).filter(points_at_it)
         yield from (
             "{subject}  {predicate}: {object}".format(**row) for row in found[: max(most - count, 0)].to_pylist()
         )

@@ -18,8 +18,8 @@ _LATIN_WORD = re.compile(r"[^\W\d\u0e00-\U0010ffff]{5,}")
 
 def lacking_terms(linker: Linker, strings: pa.Array, most: int) -> dict[str, int]:
     """Each with the number of texts that have it: nouns that aren't everyday words, and long Latin words."""
-    texts = decode(pc.utf8_slice_codeunits(strings, 0, _CHARACTERS)).folded()
-    names, named = linker.match(texts), np.zeros(len(texts.codes), np.bool_)
+    texts = decode(pc.utf8_slice_codeunits(strings, 0, _CHARACTERS))
+    names, named, texts = linker.match(texts), np.zeros(len(texts.codes), np.bool_), texts.folded()
     for start, end in zip(names.start.tolist(), names.end.tolist(), strict=True):
         named[start:end] = True
     whole, segmenter = texts.codes.tobytes().decode("utf-32-le"), linker.segmenter

@@ -3,28 +3,58 @@
 The text around each such ending is searched again without the ending, and what is found joins the exact matches.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
+import pyarrow as pa
 
 from kg import trie
 from kg.scripts import word_characters
+from kg.spelling import Respelt
 from kg.support.kernels import kernel
 from kg.support.ragged import Array
+from kg.text import decode
 
 _REACH = 64  # Code points on each side of an ending within which a name must lie.
 _SHORTEST_STEM = 3
 _C, _E, _H, _I, _O, _S, _U, _X, _Y, _Z = map(ord, "cehiosuxyz")
 _SPACE, _APOSTROPHE, _CURLY_APOSTROPHE = map(ord, " '’")
+# Words that end like the plural of another word, and seldom or never are. None that ends in -ss, -us or -is is needed.
+_NO_PLURALS = (
+    "afterwards alas alias always athletics atlas backwards besides bias billiards canvas caries chaos christmas "
+    "cosmos diabetes does downstairs economics ethics ethos forwards genetics goes goods herpes hers indoors lens "
+    "mars mathematics means measles mumps news nowadays odds ours outdoors overseas pancreas pants pathos perhaps "
+    "physics politics rabies rickets scabies series sometimes species summons texas thanks theirs towards upstairs "
+    "upwards wales whereas yours"
+)
 
 
-def find(names: Array, codes: Array) -> trie.Matches:
-    """As `trie.find`, with the inflected forms. Each has the length of its whole form in folded `codes`."""
-    matches, letters_s = trie.find(names, codes), np.flatnonzero(codes == _S)
+def find(search: Callable[[Respelt], trie.Matches], text: Respelt) -> trie.Matches:
+    """What `search` finds in `text`, with the inflected forms. Each has the length of its whole form."""
+    matches, letters_s = search(text), np.flatnonzero(text.codes == _S)
     # An ending such as "ses" has two readings: "diseases" loses one letter, and "viruses" two.
     for long_endings in (False, True) if len(letters_s) else ():
-        plain, origin = _uninflect(codes, letters_s, word_characters(), long_endings)
+        plain, origin = _uninflect(text.codes, letters_s, word_characters(), _no_plurals(), long_endings)
         if len(plain) > 1:
-            matches = trie.Matches(*_join(*matches, *trie.find(names, plain), origin, codes))
+            found = search(Respelt(plain, text.origin[origin], text.written))
+            matches = trie.Matches(*_join(*matches, *found, origin, text.codes))
     return matches
+
+
+@cache
+def _no_plurals() -> Array:
+    words = decode(pa.array(_NO_PLURALS.split()))
+    return np.sort([_word_before(words.codes, end - 1, word_characters()) for end in words.offsets[1:].tolist()])
+
+
+@kernel
+def _word_before(codes: Array, end: int, in_word: Array) -> int:
+    """A hash of the word that ends at `end`."""
+    hashed = 0
+    while end and in_word[codes[end - 1]]:
+        hashed, end = (hashed * 131 + codes[end - 1]) & 0xFFFFFFFFFFFF, end - 1
+    return hashed
 
 
 @kernel
@@ -33,20 +63,24 @@ def _is_apostrophe(code: int) -> bool:
 
 
 @kernel
-def _ending(codes: Array, at: int, in_word: Array, long_endings: bool) -> tuple[int, int, bool]:
+def _ending(codes: Array, at: int, in_word: Array, no_plurals: Array, long_endings: bool) -> tuple[int, int, bool]:
     """What to cut for the s at `at`, as start and end; and whether that is a long ending."""
     if at < _SHORTEST_STEM or in_word[codes[at + 1]]:
         return 0, 0, False
     before, earlier = codes[at - 1], codes[at - 2]
     if _is_apostrophe(before) and in_word[earlier]:
         return at - 1, at + 1, False
-    if before == _SPACE and _is_apostrophe(earlier) and codes[at - 3] == _SPACE:  # As tokenised text has it.
+    # These two are tokenised text, which keeps its spaces for a store of format 1 or 2.
+    if before == _SPACE and _is_apostrophe(earlier) and codes[at - 3] == _SPACE:
         return at - 3, at + 1, False
     if _is_apostrophe(before) and earlier == _SPACE:
         return at - 2, at + 1, False
-    if _is_apostrophe(codes[at + 1]) and codes[at + 2] == _SPACE:
-        return at + 1, at + 2, False
+    if _is_apostrophe(codes[at + 1]) and (codes[at + 2] == _SPACE or in_word[codes[at + 2]]):
+        return (0, 0, False) if codes[at + 2] == _S and not in_word[codes[at + 3]] else (at + 1, at + 2, False)
     if before in (_S, _U, _I) or not (in_word[before] and in_word[earlier] and in_word[codes[at - 3]]):
+        return 0, 0, False
+    word = _word_before(codes, at + 1, in_word)
+    if no_plurals[min(np.searchsorted(no_plurals, word), len(no_plurals) - 1)] == word:
         return 0, 0, False
     takes_es = earlier in (_S, _X, _Z, _O, _I) or (earlier == _H and codes[at - 3] in (_C, _S))
     is_long = long_endings and before == _E and takes_es and at > _SHORTEST_STEM and in_word[codes[at - 4]]
@@ -54,7 +88,9 @@ def _ending(codes: Array, at: int, in_word: Array, long_endings: bool) -> tuple[
 
 
 @kernel
-def _uninflect(codes: Array, letters_s: Array, in_word: Array, long_endings: bool) -> tuple[Array, Array]:
+def _uninflect(
+    codes: Array, letters_s: Array, in_word: Array, no_plurals: Array, long_endings: bool
+) -> tuple[Array, Array]:
     """The stretches of `codes` near an ending, without it and each with a zero; and where each code point came from."""
     plain, origin = (
         np.empty(len(codes) + len(letters_s) + 1, np.uint32),
@@ -62,7 +98,7 @@ def _uninflect(codes: Array, letters_s: Array, in_word: Array, long_endings: boo
     )
     size = done = reach = 0
     for at in letters_s:
-        start, end, is_long = _ending(codes, at, in_word, long_endings)
+        start, end, is_long = _ending(codes, at, in_word, no_plurals, long_endings)
         if start < done or not end or (long_endings and not is_long and start > reach):
             continue
         if start - _REACH > reach:
@@ -75,6 +111,9 @@ def _uninflect(codes: Array, letters_s: Array, in_word: Array, long_endings: boo
             size += 1
         if is_long and plain[size - 1] == _I:
             plain[size - 1] = _Y
+        if in_word[codes[end]]:  # The normal form of "Graves' disease" has no space after the apostrophe.
+            plain[size], origin[size] = _SPACE, start
+            size += 1
         done, reach = end, min(end + _REACH, len(codes) - 1)
     for i in range(done, reach + 1):
         plain[size], origin[size] = codes[i] * (i < reach), i
@@ -95,7 +134,7 @@ def _join(
     origin: Array,
     codes: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """The first `Matches` with those of the second that span an ending. Of two that are as long, the first stays."""
+    """The first `Matches` with the second. Of two that are as long, the first stays, unless its node is -1."""
     count, room = len(node), np.empty(len(plain_node), np.int32)
     shorter, length, node = np.append(shorter, room), np.append(length, room), np.append(node, room)
     for at in range(len(plain_first)):
@@ -105,7 +144,7 @@ def _join(
             # A possessive that ends a name is no part of it.
             last = origin[at + plain_length[match] - 1] + 1
             is_possessive = last < end and (_is_apostrophe(codes[last]) or codes[last] == _SPACE)
-            if end - start > plain_length[match] and not is_possessive:
+            if not is_possessive:
                 longer, following = -1, first[start]
                 while following >= 0 and length[following] > end - start:
                     longer, following = following, shorter[following]
@@ -116,5 +155,7 @@ def _join(
                     else:
                         shorter[longer] = count
                     count += 1
+                elif node[following] < 0:
+                    node[following] = plain_node[match]
             match = plain_shorter[match]
     return first, shorter[:count], length[:count], node[:count]

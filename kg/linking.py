@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kg import inflections, trie
+from kg import inflections, trie, variants
 from kg.scripts import CODE_POINTS, word_characters
-from kg.segmenting import COMPOUND, FIXED, Segmenter, segmenter_with
+from kg.segmenting import COMPOUND, ENGLISH_FUNCTION_WORDS, FIXED, Segmenter, segmenter_with
+from kg.spelling import UNTAGGED, Respelt
 from kg.store import ONLY_ALIAS, Store
 from kg.support.kernels import kernel
 from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 _MIN_CROSSING_LENGTH = 3
+_NO_VARIANT = -1  # In place of a node.
 _PIECE = 1 << 18  # Code points linked at a time. Each trie takes the other's place in the processor's cache.
 # Characters that make a word about the name before them, as in 癫痫病, 糖尿病人 and 南京市.
 _SUFFIXES = "病症炎癌瘤痛人者药片丸剂科型性类族省市县区镇村树"
@@ -48,10 +50,11 @@ class Linker:
         self, store: Store, words: tuple[str, ...] = (), blocked: tuple[str, ...] = (), lenient: bool = True
     ) -> None:
         self._store, self._words, self._lenient = store, words, lenient
-        self._blocked = trie.look_up(store.name_trie, decode(pa.array(blocked, pa.string())).folded())
+        self._blocked = np.setdiff1d(store.nodes(pa.array(blocked, pa.string())), [_NO_VARIANT])
+        self._function_words = trie.look_up(store.name_trie, decode(pa.array(ENGLISH_FUNCTION_WORDS.split())))
 
     def link(self, texts: Texts) -> Mentions:
-        """The leftmost longest names in folded `texts` that start and end on a word boundary.
+        """The leftmost longest names in `texts` that start and end on a word boundary.
 
         A name of three or more characters that the dictionary doesn't know may cross boundaries, since the segmenter
         had no way to keep it whole. A noun may lie inside a word whose other parts are words, or a suffix. No name
@@ -60,64 +63,111 @@ class Linker:
         return self.search(texts, links=True, matches=False)[0]
 
     def match(self, texts: Texts) -> Mentions:
-        """Every name in folded `texts`, overlapping ones too, whatever the words. Longest first at each place."""
+        """Every name in `texts`, overlapping ones too, whatever the words. Longest first at each place.
+
+        An English function word in small letters is left out, whatever the graph says.
+        """
         return self.search(texts, links=False, matches=True)[1]
 
     def search(self, texts: Texts, links: bool, matches: bool) -> tuple[Mentions, Mentions]:
         """What `link` and `match` give, or nothing for one that isn't wanted, from one search for the names."""
         linked, matched = [], []
-        for start, codes in _pieces(texts) if links or matches else ():
-            names = self._names_in(codes)
+        for start, written in _pieces(texts) if links or matches else ():
+            text = self._store.respell(written)
+            names = self._names_in(text)
             if links:
-                words = self.segmenter
-                tables: tuple[Any, ...] = (words.commonness, words.structure, _suffixes(), self._lenient)
-                linked.append(_choose(codes, word_characters(), *words.segment(codes), names, *tables))
-                linked[-1][:2] += start
+                linked.append(_placed(self._links_among(names, text), text, start))
             if matches:
-                matched.append(_every(codes, word_characters(), names))
-                matched[-1][:2] += start
+                matched.append(_placed(self._matches_among(names, text), text, start))
         return self._mentions(linked), self._mentions(matched)
 
     def passed_over(self, texts: Texts) -> Iterator[tuple[int, int, str]]:
-        """The start and end of each name in folded `texts` that didn't link, and why."""
-        names, linked = self._find(texts.codes), self.link(texts)
+        """The start and end of each name in `texts` that didn't link, and why."""
+        text, linked = self._store.respell(texts.codes), self.link(texts)
         spans = list(zip(linked.start.tolist(), linked.end.tolist(), strict=True))
         taken = set(zip(linked.start.tolist(), linked.name.tolist(), strict=True))
-        for start in np.flatnonzero(names.first >= 0).tolist():
-            match = names.first[start]
-            while match >= 0:
-                end, node = start + int(names.length[match]), names.node[match]
-                overlapping = [last - first for first, last in spans if first < end and start < last]
-                if node in self._blocked:
-                    yield start, end, "blocked by --block-names"
-                elif not self._lenient and self._store.name_of_node[node] >= ONLY_ALIAS:
-                    yield start, end, "an alias, which --select first doesn't follow"
-                elif not overlapping:
-                    yield start, end, "it doesn't start and end on word boundaries"
-                elif (start, self._store.name_of_node[node] & ~ONLY_ALIAS) not in taken:
-                    longer = max(overlapping) > end - start
-                    yield start, end, "a longer name has its place" if longer else "another name fits the words better"
-                match = names.shorter[match]
+        names = self._find(text)
+        starts, found = names.starting_at(np.flatnonzero(names.first >= 0))
+        ends, nodes = starts + names.length[found], names.node[found]
+        cuts_word = _is_inside_word(text.codes, starts) | _is_inside_word(text.codes, ends)
+        starts, ends = text.as_written(starts, ends)
+        for match in np.lexsort((-ends, starts)):
+            start, end, node = int(starts[match]), int(ends[match]), nodes[match]
+            name = self._store.name_of_node[node]
+            overlapping = [last - first for first, last in spans if first < end and start < last]
+            if node == _NO_VARIANT or name & variants.STAND_IN:
+                if not cuts_word[match]:  # Else it is no more than some letters of another word.
+                    yield start, end, "the graph has it only in capitals, or with other accents"
+            elif node in self._blocked:
+                yield start, end, "blocked by --block-names"
+            elif not self._lenient and name >= ONLY_ALIAS:
+                yield start, end, "an alias, which --select first doesn't follow"
+            elif not overlapping:
+                yield start, end, "it doesn't start and end on word boundaries"
+            elif (start, name & ~ONLY_ALIAS) not in taken:
+                longer = max(overlapping) > end - start
+                yield start, end, "a longer name has its place" if longer else "another name fits the words better"
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        return segmenter_with(self._words)
+        return segmenter_with(self._words, self._store.respell)
 
-    def _find(self, codes: Array) -> trie.Matches:
-        return (inflections.find if self._lenient else trie.find)(self._store.name_trie, codes)
+    def _find(self, text: Respelt) -> trie.Matches:
+        return inflections.find(self._find_as_spelt, text) if self._lenient else self._find_as_spelt(text)
 
-    def _names_in(self, codes: Array) -> trie.Matches:
+    def _find_as_spelt(self, text: Respelt) -> trie.Matches:
+        """A match that begins a word has the node of the variant that is meant there, or `_NO_VARIANT`."""
+        store = self._store
+        names = trie.find(store.name_trie, text.codes)
+        starts = np.flatnonzero((names.first >= 0) & (text.codes < UNTAGGED))
+        if len(starts := starts[~_is_inside_word(text.codes, starts)]):
+            starts, found = names.starting_at(starts)
+            tags = text.tags(starts, starts + names.length[found])
+            names.node[found] = variants.choose(store.name_trie, store.name_of_node, names.node[found], tags)
+        return names
+
+    def _names_in(self, text: Respelt) -> trie.Matches:
         """A name that may not link gets the length 0, so that a shorter one at its place still can."""
-        names = self._find(codes)
+        names = self._find(text)
+        names.length[names.node == _NO_VARIANT] = 0
         if len(self._blocked):
             names.length[np.isin(names.node, self._blocked)] = 0
         if not self._lenient and self._store.info.aliases:
             names.length[self._store.name_of_node[names.node] >= ONLY_ALIAS] = 0
         return names
 
+    def _links_among(self, names: trie.Matches, text: Respelt) -> Array:
+        words = self.segmenter
+        tables: tuple[Any, ...] = (words.commonness, words.structure, _suffixes(), self._lenient)
+        found = _choose(text.codes, word_characters(), *words.segment(text.codes), names, *tables)
+        _, _, nodes, commonness = found
+        everyday = np.flatnonzero(commonness < 0)
+        commonness[everyday[variants.is_acronym(self._store.name_trie, nodes[everyday])]] = 0  # WHO is not "who".
+        return found
+
+    def _matches_among(self, names: trie.Matches, text: Respelt) -> Array:
+        found = _every(text.codes, word_characters(), names)
+        if (self._function_words < 0).all():
+            return found
+        listed = np.flatnonzero(np.isin(found[2], self._function_words))
+        initials = found[0, listed]
+        return np.delete(found, listed[text.codes[initials] == text.written[text.origin[initials]]], axis=1)
+
     def _mentions(self, found: list[Array]) -> Mentions:
         starts, ends, nodes, commonness = np.concatenate([np.array(Mentions.none()), *found], axis=1)
         return Mentions(starts, ends, self._store.name_of_node.take(nodes) & ~ONLY_ALIAS, commonness)
+
+
+def _placed(found: Array, text: Respelt, start: int) -> Array:
+    """`found`, with its starts and ends moved from `text` to the batch, in which `text` was written at `start`."""
+    found[:2] = text.as_written(found[0], found[1])
+    found[:2] += start
+    return found
+
+
+def _is_inside_word(codes: Array, places: Array) -> Array:
+    """Before the first code point comes the last, which is a zero."""
+    return word_characters()[codes[places - 1]] & word_characters()[codes[places]]
 
 
 def _pieces(texts: Texts) -> Iterator[tuple[int, Array]]:

@@ -83,7 +83,7 @@ class Facts(NamedTuple):
 
 
 def partition_of(names: pa.Array, partitions: int) -> Array:
-    """The partition of each folded name: the same on every machine."""
+    """The partition of each name's key: the same on every machine."""
     return (hash_slices(*Texts.from_binary(names)) >> 32) % partitions
 
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kg import trie
+from kg.spelling import Speller, respell
 from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array
 from kg.text import decode
@@ -23,7 +24,7 @@ _ADDED_COUNT = 100_000
 _EVERYDAY_COUNT = 500
 # Nouns and names of all kinds, verbs and adjectives used as nouns, abbreviations, and words for times such as 唐朝.
 _NOUN_TAGS = ("n", "ng", "nr", "ns", "nt", "nz", "vn", "an", "j", "t")
-_ENGLISH_FUNCTION_WORDS = (
+ENGLISH_FUNCTION_WORDS = (
     "about after all also am an and any are as at be been but by can did do does for from get had has have he her him "
     "his how if in into is it its many me more most much my no not of on one or our out she so some than that the "
     "their them then there these they this to up was we were what when where which who why will with would you your"
@@ -68,18 +69,18 @@ class Word(NamedTuple):
 
 
 class Segmenter:
-    """The user's `added` lines win over jieba's.
+    """The user's `added` lines win over jieba's, and `spell` gives them the form that the texts will have.
 
     `commonness` has, by trie node, the bit length of a word's count: negative for an everyday word that is no noun.
     `structure` has `COMPOUND`, `PROPER` or `FIXED`.
     """
 
-    def __init__(self, added: tuple[str, ...] = ()) -> None:
+    def __init__(self, added: tuple[str, ...], spell: Speller) -> None:
         dictionary = read_dictionary()
         self._unknown = -math.log(pc.sum(dictionary["count"]).as_py())
-        english = [Word(word, _EVERYDAY_COUNT, "u") for word in _ENGLISH_FUNCTION_WORDS.split()]
-        jiebas = len(dictionary)
-        dictionary = pa.concat_tables([dictionary, _as_table([*english, *map(Word.parse, added)])]).combine_chunks()
+        english = [Word(word, _EVERYDAY_COUNT, "u") for word in ENGLISH_FUNCTION_WORDS.split()]
+        jiebas, others = len(dictionary), _as_table([*english, *map(Word.parse, added)], spell)
+        dictionary = pa.concat_tables([dictionary, others]).combine_chunks()
         words, counts = pc.ascii_lower(dictionary["word"].chunk(0)), dictionary["count"].to_numpy()
         # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
         distinct = pc.dictionary_encode(dictionary["count"].chunk(0))
@@ -91,6 +92,8 @@ class Segmenter:
         self._singles = np.full(_BLOCK_CODES + 1, _OUTSIDE)
         self._singles[0x4E00:_BLOCK_CODES] = -np.inf
         self._singles[[ord(character) for character in string.ascii_lowercase + string.digits + "+#&._%-"]] = -np.inf
+        if spell is respell and pc.any(pc.match_substring(others["word"], " ")).as_py():
+            self._singles[ord(" ")] = -np.inf  # A hyphen has become a space, which would end the block inside the word.
         singles = np.minimum(decode(words.filter(is_single)).codes[::2], _BLOCK_CODES)
         self._singles[singles] = np.where(self._singles[singles] == _OUTSIDE, _OUTSIDE, weights[is_single])
 
@@ -111,23 +114,26 @@ class Segmenter:
         self.commonness[nodes] = np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits)[~is_single]
 
     def segment(self, codes: Array) -> Segmentation:
-        """Segment folded `codes`, which end in a zero. Latin letters stay single: linking has its own rule for them."""
+        """Segment respelt `codes`, which end in a zero. Latin letters stay single: linking has a rule for them."""
         words = trie.find(self.words, codes)
         weights = _weights_of(words.node, self._log_of_node, self._logs)
         return Segmentation(_best_path(codes, self._singles, self._unknown, weights, *words[:3]), words)
 
 
 @lru_cache(maxsize=2)
-def segmenter_with(added: tuple[str, ...]) -> Segmenter:
-    return Segmenter(added)
+def segmenter_with(added: tuple[str, ...], spell: Speller = respell) -> Segmenter:
+    return Segmenter(added, spell)
 
 
-def _as_table(words: list[Word]) -> pa.Table:
-    """Folded, as texts are. A word given no count is common enough to be kept whole."""
-    words = [word for word in words if word.word and "\0" not in word.word]
-    folded = decode(pa.array([word.word for word in words])).folded().codes.tobytes().decode("utf-32-le").split("\0")
+def _as_table(words: list[Word], spell: Speller) -> pa.Table:
+    """A word given no count is common enough to be kept whole."""
+    words = [word for word in words if "\0" not in word.word]
+    respelt = (
+        spell(decode(pa.array([word.word for word in words])).codes).codes.tobytes().decode("utf-32-le").split("\0")
+    )
     counts = [_ADDED_COUNT if word.frequency is None else word.frequency for word in words]
-    return pa.table({"word": folded[:-1], "count": counts, "tag": [word.tag for word in words]})
+    table = pa.table({"word": respelt[:-1], "count": counts, "tag": [word.tag for word in words]})
+    return table.filter(pc.not_equal(table["word"], ""))
 
 
 @kernel

@@ -10,6 +10,7 @@ from kg.linking import Mentions
 from kg.predicates import is_among
 from kg.records import Facts
 from kg.relevance import NEVER, Candidates
+from kg.spelling import name_keys
 from kg.support.kernels import kernel, prefetch
 from kg.support.ragged import Array, offsets_of, positions_within
 from kg.text import Texts, hash_slices
@@ -48,8 +49,9 @@ def preferred_first(facts: Facts, predicates: tuple[str, ...]) -> Facts:
 
 
 def with_duplicates_alike(facts: Facts, cells: Texts) -> Facts:
-    """Facts whose folded `cells` are equal get one identity."""
-    hashes = hash_slices(*cells)
+    """Facts get one identity if their subjects have one key, and the rest of their folded `cells` are equal."""
+    hashes, written = hash_slices(*cells), facts.subject_cell[np.diff(facts.subject_cell, prepend=-1) > 0]
+    hashes[written] = hash_slices(*Texts.from_binary(name_keys(facts.cells.take(written))))
     return facts._replace(identity=(hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3])
 
 

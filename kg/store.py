@@ -2,11 +2,13 @@
 
 STORE/store.json         written last; names the folder that holds the data
 STORE/data-…/facts.mdb   name number (4 bytes, big-endian) → record
-STORE/data-…/trie.npy    the trie of folded names
-STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for a name that is no entity's own
+STORE/data-…/trie.npy    the trie of the names' keys, as `kg.spelling` makes them
+STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for a name that is no entity's own;
+                         or a stand-in of `kg.variants`
 """
 
 import hashlib
+import json
 import os
 import re
 import threading
@@ -20,7 +22,7 @@ import lmdb
 import numpy as np
 import pyarrow as pa
 
-from kg import trie
+from kg import spelling, trie, variants
 from kg.errors import CagbertError, InputError
 from kg.records import Facts, parse_records
 from kg.support import console
@@ -28,7 +30,7 @@ from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 ONLY_ALIAS = np.uint32(1 << 31)
@@ -55,6 +57,7 @@ class StoreInfo:
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
+    format_version: int = FORMAT_VERSION
     ids: int = 0
     formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
     request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
@@ -74,7 +77,7 @@ def parse_info(folder: str, data: bytes) -> StoreInfo:
         files = {name: DataFile(**fields["files"][name]) for name in (_FACTS, _TRIE, _NAMES)}  # type: ignore[typeddict-item]
         if not re.fullmatch("[0-9a-f]{64}", fields["fingerprint"]) or any(len(file) != 2 for file in files.values()):
             raise ValueError("bad fingerprint or file list")
-        return StoreInfo(**{**fields, "files": files})
+        return StoreInfo(**{**fields, "files": files, "format_version": json.loads(data)["format_version"]})
 
     return read_versioned(f"{folder}/{INFO_FILE}", data, FORMAT_VERSION, build, rebuild_advice(folder))
 
@@ -88,6 +91,7 @@ class Store:
 
     def __init__(self, data: Path, info: StoreInfo) -> None:
         self.folder, self.info = data.parent, info
+        self.respell: spelling.Speller = spelling.respell if info.format_version >= 3 else spelling.only_fold
         try:
             # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
             for name, file in info.files.items():
@@ -107,9 +111,19 @@ class Store:
                     raise self._damaged(f"{name} has changed")
         return self
 
+    def nodes(self, names: pa.Array) -> Array:
+        """The trie's node for each name, or -1: the name that a text so spelt would link, else any of its variants."""
+        respelt = self.respell((texts := decode(names)).codes)
+        offsets = respelt.offsets(texts)
+        nodes = trie.look_up(self.name_trie, Texts(respelt.codes, offsets))
+        found = np.flatnonzero(nodes >= 0)
+        tags = respelt.tags(offsets[found], offsets[found + 1] - 1)
+        nodes[found] = variants.choose(self.name_trie, self.name_of_node, nodes[found], tags, any_will_do=True)
+        return nodes
+
     def numbers(self, names: pa.Array) -> Array:
-        """The number of each name, as it may be written in a text, or -1."""
-        nodes = trie.look_up(self.name_trie, decode(names).folded())
+        """As `nodes`, but the names' numbers."""
+        nodes = self.nodes(names)
         return np.where(nodes >= 0, (self.name_of_node[nodes] & ~ONLY_ALIAS).astype(np.int64), -1)
 
     def records(self, names: Array) -> pa.Array:
@@ -135,18 +149,21 @@ def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -
     folder.mkdir(parents=True)
     shape = (trie.size_for(trie_nodes),)
     slots, name_of_node = _mapped(folder / _TRIE, np.int64, shape), _mapped(folder / _NAMES, np.uint32, shape)
+    names, tagged = slots.view(np.ndarray), [np.empty(0, np.uint32)]
     try:
         with lmdb.open(str(folder / _FACTS), subdir=False, lock=False, sync=False, mode=0o666) as environment:
             written = 0
             for part in parts:
                 numbers = np.arange(written, written + len(part))
-                nodes = trie.insert(slots.view(np.ndarray), Texts.from_binary(part["name"]))
+                nodes = trie.insert(names, keys := Texts.from_binary(part["name"]))
+                tagged.append(nodes[keys.codes[keys.offsets[1:] - 2] >= spelling.FIRST_TAG])
                 name_of_node[nodes] = numbers + ONLY_ALIAS * ~part["is_entity"].to_numpy(zero_copy_only=False)
                 _append(environment, numbers, part["record"])
                 written += len(part)
             environment.sync(True)
     except lmdb.Error as error:
         raise CagbertError(f"Can't write {folder / _FACTS} ({error}).\nIs the disk full?") from error
+    variants.add_stand_ins(names, name_of_node, np.concatenate(tagged))
     slots.flush()
     name_of_node.flush()
 

@@ -1,4 +1,4 @@
-"""Batches of strings as code points, and the folding that makes two spellings of a name equal."""
+"""Batches of strings as code points, and their folding, which `kg.spelling` builds on."""
 
 import unicodedata
 from functools import cache
@@ -27,7 +27,7 @@ class Texts(NamedTuple):
 
     def folded(self) -> "Texts":
         """The same texts with case, width and script folded, one code point to one, so that every offset holds."""
-        return Texts(_translate(self.codes, _fold_table()), self.offsets)
+        return Texts(fold(self.codes), self.offsets)
 
     def to_binary(self) -> pa.Array:
         """Each text's code points as one Arrow value, for grouping and storing. Not a copy."""
@@ -64,8 +64,13 @@ def decode(strings: pa.Array) -> Texts:
     return Texts(codes[: offsets[-1]], offsets)
 
 
+def fold(codes: Array) -> Array:
+    return _translate(codes, fold_table())
+
+
 @cache
-def _fold_table() -> Array:
+def fold_table() -> Array:
+    """What each code point is folded to."""
     table = np.arange(CODE_POINTS, dtype=np.uint32)
     for start, end in _FOLDED_BLOCKS:
         table[start:end] = [ord(_fold(chr(code))) for code in range(start, end)]

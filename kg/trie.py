@@ -16,6 +16,7 @@ from kg.support.ragged import Array
 from kg.text import Texts
 
 _FLAG_BITS = 9
+_WORD_ENDS = 1 << 8
 _CODE_BITS = 21
 _FIRST_SLOT = 0x110000
 _SLOTS_PER_NODE = 1.5
@@ -30,6 +31,14 @@ class Matches(NamedTuple):
     shorter: Array
     length: Array
     node: Array
+
+    def starting_at(self, starts: Array) -> tuple[Array, Array]:
+        """The start and the number of each match at one of `starts`, which all have one. In no particular order."""
+        levels = [(starts, self.first[starts])]
+        while len(levels[-1][0]):
+            starts, shorter = levels[-1][0], self.shorter[levels[-1][1]]
+            levels.append((starts[shorter >= 0], shorter[shorter >= 0]))
+        return np.concatenate([level[0] for level in levels]), np.concatenate([level[1] for level in levels])
 
 
 def size_for(nodes: int) -> int:
@@ -67,6 +76,28 @@ def look_up(trie: Array, words: Texts) -> Array:
     nodes, begun = np.full(len(longest), -1), np.flatnonzero(longest >= 0)
     nodes[begun] = np.where(found.length[longest[begun]] == lengths[begun], found.node[longest[begun]], -1)
     return nodes
+
+
+def children(trie: Array, nodes: Array, codes: Array) -> Array:
+    """The node that each of `codes` leads to from each of `nodes`, or -1."""
+    return _follow(_parts(trie)[0], (nodes.astype(np.int64) + _FIRST_SLOT) << _CODE_BITS | codes)
+
+
+def parents(trie: Array, nodes: Array) -> Array:
+    """For the nodes of words of three or more characters."""
+    return (trie[nodes] >> (_CODE_BITS + _FLAG_BITS)) - _FIRST_SLOT
+
+
+def last_codes(trie: Array, nodes: Array) -> Array:
+    """The code point that leads to each of `nodes`."""
+    return trie[nodes] >> _FLAG_BITS & (1 << _CODE_BITS) - 1
+
+
+def end_words(trie: Array, nodes: Array) -> Array:
+    """Let a word end at each of `nodes`, and return where none did before."""
+    is_new = trie[nodes] & _WORD_ENDS == 0
+    trie[nodes] |= _WORD_ENDS
+    return is_new
 
 
 def _parts(trie: Array) -> tuple[Array, Array]:
@@ -115,8 +146,20 @@ def _insert(slots: Array, begun: Array, codes: Array, offsets: Array) -> Array:
                 node = node + 1 if node + 1 < len(slots) else np.int64(0)
             slots[node] |= key << _FLAG_BITS
             parent = node + _FIRST_SLOT
-        slots[node] |= 1 << 8
+        slots[node] |= _WORD_ENDS
         nodes[word] = node
+    return nodes
+
+
+@kernel
+def _follow(slots: Array, keys: Array) -> Array:
+    """The slot of each edge among `keys`, or -1."""
+    nodes = np.empty(len(keys), np.int64)
+    for edge in range(len(keys)):
+        node = np.int64(_home(keys[edge], len(slots)))
+        while slots[node] and slots[node] >> _FLAG_BITS != keys[edge]:
+            node = node + 1 if node + 1 < len(slots) else np.int64(0)
+        nodes[edge] = node if slots[node] else -1
     return nodes
 
 

@@ -124,17 +124,17 @@ class BatchInjector:
         lengths = np.diff(tokens.offsets).reshape(-1, fields)
         kept = lengths if settings.tags_tokens else truncate(lengths, room)  # A tagger reads a long text in windows.
 
-        folded, row_starts = texts.folded(), texts.offsets[::fields].copy()
+        row_starts = texts.offsets[::fields].copy()
         mentions = matches = Mentions.none()
         if self.linker:
-            mentions, matches = self.linker.search(folded, self._links, self._kinds is not None)
+            mentions, matches = self.linker.search(texts, self._links, self._kinds is not None)
         (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name, self._prepare)
         mentions = mentions._replace(name=places)
 
         once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
         if terms:
-            score_facts(folded, row_starts, mentions, candidates, terms)
+            score_facts(texts.folded(), row_starts, mentions, candidates, terms)
         used, uncapped = kept.sum(axis=1), settings.tags_tokens and settings.max_facts is None
         most = max(settings.facts_per_row, int(used.max(initial=0)) * uncapped)
         left = np.where(used > room, used, room - used)

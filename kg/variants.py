@@ -1,0 +1,46 @@
+"""Names that share a normal form, and differ in their capitals or accents: MAP and map, or má and mà.
+
+A name with a tag (see `kg.spelling`) lies one step beyond its normal form in the trie, where no text can lead. A search
+stops at the normal form, and the tag of what is written there chooses the name:
+
+1. the acronym, for a text in capitals;
+2. else the name with just the text's accents;
+3. else the name with no tag;
+4. else one with accents, if the text only leaves some out or adds some, and changes none.
+
+Where there is no name without a tag, the normal form's node is a *stand-in*, and holds the tag for the last step.
+"""
+
+import numpy as np
+
+from kg import trie
+from kg.spelling import ACRONYM, FIRST_TAG
+from kg.support.ragged import Array
+
+STAND_IN = np.uint32(1 << 30)
+
+
+def add_stand_ins(names: Array, name_of_node: Array, tagged: Array) -> None:
+    """Make the normal forms of the `tagged` nodes words of the trie `names`, once it has all its names."""
+    tags = trie.last_codes(names, tagged) - FIRST_TAG
+    order = np.argsort(tags)  # So that an acronym comes last, and the order of the graph's parts has no say.
+    forms, first = np.unique(trie.parents(names, tagged[order]), return_index=True)
+    is_new = trie.end_words(names, forms)
+    name_of_node[forms[is_new]] = STAND_IN | tags[order[first[is_new]]]
+
+
+def choose(names: Array, name_of_node: Array, forms: Array, tags: Array, any_will_do: bool = False) -> Array:
+    """The node of the name that is meant at each of the nodes `forms`, by a text with `tags`; or -1."""
+    held = name_of_node[forms].astype(np.int64)
+    stands_in, its_tag, accents = held & STAND_IN != 0, held & (2 * ACRONYM - 1), tags & (ACRONYM - 1)
+    agrees = (its_tag != ACRONYM) & ((its_tag & accents == accents) | (its_tag & accents == its_tag))
+    chosen = np.where(stands_in, -1, forms)
+    for wanted in (its_tag * (stands_in & (agrees | any_will_do)), accents, tags & ACRONYM):  # The best comes last.
+        tried = np.flatnonzero(wanted)
+        found = trie.children(names, forms[tried], FIRST_TAG + wanted[tried])
+        chosen[tried[found >= 0]] = found[found >= 0]
+    return chosen
+
+
+def is_acronym(names: Array, nodes: Array) -> Array:
+    return trie.last_codes(names, nodes) == FIRST_TAG + ACRONYM
