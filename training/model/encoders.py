@@ -123,6 +123,7 @@ def _load_weights(name: str, kind: Any, config: Any, **options: Any) -> Any:
     # Else loading a pytorch_model.bin asks the hub, in the background, to open a pull request that converts it.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     options |= {"dtype": torch.float32, "weights_only": True, "ignore_mismatched_sizes": True}
+    options["use_kernels"] = False  # Else a model on a GPU fetches native code from the hub, or fails where it can't.
     model, report = _load(name, kind, config=config, output_loading_info=True, **options)
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
 
