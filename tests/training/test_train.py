@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -140,6 +141,16 @@ def test_a_linear_run_loads_with_plain_transformers(fit, run, encoders, example_
     expected = dict(zip(model.config.id2label.values(), logits.softmax(-1)[0].tolist(), strict=True))
     assert Predictor(run, device="cpu").predict([row["text_a"]])[0]["scores"] == pytest.approx(expected, abs=1e-5)
     assert transformers.AutoTokenizer.from_pretrained(run)("头痛").tokens() == ["[CLS]", "头", "痛", "[SEP]"]
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o027, 0o640)])
+def test_every_file_of_a_run_has_the_mode_that_the_umask_gives(fit, run, only_the_graph_knows, request, umask, mode):
+    usual = os.umask(umask)
+    request.addfinalizer(lambda: os.umask(usual))
+    fit("--shards", only_the_graph_knows, "--knowledge", "marks", "--head", "bigru", "--max-train-rows", 16)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in run.glob("[!.]*")}
+    assert {"model.safetensors", "head.safetensors", "view.safetensors"} < modes.keys()
+    assert set(modes.values()) == {mode}
 
 
 def test_a_finished_run_is_kept_unless_overwriting_is_asked(fit, run):

@@ -187,7 +187,11 @@ def load_model(folder: Path, info: RunInfo) -> Classifier:
 def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     # Copies, since cuDNN keeps a GRU's weights in one buffer and safetensors refuses shared memory.
     copies = {key: value.detach().to("cpu", copy=value.is_cuda).contiguous() for key, value in tensors.items()}
+    # safetensors leaves a file that only its owner can read, so it is given the mode that any new file gets.
+    path.touch()
+    usual_mode = path.stat().st_mode
     try:
         safetensors.torch.save_file(copies, path, {"format": "pt"})
     except safetensors.SafetensorError as error:
         raise OSError(f"Can't write {path}: {error}") from error
+    path.chmod(usual_mode)
