@@ -12,7 +12,7 @@ import torch
 import torch.distributed as distributed
 
 from kg.errors import InputError
-from kg.support import console
+from kg.support import console, process
 from kg.support.ragged import Array
 from training.model import memory
 from training.model.cards import choose_device
@@ -123,10 +123,30 @@ def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    with _joined(Machine(device, chosen_precision=precision)) as machine, memory.reporting(device, memory.IN_TRAINING):
+    with (
+        within_cpu_quota(),
+        _joined(Machine(device, chosen_precision=precision)) as machine,
+        memory.reporting(device, memory.IN_TRAINING),
+    ):
         if machine.is_main:
             console.note(machine.introduction())
         yield machine
+
+
+@contextlib.contextmanager
+def within_cpu_quota() -> Iterator[None]:
+    """torch starts a thread for each core of the host, also in a container that may use only a few.
+
+    A number that the environment sets is kept, and a program that imports cagbert gets its own number back.
+    """
+    threads, cores = torch.get_num_threads(), process.usable_cores()
+    if is_lowered := threads > cores and not any(map(os.environ.get, ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))):
+        torch.set_num_threads(cores)
+    try:
+        yield
+    finally:
+        if is_lowered and not process.is_tuned():
+            torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager

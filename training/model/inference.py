@@ -9,11 +9,12 @@ from kg.support.ragged import Array
 from training.data.examples import Examples
 from training.data.packing import group_by_length, pack, ungroup
 from training.model.classifier import Classifier
-from training.model.devices import Machine, Tensors, prefetch
+from training.model.devices import Machine, Tensors, prefetch, within_cpu_quota
 
 _TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
 
 
+@within_cpu_quota()
 def infer(model: Classifier, examples: Examples, machine: Machine, label: str | None = None) -> list[Array]:
     """Each row's logits, in order. Processes share the work, and all get the whole result."""
     groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)

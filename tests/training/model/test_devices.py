@@ -1,15 +1,20 @@
 """Choosing a device. Cards are simulated here; the tests that need a real one are in test_train.py."""
 
+import functools
 import os
 
 import pytest
 import torch
+import transformers
 
 from kg.errors import CagbertError, InputError
+from kg.support import process
 from tests.support import refused, write
 from training.model.cards import choose_device
-from training.model.classifier import Classifier
+from training.model.classifier import Classifier, build_model
 from training.predictor import Predictor
+from training.settings import TrainingSettings
+from training.tasks.registry import task_for
 
 
 @pytest.fixture
@@ -75,3 +80,28 @@ def test_out_of_memory_names_the_flags_to_change(fit, run, monkeypatch, forward)
     assert (result.status, "--batch-size and double --gradient-accumulation" in result.err) == (1, True)
     with pytest.raises(CagbertError, match="Out of memory"):
         Predictor(run).predict(["泰山"])
+
+
+@pytest.mark.parametrize("family", ["bert", "electra"])  # An encoder alone, and one that is loaded with its head.
+def test_no_model_asks_the_hub_for_kernels(tmp_path, monkeypatch, family):
+    """On a GPU, transformers would fetch native code at the first step."""
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
+    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, **shape)).save_pretrained(tmp_path)
+    asked, settings = [], TrainingSettings()
+    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda _, use, *rest: asked.append(use))
+    build_model(str(tmp_path), task_for("single", ["a", "b"]), settings, settings.view)
+    assert asked == [False]
+
+
+@pytest.mark.parametrize(("variable", "expected"), [("", 1), ("3", 3)])
+def test_threads_keep_within_a_quota_unless_the_user_set_them(fit, run, monkeypatch, request, variable, expected):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    monkeypatch.setattr(process, "usable_cores", lambda: 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    seen, forward = set(), Classifier.forward
+    monkeypatch.setattr(Classifier, "forward", lambda *a, **k: seen.add(torch.get_num_threads()) or forward(*a, **k))
+    fit("--max-train-rows", 8)
+    Predictor(run).predict(["泰山"])
+    assert (seen, torch.get_num_threads()) == ({expected}, 3)
