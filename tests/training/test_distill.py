@@ -6,7 +6,8 @@ import pytest
 import torch
 import transformers
 
-from tests.support import BERT, EXAMPLE, Command, read_json, refused, shard_rows, write
+from pipeline import cache as cache_command
+from tests.support import BERT, EXAMPLE, call, Command, read_json, refused, shard_rows, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits
@@ -91,6 +92,19 @@ def test_the_teacher_runs_once_and_a_damaged_cache_is_mended(distill, run, cache
     piece.write_bytes(piece.read_bytes()[:100])
     assert "240 to compute" in distill("--overwrite").err
     torch.testing.assert_close(weights(run), first, rtol=0, atol=0)
+
+
+def test_clearing_the_cache_spares_a_teacher_at_work(distill, run_for, monkeypatch):
+    run_for("single")
+    write_logits, printed = logits.write, []
+
+    def write_and_clear(path, outputs):
+        write_logits(path, outputs)
+        printed.append("".join(call(cache_command.main, "clear")[1:]))
+
+    monkeypatch.setattr(logits, "write", write_and_clear)
+    distill("--student", "teacher", "--max-train-rows", 16)
+    assert "is kept" in printed[0]
 
 
 def test_another_teacher_has_its_own_outputs(distill, run_for):

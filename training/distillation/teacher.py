@@ -60,6 +60,10 @@ class Teacher:
     def outputs(self, pieces: list[pa.RecordBatch], machine: Machine) -> list[pa.Array]:
         """A column of logits for each piece of rows."""
         folder = folders.cache_folder() / "teachers" / self.info.fingerprint()[:32]
+        with folders.in_use(folder):
+            return self._outputs(pieces, machine, folder)
+
+    def _outputs(self, pieces: list[pa.RecordBatch], machine: Machine, folder: Path) -> list[pa.Array]:
         paths = [folder / f"{_digest(piece, self.info.training.view)}.arrow" for piece in pieces]
         # Under torchrun, all processes must agree on what is left to do.
         found = np.all(machine.gather([_is_whole(*pair) for pair in zip(paths, pieces, strict=True)]), axis=0)
