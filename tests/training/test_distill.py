@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from pipeline import cache as cache_command
-from tests.support import BERT, EXAMPLE, call, Command, read_json, refused, shard_rows, write
+from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shard_rows, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits

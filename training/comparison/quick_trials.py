@@ -79,6 +79,8 @@ class QuickTrials:
             logits = np.full((features[split].shape[0], len(task.output_names)), -_CERTAIN, np.float32)
             for output, model in models.items():
                 logits[:, output] = _decide(model, features[split])
+            if task.scale:
+                logits = task.scale[0] + task.scale[1] * logits.astype(np.float64)
             lengths = rows["text_length"].to_numpy()
             outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.per_token else list(logits)
             if split == "dev":
@@ -103,7 +105,7 @@ class QuickTrials:
         """The rows or tokens to learn from; and a sparse yes, no or score for each of those and each output."""
         rows = self.splits["train"]
         if self.task.scale:
-            return np.arange(len(rows)), scipy.sparse.csc_matrix(rows["label"].to_numpy()[:, None])
+            return np.arange(len(rows)), scipy.sparse.csc_matrix(self.task.targets(rows))
         if self.task.several_labels:
             parts = (self.task.targets(rows.slice(start, 256)) > 0 for start in range(0, len(rows), 256))
             return np.arange(len(rows)), scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csc")

@@ -12,9 +12,9 @@ COLUMN = "logits"
 
 
 def to_column(outputs: list[Array]) -> pa.Array:
-    """A flat list for each row. For NER it holds one token's logits after another's."""
+    """A flat list for each row. For NER it holds one token's logits after another's. A score has 64 bits."""
     offsets = offsets_of(np.array([row.size for row in outputs]))
-    return pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in outputs], dtype=np.float32))
+    return pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in outputs]))
 
 
 def from_column(column: pa.Array, width: int, per_token: bool) -> list[Array]:

@@ -27,6 +27,8 @@ class SoftObjective:
             weights = weights[:, None] * task.tagged(rows)
             outputs = [np.pad(row, [(0, weights.shape[1] - len(row)), (0, 0)]) for row in outputs]
         teacher = np.stack(outputs)
+        if task.scale:
+            teacher = task.probabilities(teacher).astype(np.float32)
         labels = np.full_like(teacher, IGNORED) if task.problem_type else np.full(weights.shape, IGNORED)
         if labelled.any():
             known = task.targets(rows.filter(labelled))

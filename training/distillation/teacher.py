@@ -64,7 +64,8 @@ class Teacher:
             return self._outputs(pieces, machine, folder)
 
     def _outputs(self, pieces: list[pa.RecordBatch], machine: Machine, folder: Path) -> list[pa.Array]:
-        paths = [folder / f"{_digest(piece, self.info.training.view)}.arrow" for piece in pieces]
+        suffix = "-scores" if self.info.scale else ""  # They have 64 bits, and must not be mixed with logits of 32.
+        paths = [folder / f"{_digest(piece, self.info.training.view)}{suffix}.arrow" for piece in pieces]
         # Under torchrun, all processes must agree on what is left to do.
         found = np.all(machine.gather([_is_whole(*pair) for pair in zip(paths, pieces, strict=True)]), axis=0)
         missing = np.flatnonzero(~found)

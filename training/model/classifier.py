@@ -42,10 +42,18 @@ class Classifier(nn.Module):
         if task.per_token and view.voters:
             self.tables["votes"] = nn.Parameter(torch.zeros(shapes[view.voters][0], outputs), requires_grad=False)
 
-    def forward(self, inputs: Tensors) -> Tensor:
-        """Logits for each sequence of a batch from `pack`, or for each of its text tokens; or each one's score."""
+    def forward(self, inputs: Tensors, as_logits: bool = False) -> Tensor:
+        """Logits for each sequence of a batch from `pack`, or for each of its text tokens.
+
+        A regression's are deviations from the mean score. Unless they are wanted `as_logits`, they become scores, in
+        64 bits: 32 can't tell 1,700,000,000 from 1,700,000,050.
+        """
         logits = self._logits(inputs)
-        return self.task.scale[0] + self.task.scale[1] * logits if self.task.scale else logits
+        if as_logits or not self.task.scale:
+            return logits
+        # Not plain numbers, which the ONNX exporter would round to 32 bits, or drop where they are nearly 0 or 1.
+        mean, deviation = (torch.tensor([part], dtype=torch.float64, device=logits.device) for part in self.task.scale)
+        return mean + deviation * logits.double()
 
     def _logits(self, inputs: Tensors) -> Tensor:
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
@@ -82,17 +90,28 @@ class Classifier(nn.Module):
         }
 
     def head_weights(self) -> Tensors:
-        """By transformers' names. A task's scale is worked into the last layer, since transformers knows of none."""
-        head = copy.deepcopy(self._named_head)
-        if self.task.scale:
-            _rescale(head, *self.task.scale)
-        return head.state_dict()
-
-    def load_head(self, tensor_of: Callable[[str], Tensor]) -> None:
-        self._named_head.load_state_dict({key: tensor_of(key) for key in self._named_head.state_dict()})
+        """By transformers' names. It knows of no scale, so a task's is worked into the last layer, kept in 64 bits."""
+        weights = self._named_head.state_dict()
         if self.task.scale:
             mean, deviation = self.task.scale
-            _rescale(self.head, -mean / deviation, 1 / deviation)
+            weight, bias = self._last_layer_keys()
+            weights[weight] = weights[weight].cpu().double() * deviation
+            weights[bias] = weights[bias].cpu().double() * deviation + mean
+        return weights
+
+    def load_head(self, tensor_of: Callable[[str], Tensor]) -> None:
+        weights = {key: tensor_of(key) for key in self._named_head.state_dict()}
+        if self.task.scale:
+            mean, deviation = self.task.scale
+            weight, bias = self._last_layer_keys()
+            weights[weight] = weights[weight].double() / deviation
+            weights[bias] = (weights[bias].double() - mean) / deviation
+        self._named_head.load_state_dict(weights)
+
+    def _last_layer_keys(self) -> tuple[str, str]:
+        last = _last_layer(self.head)
+        name = next(name for name, module in self._named_head.named_modules() if module is last)
+        return f"{name}.weight", f"{name}.bias"
 
     @property
     def _named_head(self) -> nn.Module:
@@ -107,12 +126,6 @@ class Classifier(nn.Module):
 
 def _last_layer(head: nn.Module) -> nn.Linear:
     return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
-
-
-def _rescale(head: nn.Module, shift: float, factor: float) -> None:
-    last = _last_layer(head)
-    last.weight.data.mul_(factor)
-    last.bias.data.mul_(factor).add_(shift)
 
 
 def check_settings(config: Any, task: Task, settings: TrainingSettings) -> None:

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+import numpy as np
 import torch
 
 from kg.support import console
@@ -16,7 +17,7 @@ _TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
 
 @within_cpu_quota()
 def infer(model: Classifier, examples: Examples, machine: Machine, label: str | None = None) -> list[Array]:
-    """Each row's logits, in order. Processes share the work, and all get the whole result."""
+    """Each row's logits, or a regression's score, in order. Processes share the work, and all get the whole result."""
     groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)
     groups = groups[machine.rank :: machine.processes]
 
@@ -28,8 +29,12 @@ def infer(model: Classifier, examples: Examples, machine: Machine, label: str | 
     shown = bool(label) and machine.is_main
     with torch.no_grad(), machine.autocast(), console.progress(label or "", len(groups), "batch", shown=shown) as bar:
         for inputs in prefetch(prepare, groups):
-            results.append(model(machine.send(inputs)).float().to("cpu", non_blocking=machine.is_cuda))
+            logits = model(machine.send(inputs), as_logits=True)
+            results.append(logits.float().to("cpu", non_blocking=machine.is_cuda))
             bar.update()
     machine.clock()  # Waits for the copies.
-    done = machine.gather([(indices, logits.numpy()) for indices, logits in zip(groups, results, strict=True)])
+    outputs = [logits.numpy() for logits in results]
+    if scale := model.task.scale:  # On the host, since not every GPU has 64-bit floats.
+        outputs = [scale[0] + scale[1] * logits.astype(np.float64) for logits in outputs]
+    done = machine.gather(list(zip(groups, outputs, strict=True)))
     return ungroup(examples, chain.from_iterable(done))

@@ -96,7 +96,7 @@ class Stepper:
         for index, (inputs, targets, weight) in enumerate(step.parts, 1):
             with self._shared.no_sync() if self._shared and index < len(step.parts) else contextlib.nullcontext():
                 with self.machine.autocast(), self.machine.dropout(self.model.encoder.config.hidden_size):
-                    logits = (self._shared or self.model)(self.machine.send(inputs))
+                    logits = (self._shared or self.model)(self.machine.send(inputs), as_logits=True)
                 loss = self.objective.loss_sum(logits.float(), **self.machine.send(targets)) * (weight / step.divisor)
                 # DDP averages the processes' gradients, and these are shares that must add up.
                 self.scaler.scale(loss * self.machine.processes).backward()

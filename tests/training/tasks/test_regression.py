@@ -5,7 +5,7 @@ import scipy.stats
 import torch
 import transformers
 
-from tests.support import call, read_json, refused, shard_rows, succeed
+from tests.support import call, read_json, refused, shard_rows, succeed, write
 from tests.training.support import scores
 from training import compare, distill, export, train
 from training.comparison.intervals import paired_difference
@@ -63,6 +63,29 @@ def test_a_comparison_finds_the_gain(shards_for, out, flags):
     assert ours["difference"] == pytest.approx(means[0] - means[1])
     assert ours["interval"][1] < -500 if metric == "rmse" else ours["verdict"] == "helps"
     assert ours["subsets"]["with_facts"]["mean"] == pytest.approx(means[0])
+
+
+@pytest.mark.parametrize(("lowest", "width"), [(1_700_000_000, 100), (1e-50, 1e-50)])
+def test_scores_that_32_bits_cannot_hold(shards_for, job, out, fit, run, tmp_path, lowest, width):
+    source = shards_for("single")
+    for split in ("train", "test"):
+        rows = [(lowest + width * (row["label"] == "山"), row["text_a"]) for row in shard_rows(source, split)]
+        write(tmp_path / f"data/{split}.tsv", [("score", "text"), *rows])
+    job("--store", source.with_name("store"), "--input", tmp_path / "data", "--task", "regression")
+    fit("--shards", out, "--epochs", 6)
+    student = tmp_path / "student"
+    flags = [*FLAGS, "--student", "teacher", "--epochs", 1, "--learning-rate", 1e-4, "--teacher-weight", 1]
+    succeed(distill.main, "--teacher", run, "--shards", out, "--output", student, *flags)
+    for each in (run, student):
+        assert (scores(each)["test"]["pearson"] > 0.95, scores(each)["test"]["rmse"] < 0.2 * width) == (True, True)
+    succeed(export.main, "--run", student)
+    actual, texts = zip(*rows, strict=True)
+    for backend in ("torch", "onnx"):
+        errors = np.array([row["label"] for row in Predictor(student, backend=backend).predict(texts)]) - actual
+        assert np.sqrt(np.mean(errors**2)) == pytest.approx(scores(student)["test"]["rmse"], rel=1e-3, abs=0)
+    succeed(compare.main, "--shards", out, "--output", tmp_path / "hint", "--quick", "--metric", "rmse")
+    hint = read_json(tmp_path / "hint/comparison.json")["views"]["append"]
+    assert (hint["verdict"], hint["scores"]["test"]["rmse"]["mean"] < 0.3 * width) == ("helps", True)
 
 
 def test_class_weights_are_refused(shards_for, run):
