@@ -8,35 +8,45 @@ cagbert.Predictor(run).predict(new_frame)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from cagbert.functions import compare, evaluate, inject, train
-    from cagbert.hugging_face import load_shards
-    from kg.errors import CagbertError, InputError
-    from pipeline.api import Injector
-    from training.predictor import Predictor
+from cagbert import shadowing
 
 __version__ = "0.1.0"
-__all__ = [
-    "CagbertError",
-    "Injector",
-    "InputError",
-    "Predictor",
-    "compare",
-    "evaluate",
-    "inject",
-    "load_shards",
-    "train",
-]
-_HOMES = {"CagbertError": "kg.errors", "InputError": "kg.errors", "Injector": "pipeline.api"}
-_HOMES |= {"Predictor": "training.predictor", "load_shards": "cagbert.hugging_face"}
 
+if TYPE_CHECKING:
+    from cagbert.hugging_face import load_shards as load_shards
+    from cagbert.pipeline_steps import explain as explain
+    from cagbert.pipeline_steps import inject as inject
+    from cagbert.pipeline_steps import load_kg as load_kg
+    from cagbert.training_steps import compare as compare
+    from cagbert.training_steps import distill as distill
+    from cagbert.training_steps import evaluate as evaluate
+    from cagbert.training_steps import export as export
+    from cagbert.training_steps import train as train
+    from kg.errors import CagbertError as CagbertError
+    from kg.errors import InputError as InputError
+    from pipeline.api import Injector as Injector
+    from pipeline.beam.transforms import InjectKnowledge as InjectKnowledge
+    from training.predictor import Predictor as Predictor
+else:
+    # Each name's module, and the highest of our packages that it needs.
+    _HOMES = {
+        **dict.fromkeys(("CagbertError", "InputError"), ("kg.errors", "kg")),
+        **dict.fromkeys(("explain", "inject", "load_kg"), ("cagbert.pipeline_steps", "pipeline")),
+        **dict.fromkeys(("compare", "distill", "evaluate", "export", "train"), ("cagbert.training_steps", "training")),
+        "Injector": ("pipeline.api", "pipeline"),
+        "InjectKnowledge": ("pipeline.beam.transforms", "pipeline"),
+        "Predictor": ("training.predictor", "training"),
+        "load_shards": ("cagbert.hugging_face", "training"),
+    }
+    __all__ = sorted(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    """A name's module is imported when the name is first used."""
-    if name not in __all__:
-        raise AttributeError(f"module 'cagbert' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "cagbert.functions")), name)
+    def __getattr__(name: str) -> Any:
+        """A name's module is imported when the name is first used."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cagbert' has no attribute {name!r}")
+        module, package = _HOMES[name]
+        shadowing.check(package)
+        return getattr(import_module(module), name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -41,9 +41,9 @@ def load_shards(shards: str | os.PathLike[str], knowledge: str = "append") -> tu
         for split in manifest.splits:
             labelled = bool(labelled_rows(manifest, split))
             batches = (
-                some
+                batch
                 for table in tables(folder, manifest, split, None, not labelled)
-                for some in table.to_batches(_ROWS_AT_ONCE)
+                for batch in table.to_batches(_ROWS_AT_ONCE)
             )
             parts = [
                 _rows(Examples(SplitRows([batch]), VIEWS[knowledge], limit), task, labelled)
@@ -51,24 +51,28 @@ def load_shards(shards: str | os.PathLike[str], knowledge: str = "append") -> tu
                 if len(batch)
             ]
             table = pa.concat_tables(parts)
-            own = datasets.Dataset(
+            dataset = datasets.Dataset(
                 table if "token_type_ids" in settings["model_input_names"] else table.drop_columns("token_type_ids")
             )
             if labelled and not task.problem_type:
-                own = own.cast_column(*(("labels", datasets.Sequence(names)) if task.per_token else ("label", names)))
-            found[split] = own
+                dataset = dataset.cast_column(
+                    *(("labels", datasets.Sequence(names)) if task.per_token else ("label", names))
+                )
+            found[split] = dataset
         return found, transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **settings)
 
 
 def _rows(examples: Examples, task: Task, labelled: bool) -> pa.Table:
     inputs, rows = examples.take(np.arange(len(examples)))
     columns: dict[str, Any] = {
-        "input_ids": [own.ids for own in inputs],
-        "token_type_ids": [own.types for own in inputs],
+        "input_ids": [sequence.ids for sequence in inputs],
+        "token_type_ids": [sequence.types for sequence in inputs],
     }
     if labelled and task.per_token:
         pairs = zip(inputs, task.targets(rows), strict=True)
-        columns["labels"] = [np.append(tags, np.full(len(own.ids), IGNORED))[: len(own.ids)] for own, tags in pairs]
+        columns["labels"] = [
+            np.append(tags, np.full(len(sequence.ids), IGNORED))[: len(sequence.ids)] for sequence, tags in pairs
+        ]
     elif labelled:
         targets = rows["label"].cast(pa.float32()) if task.problem_type == "regression" else list(task.targets(rows))
         columns["labels" if task.several_labels else "label"] = targets

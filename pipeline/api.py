@@ -1,17 +1,19 @@
 """The injector for users' own programs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
+from kg.support.signatures import made_from
 from pipeline.injector.batch import BatchInjector
 from pipeline.readers import in_memory
-from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
+from pipeline.readers.word_lists import with_lines_read
+from pipeline.settings import InjectionSettings
+from pipeline.settings.steps import InjectorSettings
 from pipeline.shards.schema import to_table
 from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
@@ -21,38 +23,26 @@ Text = str | tuple[str, str]
 
 
 class Injector:
-    """Adds facts from a store to texts, exactly as `pipeline.inject` does. Threads may share one."""
+    """Adds facts from a store to texts, exactly as `inject` does. Threads may share one."""
 
-    def __init__(
-        self,
-        store: str | Path,
-        tokenizer: str | Path = DEFAULT_TOKENIZER,
-        *,
-        max_length: int = 256,
-        facts_per_entity: int = 2,
-        max_facts: int | None = None,
-        select: str = "relevant",
-        predicates: Sequence[str] = (),
-        exclude_predicates: Sequence[str] = (),
-        words: Sequence[str] = (),
-        blocked_names: Sequence[str] = (),
-        prefer_predicates: Sequence[str] = (),
-        marks: bool = False,
-    ) -> None:
-        rest: list[Any] = [predicates, exclude_predicates, words, blocked_names, prefer_predicates, marks]
-        settings = InjectionSettings(max_length, facts_per_entity, max_facts, select, None, *rest)
-        opened = store_folder.open_store(str(store), store_folder.read_checked(str(store)))
-        self._injector = BatchInjector(opened, BatchTokenizer(load_tokenizer(str(tokenizer)).to_str()), settings)
+    @made_from(InjectorSettings)
+    def __init__(self, settings: InjectorSettings) -> None:
+        """Open the store, and load the tokenizer."""
+        self._injector = open_injector(settings.store, settings.tokenizer, settings.part(InjectionSettings))
 
     def inject(self, texts: Any, columns: str | None = None) -> list[dict[str, Any]]:
         """For each text, pair or table row: the shards' columns. `columns` are a table's roles, as in --columns."""
         rows = []
         for _, alike in groupby(as_tuples(texts, columns), key=len):
-            own = text_columns(list(alike))
-            rows += (
-                to_table({**own, **self._injector.inject(*own.values()).columns}).drop_columns("text_hash").to_pylist()
-            )
+            given = text_columns(list(alike))
+            injected = to_table(given | self._injector.inject(*given.values()).columns)
+            rows += injected.drop_columns("text_hash").to_pylist()
         return rows
+
+
+def open_injector(store: str, tokenizer: str, settings: InjectionSettings) -> BatchInjector:
+    opened = store_folder.open_store(store, store_folder.read_checked(store))
+    return BatchInjector(opened, BatchTokenizer(load_tokenizer(tokenizer).to_str()), with_lines_read(settings))
 
 
 def as_tuples(

@@ -6,13 +6,15 @@ They are kept in NUMBA_CACHE_DIR, or beside the package, or where that is read-o
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from kg.support import cli, kernels
-from pipeline.cli.config import parse_job
+from pipeline.cli.config import job_of
 from pipeline.jobs.dataset.build import inject_dataset
 from pipeline.jobs.dataset.plan import DatasetPlan
 from pipeline.jobs.graph.build import load_graph
 from pipeline.jobs.graph.plan import plan_graph
+from pipeline.settings.steps import InjectSettings
 
 # Between them, these files take every path that has a kernel of its own.
 _FILES = {
@@ -22,17 +24,23 @@ _FILES = {
     "pair.json": '[{"text_a": "北京", "text_b": "' + "[" * 99 + '", "label": 1}]',
     "tags.jsonl": '{"text": "北京 strokes", "entities": [[0, 2, "LOC"]]}\n',
 }
+_JOBS: dict[str, dict[str, Any]] = {
+    "one.csv": {"select": "first"},
+    "pair.json": {"marks": True},
+    "tags.jsonl": {"split": "1:0:0"},
+}
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    cli.Parser("pipeline.compile", __doc__, "").parse_all(argv)
+    cli.Parser("compile", __doc__, "").parse_all(argv)
     with tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
         for name, content in _FILES.items():
             Path(folder, name).write_text(content, "utf-8")
-        common = [f"--kg={folder}/graph.spo", f"--store={folder}/store", f"--tokenizer={folder}/vocab.txt"]
-        for name, more in (("one.csv", "--select=first"), ("pair.json", "--marks"), ("tags.jsonl", "--split=1:0:0")):
-            job = parse_job([*common, more, f"--train={folder}/{name}", f"--output={folder}/{Path(name).stem}"])
+        common = {"kg": f"{folder}/graph.spo", "store": f"{folder}/store", "tokenizer": f"{folder}/vocab.txt"}
+        for name, more in _JOBS.items():
+            files: dict[str, Any] = common | {"train": f"{folder}/{name}", "output": f"{folder}/{Path(name).stem}"}
+            job = job_of(InjectSettings(**more, **files))
             graph = plan_graph(job.graph)
             inject_dataset(DatasetPlan(job.datasets[0], graph), load_graph(graph, job.runner), job.runner)
     seconds = kernels.seconds_compiling()

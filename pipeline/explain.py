@@ -1,13 +1,10 @@
-"""Show a text's mentions, why each fact was kept or dropped, the names that didn't link, and the marks.
-
-Scores are in units of a predicate that the row contains in full.
-"""
+"""The step that explains a text's facts and marks, and its command."""
 
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +14,12 @@ from kg.fetching import Fetcher
 from kg.support import cli, console
 from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
-from pipeline.api import text_columns
-from pipeline.cli import flags
+from pipeline.api import open_injector, text_columns
 from pipeline.injector.batch import BatchInjector, Choice, narrow
-from pipeline.settings import DEFAULT_TOKENIZER, TASKS, InjectionSettings
-from pipeline.storage import fs, store_folder
-from pipeline.tokenizer.batch import BatchTokenizer
-from pipeline.tokenizer.load import load_tokenizer
+from pipeline.results import Explanation
+from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
+from pipeline.settings.steps import ExplainSettings
+from pipeline.storage import fs
 
 _REASONS = {
     relevance.REPEATS_SUBJECT: "only repeats its subject",
@@ -34,29 +30,47 @@ _REASONS = {
 }
 
 
+class _Mention(NamedTuple):
+    start: int
+    end: int
+    candidates: list[dict[str, Any]]
+
+
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.Parser("pipeline.explain", __doc__, '--store stores/general "李白是哪个朝代的"')
-    parser.add_argument("text")
-    parser.add_argument("second", nargs="?", help="the second text of a pair")
-    parser.add_argument(
-        "--run", metavar="RUN", help="use this run's store, tokenizer and settings; flags override them"
+    parser = cli.SettingsParser("explain", ExplainSettings, '--store stores/general "李白是哪个朝代的"')
+    print(run(parser.settings(argv)).summary)
+
+
+def run(settings: ExplainSettings) -> Explanation:
+    folder, tokenizer, injection = (
+        _of_run(settings.run) if settings.run else (None, DEFAULT_TOKENIZER, InjectionSettings())
     )
-    parser.add_argument("--store", metavar="DIR")
-    parser.add_argument("--tokenizer", metavar="NAME", help=f"default: {DEFAULT_TOKENIZER}")
-    parser.add_argument("--task", choices=TASKS, help="only ner chooses differently")
-    parser.add_argument("--show", type=int, default=12, metavar="N", help="lines in each list (default: 12)")
-    flags.add_injection_flags(parser)
-    arguments = parser.parse_all(argv)
-    folder, name, settings = _of_run(arguments.run) if arguments.run else (None, DEFAULT_TOKENIZER, InjectionSettings())
-    if not (folder := arguments.store or folder):
-        parser.error("give --store, or --run for a run's own.")
-    store = store_folder.open_store(folder, store_folder.read_checked(folder))
-    tokenizer = BatchTokenizer(load_tokenizer(arguments.tokenizer or name).to_str())
-    given = {key: value for key in asdict(settings) if (value := getattr(arguments, key, None)) is not None}
-    injector = BatchInjector(store, tokenizer, replace(settings, **{**given, "marks": arguments.marks is not False}))
-    texts = (arguments.text,) if arguments.second is None else (arguments.text, arguments.second)
-    print("\n".join(explain(injector, texts, max(arguments.show, 1))))
+    if not (folder := settings.store or folder):
+        raise InputError(f"{settings.run} was trained without a graph.\nGive one with --store.")
+    injection = replace(replace(injection, marks=True), **settings.given(InjectionSettings))
+    injector = open_injector(folder, settings.tokenizer or tokenizer, injection)
+    texts = (settings.text,) if settings.second is None else (settings.text, settings.second)
+    columns = text_columns([texts]).values()
+    choice, found = injector.choose(*columns), injector.inject(*columns).columns.get("marks")
+    text = choice.texts.codes[:-1].tobytes().decode("utf-32-le")
+    spans = zip(choice.mentions.start.tolist(), choice.mentions.end.tolist(), strict=True)
+    mentions = [_Mention(start, end, list(_candidates(choice, index))) for index, (start, end) in enumerate(spans)]
+    facts = [{"mention": text[start:end], **fact} for start, end, candidates in mentions for fact in candidates]
+    marks = [
+        {"mention": texts[mark["field"]][mark["start"] : mark["end"]], **mark}
+        for mark in (found[0].as_py() if found else [])
+    ]
+    most = max(settings.show, 1)
+    described = [f"{mark['mention']}: {console.listed(mark['kinds']) or 'no shared kind'}" for mark in marks]
+    length = choice.kept.sum() + injector.tokenizer.template.size(len(texts))
+    total = length + choice.budget.cost[choice.chosen.fact].sum()
+    lines = [
+        *_about_mentions(injector, choice, text, mentions, most),
+        *_listed("Marks", described, most),
+        f"\n{len(choice.chosen.fact)} facts kept; {length} tokens of text, {total} with the facts.",
+    ]
+    return Explanation(None, "\n".join(lines), facts, marks)
 
 
 def _of_run(folder: str) -> tuple[str | None, str, InjectionSettings]:
@@ -70,22 +84,21 @@ def _of_run(folder: str) -> tuple[str | None, str, InjectionSettings]:
     return read_versioned(path, fs.read(path), sys.maxsize, build, "Copy the run again.")
 
 
-def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Iterator[str]:
-    choice = injector.choose(*text_columns([texts]).values())
-    text = choice.texts.codes[:-1].tobytes().decode("utf-32-le")
-    spans = list(zip(choice.mentions.start.tolist(), choice.mentions.end.tolist(), strict=True))
-    cuts = [0, *(cut for span in spans for cut in span), len(text)]
+def _about_mentions(
+    injector: BatchInjector, choice: Choice, text: str, mentions: list[_Mention], most: int
+) -> Iterator[str]:
+    cuts = [0, *(cut for mention in mentions for cut in mention[:2]), len(text)]
     parts = [console.printable(text[start:end].replace("\0", "\n")) for start, end in pairwise(cuts)]
     yield "".join(console.highlight(part) if index % 2 else part for index, part in enumerate(parts))
-    if not spans:
+    if not mentions:
         yield "\nNo name of the graph is mentioned."
     assert injector.store and injector.linker
     every = Fetcher(injector.store, follow=injector.settings.select != "first").fetch(choice.names)
     sizes = [np.diff(facts.offsets) for facts in (every, narrow(every, injector.settings), choice.facts)]
-    for mention, (start, end) in enumerate(spans):
-        stored, allowed, listed = (int(some[choice.mentions.name[mention]]) for some in sizes)
+    for mention, (start, end, candidates) in enumerate(mentions):
+        stored, allowed, listed = (int(by_name[choice.mentions.name[mention]]) for by_name in sizes)
         yield f"\n{console.highlight(console.printable(text[start:end]))} has {stored:,} facts"
-        lines = list(_candidates(choice, mention))
+        lines = list(map(_line, candidates))
         yield from (console.printable(line) for line in lines[:most])
         notes = {
             "more candidates were dropped; --show lists them": len(lines) - most,
@@ -96,15 +109,6 @@ def explain(injector: BatchInjector, texts: tuple[str, ...], most: int) -> Itera
         yield from (f"  {count:,} {note}" for note, count in notes.items() if count > 0)
     missed = [f"{text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts.folded())]
     yield from _listed("Names that didn't link", missed, most)
-    marks = injector.inject(*text_columns([texts]).values()).columns.get("marks")
-    described = [
-        f"{texts[mark['field']][mark['start'] : mark['end']]}: {console.some(mark['kinds']) or 'no shared kind'}"
-        for mark in (marks[0].as_py() if marks else [])
-    ]
-    yield from _listed("Marks", described, most)
-    length = choice.kept.sum() + injector.tokenizer.template.size(len(texts))
-    total = length + choice.budget.cost[choice.chosen.fact].sum()
-    yield f"\n{len(choice.chosen.fact)} facts kept; {length} tokens of text, {total} with the facts."
 
 
 def _listed(title: str, lines: list[str], most: int) -> Iterator[str]:
@@ -115,10 +119,10 @@ def _listed(title: str, lines: list[str], most: int) -> Iterator[str]:
         yield f"  {len(lines) - most:,} more; --show lists them"
 
 
-def _candidates(choice: Choice, mention: int) -> Iterator[str]:
+def _candidates(choice: Choice, mention: int) -> Iterator[dict[str, Any]]:
     """Those that were kept, and then the others from the best."""
-    own = slice(*choice.candidates.offsets[mention : mention + 2])
-    scores, outcomes = choice.candidates.scores[own], choice.chosen.outcomes[own]
+    of_mention = slice(*choice.candidates.offsets[mention : mention + 2])
+    scores, outcomes = choice.candidates.scores[of_mention], choice.chosen.outcomes[of_mention]
     facts: Array = choice.candidates.first[mention] + np.arange(len(scores))
     triples = list(zip(*(part.to_pylist() for part in choice.facts.triples(facts)), strict=True))
     if np.count_nonzero(outcomes == selecting.TAKEN) >= choice.budget.per_entity:
@@ -130,13 +134,21 @@ def _candidates(choice: Choice, mention: int) -> Iterator[str]:
             else _REASONS[selecting.NO_ROOM]
         )
     for index in np.lexsort((-scores, outcomes != selecting.TAKEN)):
-        score = f"{scores[index] / relevance.FULL_MATCH:5.2f}" if scores[index] > relevance.NEVER else "    -"
-        fact = " | ".join(console.shorten(part, 40) for part in triples[index])
+        score = float(scores[index] / relevance.FULL_MATCH) if scores[index] > relevance.NEVER else None
+        fact = dict(zip(("subject", "predicate", "object"), triples[index], strict=True)) | {"score": score}
         if outcomes[index] == selecting.TAKEN:
             place = np.flatnonzero((choice.chosen.mention == mention) & (choice.chosen.fact == facts[index]))[0] + 1
-            yield f"  kept #{place:<2} {score}  {fact}"
+            yield fact | {"outcome": "kept", "place": int(place), "reason": None}
         else:
-            yield f"  dropped  {score}  {fact}  ({_REASONS.get(outcomes[index], usual)})"
+            yield fact | {"outcome": "dropped", "place": None, "reason": _REASONS.get(outcomes[index], usual)}
+
+
+def _line(fact: dict[str, Any]) -> str:
+    score = "    -" if fact["score"] is None else f"{fact['score']:5.2f}"
+    triple = " | ".join(console.shorten(fact[part], 40) for part in ("subject", "predicate", "object"))
+    if fact["place"]:
+        return f"  kept #{fact['place']:<2} {score}  {triple}"
+    return f"  dropped  {score}  {triple}  ({fact['reason']})"
 
 
 if __name__ == "__main__":

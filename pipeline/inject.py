@@ -1,49 +1,62 @@
-"""The command that injects datasets; see `pipeline.cli.config` for its flags."""
+"""The step that injects datasets, and its command."""
 
 import sys
 
 from kg.support import cli
-from pipeline.cli.config import InjectJob, parse_job
-from pipeline.cli.results import Results
+from pipeline.cli import beam_flags
+from pipeline.cli.config import InjectJob, job_of
+from pipeline.cli.reporter import Reporter
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.dataset.build import inject_dataset
 from pipeline.jobs.dataset.plan import DatasetPlan
 from pipeline.jobs.graph.build import load_graph
 from pipeline.jobs.graph.plan import GraphPlan, plan_graph
+from pipeline.results import Shards
+from pipeline.settings.steps import InjectCommandSettings, InjectSettings
+from pipeline.storage import folders
 
 
 @cli.command
 def main(argv: list[str]) -> int:
-    results = Results(as_json="--json" in argv)
-    with results.catching():
-        run(argv, results)
-    return results.finish()
+    reporter = Reporter(as_json="--json" in argv)
+    with reporter.catching():
+        example = "--kg graph.spo --input reviews --output out/reviews"
+        settings = beam_flags.parse(argv, "inject", InjectCommandSettings, example)
+        (_dry_run if settings.dry_run else run)(settings, reporter)
+    return reporter.finish()
 
 
-def run(argv: list[str], results: Results) -> None:
-    job = parse_job(argv)
+def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str, Shards]:
+    """Each dataset's shards, by its name in jobs.toml, or under "". Without a `reporter`, a failure is raised."""
+    job, reporter, made = job_of(settings), reporter or Reporter(quiet=True), {}
     graph_plan = plan_graph(job.graph)
-    plans = _plan_datasets(job, graph_plan, results)
-    if job.dry_run:
-        results.add_graph_plan(graph_plan)
-    elif plans:
-        graph = load_graph(graph_plan, job.runner)
-        results.add_graph(graph)
+    with folders.in_use(graph_plan.folder):
+        if plans := _plan_datasets(job, graph_plan, reporter, check_files=not graph_plan.info):
+            graph = load_graph(graph_plan, job.runner)
+            reporter.add_graph(graph)
+        for plan in plans:
+            with reporter.catching(plan.job):
+                made[plan.job.name] = reporter.add_outcome(plan.job, inject_dataset(plan, graph, job.runner))
+    return made
+
+
+def _dry_run(settings: InjectSettings, reporter: Reporter) -> None:
+    job = job_of(settings)
+    graph_plan = plan_graph(job.graph)
+    plans = _plan_datasets(job, graph_plan, reporter, check_files=True)
+    reporter.add_graph_plan(graph_plan)
     for plan in plans:
-        with results.catching(plan.job):
-            if job.dry_run:
-                results.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
-            else:
-                results.add_outcome(plan.job, inject_dataset(plan, graph, job.runner))
+        with reporter.catching(plan.job):
+            reporter.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
 
 
-def _plan_datasets(job: InjectJob, graph: GraphPlan, results: Results) -> list[DatasetPlan]:
-    """The datasets that can be run. Their faults show before the graph is loaded, which may take minutes."""
+def _plan_datasets(job: InjectJob, graph: GraphPlan, reporter: Reporter, check_files: bool) -> list[DatasetPlan]:
+    """The datasets that can be run. Checking their files now shows faults before a graph's minutes of loading."""
     plans = []
     for dataset in job.datasets:
-        with results.catching(dataset):
+        with reporter.catching(dataset):
             plan = DatasetPlan(dataset, graph)
-            if not graph.info or job.dry_run:
+            if check_files:
                 plan.open()
             plans.append(plan)
     return plans

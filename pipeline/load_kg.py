@@ -1,27 +1,30 @@
-"""Load a knowledge graph into a store, which any number of injection jobs can then share."""
+"""The step that loads a graph into a store, and its command."""
 
 import sys
 
+from kg.errors import InputError
 from kg.support import cli
-from pipeline.cli import flags, summary
+from pipeline.cli import beam_flags, summary
 from pipeline.jobs.graph.build import load_graph
 from pipeline.jobs.graph.plan import plan_graph
+from pipeline.results import Store
 from pipeline.settings import GraphSettings
+from pipeline.settings.steps import LoadGraphSettings
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.Parser("pipeline.load_kg", __doc__, "--kg CnDbpedia.spo --store stores/cndbpedia")
-    flags.add_graph_flags(parser)
-    flags.add_reading_flags(parser, datasets=False)
-    flags.add_runner_flags(parser)
-    arguments, rest = parser.parse_own(argv)
-    runner = flags.runner_from(parser, arguments, rest)
-    if not arguments.kg:
-        parser.error("--kg is missing: name a file of triples.")
-    graph = load_graph(plan_graph(cli.settings_from(GraphSettings, arguments)), runner)
+    print(run(beam_flags.parse(argv, "load-kg", LoadGraphSettings, "--kg graph.spo --store stores/general")).summary)
+
+
+def run(settings: LoadGraphSettings) -> Store:
+    runner = beam_flags.checked_runner(settings, "load-kg")
+    if not settings.kg:
+        raise InputError("--kg is missing: name the graph's files.")
+    graph = load_graph(plan_graph(settings.part(GraphSettings)), runner)
     summary.warn_about_graph(graph)
-    print(summary.describe_graph(graph))
+    info = graph.info
+    return Store(graph.folder, summary.describe_graph(graph), info.triples, info.entities, info.aliases, info.dropped)
 
 
 if __name__ == "__main__":

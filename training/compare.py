@@ -1,7 +1,4 @@
-"""Find out whether the graph helps: train several views over several seeds, and judge each against none.
-
-The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
-"""
+"""The step that compares views, and its command."""
 
 import contextlib
 import sys
@@ -11,24 +8,24 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kg.errors import InputError, require_at_least
+from kg.errors import InputError
 from kg.support import cli, console
+from kg.support.results import rows_of
 from pipeline.shards.manifest import Manifest, read_manifest
 from pipeline.storage import folders, fs
-from training.cli.flags import add_run_flags, add_training_flags, given_settings
 from training.comparison import page, tables
 from training.comparison.summary import count_operations, summarise
 from training.comparison.trials import ScoredRows, Trials, run_trials
 from training.comparison.verdicts import choose_views
 from training.data.splits import labelled_rows
-from training.data.views.registry import VIEWS
+from training.results import Comparison
 from training.runs import check_place
 from training.settings import TrainingSettings
+from training.step_settings import CompareSettings
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
-Reported = tuple[Path, dict[str, Any], str]  # The folder; and in the first process, comparison.json and its summary.
 
 
 @dataclass(frozen=True)
@@ -44,26 +41,19 @@ class ComparisonPlan:
 
 @cli.command
 def main(argv: list[str]) -> None:
-    if summary := run(argv)[2]:
+    example = "--shards out/reviews --output out/reviews-compared --quick"
+    if summary := run(cli.SettingsParser("compare", CompareSettings, example).settings(argv)).summary:
         print(summary)
 
 
-def run(argv: list[str]) -> Reported:
-    parser = cli.Parser("training.compare", __doc__, "--shards out/reviews --output out/reviews-compared --quick")
-    add_run_flags(parser, "DIR", "where the comparison and its runs go", "replace the runs that have other settings")
-    parser.add_argument("--views", metavar="LIST", help=f"default: those of {','.join(VIEWS)} that suit the shards")
-    parser.add_argument(
-        "--seeds", type=int, default=3, metavar="N", help="how many, from --seed on (default: 3); raise it to add some"
-    )
-    parser.add_argument("--quick", action="store_true", help="a hint in seconds, from logistic regression")
-    add_training_flags(parser)
-    arguments = parser.parse_all(argv)
-    if arguments.knowledge and arguments.views:
-        parser.error("--knowledge and --views both name views. Give only --views.")
-    plan = _plan(arguments)
+def run(settings: CompareSettings) -> Comparison:
+    """Of several processes, only the first has the views and a summary."""
+    plan = _plan(settings)
     task = task_to_train(plan.shards, plan.manifest, plan.settings)
     if not labelled_rows(plan.manifest, "test"):
-        raise InputError(f"{plan.shards} has no labelled test rows to compare on.\nGive pipeline.inject a test file.")
+        raise InputError(
+            f"{plan.shards} has no labelled test rows to compare on.\nGive {console.command('inject')} a test file."
+        )
 
     if plan.quick:
         from training.comparison.quick_trials import QuickTrials
@@ -76,31 +66,34 @@ def run(argv: list[str]) -> Reported:
     from training.model.devices import open_machine
 
     with (
-        open_machine(arguments.device, arguments.precision) as machine,
+        open_machine(settings.device, settings.precision) as machine,
         _claim(plan) if machine.is_main else contextlib.nullcontext(),
         _test_rows(plan, task) as (test, _),
     ):
-        runs, steps = plan.output / RUNS, arguments.checkpoint_steps
-        tuner = FullTrials(plan.shards, runs, given_settings(arguments), steps, arguments.overwrite, machine)
-        views = tuner.expressible(plan.views, named=bool(arguments.knowledge or arguments.views))
+        runs, given = plan.output / RUNS, settings.given(TrainingSettings)
+        tuner = FullTrials(plan.shards, runs, given, settings.checkpoint_steps, settings.overwrite, machine)
+        views = tuner.expressible(plan.views, named=_named_views(settings) is not None)
         trials = run_trials(views, plan.seeds, tuner.train, test)
-        return (
-            _report(replace(plan, settings=tuner.settings), trials, test) if machine.is_main else (plan.output, {}, "")
-        )
+        if not machine.is_main:
+            return Comparison(str(plan.output), "", {}, None, [])
+        return _report(replace(plan, settings=tuner.settings), trials, test)
 
 
-def _plan(arguments: Any) -> ComparisonPlan:
-    require_at_least(arguments, seeds=1)
-    settings, manifest = cli.settings_from(TrainingSettings, arguments), read_manifest(arguments.shards)
-    if arguments.quick:  # A full comparison's defaults are its recipe's.
+def _named_views(settings: CompareSettings) -> str | None:
+    return settings.given().get("knowledge") or ",".join(settings.views) or None
+
+
+def _plan(settings: CompareSettings) -> ComparisonPlan:
+    training, manifest = settings.part(TrainingSettings), read_manifest(settings.shards)
+    if settings.quick:  # A full comparison's defaults are its recipe's.
         from training.comparison.quick_trials import bounded
 
-        if settings.positive_label is None:
-            settings = replace(settings, positive_label=default_positive(arguments.shards, manifest))
-        settings = bounded(settings, manifest)
-    views = choose_views(arguments.knowledge or arguments.views, manifest, arguments.quick)
-    seeds = range(settings.seed, settings.seed + (1 if arguments.quick else arguments.seeds))
-    return ComparisonPlan(arguments.shards, arguments.output, manifest, settings, views, seeds, arguments.quick)
+        if training.positive_label is None:
+            training = replace(training, positive_label=default_positive(settings.shards, manifest))
+        training = bounded(training, manifest)
+    views = choose_views(_named_views(settings), manifest, settings.quick)
+    seeds = range(training.seed, training.seed + (1 if settings.quick else settings.seeds))
+    return ComparisonPlan(settings.shards, settings.output, manifest, training, views, seeds, settings.quick)
 
 
 @contextlib.contextmanager
@@ -120,12 +113,12 @@ def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, P
         yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
 
 
-def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Reported:
+def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Comparison:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
     used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - {"knowledge", "seed"}
-    tallies = {view: test.tallies(some) for view, some in trials.items()}
-    comparison = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
+    tallies = {view: test.tallies(by_seed) for view, by_seed in trials.items()}
+    comparison: dict[str, Any] = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
         "shards": manifest.fingerprint,
         "graph": [source["name"] for source in manifest.graph["sources"]],
@@ -136,7 +129,10 @@ def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Reported:
     html = page.render(comparison, trials, tallies, test)
     fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
     fs.write_json(str(plan.output / COMPARISON), comparison)
-    return plan.output, comparison, console.printable(tables.for_terminal(comparison, str(plan.output / PAGE)))
+    summary, table = tables.for_terminal(comparison, str(plan.output / PAGE)), rows_of(tables.scores(comparison))
+    return Comparison(
+        str(plan.output), console.printable(summary), comparison["views"], comparison["run_to_use"], table
+    )
 
 
 if __name__ == "__main__":

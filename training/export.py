@@ -1,4 +1,4 @@
-"""Export a run to ONNX, for `training.predict --backend onnx`. It is first checked against torch on real rows."""
+"""The step that exports a run to ONNX, and its command."""
 
 import sys
 from pathlib import Path
@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from kg.errors import InputError, require_at_least
+from kg.errors import InputError
 from kg.support import cli, console
+from kg.support.results import rows_of
 from pipeline.shards.manifest import TOKENIZER, read_manifest
 from training import runs
 from training.data.splits import EVALUATION_SEED, read_whole, sample
 from training.data.views.registry import check_view
+from training.results import Export
+from training.step_settings import ExportSettings
 
 if TYPE_CHECKING:
     from training.onnx_backend.verify import Exported
@@ -21,22 +24,19 @@ _LEAST_AGREEMENT = 0.97
 
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.Parser("training.export", __doc__, "--run out/student --int8")
-    parser.add_argument("--run", required=True, type=Path, help="the --output of training.train or training.distill")
-    parser.add_argument("--int8", action="store_true", help="quantise the weights: smaller and faster")
-    parser.add_argument("--shards", metavar="DIR", help="the rows to check on (default: the run's own shards)")
-    parser.add_argument("--rows", type=int, default=256, metavar="N", help="how many to check on (default: 256)")
-    arguments = parser.parse_all(argv)
-    require_at_least(arguments, rows=1)
-    info = runs.read_run(arguments.run)
-    split, rows = _real_rows(arguments.shards, info, arguments.rows)
+    print(run(cli.SettingsParser("export", ExportSettings, "--run out/student --int8").settings(argv)).summary)
+
+
+def run(settings: ExportSettings) -> Export:
+    info = runs.read_run(settings.run)
+    split, rows = _real_rows(settings.shards, info, settings.rows)
 
     from training.onnx_backend import verify  # Mistakes are reported before the seconds that importing torch takes.
 
-    done = verify.export(arguments.run, info, rows, arguments.int8)
+    done = verify.export(settings.run, info, rows, settings.int8)
     if done.checked["same_label"] < _LEAST_AGREEMENT:
         console.warn(f"The export changes {1 - done.checked['same_label']:.1%} of the answers. Check that it will do.")
-    print(console.printable(_describe(arguments.run, info, split, done)))
+    return _result(settings.run, info, split, done)
 
 
 def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, pa.RecordBatch]:
@@ -58,7 +58,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
     return split, read_whole(shards, manifest, split, chosen, unlabelled=True)
 
 
-def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> str:
+def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> Export:
     scored = done.torch.score is not None and info.to_task().scores_any_rows
     table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
     for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
@@ -73,9 +73,9 @@ def _describe(run: Path, info: runs.RunInfo, split: str, done: "Exported") -> st
         "Speeds are the model's alone, on this CPU, without injection.",
     ]
     if not info.training.view.as_control:
-        flags = ("--run", str(run), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
-        lines.append(f"Next       {console.command('training.predict', *flags)}")
-    return "\n".join(lines)
+        flags = ("--run", str(folder), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
+        lines.append(f"Next       {console.command('predict', *flags)}")
+    return Export(str(done.path), console.printable("\n".join(lines)), checked, rows_of(table))
 
 
 if __name__ == "__main__":

@@ -1,62 +1,65 @@
-"""What a user can set for training. Each field has a flag of the same name."""
+"""The settings that decide a run's weights."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from kg.errors import require_at_least, require_one_of, require_share
+from kg.support.settings import Locations, Pretrained, Settings, setting
 from training.data.views.base import View
 from training.data.views.registry import VIEWS
 
-HEADS = ("linear", "bigru")
-RECIPES = ("auto", "paper")
-CLASS_WEIGHTS = ("none", "balanced")
 BACKENDS = ("torch", "onnx")
 SMALL_STUDENT, TEACHER_STUDENT = "small-albert", "teacher"
-Given = dict[str, Any]  # Some fields of `TrainingSettings`: those whose flags were given.
+Given = dict[str, Any]  # Some fields of `TrainingSettings`: those that the user gave.
 
 
-@dataclass(frozen=True)
-class TrainingSettings:
+class TrainingSettings(Settings, group="training (a flag that is given wins over the recipe)"):
     """The defaults are the CAGBERT paper's, and are what a run of format 1 means where it lacks a field. Keep them.
 
     `training.trainer.defaults` chooses what a flag that isn't given means today.
     """
 
-    model: str | None = None
-    layers: int | None = None
-    head: str = "linear"
-    gru_size: int = 128
-    knowledge: str = "append"
-    epochs: int = 5
-    batch_size: int = 32
-    gradient_accumulation: int = 1
-    learning_rate: float = 5e-5
-    warmup: float = 0.1
-    weight_decay: float = 0.01
-    max_grad_norm: float = 1.0
-    dropout: float | None = None
-    seed: int = 0
-    max_train_rows: int | None = None
-    max_eval_rows: int | None = None
-    steps_per_epoch: int | None = None
-    recipe: str | None = None  # Format 1 had no flag, and trained as `paper` does.
-    head_learning_rate: float | None = None
-    view_learning_rate: float = 2e-4
-    freeze_embeddings: bool = False
-    attention_dropout: float | None = None
-    metric: str | None = None
-    positive_label: str | None = None
-    class_weights: str = "none"
+    model: Pretrained[str | None] = setting(
+        "a hub name or a folder (default: the shards' tokenizer)", default=None, metavar="NAME"
+    )
+    layers: int | None = setting("keep only the encoder's first N layers", default=None, least=1)
+    head: str = setting("what turns the encoder's states into labels", default="linear", choices=("linear", "bigru"))
+    gru_size: int = setting("units in each direction of bigru", default=128, least=1)
+    knowledge: str = setting(
+        "how the model sees the graph (default: append; marks for NER)", default="append", choices=VIEWS
+    )
+    epochs: int = setting("passes over the rows", default=5, least=1)
+    batch_size: int = setting("rows at once, over all processes (default: the recipe's)", default=32, least=1)
+    gradient_accumulation: int = setting("batches in a step", default=1, least=1)
+    learning_rate: float = setting("of the encoder (default: the recipe's)", default=5e-5, metavar="RATE", least=0)
+    warmup: float = setting("of the steps", default=0.1, least=0, most=1)
+    weight_decay: float = setting("of the matrices", default=0.01, metavar="RATE", least=0)
+    max_grad_norm: float = setting("0 turns clipping off", default=1.0, metavar="NORM", least=0)
+    dropout: float | None = setting("in the encoder and the head (default: the model's)", default=None, least=0, most=1)
+    seed: int = setting("of the row order, the new weights and dropout", default=0, least=0)
+    max_train_rows: int | None = setting("train on a seeded sample", default=None, least=1)
+    max_eval_rows: int | None = setting("score on a seeded sample of dev and of test", default=None, least=1)
+    steps_per_epoch: int | None = setting("default: one pass, or more for few rows", default=None, least=1)
+    # Format 1 had no such flag, and trained as `paper` does.
+    recipe: str | None = setting(
+        "auto (default) suits the steps and rates to the rows and the model; paper is batch 32 at 5e-5",
+        default=None,
+        choices=("auto", "paper"),
+    )
+    head_learning_rate: float | None = setting("default: the recipe's", default=None, metavar="RATE", least=0)
+    view_learning_rate: float = setting("of the marks' vectors", default=2e-4, metavar="RATE", least=0)
+    freeze_embeddings: bool = setting("those of the words (default: the recipe's)", default=False, negatable=True)
+    attention_dropout: float | None = setting("default: the recipe's", default=None, least=0, most=1)
+    metric: str | None = setting(
+        "that chooses the best epoch and a verdict, such as macro_f1", default=None, metavar="NAME"
+    )
+    positive_label: str | None = setting(
+        "of two: the one that F1 is about, and in ranking the right answer (default there: the less common)",
+        default=None,
+        metavar="LABEL",
+    )
+    class_weights: str = setting(
+        "balanced: each label weighs as much in the loss", default="none", choices=("none", "balanced")
+    )
     whole_words: bool = False  # No flag: every new NER run has it.
-
-    def __post_init__(self) -> None:
-        require_one_of(self, "head", HEADS)
-        require_one_of(self, "knowledge", tuple(VIEWS))
-        require_at_least(self, layers=1, gru_size=1, epochs=1, batch_size=1, gradient_accumulation=1, seed=0)
-        require_at_least(self, learning_rate=0, weight_decay=0, max_grad_norm=0)
-        require_at_least(self, max_train_rows=1, max_eval_rows=1, steps_per_epoch=1)
-        require_at_least(self, head_learning_rate=0, view_learning_rate=0)
-        require_share(self, "warmup", "dropout", "attention_dropout")
 
     @property
     def view(self) -> View:
@@ -64,12 +67,9 @@ class TrainingSettings:
         return VIEWS[self.knowledge]
 
 
-@dataclass(frozen=True)
-class DistillationSettings:
-    unlabelled: tuple[str, ...] = ()
-    temperature: float = 2.0
-    teacher_weight: float = 0.9
-
-    def __post_init__(self) -> None:
-        require_at_least(self, temperature=0.1)
-        require_share(self, "teacher_weight")
+class DistillationSettings(Settings, group="distillation"):
+    unlabelled: Locations = setting(
+        "shards whose train rows are learnt from the teacher alone", default=(), metavar="DIR"
+    )
+    temperature: float = setting("softens the outputs", default=2.0, metavar="T", least=0.1)
+    teacher_weight: float = setting("of a labelled row's loss", default=0.9, least=0, most=1)

@@ -1,43 +1,35 @@
-"""Fine-tune an encoder on shards from pipeline.inject.
-
-The same command resumes a run that was killed. For several GPUs, start it with
-`torchrun --nproc-per-node N -m training.train …`.
-"""
+"""The step that fine-tunes an encoder, and its command."""
 
 import sys
-from pathlib import Path
-from typing import Any
 
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
-from training.cli.flags import add_run_flags, add_training_flags, given_settings
 from training.cli.summary import describe
+from training.results import Run
+from training.settings import TrainingSettings
+from training.step_settings import TrainSettings
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    if summary := run(argv)[2]:
+    parser = cli.SettingsParser("train", TrainSettings, "--shards out/reviews --output out/reviews-run --layers 4")
+    if summary := run(parser.settings(argv)).summary:
         print(summary)
 
 
-def run(argv: list[str]) -> tuple[Path, dict[str, Any], str]:
-    """The run's folder, its metrics, and in the first process its summary."""
-    parser = cli.Parser("training.train", __doc__, "--shards out/reviews --output out/reviews-run --layers 4")
-    add_run_flags(parser, "RUN", "where the model and its scores go", "replace the run that --output holds")
-    add_training_flags(parser)
-    arguments = parser.parse_all(argv)
-    given = given_settings(arguments)
-    read_manifest(arguments.shards)  # A mistyped path is reported before the seconds that importing torch takes.
+def run(settings: TrainSettings) -> Run:
+    """Of several processes, only the first has a summary."""
+    read_manifest(settings.shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
     from training.model.devices import open_machine
     from training.trainer.fit import TrainingJob, fit
     from training.trainer.recipe import Recipe
 
-    recipe = Recipe(arguments.shards, given, None if arguments.overwrite else arguments.output)
-    job = TrainingJob(recipe, arguments.output, arguments.checkpoint_steps, arguments.overwrite)
-    with open_machine(arguments.device, arguments.precision) as machine:
+    recipe = Recipe(settings.shards, settings.given(TrainingSettings), None if settings.overwrite else settings.output)
+    job = TrainingJob(recipe, settings.output, settings.checkpoint_steps, settings.overwrite)
+    with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(job, machine)
-    return job.output, metrics, describe(job.output, recipe.settings, metrics) if machine.is_main else ""
+    return Run(str(job.output), describe(job.output, recipe.settings, metrics) if machine.is_main else "", metrics)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from typing import Any
 from kg.errors import InputError
 from kg.support import cli, console
 from pipeline import inject
-from pipeline.cli.config import parse_job
+from pipeline.cli.config import job_of
+from pipeline.settings.steps import InjectSettings
 from pipeline.storage import fs
 from training import compare
 from training.comparison import tables
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> int:
         console.note(f"To go on without a dataset, delete its table from {config}.")
         return status
     table = [["dataset", "view", "test", "minus none", "verdict", "accuracy gain", "the paper's", "training seconds"]]
-    for job in parse_job(["--config", str(config)]).datasets:
+    for job in job_of(InjectSettings(config=config)).datasets:
         print(f"\n{job.name}", flush=True)
         output = folder / "comparisons" / job.name
         if status := compare.main(["--recipe=paper", *flags, f"--shards={job.dataset.output}", f"--output={output}"]):

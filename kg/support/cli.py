@@ -3,24 +3,25 @@
 import argparse
 import contextlib
 import dataclasses
-import difflib
 import errno
 import functools
+import inspect
 import io
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from kg.errors import CagbertError, InputError
 from kg.support import console, process
+from kg.support.settings import REQUIRED, Setting, Settings, Switch, interpreted, public, suggestion
 
-Settings = TypeVar("Settings")
+Step = TypeVar("Step", bound=Settings)
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(("torch", "transformers", "safetensors", "scipy", "sklearn"), "train"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
-    **dict.fromkeys(("fastapi", "starlette", "uvicorn"), "serve"),
+    **dict.fromkeys(("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"), "serve"),
     "dask": "dask",
     "datasets": "datasets",
 }
@@ -47,18 +48,47 @@ class Parser(argparse.ArgumentParser):
         self.refuse(unknown)
         return arguments
 
-    def refuse(self, unknown: Sequence[str], other_flags: Iterable[str] = ()) -> None:
-        if not unknown:
-            return
-        word = respell(unknown[0], "-").split("=")[0]
-        if not word.startswith("-"):
-            self.error(f"unexpected argument {unknown[0]}")
-        flags = {respell(flag, "-"): flag for flag in [*other_flags, *self._option_string_actions]}
-        close = difflib.get_close_matches(word, flags, n=1)
-        self.error(f"unknown flag {word}" + (f". Did you mean {flags[close[0]]}?" if close else ""))
+    def refuse(self, unknown: Sequence[str]) -> None:
+        if unknown:
+            self.error(describe_unknown(unknown[0], self._option_string_actions))
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}\nSee {self.prog} --help")
+
+
+class SettingsParser(Parser, Generic[Step]):
+    """A command whose flags are the fields of its settings, and whose description is their docstring."""
+
+    def __init__(self, name: str, settings: type[Step], example: str) -> None:
+        super().__init__(name, inspect.cleandoc(settings.__doc__ or ""), example)
+        self._settings, groups = settings, dict[str, Any]({"": self})
+        for field in public(settings):
+            if field.kind.parsing is not None:
+                if field.group not in groups:
+                    groups[field.group] = self.add_argument_group(field.group)
+                groups[field.group].add_argument(field.flag, **_options_of(field))
+
+    def given(self, arguments: argparse.Namespace) -> dict[str, Any]:
+        return interpreted(self._settings, vars(arguments))
+
+    def settings(self, argv: Sequence[str]) -> Step:
+        return self._settings(**self.given(self.parse_all(argv)))
+
+
+def _options_of(field: Setting) -> dict[str, Any]:
+    options: dict[str, Any] = {"help": field.help.replace("%", "%%"), **(field.kind.parsing or {})}
+    if field.positional:
+        return options | {"metavar": None, "nargs": None if field.default is REQUIRED else "?"}
+    options |= {"dest": field.name, "required": field.default is REQUIRED, "default": None}
+    if field.kind is Switch:
+        return options | {"action": argparse.BooleanOptionalAction if field.negatable else "store_true"}
+    metavar = "{" + ",".join(field.choices) + "}" if field.choices else "SHARE" if field.is_share else field.metavar
+    return options | ({"metavar": metavar} if metavar else {})
+
+
+def describe_unknown(word: str, flags: Iterable[str]) -> str:
+    flag = respell(word, "-").split("=")[0]
+    return f"unknown flag {flag}.{suggestion(flag, flags)}" if flag.startswith("-") else f"unexpected argument {word}"
 
 
 def respell(word: str, separator: str) -> str:
@@ -66,9 +96,9 @@ def respell(word: str, separator: str) -> str:
     return re.sub(r"^--([\w-]+)(?==|$)", lambda flag: "--" + re.sub("[-_]", separator, flag[1]), word)
 
 
-def settings_from(kind: type[Settings], arguments: argparse.Namespace) -> Settings:
+def settings_from(kind: Any, arguments: argparse.Namespace) -> Any:
     """A settings dataclass from the flags of the same names. A flag that wasn't given leaves the default."""
-    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(kind)}
     return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})
 
 

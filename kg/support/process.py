@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_OPTIONAL = ("pandas", "scipy", "boto3", "bson", "pymongo")
+_OPTIONAL = ("pandas", "scipy", "boto3", "bson", "pymongo", "IPython")
 
 
 def usable_cores() -> int:

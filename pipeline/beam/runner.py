@@ -28,7 +28,7 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
 
         chosen = dask.runner_for(options)
     else:
-        chosen = _local_runner(workers, options) if runner.is_local else runner.name
+        chosen = _local_runner(workers, options) if runner.is_local else runner.runner
     with tempfile.TemporaryDirectory(prefix="cagbert-") as staged:
         is_cluster = not (runner.is_local or runner.is_dask)
         if is_cluster and options.view_as(PortableOptions).environment_type != "LOOPBACK":
@@ -43,7 +43,9 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
         result = pipeline.run()
     if is_cluster:
         job = result.job_id() if hasattr(result, "job_id") else getattr(result, "_job_id", "")
-        print(f"{FOR_THE_USER}{runner.name} job {job} has started. It goes on if this command is stopped.", flush=True)
+        print(
+            f"{FOR_THE_USER}{runner.runner} job {job} has started. It goes on if this command is stopped.", flush=True
+        )
     if runner.is_dask:
         dask.wait(result)
     else:

@@ -2,33 +2,34 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import apache_beam as beam
 
+from kg.support.signatures import made_from
 from pipeline.api import Injector, Text
-from pipeline.settings import DEFAULT_TOKENIZER
+from pipeline.readers.word_lists import with_lines_read
+from pipeline.settings import InjectionSettings
+from pipeline.settings.steps import InjectorSettings
 from pipeline.storage import fs, store_folder
 
 
 class InjectKnowledge(beam.PTransform):
     """Add facts and tokens to each element: a text, a pair of texts, or a dict with `text_a` and maybe `text_b`.
 
-    Each comes out as a dict, as from `pipeline.api.Injector.inject`; a dict keeps its other keys. The arguments are
+    Each comes out as a dict, as from `Injector.inject`; a dict keeps its other keys. The arguments are
     those of `Injector`, and every worker must be able to read the store and the tokenizer.
     """
 
-    def __init__(self, store: str, tokenizer: str = DEFAULT_TOKENIZER, **settings: Any) -> None:
+    @made_from(InjectorSettings)
+    def __init__(self, settings: InjectorSettings) -> None:
+        """Bad arguments fail here, and not on a worker."""
         super().__init__()
-        store = fs.absolute(str(store))
-        settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
-        self._arguments = (
-            store,
-            store_folder.read_info(store).fingerprint,
-            str(tokenizer),
-            tuple(sorted(settings.items())),
-        )
-        _injector(*self._arguments)  # Bad arguments fail here, and not on a worker.
+        injection = asdict(with_lines_read(settings.part(InjectionSettings)))
+        settings = replace(settings, store=fs.absolute(settings.store), **injection)
+        self._arguments = (settings, store_folder.read_info(settings.store).fingerprint)
+        _injector(*self._arguments)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         batches = elements | beam.BatchElements(min_batch_size=512, max_batch_size=8192)
@@ -37,8 +38,8 @@ class InjectKnowledge(beam.PTransform):
 
 # A cache, and not DoFn.setup, which the Dask runner calls again for every partition.
 @functools.lru_cache(maxsize=4)
-def _injector(store: str, fingerprint: str, tokenizer: str, settings: tuple[tuple[str, Any], ...]) -> Injector:
-    return Injector(store, tokenizer, **dict(settings))
+def _injector(settings: InjectorSettings, _store_fingerprint: str) -> Injector:
+    return Injector(**settings.given())
 
 
 def _inject(batch: list[Any], arguments: tuple[Any, ...]) -> Iterator[dict[str, Any]]:

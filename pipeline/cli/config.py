@@ -1,110 +1,66 @@
-"""The job that `pipeline.inject` is asked for: from its flags, and from a jobs.toml."""
+"""The job that `inject` is asked for: its settings, over those of a jobs.toml."""
 
-import argparse
 import os
 import tomllib
-from dataclasses import fields
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kg.errors import InputError
-from kg.support import cli, console
-from pipeline.cli import flags
+from kg.support import console
+from kg.support.settings import Pretrained, Setting, declared, interpreted, public, read_written, suggestion
+from pipeline.cli.beam_flags import checked_runner
 from pipeline.jobs.dataset.plan import DatasetJob
 from pipeline.readers.paths import NO_DATASET, expand
-from pipeline.settings import (
-    DEFAULT_TOKENIZER,
-    SPLITS,
-    TASKS,
-    DatasetSettings,
-    GraphSettings,
-    InjectionSettings,
-    ReadSettings,
-    Runner,
-)
+from pipeline.readers.word_lists import with_lines_read
+from pipeline.settings import SPLITS, DatasetSettings, GraphSettings, InjectionSettings, ReadSettings, Runner
+from pipeline.settings.kinds import Lines
+from pipeline.settings.steps import InjectSettings
 from pipeline.storage import fs
 
 EXAMPLE = Path(__file__).parents[1] / "example"
-
-_DESCRIPTION = """Add facts from a knowledge graph to a dataset, and write Parquet shards for the trainer.
-
-With no graph and no dataset, runs the bundled example into out/example."""
-_PATHS = ("kg", "store", "input", "output", *SPLITS, "kg_aliases", "kg_names", "words", "block_names")
-_PER_DATASET = {field.name for kind in (DatasetSettings, ReadSettings, InjectionSettings) for field in fields(kind)}
+Given = dict[str, Any]
+_PER_DATASET = {name for group in (DatasetSettings, ReadSettings, InjectionSettings) for name in declared(group)}
 
 
 class InjectJob(NamedTuple):
     graph: GraphSettings
     datasets: list[DatasetJob]
     runner: Runner
-    dry_run: bool
 
 
-def parse_job(argv: list[str]) -> InjectJob:
-    parser = _parser()
-    given, rest = parser.parse_own(argv)
-    if given.config:
-        shared, beam_words, sections = _read_config(parser, given.config)
-        rest = [*beam_words, *rest]
-    else:
-        shared, sections = {}, {"": {}}
-    overrides = _given(given)
-    arguments = argparse.Namespace(**{**vars(given), **shared, **overrides})
-    runner = flags.runner_from(parser, arguments, rest)
-    if not given.config:
-        _complete(parser, arguments)
-    elif named := [f"--{name}" for name in ("input", *SPLITS) if name in overrides]:
-        parser.error(f"{named[0]} can't be given with --config, whose datasets name their own files.")
-    datasets = []
-    for name, own in sections.items():
-        merged = argparse.Namespace(**{**vars(arguments), **own, **overrides})
-        if name and ("output" in overrides or "output" not in own):
-            if not arguments.output:
-                raise InputError(f"{given.config}: the dataset {name} has no output.\nSet output there, or at the top.")
-            merged.output = fs.join(arguments.output, name)
-        dataset, reading = cli.settings_from(DatasetSettings, merged), cli.settings_from(ReadSettings, merged)
-        datasets.append(DatasetJob(name, dataset, reading, cli.settings_from(InjectionSettings, merged)))
-    _check_apart([job.dataset.output for job in datasets] + ([arguments.store] if arguments.store else []))
-    return InjectJob(cli.settings_from(GraphSettings, arguments), datasets, runner, bool(given.dry_run))
+def job_of(settings: InjectSettings) -> InjectJob:
+    given = settings.given(InjectSettings)
+    shared, sections = _read_config(settings.config) if settings.config else ({}, {"": {}})
+    given["beam"] = (*shared.get("beam", ()), *settings.beam)
+    runner = checked_runner(type(settings)(**shared | given), "inject")
+    if not settings.config:
+        given = _completed(given)
+    elif named := [f"--{name}" for name in ("input", *SPLITS) if name in given]:
+        raise InputError(f"{named[0]} can't be given with --config, whose datasets name their own files.")
+    whole, datasets = InjectSettings(**shared | given), []
+    for name, section in sections.items():
+        values = shared | section | given
+        if name and ("output" in given or "output" not in section):
+            if not whole.output:
+                raise InputError(f"{whole.config}: the dataset {name} has no output.\nSet output there, or at the top.")
+            values["output"] = fs.join(whole.output, name)
+        merged = InjectSettings(**values)
+        injection = with_lines_read(merged.part(InjectionSettings))
+        datasets.append(DatasetJob(name, merged.part(DatasetSettings), merged.part(ReadSettings), injection))
+    _check_apart([job.dataset.output for job in datasets] + ([whole.store] if whole.store else []))
+    return InjectJob(whole.part(GraphSettings), datasets, runner)
 
 
-def _parser() -> cli.Parser:
-    parser = cli.Parser("pipeline.inject", _DESCRIPTION, "--kg graph.spo --input reviews --output out/reviews")
-    parser.add_argument("--config", metavar="FILE", help="a jobs.toml: one graph, many datasets; flags override it")
-    parser.add_argument(
-        "--dry-run", action="store_true", default=None, help="say what is stale and why, and write nothing"
-    )
-    parser.add_argument("--json", action="store_true", default=None, help="print the summary as JSON")
-    flags.add_graph_flags(parser)
-    group = parser.add_argument_group("dataset")
-    group.add_argument("--input", metavar="DIR", help="a folder with train, dev and test files; any may be absent")
-    for split in SPLITS:
-        group.add_argument(f"--{split}", action="extend", nargs="+", metavar="FILE", help=f"the {split} files or globs")
-    group.add_argument("--split", metavar="8:1:1", help="divide the train files into train, dev and test, by text")
-    group.add_argument("--output", metavar="DIR", help="where the shards go")
-    group.add_argument("--task", choices=TASKS, help="default: from the data")
-    group.add_argument("--tokenizer", metavar="NAME", help=f"a hub name or a folder (default: {DEFAULT_TOKENIZER})")
-    group.add_argument("--max-rejected", type=float, metavar="SHARE", help="of unreadable rows (default: 0.01)")
-    flags.add_reading_flags(parser)
-    flags.add_injection_flags(parser)
-    flags.add_runner_flags(parser)
-    return parser
-
-
-def _given(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if value is not None}
-
-
-def _complete(parser: cli.Parser, arguments: argparse.Namespace) -> None:
-    if all(getattr(arguments, name) is None for name in ("kg", "store", "input", *SPLITS)):
+def _completed(given: Given) -> Given:
+    if given.keys().isdisjoint(("kg", "store", "input", *SPLITS)):
         console.note("No graph or dataset was given, so this runs the bundled example.")
-        arguments.kg, arguments.input = [str(EXAMPLE / "graph.spo")], str(EXAMPLE)
-        arguments.output = arguments.output or "out/example"
-    if all(getattr(arguments, name) is None for name in ("input", *SPLITS)):
-        parser.error(NO_DATASET)
-    if not arguments.output:
-        parser.error("--output is missing: name a folder for the shards.")
+        given = {"kg": EXAMPLE / "graph.spo", "input": EXAMPLE, "output": "out/example"} | given
+    if given.keys().isdisjoint(("input", *SPLITS)):
+        raise InputError(NO_DATASET)
+    if not given.get("output"):
+        raise InputError("--output is missing: name a folder for the shards.")
+    return given
 
 
 def _check_apart(folders: list[str]) -> None:
@@ -113,53 +69,51 @@ def _check_apart(folders: list[str]) -> None:
             raise InputError(f"{place}/ and {other}/ overlap.\nGive the store and each output a folder of its own.")
 
 
-def _read_config(parser: cli.Parser, path: str) -> tuple[dict[str, Any], list[str], dict[str, dict[str, Any]]]:
-    """The shared settings, Beam's options, and each dataset's own settings."""
+def _read_config(path: str) -> tuple[Given, dict[str, Given]]:
+    """The settings that all datasets share, and those of each."""
     expand((path,), "--config")
     try:
         config = tomllib.loads(fs.read(path).decode("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    sections, beam = config.pop("datasets", None), config.pop("beam", {})
-    if (
-        not isinstance(sections, dict)
-        or not sections
-        or not all(isinstance(own, dict) for own in [*sections.values(), beam])
-    ):
+    tables = config.pop("datasets", None)
+    if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
         raise InputError(
             f'{path} names no dataset.\nAdd a table for each, such as [datasets.reviews] with input = "reviews".'
         )
-    datasets = {name: _read_table(parser, path, own, f"[datasets.{name}]") for name, own in sections.items()}
-    for name, own in datasets.items():
+    sections = {name: _read_table(path, table, f"[datasets.{name}]") for name, table in tables.items()}
+    for name, section in sections.items():
         if not name or "/" in name or name.startswith("."):
             raise InputError(f"{path}: {name!r} can't name a dataset, since it names its folder too.")
-        if misplaced := sorted(own.keys() - _PER_DATASET):
+        if misplaced := sorted(section.keys() - _PER_DATASET):
             raise InputError(
                 f"{path}: {misplaced[0]} is in [datasets.{name}], but all datasets share it.\nMove it to the top."
             )
-    words = [f"--{key}" if value is True else f"--{key}={value}" for key, value in beam.items() if value is not False]
-    return _read_table(parser, path, config, "the top level"), words, datasets
+    return _read_table(path, config, "the top level"), sections
 
 
-def _read_table(parser: cli.Parser, path: str, table: dict[str, Any], where: str) -> dict[str, Any]:
-    """Keys are flags' names, and are checked as flags are. Paths start from the config's folder."""
-    words = []
-    for written, value in table.items():
-        key = written.replace("-", "_")
-        if isinstance(value, dict) or key in ("config", "json", "dry_run", "help"):
+def _read_table(path: str, table: dict[str, Any], where: str) -> Given:
+    for key, value in table.items():
+        if key == "config" or isinstance(value, dict) != (key == "beam"):
             raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are [datasets.NAME] and [beam].")
-        if key == "marks" and isinstance(value, bool):
-            words.append("--marks" if value else "--no-marks")
-            continue
-        items = [str(item) for item in (value if isinstance(value, list) else [value])]
-        beside = [item if "://" in item else fs.join(os.path.dirname(path), os.path.expanduser(item)) for item in items]
-        if key in _PATHS or (key == "tokenizer" and all(map(os.path.exists, beside))):
-            items = beside
-        words += [
-            f"--{key}={item}"
-            for item in (items if key in ("kg", "kg_aliases", "kg_names", *SPLITS) else [",".join(items)])
-        ]
+    values, unknown = read_written(InjectSettings, table)
     try:
-        return _given(parser.parse_all(words))
+        for key in unknown:
+            raise InputError(f"unknown key {key}.{suggestion(key, [field.name for field in public(InjectSettings)])}")
+        fields, folder = declared(InjectSettings), os.path.dirname(path)
+        values = {name: _from_folder(folder, fields[name], value) for name, value in values.items()}
+        return InjectSettings(**interpreted(InjectSettings, values)).given()
     except InputError as error:
         raise InputError(f"{path}, in {where}: {error}") from error
+
+
+def _from_folder(folder: str, field: Setting, value: Any) -> Any:
+    """A path in jobs.toml starts from that file's folder. What may be a path or a name is a path if it exists."""
+    if not (field.kind.is_path or field.kind is Pretrained):
+        return value
+    items = [str(item) for item in (value if isinstance(value, list) else [value])]
+    paths = [item if "://" in item else fs.join(folder, os.path.expanduser(item)) for item in items]
+    may_be_names = field.kind is Pretrained or (field.kind is Lines and isinstance(value, list))
+    if may_be_names and not (len(paths) == 1 and os.path.exists(paths[0])):
+        return value
+    return paths[0] if len(paths) == 1 else paths

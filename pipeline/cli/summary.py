@@ -58,7 +58,7 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
         lines[-1] += f"; and {compiling:.3f} compiling kernels, which a machine does once"
     if "train" in manifest.splits and (manifest.labels or scored):
         run = f"{posixpath.basename(folder.rstrip('/')) if fs.is_remote(folder) else folder.rstrip('/')}-run"
-        lines.append(f"Next       {console.command('training.train', '--shards', folder, '--output', run)}")
+        lines.append(f"Next       {console.command('train', '--shards', folder, '--output', run)}")
     return console.printable("\n".join(lines))
 
 

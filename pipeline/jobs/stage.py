@@ -50,7 +50,7 @@ def _count_compiling(receipts: list[Receipt]) -> None:
         worker, *seconds = receipt.pop("compiling", [""])
         if worker != process_name() and not receipt.get("resumed"):
             readings.setdefault(worker, []).extend(seconds)
-    kernels.count_as_compiling(max((max(some) - min(some) for some in readings.values()), default=0))
+    kernels.count_as_compiling(max((max(times) - min(times) for times in readings.values()), default=0))
 
 
 def _finished(units: Sequence[Unit], folder: str) -> dict[str, Receipt]:

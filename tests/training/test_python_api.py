@@ -67,7 +67,7 @@ def test_splits_and_a_graph_in_memory(out, vocabulary):
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
-        ({"train": POSTS, "max_fact": 1}, "Did you mean --max-facts"),
+        ({"train": POSTS, "max_fact": 1}, "Did you mean max_facts"),
         ({"train": POSTS[:0]}, "no rows"),
         ({"train": 7}, "a path or a table"),
         ({"train": {"text": ["a", "b"], "label": [1]}}, "same length"),

@@ -30,5 +30,5 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], mor
     lines.append("Seconds    " + ", ".join(f"{name} {value:.3f}" for name, value in seconds.items()))
     if not settings.view.as_control:
         flags = ("--run", str(run), "--input", "FILE", "--output", "predictions.jsonl")
-        lines.append(f"Next       {console.command('training.predict', *flags)}")
+        lines.append(f"Next       {console.command('predict', *flags)}")
     return console.printable("\n".join(lines))

@@ -1,8 +1,9 @@
 """evaluation.json, errors.csv and evaluation.html."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from kg.support import console
 from pipeline.reporting import pages
@@ -40,7 +41,7 @@ def summarise(scored: Scored, findings: Findings, about: dict[str, Any]) -> dict
 def warnings(evaluation: dict[str, Any]) -> list[str]:
     rows, found = evaluation["rows"], []
     if unknown := evaluation["unknown_labels"]:
-        found.append(f"The run doesn't know the labels {console.some(unknown)}. They count as missed.")
+        found.append(f"The run doesn't know the labels {console.listed(unknown)}. They count as missed.")
     if rows["rejected"]:
         first = evaluation["rejected"][0]
         place = f"line {first['line']} of {first['file']} ({first['reason']})"
@@ -49,11 +50,11 @@ def warnings(evaluation: dict[str, Any]) -> list[str]:
     return found + [f"{rows['truncated']:,} texts were cut at the run's --max-length."] * bool(rows["truncated"])
 
 
-def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake]) -> None:
+def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake], table: pa.Table) -> None:
     """evaluation.json comes last, and is the sign that the other two belong together."""
     fs.remove(str(folder / EVALUATION))
     with fs.create(str(folder / ERRORS)) as file:
-        spreadsheets.write_delimited(file, _error_rows(scored, mistakes, len(evaluation["input"]) > 1))
+        spreadsheets.write_delimited(file, [table.column_names, *(list(row.values()) for row in table.to_pylist())])
     page = pages.render(
         "training.evaluation",
         "evaluation.html",
@@ -69,12 +70,12 @@ def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: li
     fs.write_json(str(folder / EVALUATION), evaluation)
 
 
-def for_terminal(folder: Path, evaluation: dict[str, Any]) -> str:
+def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
     parts = [console.table(zip(*_scores(evaluation), strict=True))]
     if labels := list(evaluation["labels"].items())[:_PRINTED]:
         rows = [
-            [f"{own[name]:.4f}" for name in ("precision", "recall", "f1")] + [f"{own['support']:,}", label]
-            for label, own in labels
+            [f"{scores[name]:.4f}" for name in ("precision", "recall", "f1")] + [f"{scores['support']:,}", label]
+            for label, scores in labels
         ]
         parts.append(
             "\n".join(
@@ -82,7 +83,8 @@ def for_terminal(folder: Path, evaluation: dict[str, Any]) -> str:
                 for row in [["precision", "recall", "f1", "support", "label"], *rows]
             )
         )
-    parts.append(f"Mistakes   {evaluation['rows']['wrong']:,} rows in {folder / ERRORS}\nPage       {folder / PAGE}")
+    places = f" in {folder / ERRORS}\nPage       {folder / PAGE}" if folder else ""
+    parts.append(f"Mistakes   {evaluation['rows']['wrong']:,} rows{places}")
     return console.printable("\n\n".join(parts))
 
 
@@ -90,22 +92,24 @@ def _scores(evaluation: dict[str, Any]) -> list[tuple[str, str]]:
     return [(name, format(value, "," if name in COUNTS else ".4f")) for name, value in evaluation["scores"].items()]
 
 
-def _error_rows(scored: Scored, mistakes: list[Mistake], several_files: bool) -> Iterator[list[Any]]:
+def table_of_mistakes(scored: Scored, mistakes: list[Mistake], with_files: bool) -> pa.Table:
+    """The rows of errors.csv. A column of ids or of second texts is left out where it would be empty."""
     rows = scored.rows
-    given = [name for name in ("id", "text_b") if rows[name].null_count < len(rows)]
-    first = ["file"] * several_files + [
-        name for name in ("line", "id", "text_a", "text_b") if name in (*given, "line", "text_a")
+    copied = ["file"] * with_files + [
+        name for name in ("line", "id", "text_a", "text_b") if rows[name].null_count < len(rows)
     ]
-    yield [*("text" if name == "text_a" else name for name in first), "gold", "prediction", "confidence", "facts"]
-    for mistake in mistakes:
-        [row] = rows[mistake.row : mistake.row + 1].select([*first, "facts"]).to_pylist()
-        labels = (own if isinstance(own, float) else pages.label_text(own, row["text_a"]) for own in mistake[1:3])
-        yield [
-            *map(row.get, first),
-            *labels,
-            mistake.confidence,
-            spreadsheets.facts_text(row["facts"] + _kinds(rows, mistake.row)),
-        ]
+    wrong = rows.select([*copied, "facts"]).take(pa.array([mistake.row for mistake in mistakes], pa.int64()))
+    columns = {"text" if name == "text_a" else name: wrong[name] for name in copied}
+    texts, facts = wrong["text_a"].to_pylist(), wrong["facts"].to_pylist()
+    for side in ("gold", "prediction"):
+        labels = zip((getattr(mistake, side) for mistake in mistakes), texts, strict=True)
+        columns[side] = [label if isinstance(label, float) else pages.label_text(label, text) for label, text in labels]
+    columns["confidence"] = pa.array([mistake.confidence for mistake in mistakes], pa.float64())
+    columns["facts"] = [
+        spreadsheets.facts_text(of_row + _kinds(rows, mistake.row))
+        for of_row, mistake in zip(facts, mistakes, strict=True)
+    ]
+    return pa.table(columns)
 
 
 def _kinds(rows: Any, index: int) -> list[dict[str, Any]]:
@@ -140,11 +144,11 @@ def _shown(scored: Scored, mistake: Mistake) -> dict[str, Any]:
     }
 
 
-def _spanned(text: str, at: int, own: set[Item], other: set[Item]) -> list[tuple[str, str | None, bool]]:
+def _spanned(text: str, at: int, spans: set[Item], other: set[Item]) -> list[tuple[str, str | None, bool]]:
     """Some of the text from `at`, in parts, each with its type if it is a span, and whether the `other` side has it."""
     parts: list[tuple[str, str | None, bool]] = [("…", None, True)] * (at > 0)
     last = at + pages.SHOWN_CHARACTERS
-    for kind, start, end in sorted(own, key=lambda item: (item[1], -item[2])):
+    for kind, start, end in sorted(spans, key=lambda item: (item[1], -item[2])):
         if at <= start < last:
             parts += [(text[at:start], None, True), (text[start:end], kind, (kind, start, end) in other)]
             at = end

@@ -40,27 +40,30 @@ def score(run: LoadedRun, opened: list[DataFile]) -> Scored:
             rejected += unreadable
             counts["unlabelled"] += columns["label"].null_count
             absent = dict.fromkeys(("id", "qid"), pa.nulls(len(lines), pa.string()))
-            own = pa.record_batch({"line": lines, "file": pa.repeat(table.path, len(lines)), **absent, **columns})
-            own = own.filter(own["label"].is_valid())
-            for rows, logits, truncated in files.infer(run, dict(zip(own.schema.names, own.columns, strict=True))):
+            pending = pa.record_batch({"line": lines, "file": pa.repeat(table.path, len(lines)), **absent, **columns})
+            pending = pending.filter(pending["label"].is_valid())
+            for rows, logits, truncated in files.infer(
+                run, dict(zip(pending.schema.names, pending.columns, strict=True))
+            ):
                 rows = rows.drop_columns(["input_ids", "token_type_ids"])
                 for name in ("file", "line", "id", "qid", "label"):
-                    rows = rows.append_column(name, own[name][: len(rows)])
-                own, outputs = own[len(rows) :], outputs + logits
+                    rows = rows.append_column(name, pending[name][: len(rows)])
+                pending, outputs = pending[len(rows) :], outputs + logits
                 parts.append(rows)
                 counts["truncated"] += int(truncated.sum())
-    paths = console.some_paths([file.table.path for file in opened])
+    paths = console.listed_paths([file.table.path for file in opened])
     if not parts:
         cause = f"see {rejected[0].describe()}" if rejected else opened[0].describe()
         raise InputError(
-            f"{paths} has no labelled row ({cause}).\nName its label with --columns, or use training.predict."
+            f"{paths} has no labelled row ({cause}).\n"
+            f"Name its label with --columns, or use {console.command('predict')}."
         )
     rows, task = pa.concat_batches(parts), run.info.to_task()
     found = distinct_labels(rows["label"]).to_pylist()
     unknown = sorted(set(found) - set(task.labels))
     if unknown and len(unknown) == len(found):
         raise InputError(
-            f"The labels of {paths} ({console.some(unknown)}) are not the run's ({console.some(task.labels)}).\n"
+            f"The labels of {paths} ({console.listed(unknown)}) are not the run's ({console.listed(task.labels)}).\n"
             "Check --columns. If they are numbered, name them with --label-names."
         )
     task.labels = [*task.labels, *unknown]

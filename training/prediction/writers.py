@@ -40,7 +40,7 @@ def write(file: IO[bytes], name: str, answers: Iterable[Answered], info: runs.Ru
         about = {"one": ["confidence", "scores"], "several": ["scores"], "score": [], "spans": ["entities"]}[kind]
         header = [*ids, *texts, "label", *about, "facts", "truncated", "error"]
         cells: spreadsheets.Rows = chain(
-            [header], ([own.get(column) for column in header] for own in map(_for_people, rows))
+            [header], ([row.get(column) for column in header] for row in map(_for_people, rows))
         )
         if ending == ".xlsx":
             spreadsheets.write_workbook(file, cells)
@@ -73,5 +73,5 @@ def _schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
 
 def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], schema: pa.Schema) -> None:
     with pq.ParquetWriter(file, schema) as writer:
-        while some := list(islice(rows, 4096)):
-            writer.write_table(pa.Table.from_pylist(some, schema))
+        while batch := list(islice(rows, 4096)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))

@@ -48,7 +48,7 @@ def test_one_datasets_failure_does_not_stop_the_others(config):
 @pytest.mark.parametrize(
     ("addition", "phrase"),
     [
-        ("max_lenght = 3", "[datasets.questions]: unknown flag --max-lenght. Did you mean --max-length?"),
+        ("max_lenght = 3", "[datasets.questions]: unknown key max_lenght. Did you mean max_length?"),
         ('store = "other"', "Move it to the top"),
         ('output = "shards/reviews"', "overlap"),
         ("max_length", "not valid TOML"),

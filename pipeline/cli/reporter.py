@@ -1,4 +1,4 @@
-"""What a run of `pipeline.inject` came to: printed as it goes for a person, or at the end as JSON for a scheduler."""
+"""What `inject` came to: printed as it goes for a person, or at the end as JSON for a scheduler."""
 
 import contextlib
 import json
@@ -13,14 +13,15 @@ from pipeline.jobs.dataset.build import Outcome
 from pipeline.jobs.dataset.plan import DatasetJob
 from pipeline.jobs.graph.build import Graph
 from pipeline.jobs.graph.plan import GraphPlan
+from pipeline.results import Shards
 
 
-class Results:
+class Reporter:
     """If it is `quiet`, for a program, nothing is printed and a failure is raised."""
 
-    def __init__(self, as_json: bool, quiet: bool = False) -> None:
+    def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
         self._as_json, self._quiet = as_json, quiet
-        self.said: list[str] = []
+        self._about_graph = ""
         self.values: dict[str, Any] = {"graph": None, "datasets": []}
         self._statuses: set[int] = set()
 
@@ -48,7 +49,8 @@ class Results:
         counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
         self.values["graph"] = {"store": graph.folder, "status": "up to date" if graph.reused else "written", **counts}
         summary.warn_about_graph(graph)
-        self._say(summary.describe_graph(graph))
+        self._about_graph = summary.describe_graph(graph)
+        self._say(self._about_graph)
 
     def add_graph_plan(self, plan: GraphPlan) -> None:
         reasons = [plan.stale] if plan.stale else []
@@ -59,21 +61,26 @@ class Results:
         text = f"Shards     {job.dataset.output}: {_state(reasons)}" + "".join(f"\n  {reason}" for reason in reasons)
         self._add(job, text, status=_state(reasons), reasons=reasons)
 
-    def add_outcome(self, job: DatasetJob, outcome: Outcome) -> None:
-        manifest = outcome.manifest
-        summary.warn_about(job.dataset.output, manifest)
+    def add_outcome(self, job: DatasetJob, outcome: Outcome) -> Shards:
+        manifest, folder = outcome.manifest, job.dataset.output
+        summary.warn_about(folder, manifest)
+        described = summary.describe_dataset(folder, outcome)
+        splits = {
+            name: {"rows": split.rows, "rejected": split.rejected, **split.counts}
+            for name, split in manifest.splits.items()
+        }
+        copied = ("fingerprint", "task", "labels", "seconds", "overlap", "warnings")
         self._add(
             job,
-            summary.describe_dataset(job.dataset.output, outcome),
+            described,
             status="written" if outcome.reasons else "up to date",
             reasons=outcome.reasons,
             shards_written=outcome.units,
-            **{
-                name: getattr(manifest, name)
-                for name in ("fingerprint", "task", "labels", "seconds", "overlap", "warnings")
-            },
-            splits={name: {"rows": s.rows, "rejected": s.rejected, **s.counts} for name, s in manifest.splits.items()},
+            **{name: getattr(manifest, name) for name in copied},
+            splits=splits,
         )
+        store, whole_summary = self.values["graph"]["store"], f"{self._about_graph}\n{described}"
+        return Shards(folder, whole_summary, store, manifest.task, manifest.labels, splits, manifest.warnings)
 
     def finish(self) -> int:
         """The exit status: 2 if every failure was bad input, and 1 if any was something else."""
@@ -91,10 +98,9 @@ class Results:
             self._say(f"\nDataset    {job.name}\n{text}" if job.name else text)
 
     def _say(self, text: str) -> None:
-        self.said.append(console.printable(text))
         if not (self._as_json or self._quiet):
             with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
-                print(self.said[-1], flush=True)
+                print(console.printable(text), flush=True)
 
 
 def _state(reasons: list[str]) -> str:

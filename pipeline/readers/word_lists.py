@@ -1,0 +1,31 @@
+"""The files of --words and --block-names."""
+
+from dataclasses import replace
+
+from kg.errors import InputError
+from kg.support.settings import declared
+from pipeline.readers.formats import archives
+from pipeline.readers.formats.encodings import open_text
+from pipeline.readers.formats.syntax import split_lines
+from pipeline.readers.paths import expand
+from pipeline.settings import InjectionSettings
+from pipeline.settings.kinds import FileOfLines, Lines
+
+
+def with_lines_read(settings: InjectionSettings) -> InjectionSettings:
+    """The settings, with each file of lines replaced by those of its lines that aren't blank."""
+    for name, field in declared(InjectionSettings).items():
+        if field.kind is Lines and (given := getattr(settings, name)) and isinstance(given[0], FileOfLines):
+            settings = replace(settings, **{name: _lines(given[0], field.flag)})  # type: ignore[arg-type]
+    return settings
+
+
+def _lines(pattern: str, flag: str) -> tuple[str, ...]:
+    entries = []
+    for path in expand((pattern,), flag):
+        text, _ = open_text(path, archives.kind_of(path), None)
+        lines = split_lines(b"".join(text.blocks(1 << 20)), path, 1)
+        if lines.rejected:
+            raise InputError(f"{path}, {lines.rejected[0].describe()}\nSave the file as UTF-8.")
+        entries += [line.decode().lstrip("\ufeff").strip() for line in lines.raw.to_pylist()]
+    return tuple(filter(None, entries))

@@ -1,0 +1,20 @@
+"""What a user can set for a job, in groups. `steps` puts them together."""
+
+from pipeline.settings.dataset import SPLITS, DatasetSettings
+from pipeline.settings.graph import GraphSettings
+from pipeline.settings.injection import DEFAULT_TOKENIZER, TASKS, InjectionSettings, LabelSpec
+from pipeline.settings.reading import SPAN_OFFSETS, ReadSettings
+from pipeline.settings.runner import Runner
+
+__all__ = [
+    "DEFAULT_TOKENIZER",
+    "SPAN_OFFSETS",
+    "SPLITS",
+    "TASKS",
+    "DatasetSettings",
+    "GraphSettings",
+    "InjectionSettings",
+    "LabelSpec",
+    "ReadSettings",
+    "Runner",
+]

@@ -1,0 +1,61 @@
+"""What the steps that make or use a run return."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from kg.support.results import SHOWN_ROWS, Result, Rows
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Result[str]):
+    """`metrics` is the content of its metrics.json."""
+
+    metrics: dict[str, Any]
+
+    def _tables(self) -> dict[str, Rows]:
+        scores = [{"split": split, **self.metrics[split]} for split in ("dev", "test") if split in self.metrics]
+        return {"Scores": scores, "Seconds": [self.metrics["seconds"]]}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result[str]):
+    """`views` is as in its comparison.json. `table` has the rows of the summary's table."""
+
+    views: dict[str, Any]
+    run_to_use: str | None
+    table: Rows
+
+    def _tables(self) -> dict[str, Rows]:
+        return {"Views": self.table}
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result[str | None]):
+    """The first three are as in evaluation.json. `mistakes` has the rows of errors.csv, the worst first."""
+
+    scores: dict[str, float]
+    labels: dict[str, dict[str, float]]
+    confusions: list[dict[str, Any]]
+    mistakes: pa.Table
+
+    def _tables(self) -> dict[str, Rows]:
+        labels = [{"label": label, **scores} for label, scores in self.labels.items()]
+        return {"Scores": [self.scores], "Labels": labels, "Mistakes": self.mistakes[: SHOWN_ROWS + 1].to_pylist()}
+
+
+@dataclass(frozen=True, repr=False)
+class Export(Result[str]):
+    """`path` is the ONNX file. `checked` says how far it agrees with torch, and `table` sets the two side by side."""
+
+    checked: dict[str, Any]
+    table: Rows
+
+    def _tables(self) -> dict[str, Rows]:
+        return {"Beside torch": self.table}
+
+
+@dataclass(frozen=True, repr=False)
+class Predictions(Result[str | None]):
+    rows: int

@@ -1,0 +1,137 @@
+"""The settings of each step that makes or uses a run. A step's docstring is its command's description."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kg.errors import InputError
+from kg.support.settings import Kind, LocalFolder, Location, Names, Pretrained, Settings, setting
+from pipeline.settings import ReadSettings
+from pipeline.settings.kinds import Sources
+from training.data.views.registry import VIEWS
+from training.settings import BACKENDS, SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
+
+_ABOUT_RUN = "the --output of train or distill"
+
+
+class DeviceSettings(Settings):
+    device: str = setting("cpu, cuda, cuda:N or mps (default: cuda if there is one)", default="auto")
+
+
+class FittingSettings(DeviceSettings):
+    """What every step that trains takes, beside `TrainingSettings`."""
+
+    shards: Location[str] = setting("the --output of inject", metavar="DIR", kw_only=False)
+    output: LocalFolder[Path] = setting("where the results go", metavar="DIR")
+    overwrite: bool = setting("replace a run with other settings that --output holds", default=False)
+    checkpoint_steps: int = setting("between checkpoints; each epoch ends with one too", default=1000, least=1)
+    precision: str = setting(
+        "of the matrix products (default: 16 bits on a GPU, float32 on a CPU)",
+        default="auto",
+        choices=("auto", "float32", "bfloat16"),
+    )
+
+
+class TrainSettings(FittingSettings, TrainingSettings):
+    """Fine-tune an encoder on shards.
+
+    The same command resumes a run that was killed. For several GPUs, start it with
+    `torchrun --nproc-per-node N -m training.train …`.
+    """
+
+
+class CompareSettings(FittingSettings, TrainingSettings):
+    """Find out whether the graph helps: train several views over several seeds, and judge each against none.
+
+    The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
+    """
+
+    views: Names = setting(f"default: those of {','.join(VIEWS)} that suit the shards", default=())
+    seeds: int = setting("how many, from --seed on; raise it to add some", default=3, least=1)
+    quick: bool = setting("a hint in seconds, from logistic regression", default=False)
+
+    def __post_init__(self) -> None:
+        if self.views and "knowledge" in self.given():
+            raise InputError("--knowledge and --views both name views.\nGive only --views.")
+
+
+class TeacherSettings(Settings):
+    teacher: LocalFolder[Path] = setting("a finished run", metavar="RUN", kw_only=False)
+
+
+class DistillSettings(FittingSettings, TeacherSettings, DistillationSettings, TrainingSettings):
+    """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
+
+    The view defaults to the teacher's. The default student, a small ALBERT, also defaults to --head bigru (linear for
+    NER) and --learning-rate 1e-3; `--student teacher` defaults to the teacher's head.
+    """
+
+    student: Pretrained[str | None] = setting(
+        f"{SMALL_STUDENT} (default), {TEACHER_STUDENT} to cut it down with --layers, or a hub name or folder",
+        default=None,
+        metavar="NAME",
+    )
+
+    def __post_init__(self) -> None:
+        if self.student and self.model:
+            raise InputError("--student and --model both name the student.\nGive only one.")
+        if self.view.as_control:
+            raise InputError(f"--knowledge {self.knowledge} is a control, and such a student could not predict.")
+        if self.output.resolve() == self.teacher.resolve():
+            raise InputError("--output is the teacher's folder.\nGive the student a folder of its own.")
+
+
+class ExportSettings(Settings):
+    """Export a run to ONNX, for `--backend onnx`. It is first checked against torch on real rows."""
+
+    run: LocalFolder[Path] = setting(_ABOUT_RUN, kw_only=False)
+    int8: bool = setting("quantise the weights: smaller and faster", default=False)
+    shards: Location[str | None] = setting(
+        "the rows to check on (default: the run's shards)", default=None, metavar="DIR"
+    )
+    rows: int = setting("how many to check on", default=256, least=1)
+
+
+class LoadingSettings(DeviceSettings):
+    """What every step that uses a finished run takes."""
+
+    run: LocalFolder[Path] = setting(_ABOUT_RUN, kw_only=False)
+    store: Location[str | None] = setting("use this store in place of the run's", default=None, metavar="DIR")
+    strict_store: bool = setting("refuse a graph that has changed since training", default=False)
+    backend: str = setting("onnx runs the latest export", default="torch", choices=BACKENDS)
+
+
+class EvaluateSettings(LoadingSettings, ReadSettings):
+    """Score a finished run on a labelled file, in any format that inject reads, and show its mistakes."""
+
+    input: Sources = setting("labelled rows", kw_only=False)
+    output: LocalFolder[Path | None] = setting(
+        "a folder for the scores, every mistake, and a page that shows them", default=None, metavar="DIR"
+    )
+
+
+class Texts(Kind[tuple[tuple[str, ...], ...], Sequence[Sequence[str]]]):
+    parsing = {"action": "append", "nargs": "+"}  # noqa: RUF012
+
+    @staticmethod
+    def hold(value: Any) -> tuple[tuple[str, ...], ...]:
+        return tuple(map(tuple, value))
+
+
+class PredictSettings(LoadingSettings, ReadSettings):
+    """Predict with a finished run, on a file in any format that inject reads, or on texts.
+
+    Each row gives one line of JSON, or one row of a table, in input order, with its label, its scores and the facts
+    that the model saw.
+    """
+
+    input: Location[str | None] = setting("rows to predict; labels in it are ignored", default=None, metavar="FILE")
+    text: Texts = setting("a text, or the two of a pair; may be repeated", default=())
+    output: Location[str | None] = setting(
+        "a .csv, .tsv, .parquet or .xlsx file; else JSON Lines (default: standard output)", default=None, metavar="FILE"
+    )
+    top_k: int | None = setting("give only the N highest labels' scores (default: all)", default=None, least=1)
+
+    def __post_init__(self) -> None:
+        if bool(self.input) == bool(self.text):
+            raise InputError("Give either --input or --text.")
