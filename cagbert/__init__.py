@@ -5,6 +5,8 @@ run = cagbert.train(shards, output="out/run", epochs=3)
 cagbert.Predictor(run).predict(new_frame)
 """
 
+import contextlib
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -50,3 +52,9 @@ else:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
+
+    # In a notebook, Beam needs mending before a pipeline's first transform, which comes before `InjectKnowledge`.
+    if {"apache_beam", "IPython"} <= sys.modules.keys():
+        with contextlib.suppress(ImportError):
+            shadowing.check("pipeline")
+            import_module("pipeline.beam")

@@ -74,6 +74,6 @@ def _rows(examples: Examples, task: Task, labelled: bool) -> pa.Table:
             np.append(tags, np.full(len(sequence.ids), IGNORED))[: len(sequence.ids)] for sequence, tags in pairs
         ]
     elif labelled:
-        targets = rows["label"].cast(pa.float32()) if task.problem_type == "regression" else list(task.targets(rows))
+        targets = rows["label"] if task.problem_type == "regression" else list(task.targets(rows))
         columns["labels" if task.several_labels else "label"] = targets
     return pa.table(columns)

@@ -1,6 +1,8 @@
-# DATA is a folder that user 1000 can write, with a jobs.toml in it.
+# DATA is a folder that user 1000 can write, with a jobs.toml in it that has output = "shards".
+# DATASET names the dataset in it to train on (default: reviews).
 #   DATA=/srv/data docker compose --file docker/compose.yaml run --rm job
 #   DATA=/srv/data docker compose --file docker/compose.yaml run --rm trainer
+#   DATA=/srv/data docker compose --file docker/compose.yaml run --rm exporter
 #   DATA=/srv/data docker compose --file docker/compose.yaml up server
 # Nothing here has authentication, so only the server's port is published, and only on this machine.
 name: cagbert
@@ -14,6 +16,14 @@ x-pipeline: &pipeline
   volumes: &volumes
     - ${DATA:?Set DATA to the folder with jobs.toml}:/data
     - cache:/cache
+
+x-trainer: &trainer
+  image: cagbert-trainer
+  build:
+    context: ..
+    dockerfile: docker/trainer.Dockerfile
+  init: true
+  volumes: *volumes
 
 services:
   scheduler:
@@ -30,18 +40,13 @@ services:
 
   job:
     <<: *pipeline
-    command: [cagbert-inject, --config, jobs.toml, --runner, DaskRunner, --dask_client_address, "tcp://scheduler:8786"]
+    command: [cagbert, inject, --config, jobs.toml, --runner, DaskRunner, --dask_client_address, "tcp://scheduler:8786"]
     depends_on: [worker]
     profiles: [job]
 
   trainer:
-    image: cagbert-trainer
-    build:
-      context: ..
-      dockerfile: docker/trainer.Dockerfile
-    init: true
-    command: [cagbert-train, --shards, "shards/${DATASET:-reviews}", --output, "runs/${DATASET:-reviews}"]
-    volumes: *volumes
+    <<: *trainer
+    command: [cagbert, train, --shards, "shards/${DATASET:-reviews}", --output, "runs/${DATASET:-reviews}"]
     shm_size: 2gb
     profiles: [train]
     deploy:
@@ -49,6 +54,12 @@ services:
         reservations:
           devices:
             - {driver: nvidia, count: all, capabilities: [gpu]}
+
+  # The server has no torch, and runs what this writes.
+  exporter:
+    <<: *trainer
+    command: [cagbert, export, --run, "runs/${DATASET:-reviews}"]
+    profiles: [export]
 
   server:
     image: cagbert-server

@@ -17,4 +17,4 @@ RUN pip install --constraint requirements.txt ".[dask]" \
 
 USER 1000
 WORKDIR /data
-CMD ["cagbert-inject", "--help"]
+CMD ["cagbert", "inject", "--help"]

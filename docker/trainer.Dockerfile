@@ -18,4 +18,4 @@ RUN pip install --constraint requirements.txt ".[train,onnx,serve]" \
 
 USER 1000
 WORKDIR /data
-CMD ["cagbert-train", "--help"]
+CMD ["cagbert", "train", "--help"]

@@ -62,7 +62,7 @@ def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> E
     scored = done.torch.score is not None and info.to_task().scores_any_rows
     table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
     for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
-        score = [f"{measured.score:.4f}"] if scored else []
+        score = [console.score(measured.score or 0)] if scored else []
         table.append([name, f"{measured.bytes / 1e6:,.1f} MB", f"{measured.rows_per_second:,.0f}", *score])
     checked = done.checked
     lines = [

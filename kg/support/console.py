@@ -49,6 +49,11 @@ def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def score(value: float) -> str:
+    """With four decimals. An error in a regression's own units may be too small for those."""
+    return format(value, ".3e" if 0 < abs(value) < 1e-3 else ".4f")
+
+
 def listed_paths(paths: Sequence[str]) -> str:
     return listed(paths, 3, width=4096)
 

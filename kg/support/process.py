@@ -1,21 +1,41 @@
 """Settings for a process that is one of our commands or workers. A program that imports cagbert keeps its own."""
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import gc
+import math
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _OPTIONAL = ("pandas", "scipy", "boto3", "bson", "pymongo", "IPython")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer under a container's quota, which affinity doesn't show."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *_quotas()])
+
+
+def _quotas() -> Iterator[int]:
+    """In cores, rounded up, of this process's control group and of those that hold it."""
+    with contextlib.suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # Versions 1 and 2.
+            for folder in (Path(group), *Path(group).parents):
+                with contextlib.suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
+                    files = (_GROUPS / controllers / folder.relative_to("/") / name for name in names)
+                    quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                    yield from [math.ceil(quota / period)] * (quota > 0)
 
 
 def use_utf8() -> None:
@@ -31,7 +51,7 @@ class _WithoutOptional(PathFinder):
 
 
 def skip_optional_imports() -> None:
-    """For the pipeline's own processes. Arrow, numba and Beam would import these, for 0.1 to 0.3 s each."""
+    """For the pipeline's own processes. Arrow, numba and Beam would import these, for 0.1 to 0.4 s each."""
     sys.meta_path[:] = [_WithoutOptional if finder is PathFinder else finder for finder in sys.meta_path]
 
 

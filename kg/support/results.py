@@ -66,5 +66,5 @@ def _as_html(caption: str, rows: Rows) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return format(value, "," if isinstance(value, int) else ",.4f")
+        return f"{value:,}" if isinstance(value, int) else console.score(value)
     return "" if value is None else console.shorten(str(value), 200)

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import logging
+import sys
 
 from kg.support import process
 
@@ -19,3 +20,17 @@ finally:
         gc.freeze()
     if _collecting:
         gc.enable()
+
+
+def _mend_for_ipython() -> None:
+    """In IPython, Beam puts the cell's number in each label, with a module that it can't import under pandas 3."""
+    from apache_beam import pipeline
+
+    try:
+        importlib.import_module("apache_beam.runners.interactive.interactive_environment")
+    except (AttributeError, ImportError):
+        pipeline.alter_label_if_ipython = lambda transform, value: None
+
+
+if "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+    _mend_for_ipython()

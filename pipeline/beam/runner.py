@@ -1,6 +1,7 @@
 """Running units on a Beam runner."""
 
 import shlex
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -41,6 +42,7 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
         else:
             pipeline | "Units" >> beam.Create(pickled_units) | "Perform" >> beam.Map(perform)
         result = pipeline.run()
+        shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)  # Under IPython, Beam leaves it.
     if is_cluster:
         job = result.job_id() if hasattr(result, "job_id") else getattr(result, "_job_id", "")
         print(

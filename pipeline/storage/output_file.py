@@ -1,9 +1,11 @@
 """A single file that the user names for a command's results."""
 
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 from kg.errors import InputError
@@ -35,6 +37,21 @@ def create(path: str) -> Iterator[IO[bytes]]:
     if exists and not os.access(target, os.W_OK):
         raise InputError(f"{path} is read-only.\nName another file.")
     with fs.create(target) as file:
+        if not fs.is_remote(target) and os.name == "posix":
+            _clear_abandoned_drafts(target, file)
         if exists:
             shutil.copymode(target, file.name)
         yield file
+
+
+def _clear_abandoned_drafts(target: str, draft: IO[bytes]) -> None:
+    """Remove what killed commands left of `target`. A living one holds a lock on its draft, as this one then does."""
+    import fcntl
+
+    folder, name = os.path.split(target)
+    with contextlib.suppress(OSError):  # Some file systems have no locks.
+        fcntl.flock(draft, fcntl.LOCK_EX)
+    for path in Path(folder).glob(f".{glob.escape(name)}.????????.cagbert-tmp"):
+        with contextlib.suppress(OSError), path.open("rb") as other:
+            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()

@@ -89,7 +89,9 @@ def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
 
 
 def _scores(evaluation: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(name, format(value, "," if name in COUNTS else ".4f")) for name, value in evaluation["scores"].items()]
+    return [
+        (name, f"{value:,}" if name in COUNTS else console.score(value)) for name, value in evaluation["scores"].items()
+    ]
 
 
 def table_of_mistakes(scored: Scored, mistakes: list[Mistake], with_files: bool) -> pa.Table:
