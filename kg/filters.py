@@ -40,7 +40,7 @@ def clean(cells: pa.Array) -> pa.Array:
 def names_of(subjects: pa.Array) -> pa.Array:
     """What each subject is called in text: `苹果（公司）`, `苹果[水果]` and `苹果_(公司)` are all 苹果."""
     bracketed = pc.is_in(pc.utf8_slice_codeunits(subjects, -1), pa.array(list(")）]】")))
-    names = _rewrite(subjects, bracketed, lambda some: pc.replace_substring_regex(some, _SENSE, r"\1"))
+    names = _rewrite(subjects, bracketed, lambda cells: pc.replace_substring_regex(cells, _SENSE, r"\1"))
     return pc.utf8_rtrim(names, _PADDING)
 
 

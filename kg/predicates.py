@@ -108,7 +108,7 @@ def _answering_words() -> dict[int, dict[str, int]]:
 def _phrases() -> tuple[Array, Array]:
     """A trie of the asking phrases, and each node's topics. A phrase has those of the phrases that begin it, too."""
     lists = [*(asking for asking, _ in _TOPICS), _ASKS_FOR_NUMBER]
-    asked = [(phrase.replace(".", " "), 1 << topic) for topic, some in enumerate(lists) for phrase in some.split()]
+    asked = [(phrase.replace(".", " "), 1 << topic) for topic, line in enumerate(lists) for phrase in line.split()]
     words = decode(pa.array([phrase for phrase, _ in asked]))
     phrases = np.zeros(trie.size_for(16 * trie.count_nodes(words)), np.int64)
     topics = np.zeros(len(phrases), np.int64)

@@ -29,7 +29,6 @@ from pipeline.readers.datasets.files import inspect_dataset
 from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.graphs import files as graphs
-from pipeline.readers.graphs.triples import read as read_triples
 from pipeline.settings import GraphSettings, ReadSettings
 
 ROWS = [{"id": n, "text": f'李白说"好"，第{n}次\n换行', "label": ["心", "肺"][: n % 2 + 1]} for n in range(6)]
@@ -127,12 +126,10 @@ def read_dataset(file, size):
 def read_graph(file, size):
     rows, rejected = [], []
     for piece in file.table.pieces(size):
-        triples, _, malformed, _ = read_triples(
-            piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout
-        )
-        kept = filter_triples(triples, paper=False)[0]
+        read = file.reader.read(piece.syntax.parse(piece.data, file.table.path, piece.first_line))
+        kept = filter_triples(read.triples, paper=False)[0]
         kept.validate(full=True)
-        rows, rejected = rows + kept.drop_columns("name").to_pylist(), rejected + malformed
+        rows, rejected = rows + kept.drop_columns("name").to_pylist(), rejected + read.malformed
     assert not any(set(cell) & set("\t\n\0") or not cell for row in rows for cell in row.values())
     return rows, sorted(rejected)
 

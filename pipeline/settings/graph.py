@@ -14,9 +14,7 @@ class GraphSettings(EncodingSettings, group="graph"):
         "built if missing or stale (default: in your cache folder)", default=None, metavar="DIR"
     )
     kg_filter: str = setting("which triples to drop", default="basic", choices=("basic", "paper"))
-    kg_layout: str | None = setting(
-        "wide: a row for each entity (default: detected)", default=None, choices=("triples", "wide")
-    )
+    kg_layout: str | None = setting("such as triples or wide (default: detected)", default=None, metavar="NAME")
     kg_columns: str | None = setting("by position, such as subject,object,predicate", default=None, metavar="ROLES")
     kg_value_separator: str | None = setting(
         "between the values in a wide table's cell; or none (default: detected)", default=None, metavar="TEXT"

@@ -8,7 +8,7 @@ import contextlib
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,9 +54,7 @@ def describe_dropped(dropped: dict[str, int]) -> str:
 
 
 def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
-    ways = dict.fromkeys(plan.settings.kg_aliases, graphs.inspect_aliases)
-    ways |= dict.fromkeys(plan.settings.kg_names, graphs.inspect_names)
-    return {path: ways.get(path, graphs.inspect)(path, plan.settings) for path in plan.sources}
+    return {path: graphs.inspect(path, plan.settings) for path in plan.sources}
 
 
 class StoreBuild(Build[store.StoreInfo]):
@@ -113,7 +111,7 @@ class StoreBuild(Build[store.StoreInfo]):
             dropped=dict(sorted((+dropped).items())),
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),
-            formerly=plan.formerly,
+            formerly=[fs.fingerprint(n, list(plan.sources.values()), (plan.request or {})["flags"]) for n in (1, 2)],
             request=plan.request,
         )
 
@@ -132,14 +130,14 @@ def _parse_units(
         path: chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work)) for path, file in opened.items()
     }
     names, of_predicates = gather_names(opened, cut, work)
-    pieces = [(chunk, file.layout) for path, file in opened.items() if path != of_predicates for chunk in cut[path]]
+    pieces = [(chunk, file.reader) for path, file in opened.items() if path != of_predicates for chunk in cut[path]]
     partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
     rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions, names)
     units = []
-    for index, (chunk, layout) in enumerate(pieces):
-        fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), asdict(layout), rules)
+    for index, (chunk, reader) in enumerate(pieces):
+        fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), repr(reader), rules)
         name = f"parse-{index:05d}-{fingerprint[:16]}"
-        units.append(ParseUnit(name, fs.join(work, name), chunk, layout, *rules))
+        units.append(ParseUnit(name, fs.join(work, name), chunk, reader, *rules))
     return units
 
 
@@ -160,12 +158,12 @@ def _as_read(receipts: list[Receipt]) -> dict[str, str]:
 def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...]) -> Counter[str]:
     """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
     total = Counter[str]()
-    for path, own in receipts.items():
-        dropped = sum((Counter(receipt["dropped"]) for receipt in own), Counter[str]())
+    for path, of_file in receipts.items():
+        dropped = sum((Counter(receipt["dropped"]) for receipt in of_file), Counter[str]())
         total += dropped
         if malformed := dropped["malformed"]:
-            rows = dropped.total() + sum(receipt["kept"] for receipt in own)
-            first = next(example for receipt in own for example in receipt["examples"])
+            rows = dropped.total() + sum(receipt["kept"] for receipt in of_file)
+            first = next(example for receipt in of_file for example in receipt["examples"])
             message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
             if path in tables_of_names:
                 message = f"{malformed:,} rows of {path} can't be read. The first is {first}"
@@ -175,11 +173,11 @@ def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...
                     "See --kg-separator, --kg-columns and --encoding."
                 )
             console.warn(message)
-    as_read = [_as_read(own) for own in receipts.values()]
+    as_read = list(map(_as_read, receipts.values()))
     if not any(file["first"] for file in as_read):
         usual = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
         advice = next((f"Its {file['doubt']}" for file in as_read if file["doubt"]), usual)
-        paths, why = console.some_paths(list(receipts)), describe_dropped(total) or "there is none"
+        paths, why = console.listed_paths(list(receipts)), describe_dropped(total) or "there is none"
         raise InputError(f"No triple of {paths} is usable ({why}).\n{advice}")
     return total
 

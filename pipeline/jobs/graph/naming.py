@@ -1,45 +1,35 @@
 """Gathering the names of a graph's ids, before any unit reads its triples."""
 
-from dataclasses import replace
-
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.formats import rdf
 from pipeline.readers.graphs import names
 from pipeline.readers.graphs.files import GraphFile
+from pipeline.readers.graphs.name_files import Names
 
 
 def gather_names(
     opened: dict[str, GraphFile], chunks: dict[str, list[Chunk]], work: str
 ) -> tuple[names.NameTables | None, str | None]:
-    """None if no file names anything. Also the file that names the predicates, whose aliases are no entity's."""
-    given_first = sorted(opened, key=lambda path: opened[path].layout.kind != "names")
-    found = {path: table for path in given_first if (table := _names_in(opened[path], chunks[path]))}
+    """None if no file names anything. Also any file of --kg-names that names the predicates, and so no entity."""
+    given_first = sorted(opened, key=lambda path: not isinstance(opened[path].reader, Names))
+    listed = {path: opened[path].reader.names_in(chunks[path]) for path in given_first}
+    found = {path: pa.concat_tables(tables) for path, tables in listed.items() if sum(map(len, tables))}
     if not found:
         return None, None
     predicates = {
-        record.cells[layout.columns[1]].strip()
-        for table, layout in opened.values()
-        if layout.kind == "triples"
+        record.cells[reader.columns[1]].strip()
+        for table, layout, reader in opened.values()
+        if layout in ("triples", "rdf", "conceptnet")
         for record in table.sample
-        if len(record.cells) >= layout.width and record.line > layout.header_line
+        if len(record.cells) >= reader.width and record.line > reader.header_line
     }
-    place = names.names_predicates(list(found.values()), predicates)
-    path = None if place is None else list(found)[place]
-    return names.write(work, list(found.values()), place), path if path and opened[
-        path
-    ].layout.kind == "names" else None
-
-
-def _names_in(file: GraphFile, chunks: list[Chunk]) -> pa.Table | None:
-    layout = file.layout
-    if isinstance(file.table.syntax, rdf.NTriples):
-        chunks = [replace(chunk, syntax=rdf.NTriples(only_labels=True)) for chunk in chunks]
-    if isinstance(file.table.syntax, rdf.NTriples | rdf.Document):
-        return names.labels_in((chunk.records() for chunk in chunks), layout.languages or ())
-    if layout.nodes:
-        layout = replace(layout, kind="names", columns=layout.nodes)
-    if layout.kind != "names":
-        return None
-    return pa.concat_tables(names.read(chunk.records(), layout)[0] for chunk in chunks)
+    # Of several tables, the smallest that knows most of the predicates. Its ids may be the entities' numbers too.
+    wanted = pa.array(predicates, pa.string())
+    fitting = [path for path in found if 2 * pc.is_in(wanted, found[path]["id"]).true_count > len(wanted)]
+    if len(found) == 1 or not fitting:
+        return names.NameTables(names.write(work, list(found.values())), ""), None
+    of_predicates = found.pop(path := min(fitting, key=lambda path: len(found[path])))
+    tables = names.NameTables(names.write(work, [*found.values(), of_predicates]), names.write(work, [of_predicates]))
+    return tables, path if isinstance(opened[path].reader, Names) else None

@@ -24,7 +24,6 @@ class GraphPlan(NamedTuple):
     fingerprint: str
     info: store.StoreInfo | None
     stale: str = ""
-    formerly: tuple[str, ...] = ()  # The fingerprint under each earlier version of the rules.
     request: dict[str, Any] | None = None  # As `StoreInfo.request`.
 
 
@@ -50,12 +49,10 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
     defaults = {field.name: field.default for field in fields(settings)}
     given = [name for name in rules if rules[name] != defaults[name]]
     request = {"files": list(sources.values()), "flags": rules, "given": given}
-    *formerly, fingerprint = (fs.fingerprint(n + 1, list(sources.values()), rules) for n in range(RULES_VERSION))
+    fingerprint = fs.fingerprint(RULES_VERSION, request["files"], rules)
     folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
     folders.check_unread(folder, "--store", paths)
-    plan = inspect_store(
-        GraphPlan(settings, sources, folder, fingerprint, None, formerly=tuple(formerly), request=request)
-    )
+    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None, request=request))
     if not plan.info:
         store_folder.check_folder(folder)
     return plan
@@ -73,7 +70,8 @@ def inspect_store(plan: GraphPlan) -> GraphPlan:
         raise
     except InputError as error:
         return plan._replace(stale=str(error).splitlines()[0])
-    if info.fingerprint in plan.formerly:
-        return plan._replace(stale="this release reads graphs differently")
-    same_files = [source["sha256"] for source in info.sources] == list(plan.sources.values())
-    return plan._replace(stale="the graph's settings changed" if same_files else "the graph's files changed")
+    if [source["sha256"] for source in info.sources] != list(plan.sources.values()):
+        return plan._replace(stale="the graph's files changed")
+    if info.request and plan.request and fs.fingerprint(info.request["flags"]) != fs.fingerprint(plan.request["flags"]):
+        return plan._replace(stale="the graph's settings changed")
+    return plan._replace(stale="this release reads graphs differently")

@@ -10,9 +10,10 @@ from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
 from kg.support.ragged import offsets_of
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.graphs import triples as reading
-from pipeline.readers.graphs.layout import GraphLayout
+from pipeline.readers.graphs import doubts
+from pipeline.readers.graphs.name_files import Aliases
 from pipeline.readers.graphs.names import NameTables
+from pipeline.readers.graphs.reader import Reader
 from pipeline.storage import fs
 from pipeline.worker import Receipt
 
@@ -24,7 +25,7 @@ class ParseUnit:
     name: str
     path: str
     chunk: Chunk
-    layout: GraphLayout
+    reader: Reader
     paper: bool
     alias_predicates: tuple[str, ...]
     partitions: int
@@ -35,10 +36,10 @@ class ParseUnit:
         return self.chunk.size
 
     def run(self) -> Receipt:
-        read = reading.read(self.chunk.records(), self.layout, self.names)
+        read = self.reader.read(self.chunk.records(), self.names)
         facts, filtered = filter_triples(read.triples, self.paper)
         others = aliases.pointers(*(clean(column.combine_chunks()) for column in read.aliases.columns))
-        if self.layout.kind == "aliases":
+        if isinstance(self.reader, Aliases):
             filtered["needless_alias"] = len(read.aliases) - len(others)
         triples = pa.concat_tables([facts, aliases.pointers_in(facts, self.alias_predicates), others])
         partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
@@ -47,11 +48,11 @@ class ParseUnit:
         bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
         return {
             "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
-            "kept": len(others if self.layout.kind == "aliases" else facts),
+            "kept": len(others if isinstance(self.reader, Aliases) else facts),
             "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
             "examples": [row.describe() for row in read.malformed[:1]],
-            "first": reading.shown(facts),
-            "doubt": reading.doubt(read.triples),
+            "first": doubts.shown(facts),
+            "doubt": doubts.doubt(read.triples),
         }
 
 

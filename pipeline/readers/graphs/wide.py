@@ -1,22 +1,23 @@
 """Wide tables: a row for each entity, and a column for each predicate."""
 
 import re
-from collections import Counter
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.datasets import values
 from pipeline.readers.formats.json_records import to_cell
-from pipeline.readers.formats.syntax import ParsedRows, Rejected
-from pipeline.readers.graphs.layout import PARTS, GraphLayout
-from pipeline.readers.headers import NUMBER, parse_roles, plain_name
-from pipeline.readers.tables import Record, Table
+from pipeline.readers.formats.syntax import ParsedRows, is_blank
+from pipeline.readers.graphs.names import NameTables
+from pipeline.readers.graphs.reader import PARTS, Read, Reader, named
+from pipeline.readers.headers import IDS, NUMBER, ROW_NUMBERS, parse_roles, plain_name, top_row
+from pipeline.readers.tables import Table
 from pipeline.settings import GraphSettings
 
-ID_COLUMN = re.compile("|id|uuid|index|no|unnamed0|编号|序号|编码")
+ID_COLUMNS = (*IDS, *ROW_NUMBERS, "", "unnamed0")  # The last two are pandas' index.
 NAME_COLUMN = re.compile(
     "name|title|entity|term|subject|.{0,6}名称|.{1,4}名(?<![别曾用文又]名)|名字|实体|词条|术语|.+name"
 )
@@ -44,22 +45,34 @@ def is_name(cell: str) -> bool:
     return bool(NAME_COLUMN.fullmatch(plain_name(cell)))
 
 
-def header_of(table: Table) -> Record:
-    """The first row that is not a title above the table."""
-    if table.names:
-        return Record(0, list(table.names))
-    filled = [sum(bool(cell.strip()) for cell in record.cells) for record in table.sample]
-    record = next(
-        row
-        for row, count in zip(table.sample, filled, strict=True)
-        if count >= min(2, max(filled)) and 2 * count >= max(filled)
-    )
-    return Record(record.line, [cell.strip() for cell in record.cells])
+@dataclass(frozen=True)
+class Wide(Reader):
+    """`columns` has the subject's, and then one for each of `parts`, which are the predicates."""
+
+    separator: str | None = None
+
+    def describe(self) -> str:
+        return f"a row for each entity, with the predicates {console.listed(self.parts)}"
+
+    def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
+        """A blank cell is no triple. One with a sign for no value, such as `#N/A`, counts as an empty object."""
+        records = self.below_header(records)
+        too_long = ~is_blank(pc.binary_join(pc.list_slice(records.columns[0], self.width), ""))
+        records = records.reject(too_long, f"more than the header's {self.width} cells")
+        triples = [
+            (row[self.columns[0]], predicate, "" if _NO_VALUE.fullmatch(value.strip()) else value)
+            for row in records.columns[0].to_pylist()
+            for at, predicate in zip(self.columns[1:], self.parts, strict=True)
+            if max(at, self.columns[0]) < len(row)
+            for value in values_in(row[at].strip(), self.separator)
+        ]
+        columns = [pa.array([triple[at] for triple in triples], pa.string()) for at in range(len(PARTS))]
+        return named(records, columns, tables)
 
 
-def detect(table: Table) -> bool:
+def fits(table: Table) -> bool:
     """Whether the first row names predicates, of which no column below holds any."""
-    header = header_of(table)
+    header = top_row(table)
     rows = [record.cells for record in table.sample if record.line > header.line and record.cells != header.cells]
     subject, others = _columns(header.cells)
     names = {at: header.cells[at] for at in (subject, *others)}
@@ -68,21 +81,21 @@ def detect(table: Table) -> bool:
     if not (rows and others and are_names) or recurs or any(_OF_TRIPLES.search(plain_name(n)) for n in names.values()):
         return False
     distinct = len({row[subject] for row in rows if subject < len(row)}) / len(rows)
-    named = is_name(property_name(names[subject])) or plain_name(names[subject]) in _THINGS.split()
+    is_named = is_name(property_name(names[subject])) or plain_name(names[subject]) in _THINGS.split()
     if len(header.cells) != len(PARTS) or len(names) < len(PARTS):
-        return named or (len(names) >= len(PARTS) and distinct > 0.9 and (len(names) > len(PARTS) or subject > 0))
-    if (table.names or (named and len(rows) > 1)) and distinct > 0.7:
+        return is_named or (len(names) >= len(PARTS) and distinct > 0.9 and (len(names) > len(PARTS) or subject > 0))
+    if (table.names or (is_named and len(rows) > 1)) and distinct > 0.7:
         return True
-    if (named and len(rows) > 1) or (distinct == 1 and len(rows) >= 8):
+    if (is_named and len(rows) > 1) or (distinct == 1 and len(rows) >= 8):
         console.warn(
-            f"{table.path} is read as triples, and the first is {console.some(header.cells)}.\n"
+            f"{table.path} is read as triples, and the first is {console.listed(header.cells)}.\n"
             "If that is a header, and each column a predicate, add: --kg-layout wide"
         )
     return False
 
 
-def layout_of(table: Table, settings: GraphSettings) -> GraphLayout:
-    header = header_of(table)
+def reader(table: Table, settings: GraphSettings) -> Wide:
+    header = top_row(table)
     subject, others = _columns(header.cells)
     if settings.kg_columns:
         roles = parse_roles("--kg-columns", settings.kg_columns, {"subject": "subject", "value": "value"}, "value")
@@ -93,32 +106,14 @@ def layout_of(table: Table, settings: GraphSettings) -> GraphLayout:
             )
         subject, others = roles.index("subject"), [at for at, role in enumerate(roles) if role == "value"]
     predicates = tuple(property_name(header.cells[at]) for at in others)
-    return GraphLayout(
-        len(header.cells), (subject, *others), header.line, None, "wide", predicates, settings.kg_value_separator
-    )
+    return Wide(len(header.cells), (subject, *others), header.line, predicates, settings.kg_value_separator)
 
 
 def example(table: Table) -> str:
-    cells = header_of(table).cells
+    cells = top_row(table).cells
     subject, others = _columns(cells)
     roles = ("subject" if at == subject else "value" if at in others else "skip" for at in range(len(cells)))
     return f"--kg-columns {','.join(roles)}"
-
-
-def read(records: ParsedRows, layout: GraphLayout) -> tuple[pa.Table, list[Rejected], Counter[str]]:
-    """A blank cell is no triple. One with a sign for no value, such as `#N/A`, counts as an empty object."""
-    rows = records.columns[0].to_pylist()
-    too_long = np.array([bool("".join(row[layout.width :]).strip()) for row in rows], np.bool_)
-    triples = [
-        (row[layout.columns[0]], predicate, "" if _NO_VALUE.fullmatch(value.strip()) else value)
-        for row, is_too_long in zip(rows, too_long, strict=True)
-        for at, predicate in zip(layout.columns[1:], layout.predicates, strict=True)
-        if not is_too_long and max(at, layout.columns[0]) < len(row)
-        for value in values_in(row[at].strip(), layout.value_separator)
-    ]
-    columns = [pa.array([triple[at] for triple in triples], pa.string()) for at in range(len(PARTS))]
-    rejected = records.reject(too_long, f"more than the header's {layout.width} cells").rejected
-    return pa.table(columns, names=PARTS), rejected, Counter()
 
 
 def values_in(cell: str, separator: str | None = None) -> list[str]:
@@ -139,7 +134,7 @@ def values_in(cell: str, separator: str | None = None) -> list[str]:
 def _columns(header: list[str]) -> tuple[int, list[int]]:
     """The subject's: one that is called `name`, or a name of some kind, or else the first. Ids are left out."""
     names = {at: plain_name(property_name(cell)) for at, cell in enumerate(header)}
-    kept = [at for at, name in names.items() if not ID_COLUMN.fullmatch(name)] or [0]
+    kept = [at for at, name in names.items() if name not in ID_COLUMNS] or [0]
     first_is_thing = names[kept[0]] in _THINGS.split()
     subject = min(kept, key=lambda at: (names[at] not in ("name", "名称"), not (first_is_thing or is_name(names[at]))))
     return subject, [at for at in kept if at != subject]

@@ -1,0 +1,34 @@
+"""Signs that a graph's file was misread."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from kg.support import console
+from pipeline.readers.graphs import names
+from pipeline.readers.graphs.reader import PARTS
+
+_GIVE_NAMES = "Give the tables of their names with --kg-names"
+_EXPORT = "docs/inputs.md says what to export from each tool"
+# Of the parts that it is tried on: what most cells of a misread graph look like, what that is, and the way out.
+_SIGNS = (
+    (PARTS[:2], names.ID, "ids, not names", _GIVE_NAMES),
+    (PARTS[2:], r"Q\d+|/m/\w+", "ids, not names", _GIVE_NAMES),
+    (PARTS, r"""["'<(\[{].*["'>)\]}]( \.)?|[(\[]["':].*""", "still in quotes or brackets", _EXPORT),
+    (PARTS[:1], r"[A-Za-z]{0,9}:\S+", "IRIs, not names", f"Save the graph as Turtle or N-Triples. Or: {_GIVE_NAMES}"),
+)
+
+
+def shown(triples: pa.Table) -> str:
+    return " | ".join(console.shorten(triples[part][0].as_py(), 40) for part in PARTS) if len(triples) else ""
+
+
+def doubt(triples: pa.Table) -> str:
+    """Why these triples can't be what the user meant, if they can't."""
+    sample = triples.take(np.arange(0, len(triples), 1 + len(triples) // 200)).to_pydict()
+    for parts, sign, what, advice in _SIGNS:
+        for part in parts:
+            if sum(bool(re.fullmatch(sign, cell.strip())) for cell in sample[part]) > 0.6 * len(sample[part]):
+                return f"{part}s are {what}. The first triple was read as: {shown(triples)}\n{advice}."
+    return ""
