@@ -12,7 +12,7 @@ from pipeline.settings import GraphSettings
 from pipeline.storage import folders, fs, store_folder
 
 # Raise this when the same files would give other triples or names, so that earlier stores count as stale.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 
 class GraphPlan(NamedTuple):
