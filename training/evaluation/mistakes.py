@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from training.data.overlaps import SpanIndex
 from training.evaluation.scoring import Scored
 from training.tasks.metrics import precision_recall_f1
 
@@ -62,13 +63,14 @@ def items_of(label: str | list[Any]) -> set[Item]:
 def _pairs(missed: list[Item], spurious: list[Item], by_place: bool) -> Iterator[tuple[str | None, str | None]]:
     """Each missed label with the one given in its place, if any. An entity's type twice means other bounds."""
     if not by_place:
-        yield from zip_longest(*((label for label, _, _ in some) for some in (missed, spurious)))
+        yield from zip_longest(*((label for label, _, _ in items) for items in (missed, spurious)))
         return
+    places = SpanIndex(*np.array([item[1:] for item in spurious], int).reshape(-1, 2).T)
+    unpaired = dict(enumerate(spurious))
     for label, start, end in missed:
-        other = next((item for item in spurious if item[1] < end and start < item[2]), None)
-        spurious = [item for item in spurious if item != other]
-        yield label, other and other[0]
-    yield from ((None, label) for label, _, _ in spurious)
+        other = next((index for index in places.overlapping(start, end).tolist() if index in unpaired), None)
+        yield label, None if other is None else unpaired.pop(other)[0]
+    yield from ((None, label) for label, _, _ in unpaired.values())
 
 
 def _confidence(scored: Scored, row: int, wrong: set[str]) -> float:
@@ -76,10 +78,10 @@ def _confidence(scored: Scored, row: int, wrong: set[str]) -> float:
     task = scored.task
     scores = task.probabilities(scored.outputs[row])
     if task.several_labels:
-        own = (task.labels.index(label) for label in wrong)
+        numbers = (task.labels.index(label) for label in wrong)
         return max(
             scores[at] if scores[at] > (task.thresholds[at] if task.thresholds else 0.5) else 1 - scores[at]
-            for at in own
+            for at in numbers
         )
     if not task.per_token:
         return float(scores.max())
