@@ -1,5 +1,6 @@
 """Between spans and BIO tags. Tag 0 is O; type `t` begins with `2t + 1` and goes on with `2t + 2`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -63,16 +64,29 @@ def to_spans(tags: Array, words: Array) -> list[tuple[Span, slice]]:
 
 def best_valid_tags(logits: Array) -> Array:
     """The likeliest tags in which every I follows a B or an I of its type (Viterbi)."""
-    tags, every = logits.argmax(axis=1), np.arange(logits.shape[1])
-    allowed = (every % 2 == 1) | (every == 0) | ((every[:, None] - 1) // 2 == (every - 1) // 2)
-    if allowed[np.append(0, tags)[:-1], tags].all():
+    tags = logits.argmax(axis=1)
+    before = np.append(0, tags)[:-1]
+    if ((tags == 0) | (tags % 2 == 1) | (tags == before) | (tags == before + 1)).all():
         return tags
-    steps, best, came_from = np.where(allowed, 0, -np.inf), np.where(every == 0, 0, -np.inf), []
-    for scores in logits:
-        paths = best[:, None] + steps
-        came_from.append(paths.argmax(axis=0))
-        best = paths.max(axis=0) + scores
-    tags[-1] = best.argmax()
-    for at in range(len(tags) - 1, 0, -1):
-        tags[at - 1] = came_from[at][tags[at]]
-    return tags
+    # O and B follow the best path so far, and an I the better of its own B and I. With so few choices for each word,
+    # plain floats are several times faster than arrays.
+    inside_tags = range(2, logits.shape[1], 2)
+    best, leaders, after_inside = [0.0] + [-math.inf] * (logits.shape[1] - 1), [], []
+    for scores in map(np.ndarray.tolist, logits):
+        top, follows_inside = max(best), 0  # A bit for each I that follows itself.
+        leaders.append(best.index(top))
+        best[0] = top + scores[0]
+        for tag in inside_tags:
+            if best[tag] > best[tag - 1]:
+                follows_inside |= 1 << tag
+                best[tag] += scores[tag]
+            else:
+                best[tag] = best[tag - 1] + scores[tag]
+            best[tag - 1] = top + scores[tag - 1]
+        after_inside.append(follows_inside)
+    path = [tag := best.index(max(best))]
+    for leader, follows_inside in zip(leaders[:0:-1], after_inside[:0:-1], strict=True):
+        if not follows_inside >> tag & 1:
+            tag = tag - 1 if tag in inside_tags else leader
+        path.append(tag)
+    return np.array(path[::-1])

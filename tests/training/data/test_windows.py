@@ -39,7 +39,11 @@ def shards(tmp_path_factory, example_store, encoders):
 
 
 @pytest.mark.parametrize("name", [name for name in VIEWS if name != "cag"])
-def test_windows_fit_and_cover_each_token_with_its_own_label_facts_and_marks(shards, tmp_path, vocabulary, name):
+def test_windows_fit_and_cover_each_token_with_its_own_label_facts_and_marks(
+    shards, tmp_path, vocabulary, name, monkeypatch
+):
+    monkeypatch.setattr("training.data.windows._CHARACTERS_IN_A_BLOCK", 7)
+    monkeypatch.setattr("training.data.windows._LEAST_TOKENS_TO_KEEP", 150)
     task, view = task_for("ner", ["LOC"]), VIEWS[name]
     rows = open_split(str(shards), read_manifest(str(shards)), "train", tmp_path, (*task.columns, "marks"))
     examples = Examples(rows, type(view)(**view.fit(rows, np.arange(len(rows)))), LIMIT)
