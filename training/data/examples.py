@@ -28,6 +28,7 @@ class Examples:
         row, other = view.examples(rows, self._chosen, seed, training)
         lengths = rows.column("text_length").to_numpy()[row].astype(np.int64)
         self._size = windows.text_room(max_length, view.shows_facts)
+        self._cutter = windows.Cutter(rows.one, self._size, max_length)
         index, self._start = windows.plan(
             lengths - 2, (lengths > max_length) & ("offsets" in rows.schema.names), self._size
         )
@@ -43,11 +44,7 @@ class Examples:
         if starts.max(initial=-1) < 0:
             batch = self.rows.take(rows)
         else:
-            parts = (
-                self.rows.one(row) if start < 0 else windows.cut(self.rows.one(row), start, self._size, self.max_length)
-                for row, start in zip(rows.tolist(), starts.tolist(), strict=True)
-            )
-            batch = pa.concat_batches(parts)
+            batch = pa.concat_batches(map(self._cutter.cut, rows.tolist(), starts.tolist()))
         return self.view.inputs(batch, self._other[examples], self.rows, self.max_length), batch
 
     def lengths(self) -> Array:
