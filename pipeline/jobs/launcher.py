@@ -32,7 +32,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(_import_path())},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(_import_path()), "no_grpc_proxy": _without_proxy()},
             start_new_session=True,
         )
         self._log = collections.deque[bytes](maxlen=_LOG_LINES)
@@ -99,7 +99,13 @@ def _needs_child(runner: Runner, workers: int) -> bool:
     return workers > 1 or not runner.is_local
 
 
+def _without_proxy() -> str:
+    """The hosts that gRPC reaches directly. Local workers would else call their runner through a proxy, and hang."""
+    theirs = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+    return ",".join(filter(None, [theirs, "localhost"]))
+
+
 def _import_path() -> list[str]:
     root = str(Path(__file__).absolute().parents[2])
-    shadowing = [path for path in sys.path if os.path.exists(os.path.join(path, "pipeline.py"))]
+    shadowing = [path for path in sys.path if Path(path, "pipeline.py").exists()]
     return [*(path for path in sys.path if path and path not in shadowing), root]
