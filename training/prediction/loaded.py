@@ -3,7 +3,7 @@
 import argparse
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from pipeline.shards.manifest import TOKENIZER
 from pipeline.shards.schema import to_table
 from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
-from training import runs
+from training import request, runs
 from training.data.examples import Examples
 from training.settings import BACKENDS
 
@@ -117,7 +117,7 @@ class LoadedRun:
                 raise InputError(
                     f"This run needs its store, but {cause}\nGive --store the place where it is now."
                 ) from error
-            if not found.is_of(info.store_fingerprint):
+            if not request.same_graph(info.graph, request.of_graph(asdict(found))):
                 changed = f"The store {self.store} has changed since this run was trained"
                 if self._strict:
                     raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
