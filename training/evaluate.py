@@ -22,13 +22,13 @@ def main(argv: list[str]) -> None:
 
 def run(settings: EvaluateSettings) -> Evaluation:
     info, folder = runs.read_run(settings.run), settings.output
-    opened = files.open_files(settings.input, settings.part(ReadSettings), info, labelled=True)
-    paths = [file.table.path for file in opened]
+    inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=True)
+    paths = inputs.paths
     if folder:
         _check_output(folder, [*paths, str(settings.run)])
 
     loaded = LoadedRun.from_flags(settings)
-    scored = scoring.score(loaded, opened)
+    scored = scoring.score(loaded, inputs)
     findings = mistakes.find(scored)
     about_it = {"run": str(settings.run), "input": paths, "task": info.task, "graph": loaded.graph}
     evaluation = report.summarise(scored, findings, about_it)

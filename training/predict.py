@@ -29,19 +29,19 @@ def main(argv: list[str]) -> None:
 
 def run(settings: PredictSettings) -> Predictions:
     info, reading, output = runs.read_run(settings.run), settings.part(ReadSettings), settings.output
-    opened = files.open_files([settings.input], reading, info, labelled=False) if settings.input else []
+    inputs = files.Inputs([settings.input], reading, info, labelled=False) if settings.input else None
+    opened = inputs.files if inputs else []
     if output:
-        inputs = [*(file.table.path for file in opened), *runs.own_files(settings.run), settings.store or info.store]
-        _check_output(output, list(filter(None, inputs)))
+        read = [*(file.table.path for file in opened), *runs.own_files(settings.run), settings.store or info.store]
+        _check_output(output, list(filter(None, read)))
 
     loaded, top_k = LoadedRun.from_flags(settings), settings.top_k
     texts = as_tuples(settings.text if info.texts == 2 else chain(*settings.text))
     loaded.check(texts, top_k)
     answers: Iterable[Answered]
-    if opened:
-        answers = (
-            answer for rows in files.pieces(opened, to_predict=True) for answer in files.answer(loaded, rows, top_k)
-        )
+    if inputs:
+        pieces = (rows for file in opened for rows in inputs.pieces(file, to_predict=True))
+        answers = (answer for rows in pieces for answer in files.answer(loaded, rows, top_k))
     else:
         columns = text_columns(texts)
         spelt = zip(*(column.to_pylist() for column in columns.values()), strict=True)

@@ -31,12 +31,12 @@ class Scored(NamedTuple):
     rejected: list[Rejected]
 
 
-def score(run: LoadedRun, opened: list[DataFile]) -> Scored:
+def score(run: LoadedRun, inputs: files.Inputs) -> Scored:
     suffix = find_rules(run.info.labels, LabelRules(), run.info.task).suffix  # The file's 1.0 is the run's 1.
     parts, outputs, counts, rejected = [], list[Array](), Counter[str](), []
-    for table, layout in opened:
+    for table, layout in inputs.files:
         file = DataFile(table, replace(layout, labels=replace(layout.labels, suffix=suffix)))
-        for columns, lines, unreadable in files.pieces([file], to_predict=False):
+        for columns, lines, unreadable in inputs.pieces(file, to_predict=False):
             rejected += unreadable
             counts["unlabelled"] += columns["label"].null_count
             absent = dict.fromkeys(("id", "qid"), pa.nulls(len(lines), pa.string()))
@@ -51,9 +51,9 @@ def score(run: LoadedRun, opened: list[DataFile]) -> Scored:
                 pending, outputs = pending[len(rows) :], outputs + logits
                 parts.append(rows)
                 counts["truncated"] += int(truncated.sum())
-    paths = console.listed_paths([file.table.path for file in opened])
+    paths = console.listed_paths(inputs.paths)
     if not parts:
-        cause = f"see {rejected[0].describe()}" if rejected else opened[0].describe()
+        cause = f"see {rejected[0].describe()}" if rejected else inputs.files[0].describe()
         raise InputError(
             f"{paths} has no labelled row ({cause}).\n"
             f"Name its label with --columns, or use {console.command('predict')}."

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
 from pipeline.readers.datasets.rows import DatasetRows, read_rows
 from pipeline.readers.paths import expand
 from pipeline.settings import ReadSettings
+from pipeline.storage import fs
 from training import runs
 from training.prediction.loaded import Inferred, LoadedRun, Prediction
 
@@ -26,24 +28,32 @@ class Answered(NamedTuple):
     prediction: Prediction
 
 
-def open_files(patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> list[DataFile]:
-    opened = inspect_dataset(expand(tuple(patterns), "--input"), settings, info.task, info.texts, labelled)
-    table, layout = opened[0]
-    console.note(f"Reading {table.path}: {opened[0].describe()}")
-    first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
-    for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
-        console.warn(doubt)
-    return opened
+class Inputs:
+    """Files that are open for a run. They are read more than once, so one that changes meanwhile is refused."""
 
+    def __init__(self, patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> None:
+        self.paths = expand(tuple(patterns), "--input")
+        self._at_first = {path: (fs.size(path), fs.sha256(path)) for path in self.paths}
+        self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled)
+        table, layout = self.files[0]
+        console.note(f"Reading {table.path}: {self.files[0].describe()}")
+        first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
+        for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
+            console.warn(doubt)
 
-def pieces(opened: list[DataFile], to_predict: bool) -> Iterator[DatasetRows]:
-    with console.progress("Predicting", 0, "row") as bar:
-        for table, layout in opened:
+    def pieces(self, file: DataFile, to_predict: bool) -> Iterator[DatasetRows]:
+        """A new size shows at the next piece, and any other change once the file has been read."""
+        table, (size, sha256) = file.table, self._at_first[file.table.path]
+        changed = InputError(f"{table.path} changed while it was being read.\nRun the command again.")
+        with console.progress("Predicting", 0, "row") as bar:
             for piece in table.pieces(_PIECE_BYTES):
-                yield (
-                    rows := read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), layout, to_predict)
-                )
+                if fs.size(table.path) != size:
+                    raise changed
+                rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
+                yield rows
                 bar.update(len(rows.lines))
+        if fs.sha256_of_each([table.path]) != [sha256]:
+            raise changed
 
 
 def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:
@@ -58,8 +68,8 @@ def answer(run: LoadedRun, rows: DatasetRows, top_k: int | None) -> Iterator[Ans
     texts = zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True)
     results = (result for inferred in infer(run, rows.columns) for result in run.predictions(inferred, top_k))
     predicted = (
-        (line, Answered(own, {name: values[name][index] for name in ("id", "qid") if name in values} | result))
-        for index, (line, own, result) in enumerate(zip(rows.lines, texts, results, strict=True))
+        (line, Answered(row_texts, {name: values[name][index] for name in ("id", "qid") if name in values} | result))
+        for index, (line, row_texts, result) in enumerate(zip(rows.lines, texts, results, strict=True))
     )
     rejected = [
         (row.line, Answered((), {"label": None, "scores": None, "facts": [], "error": row.describe()}))
