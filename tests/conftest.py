@@ -4,6 +4,7 @@ import os
 import shutil
 import string
 
+import filelock
 import pytest
 
 from kg.errors import InputError
@@ -37,18 +38,35 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def vocabulary(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` is a folder that `make(folder)` has filled, once for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "made-once"
+
+    def made_once(name, make):
+        folder, done = root / name, root / f"{name}.done"
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                make(folder)
+                done.touch()
+        return folder
+
+    return made_once
+
+
+@pytest.fixture(scope="session")
+def vocabulary(made_once):
     """A folder with a vocab.txt. It is fixed, since its size and order decide the tiny encoders' random weights."""
     common = b"".join(bytes([row, cell]) for row in range(0xB0, 0xD8) for cell in range(0xA1, 0xFF))
     han = common.decode("gb2312", "replace")[:3755]  # GB2312's first level.
     letters = string.ascii_lowercase + string.digits
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
     tokens += [*string.punctuation, *"，。？！、（）·", "aspirin", "is", "drug", "helps", *han]
-    return write(tmp_path_factory.mktemp("vocabulary") / "vocab.txt", "\n".join(tokens) + "\n").parent
+    return made_once("vocabulary", lambda folder: write(folder / "vocab.txt", "\n".join(tokens) + "\n"))
 
 
 @pytest.fixture(scope="session")
-def encoders(tmp_path_factory, vocabulary):
+def encoders(made_once, vocabulary):
     """Folders of tiny random encoders. ALBERT's has only vocab.txt, as Chinese checkpoints do."""
     import torch
     import transformers
@@ -56,16 +74,17 @@ def encoders(tmp_path_factory, vocabulary):
     size = len((vocabulary / "vocab.txt").read_text("utf-8").splitlines())
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     shape |= {"vocab_size": size, "max_position_embeddings": 256, "initializer_range": 0.1}
-    folders = {}
-    for name, config in {
+    configs = {
         "bert": transformers.BertConfig(**shape),
         "albert": transformers.AlbertConfig(**shape, embedding_size=16),
-    }.items():
+    }
+
+    def save(folder):
         torch.manual_seed(0)
-        folders[name] = tmp_path_factory.mktemp(name)
-        transformers.AutoModel.from_config(config).save_pretrained(folders[name])
-        shutil.copy(vocabulary / "vocab.txt", folders[name])
-    return folders
+        transformers.AutoModel.from_config(configs[folder.name]).save_pretrained(folder)
+        shutil.copy(vocabulary / "vocab.txt", folder)
+
+    return {name: made_once(name, save) for name in configs}
 
 
 @pytest.fixture(scope="session")
@@ -83,10 +102,16 @@ def hub():
 
 
 @pytest.fixture(scope="session")
-def example_store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("example") / "store"
-    succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", folder)
-    return folder
+def example_store(made_once):
+    return made_once(
+        "example-store", lambda folder: succeed(load_kg.main, "--kg", EXAMPLE / "graph.spo", "--store", folder)
+    )
+
+
+@pytest.fixture(scope="session")
+def example_shards(made_once, example_store, encoders):
+    flags = ["--store", example_store, "--input", EXAMPLE, "--tokenizer", encoders["bert"]]
+    return made_once("example-shards", lambda folder: succeed(inject.main, *flags, "--output", folder))
 
 
 @pytest.fixture

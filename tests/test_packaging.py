@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import re
 import shutil
@@ -10,7 +11,8 @@ import pytest
 import yaml
 
 from benchmarks.harness import free_port
-from tests.support import BERT, ROOT, shard_rows
+from cagbert.__main__ import main
+from tests.support import BERT, ROOT, shard_rows, succeed, write
 
 DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
@@ -31,6 +33,7 @@ def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_pa
     subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
     install = ["pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    assert all((tmp_path / "site" / name / "py.typed").is_file() for name in ("cagbert", "kg", "pipeline", "training"))
     reuse_kernels(tmp_path / "site")
     command = [sys.executable, "-m", "pipeline.inject", "--runner", "DirectRunner"]
     subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
@@ -52,9 +55,30 @@ def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_pa
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_each_command_has_help_with_an_example(script):
-    result = subprocess.run([Path(sys.executable).with_name(script), "--help"], check=True, capture_output=True)
-    assert b"example:\n  python -m" in result.stdout
+def test_each_script_has_help_with_an_example_under_its_own_name(script, monkeypatch, capsys):
+    [entry_point] = importlib.metadata.entry_points(group="console_scripts", name=script)
+    monkeypatch.setattr(sys, "argv", [f"/usr/bin/{script}"])
+    with pytest.raises(SystemExit, match="0"):
+        entry_point.load()(["--help"])
+    shown = capsys.readouterr().out
+    assert (shown.startswith(f"usage: {script} "), f"example:\n  {script} " in shown) == (True, True)
+
+
+@pytest.mark.parametrize("typed", ["cagbert load-kg", "python -m pipeline.load_kg", "python -m cagbert load-kg"])
+def test_an_error_names_the_command_as_it_was_typed(typed):
+    program, *words = typed.split()
+    result = subprocess.run([Path(sys.executable).with_name(program), *words, "--kg"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.splitlines()[-1].strip()) == (2, f"See {typed} --help")
+
+
+@pytest.mark.parametrize("name", ["kg", "pipeline", "training"])
+def test_a_users_module_that_hides_one_of_ours_is_named(name, tmp_path):
+    script = write(tmp_path / f"{name}.py", "import cagbert\ncagbert.train\n")
+    for arguments in ([script], ["-m", "cagbert", "train"]):
+        result = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode
+        assert f"{script} hides the package `{name}`" in result.stderr
+        assert f"Rename it, for example to my_{name}.py" in result.stderr
 
 
 @pytest.mark.parametrize("path", DOCKERFILES, ids=lambda path: path.name)
@@ -69,12 +93,25 @@ def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
 
 def test_compose_publishes_only_the_server_on_loopback_and_names_real_files_and_commands():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
-    assert services.keys() == {"scheduler", "worker", "job", "trainer", "server"}
+    assert services.keys() == {"scheduler", "worker", "job", "trainer", "exporter", "server"}
     assert services["server"].pop("ports") == ["127.0.0.1:8000:8000"]
     for service in services.values():
         assert "ports" not in service
         assert ROOT / service["build"]["dockerfile"] in DOCKERFILES
         assert service["command"][0] in {"dask", *SCRIPTS}
+
+
+def test_composes_commands_lead_from_shards_to_a_model_that_its_server_can_load(example_shards, tmp_path, monkeypatch):
+    text = (ROOT / "docker/compose.yaml").read_text().replace("${DATASET:-reviews}", "reviews")
+    services, named = yaml.safe_load(text)["services"], re.findall(r"(?m)^#.* (?:run --rm|up) (\w+)$", text)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(example_shards, "shards/reviews")
+    assert (named[0], named[-1]) == ("job", "server")
+    for name in named[1:-1]:
+        succeed(main, *services[name]["command"][1:], *["--epochs", 1] * (name == "trainer"))
+    # `predict` loads a run just as `serve` does.
+    _, _, *loading, host_flag, _ = services["server"]["command"]
+    assert (host_flag, '"label"' in succeed(main, "predict", *loading, "--text", "泰山").out) == ("--host", True)
 
 
 def test_the_beam_image_has_the_entry_point_of_the_pinned_beam():

@@ -1,7 +1,5 @@
 """`import cagbert`, and the one command."""
 
-import re
-import shutil
 import subprocess
 import sys
 
@@ -13,7 +11,7 @@ import transformers
 
 import cagbert
 from cagbert.__main__ import COMMANDS, main
-from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, succeed, triples
+from tests.support import EXAMPLE, call, read_json, refused, shard_rows, succeed, triples
 
 POSTS = pandas.read_csv(EXAMPLE / "posts.csv")
 TABLES = {
@@ -68,6 +66,10 @@ def test_splits_and_a_graph_in_memory(out, vocabulary):
     ("flags", "phrase"),
     [
         ({"train": POSTS, "max_fact": 1}, "Did you mean max_facts"),
+        ({"train": POSTS, "max_fact": None}, "Did you mean max_facts"),
+        ({"train": POSTS, "mark": False}, "Did you mean marks"),
+        ({"train": POSTS, "max_facts": "many"}, "must be a whole number"),
+        ({"train": POSTS, "marks": "no"}, "must be true or false"),
         ({"train": POSTS[:0]}, "no rows"),
         ({"train": 7}, "a path or a table"),
         ({"train": {"text": ["a", "b"], "label": [1]}}, "same length"),
@@ -80,20 +82,10 @@ def test_bad_input_raises_our_error(example_store, vocabulary, out, flags, phras
         cagbert.inject(store=example_store, tokenizer=vocabulary, output=out, **flags)
 
 
-def test_the_tutorials_python(encoders, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for path in EXAMPLE.glob("*.csv"):
-        shutil.copy(path, tmp_path)
-    names = {"MODEL": str(encoders["bert"])}
-    ours, theirs = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"))
-    exec(ours, names)
-    run, posts = names["run"], names["posts"]
-    assert (
-        read_json(tmp_path / "py/checked/evaluation.json")["scores"]["accuracy"]
-        == (posts.label == posts.predicted).mean()
-    )
+def test_a_call_is_the_same_as_its_command(example_shards, encoders, tmp_path):
+    run = cagbert.train(example_shards, output=tmp_path / "run", layers=1, epochs="1", positive_label=None)
     assert (run.metrics, repr(run)[:3]) == (read_json(run / "metrics.json"), "Run")
-    flags = ["--shards", names["shards"], "--output", run, "--layers", 2, "--epochs", 4]
+    flags = ["--shards", example_shards, "--output", run, "--layers", 1, "--epochs", 1]
     assert "already holds" in succeed(main, "train", *flags).err
 
     predictor, frame = cagbert.Predictor(run), pandas.DataFrame({"note": ["a", "b"], "text": ["去泰山", None]})
@@ -101,15 +93,44 @@ def test_the_tutorials_python(encoders, tmp_path, monkeypatch):
     assert predictor.predict(frame) == predictor.predict(frame.text.fillna("")) == expected
     assert predictor.predict(frame.set_axis(["甲", "乙"], axis=1), columns="skip,text") == expected
     assert [row["facts"] for row in predictor.predict({"text": "去泰山"})] == [expected[0]["facts"]]
-    assert set(cagbert.compare(names["shards"], output="py/compared", quick=True).views) >= {"none", "append"}
+    compared = cagbert.compare(example_shards, output=tmp_path / "compared", quick=True, views=["append"])
+    assert set(compared.views) >= {"none", "append"}
+    assert "<td>append</td>" in compared._repr_html_()
 
-    assert len(theirs.splitlines()) <= 10
-    exec(theirs, names)
-    assert names["trainer"].state.global_step > 0 and names["labels"] == names["shards"].labels
-    first = shard_rows(names["shards"])[0]
-    assert names["data"]["train"][0] == {key: first[key] for key in ("input_ids", "token_type_ids")} | {
-        "label": names["labels"].index(first["label"])
-    }
+
+def test_an_evaluation_has_its_mistakes_as_a_table_and_needs_no_folder(run_for, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run, hostile = run_for("single"), "去 <img src=x onerror=alert(1)> $a$"
+    said = cagbert.Predictor(run).predict([hostile])[0]["label"]
+    other = "山水".replace(said, "")
+    rows = {"text": [hostile, hostile], "label": [said, other]}
+    evaluation = cagbert.evaluate(run, rows)
+    [mistake] = evaluation.mistakes.to_pylist()
+    assert (mistake["text"], mistake["gold"], mistake["prediction"]) == (hostile, other, said)
+    assert (evaluation.scores["accuracy"], evaluation.path, list(tmp_path.iterdir())) == (0.5, None, [])
+    assert "&lt;img src=x" in evaluation._repr_html_()
+    assert "<img" not in evaluation._repr_html_()
+    written = pandas.read_csv(cagbert.evaluate(run, rows, output="checked") / "errors.csv")
+    assert (list(written), list(written.gold)) == (evaluation.mistakes.column_names, [other])
+
+
+def test_a_graph_is_loaded_and_a_text_explained(tmp_path, vocabulary):
+    graph = {"subject": ["泰山", "泰山"], "predicate": ["高度", "所在地"], "object": ["1545", "山东"]}
+    store = cagbert.load_kg(kg=graph, store=tmp_path / "store")
+    assert (store.triples, store.entities) == (2, 1)
+    explanation = cagbert.explain("泰山的高度", store=store, tokenizer=vocabulary, facts_per_entity=1)
+    outcomes = [(fact["mention"], fact["object"], fact["outcome"]) for fact in explanation.facts]
+    assert outcomes == [("泰山", "1545", "kept"), ("泰山", "山东", "dropped")]
+    flags = ["--store", store, "--tokenizer", vocabulary, "--facts-per-entity", 1]
+    assert succeed(main, "explain", "泰山的高度", *flags).out == f"{explanation}\n"
+
+
+def test_a_student_is_taught_and_exported(run_for, shards_for, tmp_path):
+    flags = {"student": "teacher", "layers": 1, "epochs": 1, "max_train_rows": 16}
+    student = cagbert.distill(run_for("single"), shards_for("single"), output=tmp_path / "student", **flags)
+    export = cagbert.export(student, rows=8)
+    assert (student.metrics["train"]["rows"], export.checked["same_label"]) == (16, 1)
+    assert str(cagbert.Predictor(student, backend="onnx").export) == export.path
 
 
 @pytest.mark.parametrize("task", ["ner", "multilabel", "regression"])
