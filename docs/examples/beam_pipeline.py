@@ -5,7 +5,7 @@ import sys
 
 import apache_beam as beam
 
-from pipeline.beam.transforms import InjectKnowledge
+from cagbert import InjectKnowledge
 
 
 def main(store: str, tokenizer: str, texts: str, output: str) -> None:

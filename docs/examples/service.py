@@ -2,7 +2,7 @@
 
 import sys
 
-from pipeline.api import Injector
+from cagbert import Injector
 
 
 def main(store: str, tokenizer: str, *texts: str) -> None:
