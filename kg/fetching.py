@@ -28,7 +28,7 @@ class Fetcher:
         with_ids: bool = False,
     ) -> None:
         self._store, self._follow, self._large = store, follow, set[int]()
-        self._drops_ids = not with_ids
+        self._drops_ids = store.info.ids > 0 and not with_ids
         if self._drops_ids:
             reduce = functools.partial(_reduced_without_ids, reduce)
         self._whole = functools.lru_cache(_KEPT_NAMES)(functools.partial(_reduced, store, reduce))

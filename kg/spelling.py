@@ -110,6 +110,8 @@ def name_keys(names: pa.Array) -> pa.Array:
     offsets = respelt.offsets(texts)
     starts, ends = offsets[:-1], offsets[1:] - 1
     tags = respelt.tags(starts, ends)
+    if not tags.any() and (ends - starts >= 2).all():
+        return Texts(respelt.codes, offsets).to_binary()
     last = np.where(tags & ACRONYM, FIRST_TAG + ACRONYM, (FIRST_TAG + tags) * (tags > 0))
     last[ends - starts < 2] = _NO_CHARACTER  # The trie holds no key of one code point.
     return Texts(np.insert(respelt.codes, ends[last > 0], last[last > 0]), offsets + offsets_of(last > 0)).to_binary()

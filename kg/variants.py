@@ -32,6 +32,8 @@ def add_stand_ins(names: Array, name_of_node: Array, tagged: Array) -> None:
 def choose(names: Array, name_of_node: Array, forms: Array, tags: Array, any_will_do: bool = False) -> Array:
     """The node of the name that is meant at each of the nodes `forms`, by a text with `tags`; or -1."""
     held = name_of_node[forms].astype(np.int64)
+    if not tags.any() and not (held & STAND_IN).any():
+        return forms
     stands_in, its_tag, accents = held & STAND_IN != 0, held & (2 * ACRONYM - 1), tags & (ACRONYM - 1)
     agrees = (its_tag != ACRONYM) & ((its_tag & accents == accents) | (its_tag & accents == its_tag))
     chosen = np.where(stands_in, -1, forms)
