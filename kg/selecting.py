@@ -137,44 +137,57 @@ def _choose(
 ) -> tuple[Array, Array, Array, Array]:
     """The first four arrays of `Chosen`. The candidates' scores become its `outcomes`.
 
-    For each mention, `best` is its best remaining candidate, `worth` that one's score, and `taken` its facts so far.
+    For each mention, `best` is its best remaining candidate, and `taken` counts its facts so far. A row's mentions are
+    the leaves of `tree`, each as one key: that candidate's worth, above 32 bits that put an earlier mention first. Node
+    `n` holds the greater of nodes `2n` and `2n + 1`, so node 1 is the next to take. The facts that a new one must not
+    repeat form a chain, from `latest[mention]` through `earlier`; if `once`, there is one chain for the whole row.
     """
     rows, count = len(row_mentions) - 1, len(candidates.first)
     offsets, crowded = np.zeros(rows + 1, np.int64), np.zeros(rows, np.bool_)
     (firsts, bounds, scores), (rooms, cost, per_entity, per_row) = candidates, budget
     most = min(len(scores), rows * per_row)
     chosen_mention, chosen_fact = np.empty(most, np.int64), np.empty(most, np.int64)
-    best, worth, taken = np.empty(count, np.int64), np.empty(count, np.int32), np.zeros(count, np.int32)
+    best, tree, taken = np.empty(count, np.int64), np.empty(2 * count, np.int64), np.zeros(count, np.int32)
+    latest, earlier = np.full(count, -1, np.int64), np.empty(most, np.int64)
     size = 0
     for row in range(rows):
-        room = rooms[row]
-        for mention in range(row_mentions[row], row_mentions[row + 1]):
-            best[mention], worth[mention] = _best_of(scores, bounds[mention], bounds[mention + 1])
+        room, first, after = rooms[row], row_mentions[row], row_mentions[row + 1]
+        leaves = after - first
+        for mention in range(first, after):
+            best[mention], worth = _best_of(scores, bounds[mention], bounds[mention + 1])
+            tree[leaves + mention - first] = (worth << 32) + after - mention
             prefetch(identity, firsts[min(mention + 8, count - 1)])
             prefetch(cost, firsts[min(mention + 8, count - 1)])
-        while size - offsets[row] < per_row:
-            mention = _best_of(worth, row_mentions[row], row_mentions[row + 1])[0]
-            if mention < 0:
-                break
+        for node in range(leaves - 1, 0, -1):
+            tree[np.uint64(node)] = max(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
+        while leaves and size - offsets[row] < per_row and tree[1] >> 32 > NEVER:
+            mention = after - (tree[1] & 0xFFFFFFFF)
             if room <= 0:
                 crowded[row] = True
                 break
             fact = firsts[mention] + best[mention] - bounds[mention]
-            said = False
-            for given in range(offsets[row] if once or taken[mention] else size, size):
-                said |= (once or chosen_mention[given] == mention) and identity[chosen_fact[given]] == identity[fact]
-            if said:
+            chain = first if once else mention
+            said = latest[chain]
+            while said >= 0 and identity[chosen_fact[said]] != identity[fact]:
+                said = earlier[said]
+            if said >= 0:
                 scores[best[mention]] = SAID_ALREADY
             elif cost[fact] <= room:
                 scores[best[mention]] = TAKEN
                 room -= cost[fact]
                 chosen_mention[size], chosen_fact[size] = mention, fact
+                earlier[size], latest[chain] = latest[chain], size
                 size += 1
                 taken[mention] += 1
             else:
                 scores[best[mention]], crowded[row] = NO_ROOM, True
             best[mention], score = _best_of(scores, bounds[mention], bounds[mention + 1])
-            is_open = taken[mention] < per_entity
-            worth[mention] = score - spread * taken[mention] if is_open else NEVER
+            worth = score - spread * taken[mention] if taken[mention] < per_entity else NEVER
+            node, key = leaves + mention - first, (worth << 32) + after - mention
+            while node > 1:
+                tree[np.uint64(node)] = key
+                key = max(key, tree[np.uint64(node ^ 1)])
+                node >>= 1
+            tree[1] = key
         offsets[row + 1] = size
     return offsets, chosen_mention[:size], chosen_fact[:size], crowded
