@@ -2,9 +2,11 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -42,7 +44,10 @@ def as_table(data: Any) -> pa.Table | None:
 def saved(table: pa.Table, folder: str, name: str) -> str:
     if not table.num_rows:
         raise InputError(f"The table given as {name} has no rows.")
-    pq.write_table(table, path := str(Path(folder, f"{name}.parquet")))
+    try:
+        pq.write_table(table, path := str(Path(folder, f"{name}.parquet")))
+    except pa.ArrowException as error:
+        raise InputError(f"The table given as {name} can't be read: {error}\nLeave that column out.") from error
     return path
 
 
@@ -64,8 +69,26 @@ def texts_in(table: pa.Table, task: str | None, texts: int | None, columns: str 
 
 
 def _column(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):  # Values of several types, such as 1 beside "a".
-        cells = (cell if isinstance(cell, str) else "" if cell != cell else to_cell(cell) for cell in list(values))
-        return pa.array([cell.encode(errors="replace") for cell in cells], pa.string())
+    """Arrow's own column for plain values of one type. Any other is spelt as a file would have it."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError, ValueError):
+        column = pa.array(values, from_pandas=True)
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if not pa.types.is_nested(kind) and not isinstance(kind, pa.BaseExtensionType):
+            return column
+    if hasattr(values, "cat"):  # Beside a missing value, pandas would respell the interval (0, 2] as (0.0, 2.0].
+        categories = [*values.cat.categories, None]
+        values = [categories[code] for code in values.cat.codes]
+    cells = (cell if isinstance(cell, str) else to_cell(cell) for cell in map(_plain, values))
+    return pa.array([cell.encode(errors="replace") for cell in cells], pa.string())
+
+
+def _plain(value: Any) -> Any:
+    """In the types that JSON has. Every sign for a missing value is None."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_plain, sorted(value, key=str) if isinstance(value, set | frozenset) else value))
+    if value is None or isinstance(value, str | int | float):
+        return value if value == value else None
+    return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

@@ -62,10 +62,9 @@ class Table:
     def sample(self) -> list[Record]:
         """The first records that hold anything."""
         records = self.first_records
-        cells = records.columns[0][:_SAMPLE_ROWS].to_pylist()
-        sample = [
-            Record(*pair) for pair in zip(records.lines.tolist(), cells, strict=False) if "".join(pair[1]).strip()
-        ]
+        first = list(map(Record, records.lines.tolist(), records.columns[0][:_SAMPLE_ROWS].to_pylist()))
+        # Under the format's own names, a blank record is still a row: a frame may hold one empty text.
+        sample = [record for record in first if "".join(record.cells).strip()] or (first if self.names else [])
         if not sample and records.rejected:
             raise InputError(f"{self.path} has no readable row. See {records.rejected[0].describe()}\nMend the file.")
         if not sample:

@@ -1,16 +1,20 @@
 """What a dataset's columns mean: from --columns, else from their names, else from their values."""
 
 import re
+import shlex
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.datasets import label_columns
 from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
+from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.spans import written_spans
+from pipeline.readers.datasets.values import parse
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.headers import IGNORED, NUMBER, filled_width, find_header, parse_roles, plain_name
 from pipeline.readers.tables import Record, Table
@@ -42,6 +46,7 @@ _BOOKKEEPING = {
     "annotationid": "annotationid annotator createdat updatedat leadtime agreement",  # Label Studio
     "inputhash": "inputhash taskhash viewid sessionid annotatorid timestamp isbinary meta options config",  # Prodigy
 }
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|(?<!\S)[^\W\d]")  # Two characters of Chinese count as one.
 _KNOWN = {
     name: (role, rank) for role, groups in _NAMES.items() for rank, names in enumerate(groups) for name in names.split()
 }
@@ -79,6 +84,15 @@ class Columns:
         return cells if self.ragged else cells + rest
 
 
+class Wanted(NamedTuple):
+    """--columns; the number of texts in a row, where it is known; the first file's columns; whether labels matter."""
+
+    given: str
+    texts: int | None
+    earlier: Columns | None
+    labelled: bool
+
+
 def holds_entities(label: str) -> bool:
     return looks_tagged(label) or bool(written_spans(label))
 
@@ -87,66 +101,144 @@ def is_name(cell: str) -> bool:
     return plain_name(cell) in _KNOWN
 
 
-def find_columns(table: Table, given: str | None, texts: int | None = None, earlier: Columns | None = None) -> Columns:
-    """`texts` is the number of text columns, where the task is known. `earlier` are the columns of the first file."""
-    header = find_header(
-        table,
-        lambda cells: sum(is_name(cell) or label_columns.is_numbered(cell) for cell in cells) >= min(2, len(cells)),
-    )
-    header = header or _first_row_header(table)
-    line, names = (header.line, tuple(header.cells)) if header else (0, ())
-    rows = [record.cells for record in table.sample if record.line > line]
-    width, ragged = len(names) or filled_width(table), label_columns.ragged_width(rows)
-    if ragged and len(names) in (0, ragged) and (not given or given.count(",") + 1 == ragged):
+def sample_of(table: Table, given: str | None) -> Sample:
+    """Finds the header: a row of known names, or of those that --columns gives, or one unlike the rows below."""
+    asked = {plain_name(name) for _, name in assignments(given) if not name.isdecimal()}
+
+    def is_header(cells: list[str]) -> bool:
+        known = sum(is_name(cell) or label_columns.is_numbered(cell) for cell in cells)
+        return known >= min(2, len(cells)) or (bool(asked) and asked <= set(map(plain_name, cells)))
+
+    header = find_header(table, is_header) or _first_row_header(table)
+    return Sample(table, header.line, tuple(header.cells)) if header else Sample(table, 0, ())
+
+
+def assignments(given: str | None) -> list[tuple[str, str]]:
+    """The roles and columns of `--columns id=pmid,text=abstract`. Empty if it goes by position."""
+    if not given or "=" not in given:
+        return []
+    if "," in given.partition("=")[0]:
+        raise InputError(f"--columns {given} mixes two forms.\nGive a role for each column, or each as role=name.")
+    parts = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", given)]
+    roles = parse_roles("--columns", ",".join(role for role, _, _ in parts), _ROLES, repeatable="label")
+    return [(role, name.strip()) for role, (_, _, name) in zip(roles, parts, strict=True)]
+
+
+def find_columns(sample: Sample, wanted: Wanted) -> Columns:
+    ragged, by_position = label_columns.ragged_width(sample.rows), wanted.given and "=" not in wanted.given
+    if ragged and len(sample.names) in (0, ragged) and (not by_position or wanted.given.count(",") + 1 == ragged):
         with suppress(InputError):
-            if (found := _columns(table, rows, ragged, line, names, given, texts, earlier)).roles[-1] == "label":
+            narrowed = replace(sample, narrowed_to=ragged)
+            if (found := _columns(narrowed, wanted._replace(labelled=True))).roles[-1] == "label":
                 return replace(found, ragged=True)
-    return _columns(table, rows, width, line, names, given, texts, earlier)
+    return _columns(sample, wanted)
 
 
-def _columns(
-    table: Table,
-    rows: list[list[str]],
-    width: int,
-    line: int,
-    names: tuple[str, ...],
-    given: str | None,
-    texts: int | None,
-    earlier: Columns | None,
-) -> Columns:
-    values = [
-        [row[index].strip() for row in rows if len(row) >= width and row[index].strip()] for index in range(width)
-    ]
-    candidates, verdicts = _without_extras(names, values)
-    named = _by_name(candidates, texts) if names else [IGNORED] * width
-    if given:
-        roles = parse_roles("--columns", given, _ROLES, repeatable="label")
-        if len(roles) == width + roles.count("label"):  # An unlabelled file beside labelled ones.
-            roles = [role for role in roles if role != "label"]
-        if "text_a" not in roles or not width <= len(roles) <= max(width, table.width):
-            raise InputError(
-                f"--columns {given} has {given.count(',') + 1} roles. It must name a text, and give a role to each of "
-                f"the {width} columns of {table.path} ({_shown(table, names)}).\n"
-                f"For example: --columns {_example(named, values, texts)}"
-            )
-        return Columns(tuple(roles), line, names)
-    if earlier and names and earlier.names and (inherited := _inherit(names, earlier)):
+def _columns(sample: Sample, wanted: Wanted) -> Columns:
+    given, texts, earlier, _ = wanted
+    names, line = sample.names, sample.header_line
+    assigned = _assigned(sample, wanted)
+    candidates, verdicts = _without_extras(names, sample.values)
+    candidates = tuple("" if at in assigned else name for at, name in enumerate(candidates))
+    named = _by_name(candidates, texts) if names else [IGNORED] * sample.width
+    if given and not assigned:
+        return Columns(_by_position(sample, wanted, named), line, names)
+    if not given and earlier and names and earlier.names and (inherited := _inherit(names, earlier)):
         return Columns(inherited, line, names, earlier.guessed)
-    free = [index for index, name in enumerate(candidates) if name.strip() and not is_name(name)]
-    several = label_columns.by_header(names, values, free) if "label" not in named else []
-    guessed = _by_value(
-        ["label" if index in several else role for index, role in enumerate(named)], values, candidates, texts, several
-    )
-    if guessed is None and earlier and not names and len(earlier.roles) == width:
-        guessed = list(earlier.roles)
-    if guessed is None or guessed.count("text_a") != 1:
-        problem = "no text column" if names and "text_a" not in named else "no clear text and label columns"
+    taken = {*assigned.values(), *(("title", "text_a", "text_b") if "text_a" in assigned.values() else ())}
+    named = [assigned.get(at, IGNORED if role in taken else role) for at, role in enumerate(named)]
+    if "text_a" in assigned.values():  # Whoever names the text wants no guesses.
+        roles = named if "label" in taken else _with_one_label(named)
+    else:
+        roles = (_guessed if wanted.labelled else _guessed_texts)(sample, named, candidates, texts)
+    if roles is None and earlier and not names and len(earlier.roles) == sample.width:
+        roles = list(earlier.roles)
+    if roles is None or roles.count("text_a") != 1:
+        problem = "no clear text and label columns" if wanted.labelled else "no clear text column"
+        problem = "no text column" if names and "text_a" not in named else problem
         raise InputError(
-            f"{table.path} has {problem} ({_shown(table, names)}).\n"
-            f"Name the columns, for example: --columns {_example(named, values, texts)}"
+            f"{sample.table.path} has {problem} ({_shown(sample)}).\n"
+            f"Name the columns, for example: --columns {_example(named, sample.values, texts)}"
         )
-    roles = ["verdict" if index in verdicts else role for index, role in enumerate(guessed)]
-    return Columns(tuple(roles), line, names, guessed != named)
+    guessed = any(role not in (IGNORED, by_name) for role, by_name in zip(roles, named, strict=True))
+    return Columns(tuple("verdict" if at in verdicts else role for at, role in enumerate(roles)), line, names, guessed)
+
+
+def _assigned(sample: Sample, wanted: Wanted) -> dict[int, str]:
+    """The roles that --columns gives by a column's name, or by its number from 1."""
+    places = {str(at + 1): at for at in range(sample.width)}
+    places |= {spell(name): at for spell in (plain_name, str) for at, name in enumerate(sample.names) if spell(name)}
+    assigned = {}
+    for role, name in assignments(wanted.given):
+        if (at := places.get(name, places.get(plain_name(name)))) is not None:
+            assigned[at] = role
+        elif role != "label" or (wanted.labelled and not wanted.earlier):  # A test file may lack the label.
+            raise InputError(f"{sample.table.path} has no column {name} ({_shown(sample)}).\nCheck --columns.")
+    return assigned
+
+
+def _by_position(sample: Sample, wanted: Wanted, named: list[str]) -> tuple[str, ...]:
+    given, width = wanted.given, sample.width
+    roles = parse_roles("--columns", given, _ROLES, repeatable="label")
+    if len(roles) == width + roles.count("label"):  # An unlabelled file beside labelled ones.
+        roles = [role for role in roles if role != "label"]
+    if "text_a" not in roles or not width <= len(roles) <= max(width, sample.table.width):
+        raise InputError(
+            f"--columns {given} has {given.count(',') + 1} roles. It must name a text, and give a role to each of "
+            f"the {width} columns of {sample.table.path} ({_shown(sample)}).\n"
+            f"For example: --columns {_example(named, sample.values, wanted.texts)}"
+        )
+    return tuple(roles)
+
+
+def _guessed(sample: Sample, named: list[str], names: tuple[str, ...], texts: int | None) -> list[str] | None:
+    free = [at for at, name in enumerate(names) if name.strip() and not is_name(name)]
+    several = label_columns.by_header(sample.names, sample.values, free) if "label" not in named else []
+    named = ["label" if at in several else role for at, role in enumerate(named)]
+    return _by_value(named, sample.values, names, texts, several)
+
+
+def _guessed_texts(sample: Sample, named: list[str], names: tuple[str, ...], texts: int | None) -> list[str] | None:
+    """For prediction, which needs no label. Only tags are kept, since they tell how a text's tokens are joined."""
+    named = _with_one_label(named)
+    if "text_a" in named:
+        return named
+    if roles := _guessed(sample, named, names, texts):
+        return [
+            IGNORED if role == "label" and not any(map(holds_entities, column[:20])) else role
+            for role, column in zip(roles, sample.values, strict=True)
+        ]
+    free = [at for at, role in enumerate(named) if role == IGNORED]
+    return _with_texts(named, free if len(free) == 1 else [at for at in free if is_prose(sample.values[at])], texts)
+
+
+def _with_one_label(roles: list[str]) -> list[str]:
+    return [IGNORED if role == "label" and roles.count(role) > 1 else role for role in roles]
+
+
+def is_prose(column: list[str]) -> bool:
+    """Whether a column's values are running text, of three words or more: not labels, dates, addresses or JSON."""
+    cells = column[:200]
+    wordy = sum(len(_WORD.findall(cell[:200])) >= 3 and parse(cell) is None for cell in cells)
+    return 2 * wordy > len(cells)
+
+
+def warn_of_skipped_text(sample: Sample, found: Columns) -> None:
+    """A title is known by its name, and the abstract beside it is not."""
+    lengths = [fmean(map(len, column or [""])) for column in sample.values]
+    roles = list(found.roles[: sample.width])
+    texts = [at for at, role in enumerate(roles) if role in ("text_a", "text_b")]
+    skipped = [at for at, role in enumerate(roles) if role == IGNORED and is_prose(sample.values[at])]
+    longest = max([*texts, *skipped], key=lengths.__getitem__)
+    if longest in skipped:
+        names = found.names or [str(at + 1) for at in range(sample.width)]
+        read = console.listed([names[at] for at in texts])
+        roles[longest], roles[texts[-1]] = roles[texts[-1]], IGNORED
+        example = ",".join(f"{role}={name}" for role, name in zip(roles, names, strict=False) if role in _ROLES)
+        console.warn(
+            f"{sample.table.path}: the text is read from the column {read}, and {names[longest]}, which is longer, is "
+            f"skipped.\nTo read that instead: --columns {shlex.quote(example)}"
+        )
 
 
 def _without_extras(names: tuple[str, ...], values: list[list[str]]) -> tuple[tuple[str, ...], list[int]]:
@@ -167,12 +259,10 @@ def _without_extras(names: tuple[str, ...], values: list[list[str]]) -> tuple[tu
     return candidates, [plain.index("answer")] if "answer" in extras else []
 
 
-def _shown(table: Table, names: tuple[str, ...]) -> str:
-    return (
-        f"found: {console.listed(names)}"
-        if names
-        else f"no header; the first row is: {console.listed(table.sample[0].cells)}"
-    )
+def _shown(sample: Sample) -> str:
+    if sample.names:
+        return f"found: {console.listed(sample.names)}"
+    return f"no header; the first row is: {console.listed(sample.rows[0])}"
 
 
 def _example(named: list[str], values: list[list[str]], texts: int | None) -> str:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.datasets import columns, conll, fasttext, labels, ner_tags, spans, values
+from pipeline.readers.datasets import columns, conll, exports, fasttext, labels, ner_tags, spans, values
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.rows import Layout
 from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.syntax import Syntax
-from pipeline.readers.headers import IGNORED
+from pipeline.readers.headers import IGNORED, plain_name
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import TASKS, ReadSettings
 
@@ -51,25 +52,38 @@ def inspect_dataset(
     texts = texts or (TASKS[task].texts if task else None)
     files: list[DataFile] = []
     for path in paths:
-        table, found = _open(path, settings, texts, files[0].layout.columns if files else None)
+        wanted = columns.Wanted(settings.columns or "", texts, files[0].layout.columns if files else None, labelled)
+        sample = columns.sample_of(_open(path, settings, texts), settings.columns)
+        table, found = sample.table, columns.find_columns(sample, wanted)
         if texts and found.texts != texts:
             raise _other_texts(DataFile(table, Layout(found, "")), files[:1], task, texts)
+        if not files and not settings.columns:
+            columns.warn_of_skipped_text(sample, found)
         texts = found.texts
         listed = tuple(role for role in ("text_a", "text_b") if _is_listed(DataFile(table, Layout(found, "")), role))
-        files.append(DataFile(table, Layout(found, task or ("single", "pair")[texts - 1], listed=listed)))
+        empty_lists = settings.empty_lists or ("unclear" if exports.is_doccano(sample) else "keep")
+        blank = "[]" if exports.is_label_studio(sample) or empty_lists == "unlabelled" else ""
+        given = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
+        layout = Layout(found, task or ("single", "pair")[texts - 1], given, listed=listed, empty_lists=empty_lists)
+        files.append(DataFile(table, layout))
     if not labelled:
         return files
-    rows = [(text, label.strip()) for file in files for text, label in file.sampled("text_a", "label") if label.strip()]
-    given = LabelRules(separator=settings.label_separator, names=settings.label_names)
+    rows = [
+        (text, label.strip())
+        for file in files
+        for text, label in file.sampled("text_a", "label")
+        if label.strip() not in ("", file.layout.labels.blank)
+    ]
     if TASKS[task].labels == "spans" if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
         _require_tag_names(paths[0], rows, settings)
         span_rules = spans.find_rules(paths[0], rows, settings.span_offsets)
-        layouts = (replace(file.layout, task=task or "ner", labels=given, span_rules=span_rules) for file in files)
+        layouts = (replace(file.layout, task=task or "ner", span_rules=span_rules) for file in files)
         return [DataFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
-    return _with_labels(files, [label for _, label in rows], given, task)
+    return _with_labels(files, [label for _, label in rows], task)
 
 
-def _with_labels(files: list[DataFile], cells: list[str], given: LabelRules, task: str | None) -> list[DataFile]:
+def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> list[DataFile]:
+    given = replace(files[0].layout.labels, blank="")
     rules = labels.find_rules(cells, given, task)
     if rules.hot and len(rules.names) != len(values.parse(cells[0])):
         count = len(values.parse(cells[0]))
@@ -79,14 +93,18 @@ def _with_labels(files: list[DataFile], cells: list[str], given: LabelRules, tas
     task = task or labels.detect_task(cells, rules, first_texts, is_pair, has_qid)
     found = [{label.strip() for (label,) in file.sampled("label")} for file in files]
     settled = []
-    for (table, layout), own in zip(files, found, strict=True):
+    for (table, layout), distinct in zip(files, found, strict=True):
         names = tuple(
             name for name, role in zip(layout.columns.names, layout.columns.roles, strict=False) if role == "label"
         )
-        own_rules = replace(rules, names=names) if rules.hot and len(names) > 1 and not given.names else rules
-        if len(own) == 1 and own <= {"-1", "-1.0"} and not own <= found[0]:  # A test split whose labels are withheld.
-            own_rules = replace(own_rules, blank=min(own))
-        settled.append(DataFile(table, replace(layout, task=task, labels=own_rules)))
+        file_rules = replace(rules, blank=layout.labels.blank or rules.blank)
+        if rules.hot and len(names) > 1 and not given.names:
+            file_rules = replace(file_rules, names=names)
+        if len(distinct) == 1 and distinct <= {"-1", "-1.0"} - found[0]:  # A test split whose labels are withheld.
+            file_rules = replace(file_rules, blank=min(distinct))
+        if TASKS[task].labels == "score" and isinstance(table.syntax, Sheet):
+            table = replace(table, syntax=replace(table.syntax, exact=True))
+        settled.append(DataFile(table, replace(layout, task=task, labels=file_rules)))
     return settled
 
 
@@ -126,21 +144,20 @@ def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts:
     return InputError(f"{message}Check --task, and that the files have the same columns.")
 
 
-def _open(
-    path: str, settings: ReadSettings, texts: int | None, earlier: columns.Columns | None
-) -> tuple[Table, columns.Columns]:
-    table = open_table(path, settings, columns.is_name, 2, _sniff)
+def _open(path: str, settings: ReadSettings, texts: int | None) -> Table:
+    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
+    table = open_table(path, settings, lambda cell: columns.is_name(cell) or plain_name(cell) in asked, 2, _sniff)
     is_sentences = (
         isinstance(table.syntax, Delimited) and table.syntax.separator in ",;|" and ".csv" not in path.lower()
     )
     if is_sentences and texts == 1 and not settings.separator and not _has_structure(table, settings):
         table = replace(table, syntax=Delimited("\t", False))  # Plain sentences that happen to hold commas.
-    return table, columns.find_columns(table, settings.columns, texts, earlier)
+    return table
 
 
 def _has_structure(table: Table, settings: ReadSettings) -> bool:
     if settings.columns:
-        return "," in settings.columns
+        return "," in settings.columns or "=" in settings.columns
     rows = [record.cells for record in table.sample]
     repeats = any(
         2 * len({row[end] for row in rows}) <= len(rows) or rows[-1][end].strip().isdigit() for end in (0, -1)

@@ -24,7 +24,7 @@ def ragged_width(rows: list[list[str]]) -> int | None:
     """The width of the rows with one label, if the others go on with more cells of the same kind."""
     if len(set(map(len, rows))) < 2 and all(row[-1] for row in rows):
         return None
-    rows = [row[: max(at for at, cell in enumerate(row, 1) if cell.strip())] for row in rows]
+    rows = [row[: max((at for at, cell in enumerate(row, 1) if cell.strip()))] for row in rows if "".join(row).strip()]
     width = min((len(row) for row in rows if len(row) > 1), default=0)
     longer = [row for row in rows if len(row) > width > 0]
     usual = [row[width - 1] for row in rows if len(row) == width]

@@ -17,6 +17,7 @@ from pipeline.readers.formats.syntax import UnreadableError
 from pipeline.readers.headers import NUMBER
 
 YES, NO = {"1", "1.0", "1.", "true", "yes", "y", "x", "是", "√"}, {"0", "0.0", "0.", "false", "no", "n", "否", ""}
+INTERVAL = re.compile(r"\([^,]+, [^,]+\]|\[[^,]+, [^,]+\)")  # As pandas' cut names its classes.
 _SEPARATORS = re.compile(r"[,，、;；|]")
 _OTHER_SEPARATORS = "#/+& "  # The first is doccano's. The others are as often part of one label.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+)?")
@@ -47,8 +48,9 @@ class LabelRules:
         if cell == self.blank or (listed := self._listed(cell)) == []:
             return None
         written = listed[0] if listed and len(listed) == 1 else cell
+        number = re.sub(r"(?<=\d),(?!\d{3}$)", ".", written)  # 1,234 could be either, and is refused.
         try:
-            score = float(re.sub(r"(?<=\d),(?!\d{3}$)", ".", written))  # 1,234 could be either, and is refused.
+            score = float(re.sub(r"\s*[%％]$", "e-2", number))
         except ValueError:
             score = math.nan
         if not abs(score) < 1e30:
@@ -60,7 +62,7 @@ class LabelRules:
         if (parts := self._listed(cell)) is None:
             if _is_list(cell) and values.parse(cell) is None:
                 parts = re.findall(r"""[^\s,，'"]+""", cell[1:-1])
-            elif cell.startswith(("[", "{")):
+            elif cell.startswith(("[", "{")) or INTERVAL.fullmatch(cell):
                 parts = [cell]
             else:
                 parts = cell.split(self.separator) if self.separator else _SEPARATORS.split(cell)
@@ -132,7 +134,7 @@ def are_multilabel(cells: Iterable[str], rules: LabelRules) -> bool:
 def are_scores(cells: list[str]) -> bool:
     """Numbers with fractions, in more steps than ratings by half stars have, or seldom the same."""
     distinct = set(cells)
-    fractions = [cell for cell in distinct if re.fullmatch(r"[-+]?\d*\.\d+([eE][-+]?\d+)?", cell)]
+    fractions = [cell for cell in distinct if re.fullmatch(r"[-+]?(\d*\.\d+([eE][-+]?\d+)?|[\d.,]+\s*[%％])", cell)]
     numbers = len(fractions) + sum(cell.lstrip("-+").isdecimal() for cell in distinct)
     many = numbers > _MOST_RATINGS or (numbers > 5 and numbers > 0.7 * len(cells))
     return many and numbers >= 0.9 * len(distinct) and not all(map(_WHOLE_NUMBER.fullmatch, fractions))

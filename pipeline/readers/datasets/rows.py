@@ -29,6 +29,7 @@ class Layout:
     labels: LabelRules = field(default_factory=LabelRules)
     span_rules: spans.SpanRules = field(default_factory=spans.SpanRules)
     listed: tuple[str, ...] = ()  # The texts that are lists of words.
+    empty_lists: str = "keep"  # As --empty-lists; or `unclear`, where the tool writes `[]` for both meanings.
     share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
 
 
@@ -62,7 +63,10 @@ def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> 
         rows = _with_labels(rows, roles.index("label"), layout.labels, kind)
     if layout.share:
         rows = _share_of(rows, rows.columns[roles.index("text_a")], *layout.share)
-    return DatasetRows(dict(zip(roles, rows.columns, strict=True)), rows.lines, rows.rejected)
+    columns = dict(zip(roles, rows.columns, strict=True))
+    if layout.empty_lists == "unlabelled" and pa.types.is_list((labels := columns["label"]).type):
+        columns["label"] = pc.if_else(pc.equal(labels.value_lengths(), 0), None, labels)
+    return DatasetRows(columns, rows.lines, rows.rejected)
 
 
 def _by_role(records: ParsedRows, found: Columns, keep_blank: bool) -> tuple[dict[str, pa.Array], ParsedRows]:
@@ -106,6 +110,7 @@ def _with_labels(rows: ParsedRows, place: int, rules: LabelRules, kind: str) -> 
 def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: bool) -> ParsedRows:
     def read(text: str, label: str) -> tuple[str, list[spans.Span] | None]:
         found: list[spans.Span] | None
+        label = "" if label == layout.labels.blank else label
         if (written := spans.written_spans(label)) is not None:
             text, found = spans.read_spans(text, written, layout.span_rules)
         else:
@@ -120,7 +125,7 @@ def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: 
     results = [_attempt(read, text, label.strip()) for text, label in zip(texts, labels, strict=True)]
     if to_predict:
         pairs = zip(texts, results, strict=True)
-        results = [_attempt(read, text, "") if isinstance(own, UnreadableError) else own for text, own in pairs]
+        results = [_attempt(read, text, "") if isinstance(row, UnreadableError) else row for text, row in pairs]
     faulty, source = np.zeros(len(done), np.bool_), np.arange(len(done))
     faulty[others] = [isinstance(result, UnreadableError) for result in results]
     rows = rows.reject(faulty, (str(result) for result in results if isinstance(result, UnreadableError)))

@@ -1,7 +1,8 @@
 """NER rows that are a text with a list of spans, as any annotation tool writes them."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
@@ -24,6 +25,8 @@ _KEYS = {
     "name": "name value",
     "doubt": "endidx tokenend index indices",  # Tools disagree on whether these ends are inclusive.
 }
+_ASTRAL = re.compile("[\U00010000-\U0010ffff]")  # Emoji and rare Han characters, which UTF-16 counts as two.
+_UNITS = ("characters", "utf-16")
 
 
 class Span(TypedDict):
@@ -46,6 +49,10 @@ class SpanRules(NamedTuple):
     offsets: str | None = None  # One of `SPAN_OFFSETS`. None is tokens for a list of them, and else characters.
     trusts_words: bool = True  # Not where that key holds something else, such as the entity's id.
 
+    def is_bare(self, span: Written) -> bool:
+        """Whether only its offsets say where the span is."""
+        return span.end is not None and not (span.words and self.trusts_words)
+
 
 def written_spans(label: str) -> list[Written] | None:
     """None if the label is no list of spans."""
@@ -60,12 +67,16 @@ def written_spans(label: str) -> list[Written] | None:
 
 
 def read_spans(cell: str, spans: list[Written], rules: SpanRules) -> tuple[str, list[Span]]:
-    text, found = _Text(cell), dict[tuple[int, int, str], Span]()
+    text, found, way = _Text(cell), dict[tuple[int, int, str], Span](), rules.offsets
+    # The rows that the rules were found from had no such span, so this row must speak for itself.
+    disputed = [(text, span) for span in spans if not way and rules.is_bare(span) and text.is_disputed(span)]
+    if disputed and not (way := _unit_shown_by(disputed, ())):
+        raise UnreadableError("a span follows an emoji or a rare character; give --span-offsets characters or utf-16")
     for span in spans:
-        if span.words and (rules.trusts_words or span.end is None):
-            places = text.places_of_words(span, rules.offsets)
+        if rules.is_bare(span):
+            places = [place] if (place := text.place(span, way)) else []
         else:
-            places = [place] if (place := text.place(span, rules.offsets)) else []
+            places = text.places_of_words(span, way)
         if not places:
             problem = f"{span.words[:20]!r} is not in" if span.words else f"{span.start} to {span.end} is not within"
             raise UnreadableError(f"the span {problem} the text")
@@ -74,25 +85,42 @@ def read_spans(cell: str, spans: list[Written], rules: SpanRules) -> tuple[str, 
 
 
 def find_rules(path: str, rows: list[tuple[str, str]], given: str | None) -> SpanRules:
-    """From a sample of texts and labels. Where spans have no words and fit other offsets better, it asks."""
+    """From a sample of texts and labels. Where spans have no words and their offsets are in doubt, it asks."""
     listed = ((_Text(cell), found) for cell, label in rows if (found := written_spans(label)))
     spans = [(text, span) for text, found in listed for span in found]
     worded = [span.words in text.text for text, span in spans if span.words]
     rules = SpanRules(given, 2 * sum(worded) >= len(worded))
-    bare = [(text, span) for text, span in spans if span.end is not None and not (span.words and rules.trusts_words)]
+    bare = [(text, span) for text, span in spans if rules.is_bare(span)]
     if given or not bare:
         return rules
-    fits = {way: sum(text.fits(span, way) for text, span in bare) for way in (None, *SPAN_OFFSETS)}
-    best = max(SPAN_OFFSETS, key=lambda way: (fits[way], "inclusive" in way, ("tokens" in way) == bare[0][0].is_list))
-    if fits[best] > fits[None] or (fits[best] == fits[None] and bare[0][1].doubtful and "inclusive" in best):
-        text, span = bare[0]
-        ways = [(way, place) for way in (best, *SPAN_OFFSETS) if (place := text.place(span, way))]
-        shown = dict.fromkeys(f"\n  --span-offsets {way}: {text.text[start:end][:40]!r}" for way, (start, end) in ways)
-        raise InputError(
-            f"The spans of {path} don't hold their own text, and what their offsets count isn't clear.\n"
-            f"Say which is right for {span.start} to {span.end} of {text.text[:60]!r}:{''.join(shown)}"
-        )
+    if disputed := [(text, span) for text, span in bare if text.is_disputed(span)]:
+        names = {text.words_at(span, None) for text, span in bare if not text.is_disputed(span)} - {""}
+        rules = rules._replace(offsets=_unit_shown_by(disputed, names))
+    fitting, is_doubtful = sum(text.fits(span, rules.offsets) for text, span in bare), bare[0][1].doubtful
+    if fitting < len(bare) or is_doubtful:
+        others, is_list = [way for way in SPAN_OFFSETS if way != "utf-16"], bare[0][0].is_list
+        fits = {way: sum(text.fits(span, way) for text, span in bare) for way in others}
+        best = max(others, key=lambda way: (fits[way], "inclusive" in way, ("tokens" in way) == is_list))
+        if fits[best] > fitting or (fits[best] == fitting and is_doubtful and "inclusive" in best):
+            raise _question(path, *(disputed or bare)[0], [best, *(SPAN_OFFSETS if disputed else others)])
+    if disputed and not rules.offsets:
+        raise _question(path, *disputed[0], _UNITS, "\ndoccano counts UTF-16 units, of which an emoji is two.")
     return rules
+
+
+def _unit_shown_by(disputed: list[tuple["_Text", Written]], names: Collection[str]) -> str | None:
+    """The unit in which the spans are whole words, or `names` that other spans have, if hardly any says otherwise."""
+    merits = [[(text.fits(span, way), text.words_at(span, way) in names) for way in _UNITS] for text, span in disputed]
+    for_characters, for_utf16 = sum(a > b for a, b in merits), sum(b > a for a, b in merits)
+    return _UNITS[0] if for_characters > 10 * for_utf16 else _UNITS[1] if for_utf16 > 10 * for_characters else None
+
+
+def _question(path: str, text: "_Text", span: Written, ways: Collection[str], hint: str = "") -> InputError:
+    shown = (f"\n  --span-offsets {way}: {words[:40]!r}" for way in ways if (words := text.words_at(span, way)))
+    return InputError(
+        f"The spans of {path} don't hold their own text, and what their offsets count isn't clear.{hint}\n"
+        f"Say which is right for {span.start} to {span.end} of {text.text[:60]!r}:{''.join(dict.fromkeys(shown))}"
+    )
 
 
 class _Text:
@@ -100,6 +128,8 @@ class _Text:
         tokens = values.strings_in(cell)
         self.is_list, self._tokens = tokens is not None, tokens or []
         self.text, self._starts = (cell, []) if tokens is None else values.join(tokens)
+        # Where each character that takes two UTF-16 units starts, in those units.
+        self._pairs = [match.start() + count for count, match in enumerate(_ASTRAL.finditer(self.text))]
 
     def place(self, span: Written, way: str | None) -> tuple[int, int] | None:
         if span.start is None or span.end is None:
@@ -112,11 +142,22 @@ class _Text:
             if not 0 <= start < end <= len(self._tokens):
                 return None
             start, end = self._starts[start], self._starts[end - 1] + len(self._tokens[end - 1])
+        elif way == "utf-16":
+            if start - 1 in self._pairs or end - 1 in self._pairs:  # In the middle of a character.
+                return None
+            start, end = start - bisect_left(self._pairs, start), end - bisect_left(self._pairs, end)
         return (start, end) if 0 <= start < end <= len(self.text) else None
+
+    def words_at(self, span: Written, way: str | None) -> str:
+        return self.text[slice(*place)] if (place := self.place(span, way)) else ""
+
+    def is_disputed(self, span: Written) -> bool:
+        """Whether it matters if the offsets count characters or UTF-16 units."""
+        return bool(self._pairs) and not self.is_list and self.place(span, None) != self.place(span, "utf-16")
 
     def fits(self, span: Written, way: str | None) -> bool:
         place = self.place(span, way)
-        return place is not None and self._is_whole(*place) and (own := self.text[slice(*place)]) == own.strip()
+        return place is not None and self._is_whole(*place) and (words := self.text[slice(*place)]) == words.strip()
 
     def places_of_words(self, span: Written, first_way: str | None) -> list[tuple[int, int]]:
         """Where the offsets lead to the words; else the nearest place that has them; without offsets, every one."""

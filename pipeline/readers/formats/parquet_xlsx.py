@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from kg.errors import InputError
 from kg.support import console
@@ -25,9 +25,13 @@ _BATCH_ROWS = 1024
 
 @dataclass(frozen=True)
 class Sheet(Syntax):
-    """Pieces are Arrow streams of `line` (the row's number) and `cells`. `name` is None for Parquet."""
+    """Pieces are Arrow streams of `line` (the row's number) and `cells`. `name` is None for Parquet.
+
+    A workbook's percentages are rounded as they are shown, unless they must be `exact`.
+    """
 
     name: str | None = None
+    exact: bool = False
 
     def describe(self) -> str:
         return "Parquet" if self.name is None else f"xlsx, sheet {self.name}"
@@ -39,7 +43,7 @@ class Sheet(Syntax):
         return checked(ParsedRows(source, [cells], table["line"].to_numpy(), raw))
 
     def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
-        return _parquet_batches(path) if self.name is None else _sheet_batches(path, self.name)
+        return _parquet_batches(path) if self.name is None else _sheet_batches(path, self.name, self.exact)
 
     def pieces(self, path: str, text: TextFile | None, size: int) -> Iterator[bytes]:
         held: list[pa.RecordBatch] = []
@@ -63,7 +67,7 @@ def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
         book = _open(path, file)
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        tops = {name: [row for _, row in islice(_sheet_rows(book, name), 30)] for name in names}
+        tops = {name: _top_rows(path, book, name) if wanted in (None, name) else [] for name in names}
     if wanted is not None and wanted not in tops:
         raise InputError(
             f"{path} has no sheet named {wanted} (found: {console.listed(list(tops))}).\nName one of those."
@@ -71,6 +75,18 @@ def choose_sheet(path: str, wanted: str | None) -> tuple[str, list[str]]:
     tables = [name for name, rows in tops.items() if sum(sum(map(bool, row)) > 1 for row in rows) > 1]
     chosen = wanted or (tables[0] if tables else max(tops, key=lambda name: len(tops[name]), default=""))
     return chosen, [name for name, rows in tops.items() if rows and name != chosen]
+
+
+def _top_rows(path: str, book: CalamineWorkbook, name: str) -> list[list[str]]:
+    try:
+        return [row for _, row in islice(_sheet_rows(book, name), 30)]
+    except CalamineError as error:
+        if "Cell limit exceeded" not in str(error):
+            raise
+        raise InputError(
+            f"{path}: the cells of the sheet {name} lie too far apart ({error}).\n"
+            "Look for a stray cell far from the table: Ctrl+End goes to the last. Delete its row and its column."
+        ) from error
 
 
 def _serialise(batches: list[pa.RecordBatch]) -> bytes:
@@ -101,6 +117,8 @@ def _strings(column: pa.Array, feature: Any) -> pa.Array:
         return pa.array([value if isinstance(value, str) else to_cell(value) for value in named], pa.string())
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if isinstance(column, pa.ExtensionArray):  # Such as pandas' intervals.
+        column = column.storage
     if pa.types.is_nested(column.type):
         return pa.array([to_cell(value) for value in column.to_pylist()], pa.string())
     if pa.types.is_floating(column.type):  # pandas writes a missing label as NaN.
@@ -121,8 +139,8 @@ def _sheet_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     """`shown` has, for each row, the cells that aren't shown as their values."""
     for line, row in enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1):
-        if own := next(shown, None) if shown else None:
-            row = [own.get(place, value) for place, value in enumerate(row)]
+        if spellings := next(shown, None) if shown else None:
+            row = [spellings.get(place, value) for place, value in enumerate(row)]
         while row and row[-1] == "":
             row.pop()
         if row:
@@ -135,9 +153,9 @@ def _sheet_cell(value: object) -> str:
     return to_cell(value) if isinstance(value, bool) else str(value)
 
 
-def _sheet_batches(path: str, name: str) -> Iterator[pa.RecordBatch]:
+def _sheet_batches(path: str, name: str, exact: bool) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
-        rows, width = _sheet_rows(_open(path, file), name, cell_formats.shown_cells(file, name)), 0
+        rows, width = _sheet_rows(_open(path, file), name, cell_formats.shown_cells(file, name, exact)), 0
         while batch := list(islice(rows, _BATCH_ROWS)):
             width = max(width, *(len(cells) for _, cells in batch))
             padded = [cells + [""] * (width - len(cells)) for _, cells in batch]

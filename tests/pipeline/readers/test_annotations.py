@@ -215,3 +215,74 @@ def test_scores_are_a_regression_and_ratings_are_classes(read, step, task):
     assert read(content)[0].layout.task == task
     _, rows, rejected = read([*content, ("甲", "3,5"), ("乙", ""), ("丙", "high"), ("丁", "inf")], task="regression")
     assert ([row["label"] for row in rows], len(rejected)) == ([*(score for _, score in content), 3.5, None], 2)
+
+
+def doccano(text, words):
+    start = len(text[: text.index(words)].encode("utf-16-le")) // 2
+    return {"text": text, "label": [[start, start + len(words.encode("utf-16-le")) // 2, "LOC"]]}
+
+
+def marked(rows):
+    return [row["text_a"][span["start"] : span["end"]] for row in rows for span in row["label"]]
+
+
+EMOJI = doccano("😀😀今天去北京玩了很开心", "北京")
+
+
+def test_offsets_after_an_emoji_ask_what_they_count(read):
+    with pytest.raises(InputError, match=r"characters: '玩了'\n  --span-offsets utf-16: '北京'"):
+        read(json_lines([EMOJI]))
+    assert marked(read(json_lines([EMOJI]), span_offsets="utf-16")[1]) == ["北京"]
+    assert marked(read(json_lines([EMOJI]), span_offsets="characters")[1]) == ["玩了"]
+
+
+@pytest.mark.parametrize(
+    ("witness", "expected"),
+    [
+        (doccano("🎉 We reached Lund today", "Lund"), ["北京", "Lund"]),
+        (doccano("🎉去杭州", "杭州"), ["北京", "杭州"]),
+        (doccano("北京很大", "北京"), ["北京", "北京"]),
+        ({"text": "🎉 We reached Lund today", "label": [[13, 17, "LOC"]]}, ["玩了", "Lund"]),
+    ],
+)
+def test_other_spans_settle_what_offsets_count(read, witness, expected):
+    assert marked(read(json_lines([EMOJI, witness]))[1]) == expected
+
+
+def test_an_emoji_beyond_the_first_rows_is_settled_by_its_row_or_rejected(read):
+    rows = [doccano("去杭州玩", "杭州")] * 2001 + [EMOJI, doccano("🎉🎉 in Lund today", "Lund")]
+    _, found, rejected = read(json_lines(rows))
+    assert (marked(found[-1:]), [row.line for row in rejected]) == (["Lund"], [2002])
+    assert "--span-offsets" in rejected[0].reason
+
+
+def test_utf_16_offsets_in_generated_texts(read):
+    chooser = random.Random(0)
+    parts = [["".join(chooser.choices("京a😀𠮷", k=chooser.randrange(4))) for _ in range(3)] for _ in range(200)]
+    rows = [doccano(f"{before}北{middle}{after}", f"北{middle}") for before, middle, after in parts]
+    assert marked(read(json_lines(rows), span_offsets="utf-16")[1]) == [f"北{middle}" for _, middle, _ in parts]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [(RESULTS, FOUND[0][1]), ([{"from_name": "mood", "value": {"choices": ["good"]}}], "good")],
+)
+def test_a_label_studio_task_without_annotations_is_unlabelled(read, result, expected):
+    tasks = [{"data": {"text": TEXT}, "annotations": done} for done in ([], [], [{"result": result}])]
+    assert [row["label"] for row in read(json_lines(tasks))[1]] == [None, None, expected]
+
+
+def test_an_empty_list_elsewhere_is_a_row_without_entities(read):
+    for annotations in ([[{"result": []}], [{"result": RESULTS}]], [[], [STUDIO]]):
+        rows = read(json_lines({"text": TEXT, "annotations": done} for done in annotations))[1]
+        assert [row["label"] for row in rows] == [[], FOUND[0][1]]
+
+
+@pytest.mark.parametrize(("label", "expected"), [([[7, 15, "LOC"]], FOUND[0][1]), (["good"], "good")])
+def test_doccanos_empty_lists_are_counted_and_can_be_dropped(job, out, tmp_path, label, expected):
+    rows = [{"text": TEXT, "label": written, "Comments": []} for written in (label, [], [])]
+    path = write(tmp_path / "all.jsonl", json_lines(rows))
+    assert "2 rows have an empty list" in job("--train", path).err
+    assert "empty list" not in job("--train", path, "--empty-lists", "keep").err
+    assert "empty list" not in job("--train", path, "--empty-lists", "unlabelled").err
+    assert [row["label"] for row in shard_rows(out)] == [expected, None, None]

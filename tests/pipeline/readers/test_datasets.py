@@ -213,6 +213,25 @@ def test_a_workbooks_cells_read_as_they_are_shown(read):
     assert [row["text_a"] for row in read(file.getvalue())[1]] == [*cells.values(), "007", "12.5%", "50%", "#N/A"]
 
 
+def test_scores_that_are_percentages_keep_their_value(read):
+    scores = [n / 32 for n in range(24)]
+    book, file = openpyxl.load_workbook(io.BytesIO(as_xlsx([("0", "文字")] * 24))), io.BytesIO()
+    for line, score in enumerate(scores, 2):
+        book.active.cell(line, 1, score).number_format = "0%"
+    book.save(file)
+    for content in (file.getvalue(), as_csv([(f"{score:.3%}", "文字") for score in scores])):
+        assert [row["label"] for row in read(content)[1]] == scores
+
+
+def test_a_stray_cell_far_from_the_table_is_named(read):
+    book, file = openpyxl.load_workbook(io.BytesIO(as_xlsx(ROWS))), io.BytesIO()
+    book.create_sheet("notes")["XFD1048576"] = book["notes"]["A1"] = "x"
+    book.save(file)
+    with pytest.raises(InputError, match=r"(?s)sheet notes lie too far apart.*stray cell"):
+        read(file.getvalue())
+    assert pairs(read(file.getvalue(), sheet="Sheet")[1]) == ROWS
+
+
 @pytest.mark.parametrize(
     "content",
     [
