@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 
 from kg.errors import InputError
@@ -50,6 +51,21 @@ def top_row(table: Table) -> Record:
     least = max(min(2, max(filled)), max(filled) / 2)
     record = next(row for row, count in zip(table.sample, filled, strict=True) if count >= least)
     return Record(record.line, [cell.strip() for cell in record.cells])
+
+
+def unlike_the_rest(table: Table, is_name: Callable[[str], bool]) -> Record | None:
+    """The first whole row, if it has a known name, or its values show it to be a header."""
+    (line, cells), *below = (record for record in table.sample if len(record.cells) == table.width)
+    cells, rows = [cell.strip() for cell in cells[: filled_width(table)]], [record.cells for record in below]
+    columns = [[row[at].strip() for row in rows if row[at].strip()] for at in range(len(cells))]
+    pairs = list(zip(cells, columns, strict=True))
+    if any(NUMBER.fullmatch(cell) or len(cell) > 40 or cell in column for cell, column in pairs):
+        return None
+    above_numbers = any(cell and len(column) > 1 and all(map(NUMBER.fullmatch, column)) for cell, column in pairs)
+    # A few labels that all recur, and none of them in this row, whose cells are all short words.
+    above_labels = any(len(column) > 5 and min(Counter(column).values()) > 2 for column in columns)
+    are_words = len(cells) > 1 and all(re.fullmatch(r"[A-Za-z][\w ]{0,19}|\w{1,4}", cell) for cell in cells)
+    return Record(line, cells) if any(map(is_name, cells)) or above_numbers or (above_labels and are_words) else None
 
 
 def filled_width(table: Table) -> int:

@@ -68,12 +68,12 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
         )
     files = {}
     for split in set(SPLITS) - given:
-        own = [match for match in matches if _SPLIT_OF[match[2].lower()] == split]
+        named = [match for match in matches if _SPLIT_OF[match[2].lower()] == split]
         # Numbered parts of one name belong together. train.tsv beside train.csv is more likely the same rows twice.
-        if len({(match[1], match[2], bool(match[3]), match[4]) for match in own}) > 1:
-            listed = console.listed([match[0] for match in own])
+        if len({(match[1], match[2], bool(match[3]), match[4]) for match in named}) > 1:
+            listed = console.listed([match[0] for match in named])
             raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
-        paths = [fs.join(folder, match[0]) for match in own]
+        paths = [fs.join(folder, match[0]) for match in named]
         if found := [file for path in paths for file in (_files_in(path) if fs.is_folder(path) else [path])]:
             files[split] = expand(tuple(found), "--input")
     if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:

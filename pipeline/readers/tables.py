@@ -79,6 +79,12 @@ class Table:
         widths = Counter(len(record.cells) for record in self.sample)
         return len(self.names) or max(widths, key=lambda width: (widths[width], width))
 
+    def read_as(self, syntax: Syntax, names: tuple[str, ...] = ()) -> "Table":
+        """The same text in a layout's syntax, which may know the columns' names."""
+        if isinstance(self.syntax, parquet_xlsx.Sheet | json_records.JsonLines):
+            raise InputError(f"{self.path} is {self.syntax.describe()}, not plain text.\nLeave out --layout.")
+        return replace(self, syntax=syntax, names=names)
+
     def describe(self) -> str:
         return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])
 

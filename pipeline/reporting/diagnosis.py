@@ -17,8 +17,8 @@ _FOR_ENGLISH, _FOR_ANY = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base
 
 def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     rows = manifest.total("rows")
-    some = next(iter(sample.values())).select(["text_a", "text_b", "label"])[:_ROWS_GUARDED].to_pylist()
-    warnings = list(guard.doubts(some, [] if TASKS[manifest.task].labels == "spans" else manifest.labels))
+    first_rows = next(iter(sample.values())).select(["text_a", "text_b", "label"])[:_ROWS_GUARDED].to_pylist()
+    warnings = list(guard.doubts(first_rows, [] if TASKS[manifest.task].labels == "spans" else manifest.labels))
     limit = f"--max-length {manifest.settings['max_length']}"
     coverage = manifest.total("rows_with_facts") / rows
     if coverage < _NEAR_ZERO:

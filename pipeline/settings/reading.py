@@ -16,6 +16,7 @@ class EncodingSettings(Settings, group=_GROUP):
 
 
 class ReadSettings(EncodingSettings, group=_GROUP):
+    layout: str | None = setting("of a dataset, such as table, lines or conll", default=None, metavar="NAME")
     columns: str | None = setting(
         "by position, as id,skip,text,label; or by name, as id=pmid,text=abstract", default=None, metavar="ROLES"
     )

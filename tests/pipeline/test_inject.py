@@ -29,7 +29,7 @@ def test_the_example_runs_with_no_other_flag(tmp_path, monkeypatch, hub):
     monkeypatch.chdir(tmp_path)
     result = succeed(inject.main, "--runner", "DirectRunner")
     assert "warning" not in result.err
-    for phrase in ("coverage", "facts per row", "Seconds    graph", "python -m training.train --shards out/example"):
+    for phrase in ("coverage", "facts per row", "Seconds    graph", "cagbert train --shards out/example"):
         assert phrase in result.out
     assert all(row["facts"] for row in shard_rows(tmp_path / "out/example"))
 
@@ -210,7 +210,7 @@ def test_a_folder_with_other_things_is_refused(job, out, name):
 
 def test_the_next_command_can_be_pasted(job, tmp_path):
     output = tmp_path / "it's $(mine)"
-    assert shlex.split(job("--input", EXAMPLE, "--output", output).out.splitlines()[-1])[3] == str(output)
+    assert shlex.split(job("--input", EXAMPLE, "--output", output).out.splitlines()[-1])[4] == str(output)
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.readers.datasets.ner_tags import TAG
+from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, checked, with_cells
+from pipeline.readers.tables import Table
 
-NAMES = ("tokens", "tags")
 _SENTENCE = re.compile(rb"(?m)(?:^(?!-DOCSTART-|# \S+ ?= )[ \t\r]*+[^\n]+(?:\n|\Z))+")
 _THROUGH_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
 _QUOTED = {'""""': '"', '","': ","}  # By a spreadsheet.
@@ -52,8 +53,15 @@ class Conll(Syntax):
         return [to_cell(tokens), to_cell(tags)]
 
 
-def sniff(head: bytes) -> Conll | None:
-    text = head[: 1 << 16].decode(errors="replace")
+def fits(sample: Sample) -> bool:
+    return _sniff(sample.plain_text) is not None
+
+
+def read(sample: Sample) -> Table:
+    return sample.table.read_as(_sniff(sample.plain_text) or Conll(), ("tokens", "tags"))
+
+
+def _sniff(text: str) -> Conll | None:
     lines = [line.split() for line in text.split("\n")[:500] if line.strip() and not re.match(r"# \S+ ?= ", line)]
     numbers = [int(line[0]) if len(line) > 2 and re.fullmatch(r"\d{1,6}", line[0]) else -9 for line in lines]
     numbered = sum(b in (0, 1, a + 1) for a, b in zip([0, *numbers], numbers, strict=False)) > 0.8 * len(lines)

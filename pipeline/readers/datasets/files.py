@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.datasets import columns, conll, exports, fasttext, labels, ner_tags, spans, values
+from pipeline.readers.datasets import columns, guessing, labels, ner_tags, spans, values
 from pipeline.readers.datasets.labels import LabelRules
+from pipeline.readers.datasets.layouts import LAYOUTS, NamedLayout
 from pipeline.readers.datasets.rows import Layout
-from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.parquet_xlsx import Sheet
-from pipeline.readers.formats.syntax import Syntax
 from pipeline.readers.headers import IGNORED, plain_name
+from pipeline.readers.layouts import choose
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import TASKS, ReadSettings
 
@@ -32,7 +33,7 @@ class DataFile(NamedTuple):
         how = "" if found.names else "no header, "
         how += "from the values: " if found.guessed else ""
         title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
-        return f"{self.table.describe()}; {how}{console.listed(roles, 10)}{title}"
+        return f"{self.layout.name} layout, {self.table.describe()}; {how}{console.listed(roles, 10)}{title}"
 
     def sampled(self, *roles: str) -> list[tuple[str, ...]]:
         """The first rows' cells of some roles; none if the file lacks one."""
@@ -52,20 +53,23 @@ def inspect_dataset(
     texts = texts or (TASKS[task].texts if task else None)
     files: list[DataFile] = []
     for path in paths:
-        wanted = columns.Wanted(settings.columns or "", texts, files[0].layout.columns if files else None, labelled)
-        sample = columns.sample_of(_open(path, settings, texts), settings.columns)
-        table, found = sample.table, columns.find_columns(sample, wanted)
+        chosen, sample = _open(path, settings, texts)
+        found = columns.find_columns(sample, files[0].layout.columns if files else None, labelled)
+        if chosen.verdict:
+            verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
+            roles = ("verdict" if at in verdicts and role == IGNORED else role for at, role in enumerate(found.roles))
+            found = replace(found, roles=tuple(roles))
+        empty_lists = settings.empty_lists or chosen.empty_lists
+        blank = "[]" if empty_lists == "unlabelled" else chosen.blank
+        rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
+        layout = Layout(found, task or ("single", "pair")[found.texts - 1], rules, name=chosen.name)
+        file = DataFile(sample.table, layout)
         if texts and found.texts != texts:
-            raise _other_texts(DataFile(table, Layout(found, "")), files[:1], task, texts)
+            raise _other_texts(file, files[:1], task, texts)
         if not files and not settings.columns:
-            columns.warn_of_skipped_text(sample, found)
-        texts = found.texts
-        listed = tuple(role for role in ("text_a", "text_b") if _is_listed(DataFile(table, Layout(found, "")), role))
-        empty_lists = settings.empty_lists or ("unclear" if exports.is_doccano(sample) else "keep")
-        blank = "[]" if exports.is_label_studio(sample) or empty_lists == "unlabelled" else ""
-        given = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
-        layout = Layout(found, task or ("single", "pair")[texts - 1], given, listed=listed, empty_lists=empty_lists)
-        files.append(DataFile(table, layout))
+            guessing.warn_of_skipped_text(sample, found.roles)
+        texts, listed = found.texts, tuple(role for role in ("text_a", "text_b") if _is_listed(file, role))
+        files.append(DataFile(sample.table, replace(layout, listed=listed, empty_lists=empty_lists)))
     if not labelled:
         return files
     rows = [
@@ -110,7 +114,7 @@ def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> l
 
 def _are_entities(rows: list[tuple[str, str]]) -> bool:
     rows = [(text, label) for text, label in rows if values.unwrap(values.parse(label)) not in ([], {})]
-    tagged = sum(columns.holds_entities(label) for _, label in rows)
+    tagged = sum(guessing.holds_entities(label) for _, label in rows)
     return 2 * tagged > len(rows) or sum(ner_tags.are_numbered(*row) for row in rows) > max(0.8 * len(rows), 1)
 
 
@@ -144,28 +148,11 @@ def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts:
     return InputError(f"{message}Check --task, and that the files have the same columns.")
 
 
-def _open(path: str, settings: ReadSettings, texts: int | None) -> Table:
+def _open(path: str, settings: ReadSettings, texts: int | None) -> tuple[NamedLayout, Sample]:
     asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
-    table = open_table(path, settings, lambda cell: columns.is_name(cell) or plain_name(cell) in asked, 2, _sniff)
-    is_sentences = (
-        isinstance(table.syntax, Delimited) and table.syntax.separator in ",;|" and ".csv" not in path.lower()
-    )
-    if is_sentences and texts == 1 and not settings.separator and not _has_structure(table, settings):
-        table = replace(table, syntax=Delimited("\t", False))  # Plain sentences that happen to hold commas.
-    return table
-
-
-def _has_structure(table: Table, settings: ReadSettings) -> bool:
-    if settings.columns:
-        return "," in settings.columns or "=" in settings.columns
-    rows = [record.cells for record in table.sample]
-    repeats = any(
-        2 * len({row[end] for row in rows}) <= len(rows) or rows[-1][end].strip().isdigit() for end in (0, -1)
-    )
-    return repeats or any(map(columns.is_name, rows[0]))
-
-
-def _sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
-    if fasttext.is_fasttext(head):
-        return fasttext.FastText(), fasttext.NAMES
-    return (syntax, conll.NAMES) if (syntax := conll.sniff(head)) else None
+    table = open_table(path, settings, lambda cell: columns.is_name(cell) or plain_name(cell) in asked, 2)
+    sample = columns.with_header(Sample(table, settings, texts))
+    chosen = choose(LAYOUTS, sample, settings.layout, "--layout")
+    if chosen.read:
+        sample = columns.with_header(Sample(chosen.read(sample), settings, texts))
+    return chosen, replace(sample, bookkeeping=tuple(chosen.bookkeeping.split())) if chosen.bookkeeping else sample

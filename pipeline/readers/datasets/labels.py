@@ -101,8 +101,8 @@ def find_rules(cells: list[str], given: LabelRules, task: str | None) -> LabelRu
     """From a sample of a dataset's labels."""
     rules, distinct = given, set(cells)
     lists = [values.parse(cell) for cell in distinct]
-    sizes = {len(some) if isinstance(some, list) else 0 for some in lists}
-    if len(sizes) == 1 and min(sizes) > 1 and {str(bit).lower() for some in lists for bit in some} <= YES | NO | {"-1"}:
+    sizes = {len(bits) if isinstance(bits, list) else 0 for bits in lists}
+    if len(sizes) == 1 and min(sizes) > 1 and {str(bit).lower() for bits in lists for bit in bits} <= YES | NO | {"-1"}:
         return replace(rules, hot=True, names=rules.names or tuple(map(str, range(min(sizes)))))
     if {"-", "entailment"} <= distinct:  # The annotators of an NLI pair didn't agree.
         rules = replace(rules, blank="-")
@@ -125,10 +125,11 @@ def are_multilabel(cells: Iterable[str], rules: LabelRules) -> bool:
     ]
     if any(len(parts[cell]) != 1 for cell in lists):
         return True
-    combined, uses = [own for own in parts.values() if len(own) > 1], Counter(p for own in parts.values() for p in own)
-    nested = any(f"{parent}##" in child for own in combined for parent in own for child in own)
-    alone = {part for own in parts.values() if len(own) == 1 for part in own}
-    return nested or any(all(uses[part] > 1 for part in own) or not own.isdisjoint(alone) for own in combined)
+    combined = [group for group in parts.values() if len(group) > 1]
+    uses = Counter(part for group in parts.values() for part in group)
+    nested = any(f"{parent}##" in child for group in combined for parent in group for child in group)
+    alone = {part for group in parts.values() if len(group) == 1 for part in group}
+    return nested or any(all(uses[part] > 1 for part in group) or group & alone for group in combined)
 
 
 def are_scores(cells: list[str]) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from kg.support.ragged import Array
 from kg.text import decode, hash_slices
-from pipeline.readers.datasets import spans, values
+from pipeline.readers.datasets import exports, spans, values
 from pipeline.readers.datasets.columns import Columns
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.ner_tags import read_tagged
@@ -30,6 +30,7 @@ class Layout:
     span_rules: spans.SpanRules = field(default_factory=spans.SpanRules)
     listed: tuple[str, ...] = ()  # The texts that are lists of words.
     empty_lists: str = "keep"  # As --empty-lists; or `unclear`, where the tool writes `[]` for both meanings.
+    name: str = "table"  # As --layout has it.
     share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
 
 
@@ -48,9 +49,8 @@ def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> 
         cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
     cells.setdefault("label", pa.repeat("", len(rows)))
     kind = TASKS[layout.task].labels
-    if "verdict" in cells:  # Prodigy's: an accepted row without a label has no entity, and others say nothing.
-        accepted = pc.if_else(is_blank(cells["label"]), "[]", cells["label"])
-        cells["label"] = pc.if_else(pc.equal(cells.pop("verdict"), "accept"), accepted, "")
+    if "verdict" in cells:
+        cells["label"] = exports.accepted_labels(cells["label"], cells.pop("verdict"))
     for role in layout.listed if kind != "spans" else ():
         cells[role] = pa.array(map(_joined, cells[role].to_pylist()), pa.string())
     roles, rows = list(cells), replace(rows, columns=list(cells.values()))

@@ -3,18 +3,29 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.headers import filled_width, plain_name
 from pipeline.readers.tables import Table
+from pipeline.settings import ReadSettings
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`names` are the header's cells, if there is one. Only the first `width` cells of a row count."""
+    """`texts` is the number of texts in a row, where it is known. `names` are the header's cells, if there is one."""
 
     table: Table
-    header_line: int
-    names: tuple[str, ...]
-    narrowed_to: int | None = None
+    settings: ReadSettings
+    texts: int | None
+    header_line: int = 0
+    names: tuple[str, ...] = ()
+    narrowed_to: int | None = None  # In place of the table's width, where rows go on with more labels.
+    bookkeeping: tuple[str, ...] = ()  # The plain names of columns that are neither text nor label.
+
+    @cached_property
+    def plain_text(self) -> str:
+        """The start of a text file that is not JSON, and has no --separator; else empty."""
+        is_plain = isinstance(self.table.syntax, Delimited) and not self.settings.separator
+        return self.table.head[: 1 << 16].decode(errors="replace") if is_plain else ""
 
     @cached_property
     def width(self) -> int:

@@ -219,13 +219,12 @@ def _in_mapping(value: dict[str, Any]) -> Iterator[Written | None]:
         rows = (dict(zip(value, row, strict=False)) for row in zip(*value.values(), strict=False))
         yield from map(_written, rows if columns else [value])
         return
-    for kind, own in value.items():
-        if isinstance(own, dict) and all(isinstance(places, list) for places in own.values()):
-            pairs = [(words, place) for words, places in own.items() for place in places]
-            yield from (_from_range(kind, place, words) for words, place in pairs)
-        elif isinstance(own, list):
-            yield from (Written(kind, words=item) if _is_text(item) else _from_range(kind, item, None) for item in own)
-        elif own is not None:
+    for kind, spans in value.items():
+        if isinstance(spans, dict) and all(isinstance(places, list) for places in spans.values()):
+            yield from (_from_range(kind, place, words) for words, places in spans.items() for place in places)
+        elif isinstance(spans, list):
+            yield from (Written(kind, words=one) if _is_text(one) else _from_range(kind, one, None) for one in spans)
+        elif spans is not None:
             yield None
 
 

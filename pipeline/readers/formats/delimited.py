@@ -18,7 +18,7 @@ from kg.support.ragged import Array
 from pipeline.readers.formats import limits
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, binary_array, checked
 
-_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons"}
+_NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "\n": "no separator"}
 _CANDIDATES = ("\t", "|||", "$$", ",", ";", "|")
 _SNIFFED_BYTES = 1 << 17
 _QUOTE, _SPACE, _CR, _LF = 34, 32, 13, 10

@@ -5,16 +5,18 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import chardet
 
 from pipeline.readers.formats import archives, unread
 
 _HEAD_BYTES = 1 << 20
-_SAMPLE_LINES = 8
+_SAMPLE_LINES = 9
 # Among all that chardet knows, UTF-8 with one stray byte would be taken for some one-byte encoding.
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 _GUESSED = ["utf-16-le", "utf-16-be", "gb18030", "big5"]
+_NONE_FITS = "ascii"  # The lines that chardet sees never are.
 _WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 _NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
 
@@ -73,14 +75,17 @@ def _with_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _encoding_of(start: bytes, given: str | None) -> str:
-    """The user's encoding is for the files that chardet doesn't find to be UTF-8, or to have a BOM."""
-    # Lines of ASCII say nothing, and one broken byte in the sample rules its encoding out, so the sample is small.
-    lines = list(dict.fromkeys(filter(_NOT_ASCII.search, io.BytesIO(start))))
-    sample = b"".join(lines[:1] + sorted(lines[1:], key=lambda line: (line[-1:] != b"\n", len(line)))[:_SAMPLE_LINES])
-    sample = re.sub(rb'[\t ",.:;]', b"\n", sample)  # Only letters and line ends show chardet UTF-16's byte order.
-    candidates = _UNICODE if given else _UNICODE + _GUESSED
-    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding="utf-8", compat_names=False)
-    named, is_sure = codecs.lookup(given or "utf-8").name, found["encoding"] and found["confidence"] > 0.5
-    if given and not is_sure and (b"\0" in sample or not named.startswith("utf")):
-        return _WITHOUT_BOM.get(named, named)
-    return (found["encoding"] or "utf-8").removesuffix("-sig")
+    """The user's encoding is for the files that chardet doesn't find to be UTF-8, or to have a BOM.
+
+    Three kinds of file are misread if chardet is given the bytes as they are: GBK after a long start in ASCII; GBK or
+    Big5 with one broken byte; and JSON in UTF-16 without a BOM, whose punctuation makes the wrong byte order look
+    likelier. So it sees only the first few lines that aren't ASCII, and no punctuation.
+    """
+    lines = b"".join(islice(filter(_NOT_ASCII.search, io.BytesIO(start)), _SAMPLE_LINES))
+    lines = re.sub(rb'[\t ",.:;]', b"\n", lines)
+    candidates = [_NONE_FITS, *_UNICODE, *([] if given else _GUESSED)]
+    found = chardet.detect(lines, include_encodings=candidates, no_match_encoding=_NONE_FITS, compat_names=False)
+    if found["encoding"] and found["encoding"] != _NONE_FITS:
+        return found["encoding"].removesuffix("-sig")
+    named = codecs.lookup(given or "utf-8").name
+    return _WITHOUT_BOM.get(named, named)

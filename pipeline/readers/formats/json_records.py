@@ -6,6 +6,7 @@ Arrow's JSON reader doesn't fit: it gives a column one type, so it fails on `1` 
 import json
 import re
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,8 @@ def _flat(value: Any) -> Any:
     """Label Studio keeps a task's own columns in an object under `data`. They take its place."""
     if not isinstance(value, dict) or not isinstance(value.get("data"), dict):
         return value
-    return {name: cell for key, own in value.items() for name, cell in (own.items() if key == "data" else [(key, own)])}
+    parts = (cell.items() if key == "data" else [(key, cell)] for key, cell in value.items())
+    return dict(chain.from_iterable(parts))
 
 
 def _values(rows: ParsedRows) -> list[Any]:

@@ -1,0 +1,131 @@
+"""The one guesser for plain tables: which columns are texts and labels, by their values."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from statistics import fmean
+
+from kg.support import console
+from pipeline.readers.datasets.ner_tags import looks_tagged
+from pipeline.readers.datasets.sample import Sample
+from pipeline.readers.datasets.spans import written_spans
+from pipeline.readers.datasets.values import parse
+from pipeline.readers.headers import IGNORED, NUMBER
+
+TEXTS = ("text_a", "text_b")
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|(?<!\S)[^\W\d]")  # Two characters of Chinese count as one.
+
+
+def holds_entities(label: str) -> bool:
+    return looks_tagged(label) or bool(written_spans(label))
+
+
+def is_prose(column: list[str]) -> bool:
+    """Whether a column's values are running text, of three words or more: not labels, dates, addresses or JSON."""
+    cells = column[:200]
+    return 2 * sum(len(_WORD.findall(cell[:200])) >= 3 and parse(cell) is None for cell in cells) > len(cells)
+
+
+def texts_and_label(sample: Sample, named: list[str], free: list[int]) -> list[str] | None:
+    """`named` with a text and a label where it lacks them, if the `free` columns leave one choice; else None."""
+    roles, values, least = list(named), sample.values, sample.texts or 1
+    free = [at for at in free if values[at]]
+    if not sample.names and len(free) <= least:
+        return _with_texts(roles, free, sample.texts)
+    numeric = [at for at in free if all(map(NUMBER.fullmatch, values[at]))]
+    unique = [at for at in numeric if len(set(values[at])) == len(values[at])]
+    unique = [at for at in unique if all(float(value).is_integer() for value in values[at])]  # Else they are scores.
+    if "id" not in roles and unique and (len(numeric) > 1 or "label" in roles or len(values[unique[0]]) > 10):
+        if len(unique) > 1:
+            return roles if "text_a" in roles and "label" in roles else None
+        roles[unique[0]] = IGNORED if sample.names else "id"
+        free.remove(unique[0])
+        numeric.remove(unique[0])
+    if "label" not in roles:
+        labels = _label_candidates(values, free, numeric, has_text="text_a" in roles)
+        if len(labels) > 1 or (not labels and "text_a" not in roles and len(free) > least):
+            return None
+        for at in labels:
+            roles[at] = "label"
+            free.remove(at)
+    if "text_a" in roles:
+        return roles
+    return _with_texts(roles, [at for at in free if at not in numeric] or free, sample.texts)
+
+
+def texts_alone(sample: Sample, named: list[str], free: list[int]) -> list[str] | None:
+    """For prediction, which needs no label. Only tags are kept, since they tell how a text's tokens are joined."""
+    if roles := texts_and_label(sample, named, free):
+        return [
+            IGNORED if role == "label" and not any(map(holds_entities, column[:20])) else role
+            for role, column in zip(roles, sample.values, strict=True)
+        ]
+    prose = free if len(free) == 1 else [at for at in free if is_prose(sample.values[at])]
+    return _with_texts(list(named), prose, sample.texts)
+
+
+def example(sample: Sample, named: list[str]) -> str:
+    """For --columns: the texts and the label that names show; else the longest columns, and the least varied word."""
+    roles, values = ["skip"] * len(named), sample.values
+    by_length = sorted(range(len(named)), key=lambda at: -_mean_length(values[at]))
+    by_variety = sorted(by_length, key=lambda at: (all(map(NUMBER.fullmatch, values[at])), len(set(values[at])), at))
+    wanted = list(TEXTS[: sample.texts or 1 + ("text_b" in named)])
+    for role in [*wanted, "label"]:
+        order = [
+            *(at for at in range(len(named)) if named[at] == role),
+            *(by_variety if role == "label" else by_length),
+        ]
+        if free := [at for at in order if roles[at] == "skip" and (values[at] or role != "label")]:
+            roles[free[0]] = "text" if wanted == [role] else role
+    return ",".join(roles)
+
+
+def warn_of_skipped_text(sample: Sample, found: Sequence[str]) -> None:
+    """A title is known by its name, and the abstract beside it is not."""
+    roles, names = list(found), sample.names or [str(at + 1) for at in range(sample.width)]
+    texts = [at for at, role in enumerate(roles) if role in TEXTS]
+    skipped = [at for at, role in enumerate(roles) if role == IGNORED and is_prose(sample.values[at])]
+    if skipped and (longest := max(texts + skipped, key=lambda at: _mean_length(sample.values[at]))) in skipped:
+        roles[longest], roles[texts[-1]] = roles[texts[-1]], IGNORED
+        kept = (f"{role}={name}" for role, name in zip(roles, names, strict=True) if role not in (IGNORED, "verdict"))
+        console.warn(
+            f"{sample.table.path}: the text is read from the column {names[texts[-1]]}, and {names[longest]}, which is "
+            f"longer, is skipped.\nTo read that instead: --columns {shlex.quote(','.join(kept))}"
+        )
+
+
+def _mean_length(column: list[str]) -> float:
+    return fmean(map(len, column or [""]))
+
+
+def _label_candidates(values: list[list[str]], free: list[int], numeric: list[int], has_text: bool) -> list[int]:
+    """Columns of tags; else those of numbers or of short words that recur; else the one with far the fewest values."""
+    filled = {index: [value for value in values[index] if value not in ("[]", "{}")][:50] for index in free}
+    if tagged := [index for index in free if 2 * sum(map(holds_entities, filled[index])) > len(filled[index])]:
+        return tagged
+    length = [fmean(len(value.encode()) for value in set(column)) if column else 0 for column in values]
+    distinct = [len(set(column)) for column in values]
+    words = [
+        index
+        for index in free
+        if length[index] <= min(24, max(length) / 2)
+        and (2 * distinct[index] <= len(values[index]) or (len(values[index]) <= 10 and not numeric and not has_text))
+        and not any(value.endswith(tuple("?？。!！")) for value in values[index])
+    ]
+    if found := sorted({*numeric, *words}):
+        return found
+    others = [[distinct[other] for other in range(len(values)) if other != index and values[other]] for index in free]
+    return [
+        index
+        for index, counts in zip(free, others, strict=True)
+        if counts and length[index] <= 24 and 2 * distinct[index] <= min(counts)
+    ]
+
+
+def _with_texts(roles: list[str], free: list[int], texts: int | None) -> list[str] | None:
+    wanted = [role for role in TEXTS if role not in roles]
+    if not 1 <= len(free) <= min(len(wanted), texts or 2):
+        return None
+    for index, role in zip(free, wanted, strict=False):
+        roles[index] = role
+    return roles
