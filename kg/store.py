@@ -62,9 +62,6 @@ class StoreInfo:
     formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
     request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
 
-    def is_of(self, fingerprint: str) -> bool:
-        return fingerprint in (self.fingerprint, *self.formerly)
-
     @property
     def data_folder(self) -> str:
         return f"data-{self.fingerprint[:16]}"
