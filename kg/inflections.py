@@ -17,7 +17,6 @@ from kg.support.ragged import Array
 from kg.text import decode
 
 _REACH = 64  # Code points on each side of an ending within which a name must lie.
-_SHORTEST_STEM = 3
 _C, _E, _H, _I, _O, _S, _U, _X, _Y, _Z = map(ord, "cehiosuxyz")
 _SPACE, _APOSTROPHE, _CURLY_APOSTROPHE = map(ord, " '’")
 # Words that end like the plural of another word, and seldom or never are. None that ends in -ss, -us or -is is needed.
@@ -35,7 +34,7 @@ def find(search: Callable[[Respelt], trie.Matches], text: Respelt) -> trie.Match
     matches, letters_s = search(text), np.flatnonzero(text.codes == _S)
     # An ending such as "ses" has two readings: "diseases" loses one letter, and "viruses" two.
     for long_endings in (False, True) if len(letters_s) else ():
-        plain, origin = _uninflect(text.codes, letters_s, word_characters(), _no_plurals(), long_endings)
+        plain, origin = _uninflect(text, letters_s, word_characters(), _no_plurals(), long_endings)
         if len(plain) > 1:
             found = search(Respelt(plain, text.origin[origin], text.written))
             matches = trie.Matches(*_join(*matches, *found, origin, text.codes))
@@ -58,14 +57,24 @@ def _word_before(codes: Array, end: int, in_word: Array) -> int:
 
 
 @kernel
+def _is_capital(code: int) -> bool:
+    return ord("A") <= code <= ord("Z")
+
+
+@kernel
 def _is_apostrophe(code: int) -> bool:
     return code in (_APOSTROPHE, _CURLY_APOSTROPHE)
 
 
 @kernel
-def _ending(codes: Array, at: int, in_word: Array, no_plurals: Array, long_endings: bool) -> tuple[int, int, bool]:
-    """What to cut for the s at `at`, as start and end; and whether that is a long ending."""
-    if at < _SHORTEST_STEM or in_word[codes[at + 1]]:
+def _ending(
+    codes: Array, at: int, ends_acronym: bool, in_word: Array, no_plurals: Array, long_endings: bool
+) -> tuple[int, int, bool]:
+    """What to cut for the s at `at`, as start and end; and whether that is a long ending.
+
+    Before the first of `codes` comes the last, which is a zero. A stem has three letters, unless it is an acronym.
+    """
+    if in_word[codes[at + 1]]:
         return 0, 0, False
     before, earlier = codes[at - 1], codes[at - 2]
     if _is_apostrophe(before) and in_word[earlier]:
@@ -77,28 +86,31 @@ def _ending(codes: Array, at: int, in_word: Array, no_plurals: Array, long_endin
         return at - 2, at + 1, False
     if _is_apostrophe(codes[at + 1]) and (codes[at + 2] == _SPACE or in_word[codes[at + 2]]):
         return (0, 0, False) if codes[at + 2] == _S and not in_word[codes[at + 3]] else (at + 1, at + 2, False)
+    if ends_acronym:
+        return at, at + 1, False
     if before in (_S, _U, _I) or not (in_word[before] and in_word[earlier] and in_word[codes[at - 3]]):
         return 0, 0, False
     word = _word_before(codes, at + 1, in_word)
-    if no_plurals[min(np.searchsorted(no_plurals, word), len(no_plurals) - 1)] == word:
+    if no_plurals[np.searchsorted(no_plurals[:-1], word)] == word:
         return 0, 0, False
     takes_es = earlier in (_S, _X, _Z, _O, _I) or (earlier == _H and codes[at - 3] in (_C, _S))
-    is_long = long_endings and before == _E and takes_es and at > _SHORTEST_STEM and in_word[codes[at - 4]]
+    is_long = long_endings and before == _E and takes_es and in_word[codes[at - 4]]
     return at - is_long, at + 1, is_long
 
 
 @kernel
 def _uninflect(
-    codes: Array, letters_s: Array, in_word: Array, no_plurals: Array, long_endings: bool
+    text: Respelt, letters_s: Array, in_word: Array, no_plurals: Array, long_endings: bool
 ) -> tuple[Array, Array]:
-    """The stretches of `codes` near an ending, without it and each with a zero; and where each code point came from."""
-    plain, origin = (
-        np.empty(len(codes) + len(letters_s) + 1, np.uint32),
-        np.empty(len(codes) + len(letters_s) + 1, np.int64),
-    )
+    """The stretches of `text` near an ending, without it and each with a zero; and where each code point came from."""
+    (codes, source, written), capacity = text, len(text.codes) + len(letters_s) + 1
+    plain, origin = np.empty(capacity, np.uint32), np.empty(capacity, np.int64)
     size = done = reach = 0
     for at in letters_s:
-        start, end, is_long = _ending(codes, at, in_word, no_plurals, long_endings)
+        ends_acronym = (
+            written[source[at]] == _S and _is_capital(written[source[at - 1]]) and _is_capital(written[source[at - 2]])
+        )
+        start, end, is_long = _ending(codes, at, ends_acronym, in_word, no_plurals, long_endings)
         if start < done or not end or (long_endings and not is_long and start > reach):
             continue
         if start - _REACH > reach:

@@ -160,7 +160,7 @@ class Linker:
 
 def _placed(found: Array, text: Respelt, start: int) -> Array:
     """`found`, with its starts and ends moved from `text` to the batch, in which `text` was written at `start`."""
-    found[:2] = text.as_written(found[0], found[1])
+    found[:2] = text.as_written(*np.ascontiguousarray(found[:2]))
     found[:2] += start
     return found
 

@@ -6,7 +6,7 @@ stops at the normal form, and the tag of what is written there chooses the name:
 1. the acronym, for a text in capitals;
 2. else the name with just the text's accents;
 3. else the name with no tag;
-4. else one with accents, if the text only leaves some out or adds some, and changes none.
+4. else the one with the lowest tag, if the text only leaves accents out or adds some, and changes none.
 
 Where there is no name without a tag, the normal form's node is a *stand-in*, and holds the tag for the last step.
 """

@@ -18,9 +18,9 @@ from pipeline.settings.steps import InjectSettings
 
 # Between them, these files take every path that has a kernel of its own.
 _FILES = {
-    "graph.spo": "北京\t类别\t城市\nstroke\ttype\tdisease\n北京\t别名\t燕京\n",
+    "graph.spo": "北京\t类别\t城市\nstroke\ttype\tdisease\n北京\t别名\t燕京\nWHO\ttype\tagency\n",
     "vocab.txt": "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"a.。北京", ""]),
-    "one.csv": 'text,label\n"北京, strokes",1\n燕京,0\n',
+    "one.csv": 'text,label\n"北京, WHO, strokes",1\n燕京,0\n',
     "pair.json": '[{"text_a": "北京", "text_b": "' + "[" * 99 + '", "label": 1}]',
     "tags.jsonl": '{"text": "北京 strokes", "entities": [[0, 2, "LOC"]]}\n',
 }

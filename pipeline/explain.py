@@ -107,7 +107,7 @@ def _about_mentions(
             "not considered: beyond the first facts, or the shortlist of a large entity": allowed - listed,
         }
         yield from (f"  {count:,} {note}" for note, count in notes.items() if count > 0)
-    missed = [f"{text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts.folded())]
+    missed = [f"{text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts)]
     yield from _listed("Names that didn't link", missed, most)
 
 
