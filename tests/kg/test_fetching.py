@@ -60,7 +60,7 @@ def test_a_huge_entity_is_read_only_by_the_first_call(store_of, vocabulary, monk
     monkeypatch.setattr(Store, "records", lambda *given: read.append(records(*given)) or read[-1])
     assert injector.inject(texts) == first
     assert [triples(row)[0] for row in first] == [graph[-2]] * 2
-    assert 0 < sum(some.nbytes for some in read) < 1000
+    assert 0 < sum(records.nbytes for records in read) < 1000
 
 
 def test_a_long_text_asks_with_cues_before_and_after_a_mention(injected):

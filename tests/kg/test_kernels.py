@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from kg import trie
+from kg import selecting, trie
 from kg.segmenting import read_dictionary, segmenter_with
-from kg.text import Texts, decode
+from kg.support.ragged import offsets_of
+from kg.text import Texts, decode, hash_slices
 from tests.support import generated_texts, real_texts
 
 
@@ -46,6 +47,24 @@ def test_the_trie_finds_what_a_plain_search_finds(seed):
         assert found == sorted(((len(word), word) for word in words if text.startswith(word, start)), reverse=True)
     looked_up = trie.look_up(slots, decode(pa.array(lines + words)))
     assert [word_of.get(node) for node in looked_up] == [line if line in words else None for line in lines] + words
+
+
+def test_slices_are_hashed_by_fnv_1a():
+    texts, expected = decode(pa.array(lines := generated_texts(200))), []
+    for line in lines:
+        state = 0xCBF29CE484222325
+        for character in line + "\0":
+            state = (state ^ ord(character)) * 0x100000001B3 % 2**64
+        expected.append(state)
+    assert hash_slices(*texts).view(np.uint64).tolist() == expected
+
+
+def test_a_rows_first_mention_of_each_name_is_found():
+    chooser = random.Random(0)
+    rows = [chooser.choices(range(6), k=chooser.randrange(9)) for _ in range(200)]
+    offsets, names = offsets_of(np.array(list(map(len, rows)))), np.array([name for row in rows for name in row])
+    expected = [name not in row[:at] for row in rows for at, name in enumerate(row)]
+    assert selecting._is_first_mention(offsets, names, 6).tolist() == expected
 
 
 def generated_han():

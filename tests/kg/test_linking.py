@@ -1,9 +1,15 @@
 import random
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from kg.segmenting import Word
+from kg import trie
+from kg.linking import _SUFFIXES, Linker
+from kg.segmenting import COMPOUND, Word, read_dictionary
+from kg.text import decode
 from pipeline.api import Injector
+from tests.pipeline.support import opened
 from tests.support import mentioned, triples, write
 
 
@@ -65,12 +71,55 @@ def test_the_papers_selection_links_only_whole_words_as_written(injected):
 def test_plurals_link_wherever_they_stand(store_of, vocabulary, seed):
     chooser = random.Random(seed)
     forms = {"cat": "cats", "box": "boxes", "city": "cities", "old man": "old man", "Ada law": "Ada's law"}
-    words = [*forms, *forms.values(), "glass", "x" * 70, "好" * 150, "scats"]
+    forms |= {"Ross sign": "Ross ' sign", "new": "new", "TAP": "TAPs"}
+    words = [*forms, *forms.values(), "glass", "x" * 70, "好" * 150, "scats", "news", "taps", "TAPS"]
     rows = [chooser.choices(words, k=chooser.randrange(9)) for _ in range(60)]
     injector = Injector(store_of([(name, "is", "thing") for name in forms]), vocabulary, marks=True, max_length=2000)
-    for some, row in zip(rows, injector.inject(" ".join(some) for some in rows), strict=True):
+    for drawn, row in zip(rows, injector.inject(" ".join(drawn) for drawn in rows), strict=True):
         found = [row["text_a"][mark["start"] : mark["end"]] for mark in row["marks"]]
-        assert found == [word for word in some if word in words[:10]]
+        assert found == [word for word in drawn if word in words[:16]]
+
+
+def plain_links(text, names, starts_word, dictionary):
+    """The start and end of each mention in Han text. `dictionary` has each word's commonness and structure."""
+
+    def is_part(start, end):
+        first, last = max(at for at in starts_word if at <= start), min(at for at in starts_word if at > start)
+        structure = dictionary.get(text[first:last], (0, COMPOUND))[1]
+        left = first == start or (structure == COMPOUND and text[first:start] in dictionary)
+        right = (
+            last == end or text[end:last] in list(_SUFFIXES) or (structure == COMPOUND and text[end:last] in dictionary)
+        )
+        return end <= last and left and right and dictionary.get(text[start:end], (0,))[0] >= 0
+
+    def fits(start, end):
+        may_cross = end - start >= 3 and text[start:end] not in dictionary
+        return text[start:end] in names and ({start, end} <= starts_word or may_cross or is_part(start, end))
+
+    start = 0
+    while start < len(text):
+        if end := next((end for end in range(len(text), start, -1) if fits(start, end)), 0):
+            yield start, end
+        start = end or start + 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_links_equal_the_rule_written_out_plainly(store_of, seed):
+    chooser, words = random.Random(seed), [word for word in read_dictionary()["word"].to_pylist() if min(word) >= "一"]
+    texts = ["".join(chooser.choices(words, k=3)) for _ in range(400)]
+    texts = decode(pa.array(texts)).folded().codes.tobytes().decode("utf-32-le").split("\0")[:-1]
+    parts = sorted({text[at:end] for text in texts for at in range(len(text)) for end in range(at + 2, len(text) + 1)})
+    names = {part for part in parts if chooser.random() < 0.8 / len(part)}
+    linker = Linker(opened(store_of([(name, "类别", "事物") for name in sorted(names)])))
+    segmenter, batch = linker.segmenter, decode(pa.array(texts))
+    nodes = zip(parts, trie.look_up(segmenter.words, decode(pa.array(parts))), strict=True)
+    dictionary = {part: (segmenter.commonness[node], segmenter.structure[node]) for part, node in nodes if node >= 0}
+    starts_word, expected = segmenter.segment(batch.codes).starts_word, []
+    for text, origin in zip(texts, batch.offsets, strict=False):
+        boundaries = set(np.flatnonzero(starts_word[origin : origin + len(text) + 1]))
+        expected += [(origin + at, origin + end) for at, end in plain_links(text, names, boundaries, dictionary)]
+    found = linker.link(batch)
+    assert list(zip(found.start, found.end, strict=True)) == expected
 
 
 def test_a_tag_of_any_length_is_no_part_of_the_word():

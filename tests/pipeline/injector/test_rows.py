@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.api import Injector
+from pipeline.api import Injector, open_injector
+from pipeline.settings import InjectionSettings
 from pipeline.shards.schema import to_table, write_shard
 from tests.pipeline.support import ALBERT, ROBERTA, XLM_R, reference
 from tests.support import EXAMPLE, example_rows, generated_texts
@@ -58,6 +59,16 @@ def test_a_row_is_its_text_then_whole_facts_with_true_spans(example_store, vocab
         )
         assert len(ids) <= 150
     assert rows[:20] == [injector.inject([text])[0] for text in texts[:20]]
+
+
+def test_a_taggers_offsets_are_the_tokenizers(example_store, vocabulary):
+    texts, injector = (
+        generated_texts(300),
+        open_injector(str(example_store), str(vocabulary), InjectionSettings(task="ner")),
+    )
+    rows = injector.inject(pa.array(texts)).columns["offsets"].to_pylist()
+    found = [[(span["start"], span["end"]) for span in row] for row in rows]
+    assert found == [encoding.offsets for encoding in reference(vocabulary).encode_batch(texts)]
 
 
 def test_facts_never_displace_text(injected, vocabulary):
