@@ -34,7 +34,7 @@ def write(file: IO[bytes], name: str, answers: Iterable[Answered], info: runs.Ru
     ending, texts = posixpath.splitext(name)[1].lower(), ["text"] if info.texts == 1 else ["text_a", "text_b"]
     rows = (dict(zip(texts, answer.texts, strict=False)) | answer.prediction for answer in answers)
     if ending == ".parquet":
-        _write_parquet(file, rows, _schema([*ids, *texts], info))
+        _write_parquet(file, rows, schema([*ids, *texts], info))
     elif ending in (".csv", ".tsv", ".xlsx"):
         kind = TASKS[info.task].labels
         about = {"one": ["confidence", "scores"], "several": ["scores"], "score": [], "spans": ["entities"]}[kind]
@@ -63,7 +63,8 @@ def _for_people(row: dict[str, Any]) -> dict[str, Any]:
     return row | changed | {"label": label_text(label, row.get("text", "")) if isinstance(label, list) else label}
 
 
-def _schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
+def schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
+    """Of a run's predictions, after some columns of `strings`."""
     label, scores = _TYPES[TASKS[info.task].labels]
     marks = pa.list_(pa.struct([*_PLACE, ("kinds", pa.list_(pa.string()))]))
     columns = dict.fromkeys(strings, pa.string()) | {"label": label, "scores": scores}
@@ -71,7 +72,10 @@ def _schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
     return pa.schema(columns | {"truncated": pa.bool_(), "error": pa.string()})
 
 
-def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], schema: pa.Schema) -> None:
-    with pq.ParquetWriter(file, schema) as writer:
+_schema = schema
+
+
+def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:
+    with pq.ParquetWriter(file, columns) as writer:
         while batch := list(islice(rows, 4096)):
-            writer.write_table(pa.Table.from_pylist(batch, schema))
+            writer.write_table(pa.Table.from_pylist(batch, columns))
