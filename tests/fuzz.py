@@ -89,6 +89,11 @@ SEEDS = {
         "-DOCSTART- -X- O\n\n" + "Ada NNP B-PER\nLee NNP I-PER\nruns VBZ O\n\n" * 4,
         "去\tO\n北\tB-LOC\n京\tE-LOC\n\n" * 4,
         "text_a\tlabel\n" + "去 北 京 玩\tO B-LOC I-LOC O\n" * 4,
+        "# id 1\n1\tNew York\tB-Place name\tO\n2\t#\tO\tB-X\n3\tnow\tO\tO\n\n" * 4,
+        "sentence,word,tag\n" + "1,We,O\n,saw,O\n,Lund,B-LOC\n2,Go,O\n" * 3,
+        "9|t|Fen fever.\n9|a|It eased.\n9\t0\t9\tFen fever\tDisease\tX1|X2\n9\tCID\tX0\tX1\n\n" * 3,
+        "去/o 杭州/ns [星禾/nz 书局/n]nt\n" * 3,
+        "We saw <LOC>Lund</LOC> today\n" * 3,
     ],
     "rdf": lambda: [
         '<http://x.example/%E6%9D%8E%E7%99%BD> <http://x.example/p#era> "\\u5510"@zh .\n'
@@ -182,12 +187,9 @@ def main():
             try:
                 check(path, size)
             except Exception as error:
-                own = [
-                    frame
-                    for frame in traceback.extract_tb(error.__traceback__)
-                    if "site-packages" not in frame.filename
-                ]
-                if (place := (type(error).__name__, own[-1].name, own[-1].lineno)) not in failures:
+                frames = traceback.extract_tb(error.__traceback__)
+                last = [frame for frame in frames if "site-packages" not in frame.filename][-1]
+                if (place := (type(error).__name__, last.name, last.lineno)) not in failures:
                     failures.add(place)
                     print(place, f"{error!s:.400}", f"cut at {size}: {data!r}", flush=True)
     print(f"{arguments.parser}: {count:,} cases, {len(failures)} kinds of failure")

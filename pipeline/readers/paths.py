@@ -1,6 +1,7 @@
 """Which files a job reads: paths, globs, and the splits of a folder."""
 
 import fnmatch
+import posixpath
 import re
 
 from kg.errors import InputError
@@ -11,7 +12,7 @@ from pipeline.storage import fs, output_file
 NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test."
 _SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test": "test", "测试集": "test"}
 _SPLIT_OF |= dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev")
-_ENDING = r"(?:\.(?:tsv|csv|txt|jsonl?|ndjson|parquet|xlsx|conll|bio|bmes|char|data|gz|bz2|zst|xz|zip))*"
+_ENDING = r"(?:\.(?:tsv|csv|txt|jsonl?|ndjson|parquet|xlsx|conll|iob2?|pubtator|bio|bmes|char|data|gz|bz2|zst|xz|zip))*"
 _NAME = re.compile(rf"(?i)(?:(.+)[-_.])??({'|'.join(_SPLIT_OF)})([-_.]?\d[\d_-]*(?:of-\d+[-\w]*)?)?({_ENDING})")
 
 
@@ -34,9 +35,61 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
     return list(files.values())
 
 
+def expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
+    """A dataset's sources. They are files, except that a folder of brat's documents is one source."""
+    found = [path for pattern in patterns for path in ([pattern] if is_brat(pattern) else expand((pattern,), flag))]
+    given = {fs.absolute(path): path for path in found}
+    # A glob that takes all of a folder's annotations stands for the folder, so that it isn't a shard for each.
+    whole = {
+        folder
+        for folder in {posixpath.dirname(path) or "." for path in found if path.endswith(".ann")}
+        if all(fs.absolute(path) in given for path in files_of(folder) if path.endswith(".ann"))
+    }
+    sources = []
+    for path in given.values():
+        if (folder := posixpath.dirname(path) or ".") in whole and path.endswith((".ann", ".txt", ".conf")):
+            sources.append(folder)
+        elif not (path.endswith(".txt") and fs.absolute(f"{path[:-4]}.ann") in given):
+            sources.append(path)
+    return list(dict.fromkeys(sources))
+
+
+def is_brat(source: str) -> bool:
+    """Whether it is a folder with .ann files in it, or one of those with its .txt beside it."""
+    if fs.is_folder(source):
+        return any(name.endswith(".ann") for name in _visible(source))
+    return source.endswith(".ann") and fs.is_file(f"{source[:-4]}.txt")
+
+
+def files_of(source: str) -> list[str]:
+    """The files that are read for one of a dataset's sources."""
+    if not fs.is_folder(source):
+        return [source, f"{source[:-4]}.txt"] if is_brat(source) else [source]
+    inside = [fs.join(source, name) for name in _visible(source)]
+    documents = {path for path in inside if path.endswith((".ann", ".txt"))}
+    return sorted(documents.union(*(files_of(path) for path in set(inside) - documents if fs.is_folder(path))))
+
+
+def size(source: str) -> int:
+    return sum(fs.size(path) or 0 for path in files_of(source))
+
+
+def digests(sources: list[str]) -> list[str | None]:
+    """The SHA-256 of each source that is a file; of any other, a hash of its files' names and contents."""
+    files = [files_of(source) for source in sources]
+    every = [path for paths in files for path in paths]
+    digest_of = dict(zip(every, fs.sha256_of_each(every), strict=True))
+    hashes = []
+    for source, paths in zip(sources, files, strict=True):
+        folder = posixpath.dirname(source) if source in paths else source
+        named = [(path.removeprefix(folder).lstrip("/"), digest_of[path]) for path in paths]
+        hashes.append(digest_of[source] if paths == [source] else fs.fingerprint(named))
+    return hashes
+
+
 def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
     """Each split's files. A split's own flag wins over the folder."""
-    files = {split: expand(given, f"--{split}") for split in SPLITS if (given := getattr(settings, split))}
+    files = {split: expand_dataset(given, f"--{split}") for split in SPLITS if (given := getattr(settings, split))}
     if settings.input:
         files = _in_folder(settings.input, set(files)) | files
     if not files:
@@ -61,6 +114,8 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
         raise InputError(f"{folder} {problem}.\nGive --input a folder, or name files with --train, --dev and --test.")
     names = _visible(folder)
     matches = [match for name in names if (match := _NAME.fullmatch(name))]
+    if is_brat(folder) and not any(fs.is_folder(fs.join(folder, match[0])) for match in matches):
+        return {"train": [folder]}
     if not matches:
         raise InputError(
             f"{folder} has no train, dev or test file (found: {console.listed(names) or 'nothing'}).\n"
@@ -74,8 +129,8 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
             listed = console.listed([match[0] for match in named])
             raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
         paths = [fs.join(folder, match[0]) for match in named]
-        if found := [file for path in paths for file in (_files_in(path) if fs.is_folder(path) else [path])]:
-            files[split] = expand(tuple(found), "--input")
+        if found := [source for path in paths for source in _sources_in(path)]:
+            files[split] = expand_dataset(tuple(found), "--input")
     if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:
         console.warn(f"{folder} also holds {console.listed(unread)}, which --input doesn't read.")
     return files
@@ -86,8 +141,10 @@ def _visible(folder: str) -> list[str]:
     return [name for name in fs.names_in(folder) if not name.startswith((".", "_", "~$"))]
 
 
-def _files_in(folder: str) -> list[str]:
-    return [path for name in _visible(folder) if not fs.is_folder(path := fs.join(folder, name))]
+def _sources_in(path: str) -> list[str]:
+    if not fs.is_folder(path) or is_brat(path):
+        return [path]
+    return [inside for name in _visible(path) if not fs.is_folder(inside := fs.join(path, name))]
 
 
 def _is_glob(pattern: str) -> bool:

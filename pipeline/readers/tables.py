@@ -14,6 +14,7 @@ from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.formats import archives, delimited, json_records, limits, parquet_xlsx
 from pipeline.readers.formats.encodings import TextFile, open_text
+from pipeline.readers.formats.gathered import Gathered, Gathering, in_order
 from pipeline.readers.formats.syntax import ParsedRows, Syntax
 from pipeline.settings import ReadSettings
 
@@ -54,7 +55,8 @@ class Table:
     def pieces(self, size: int) -> Iterator[Piece]:
         """The file in pieces of about `size` bytes."""
         if isinstance(self.syntax, parquet_xlsx.Sheet):
-            return (Piece(data, self.syntax, 1, None) for data in self.syntax.pieces(self.path, self.text, size))
+            pieces = self.syntax.pieces(self.path, self.text, size)
+            return (Piece(data, self.syntax.settled(data), 1, None) for data in pieces)
         assert self.text is not None
         return self._text_pieces(self.text, size)
 
@@ -84,6 +86,15 @@ class Table:
         if isinstance(self.syntax, parquet_xlsx.Sheet | json_records.JsonLines):
             raise InputError(f"{self.path} is {self.syntax.describe()}, not plain text.\nLeave out --layout.")
         return replace(self, syntax=syntax, names=names)
+
+    def records(self) -> Iterator[Gathering]:
+        """Every record, one at a time."""
+        for piece in self.pieces(_SAMPLE_BYTES):
+            yield from in_order(piece.syntax.parse(piece.data, self.path, piece.first_line))
+
+    def gathered(self, about: str, names: tuple[str, ...], gather: Callable[[], Iterator[Gathering]]) -> "Table":
+        """The table that a layout makes of this one's `records`."""
+        return replace(self, syntax=Gathered(about, gather=gather), names=names)
 
     def describe(self) -> str:
         return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])

@@ -218,6 +218,7 @@ def test_the_next_command_can_be_pasted(job, tmp_path):
     [
         ("answer_check", "pair", 7000, 0),
         ("book_review", "single", 39997, 0),
+        ("cdr_pubtator", "ner", 1500, 0),
         ("chnsenticorp", "single", 11963, 0),
         ("dbqa", "ranking", 39969, 0),
         ("insurance_qa", "pair", 7498, 0),

@@ -10,6 +10,7 @@ from pipeline.readers.datasets import guessing, label_columns
 from pipeline.readers.datasets.guessing import TEXTS
 from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
 from pipeline.readers.datasets.sample import Sample
+from pipeline.readers.datasets.values import strings_in
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.headers import IDS, IGNORED, ROW_NUMBERS, find_header, parse_roles, plain_name, unlike_the_rest
 
@@ -33,6 +34,7 @@ _NAMES = {
         "label labels goldlabel isbest isduplicate nertags 标签",
         "class target y sentiment polarity intent tags tag entities spans accept 类别 分类 情感 情感倾向 意图",
         "category categories cat topic rating star stars score annotations 星级 评分 类型",
+        "cats",
     ],
 }
 _KNOWN = {
@@ -111,13 +113,16 @@ def find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Col
 
 def _columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
     given, names, line = sample.settings.columns, sample.names, sample.header_line
-    assigned = _assigned(sample, needs_label=labelled and not earlier)
+    by_name = bool(assignments(given))
+    assigned = given_roles(sample, needs_label=labelled and not earlier) if by_name else {}
     candidates = ["" if at in assigned else name for at, name in enumerate(_candidates(sample))]
     named = _by_name(candidates, sample.texts) if names else [IGNORED] * sample.width
-    if given and "=" not in given:
-        return Columns(_by_position(sample, given, named), line, names)
-    if not given and earlier and names and earlier.names and (inherited := _inherit(names, earlier)):
+    # Roles by position were written for the first file, and a later one with another header may be laid out otherwise.
+    inherits = earlier and names and earlier.names and not by_name and not (given and names == earlier.names)
+    if earlier and inherits and (inherited := _inherit(names, earlier)):
         return Columns(inherited, line, names, earlier.guessed)
+    if given and not by_name and not (earlier and len(earlier.roles) != sample.width and "text_a" in named):
+        return Columns(_by_position(sample, given, named), line, names)
     taken = {*assigned.values(), *(("title", *TEXTS) if "text_a" in assigned.values() else ())}
     if named.count("label") > 1 and (not labelled or "text_a" in taken):
         taken.add("label")
@@ -147,8 +152,11 @@ def _guessed(sample: Sample, named: list[str], candidates: list[str], labelled: 
     return guess(sample, named, [at for at in free if at not in several])
 
 
-def _assigned(sample: Sample, needs_label: bool) -> dict[int, str]:
-    """The roles that --columns gives by a column's name, or by its number from 1."""
+def given_roles(sample: Sample, needs_label: bool = True) -> dict[int, str]:
+    """The roles that --columns gives: by a column's name, by its number from 1, or to every column in turn."""
+    if (given := sample.settings.columns) and "=" not in given:
+        roles = parse_roles("--columns", given, _ROLES)
+        return dict(enumerate(roles)) if len(roles) == sample.width else {}
     places = {str(at + 1): at for at in range(sample.width)}
     places |= {spell(name): at for spell in (plain_name, str) for at, name in enumerate(sample.names) if spell(name)}
     assigned = {}
@@ -177,13 +185,35 @@ def _candidates(sample: Sample) -> list[str]:
     """The names, but blank for a tool's bookkeeping, for unknown columns that hold nothing, and for a text's copy."""
     columns, extras = sample.by_name, set(sample.bookkeeping)
     extras |= {name for name, cells in columns.items() if not is_name(name) and cells and set(cells) <= {"[]", "{}"}}
+    firsts = {name: strings_in(cells[0]) or [] for name, cells in columns.items() if cells}
     texts = [name for name in columns if _KNOWN.get(name) == ("text_a", 0)]
+    # A vocabulary's numbers may have the known name, and the words themselves another: `words` and `str_words`.
+    numbers = [name for name in texts if _are_word_ids(columns[name])]
+    words = [
+        name
+        for name in firsts
+        if numbers and len(firsts[name]) == len(firsts[numbers[0]]) and _are_words(name, columns[name])
+    ]
+    if words or len(numbers) < len(texts):
+        extras, texts = extras | set(numbers), [name for name in texts if name not in numbers]
+    labels = [name for name in columns if _KNOWN.get(name, ("",))[0] == "label"]
+    if "cats" in labels:  # spaCy writes it beside its entities, and leaves the one that isn't used empty.
+        extras |= {name for name in labels if set(columns[name]) <= {"[]", "{}"}}
     listed = [name for name in texts if name in ("tokens", "words") and all(c[0] == "[" for c in columns[name])]
     if listed and len(texts) > 1:  # The same text twice. Tags belong to its tokens, and spans to its characters.
-        firsts = [column[0] for column in sample.values if column]
-        tagged = any(looks_tagged(cell) or are_numbered("".join(columns[listed[0]][:1]), cell) for cell in firsts)
+        cells = [column[0] for column in sample.values if column]
+        tagged = any(looks_tagged(cell) or are_numbered("".join(columns[listed[0]][:1]), cell) for cell in cells)
         extras |= set(texts) - set(listed) if tagged else set(listed)
-    return ["" if plain_name(name) in extras else name for name in sample.names]
+    renamed = dict.fromkeys(extras, "") | dict.fromkeys([] if texts else words[:1], "tokens")
+    return [renamed.get(plain_name(name), name) for name in sample.names]
+
+
+def _are_word_ids(column: list[str]) -> bool:
+    return bool(column) and all(re.fullmatch(r'\[[\d\s,"]+\]', cell) for cell in column[:50])
+
+
+def _are_words(name: str, column: list[str]) -> bool:
+    return not is_name(name) and not _are_word_ids(column) and not any(map(looks_tagged, column[:50]))
 
 
 def _shown(sample: Sample) -> str:
@@ -193,8 +223,10 @@ def _shown(sample: Sample) -> str:
 
 
 def _inherit(names: tuple[str, ...], earlier: Columns) -> tuple[str, ...] | None:
-    """The first file's roles, by name, if this file's columns are among its columns and include its texts."""
-    role_of = dict(zip(map(plain_name, earlier.names), earlier.roles, strict=False))
+    """The first file's roles, by name, if this file has its texts, and no other new column than a row number."""
+    role_of = dict.fromkeys(ROW_NUMBERS, IGNORED) | dict(
+        zip(map(plain_name, earlier.names), earlier.roles, strict=False)
+    )
     roles = tuple(role_of.get(plain_name(name), "") for name in names)
     has_texts = all(roles.count(role) == earlier.roles.count(role) for role in TEXTS)
     return roles if has_texts and all(roles) else None

@@ -1,11 +1,13 @@
 """CoNLL: a token and its tag on each line, and a blank line after each sentence."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from pipeline.readers.datasets import token_columns
 from pipeline.readers.datasets.ner_tags import TAG
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.json_records import to_cell
@@ -14,66 +16,100 @@ from pipeline.readers.tables import Table
 
 _SENTENCE = re.compile(rb"(?m)(?:^(?!-DOCSTART-|# \S+ ?= )[ \t\r]*+[^\n]+(?:\n|\Z))+")
 _THROUGH_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\r]*\n")
-_QUOTED = {'""""': '"', '","': ","}  # By a spreadsheet.
+_AT_TABS, _AT_SPACES = re.compile(r" *\t[ \t]*"), re.compile(r"[ \t]+")
+_QUOTED = re.compile(r'"((?:[^"]|"")*(?:,|"")(?:[^"]|"")*)"')  # By a spreadsheet, for a comma or a quote.
+_LINES_TRIED, _MOST_UNEVEN_WIDTH = 500, 4
 
 
 @dataclass(frozen=True)
 class Conll(Syntax):
-    """A record's two cells are its tokens and its tags, as JSON lists. Columns between them are ignored.
+    """A record's two cells are its tokens and its tags, as JSON lists. The other columns are ignored.
 
-    Tokens may be `numbered` in a column before them, or be characters `with_places` in their words, as in `北0 京1`.
+    If the columns are between `tabs`, a space is part of its cell. Tokens may be characters `with_places` in their
+    words, as in `北0 京1`.
     """
 
-    numbered: bool = False
+    tabs: bool
+    width: int
+    token: int = 0
+    tag: int = -1  # From the end, so that a line may lack a column between.
     with_places: bool = False
 
     def describe(self) -> str:
-        return "CoNLL" + ", numbered" * self.numbered + ", without each character's digit" * self.with_places
+        places = f"tokens in column {self.token + 1} and tags in {self.width + self.tag + 1}"
+        return places + ", without each character's digit" * self.with_places
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         sentences = list(_SENTENCE.finditer(data))
         line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         lines = first_line + np.searchsorted(line_ends, [sentence.start() for sentence in sentences])
         rows = checked(ParsedRows(source, [], lines, pa.array([sentence[0] for sentence in sentences], pa.binary())))
-        return with_cells(rows, [self._cells(sentence) for sentence in rows.raw.view(pa.string()).to_pylist()])
+        return with_cells(rows, [self._sentence(sentence) for sentence in rows.raw.view(pa.string()).to_pylist()])
 
     def boundary(self, data: bytes) -> int:
         match = _THROUGH_LAST_BLANK_LINE.match(data)
         return match.end() if match else 0
 
-    def _cells(self, sentence: str) -> list[str] | UnreadableError:
-        tokens, tags = [], []
+    def cells(self, line: str) -> list[str]:
+        """Between spaces, a line with too many cells has a space in its type, or else in its token."""
+        by_tabs = self.tabs and "\t" in line
+        cells = (_AT_TABS if by_tabs else _AT_SPACES).split(line.rstrip(" \t\r"))
+        if len(cells) > self.width > 0 and not cells[0]:  # It is indented.
+            del cells[0]
+        if (extra := len(cells) - self.width) > 0 and self.width and not by_tabs:
+            at = self.width - 1 if TAG.fullmatch(" ".join(cells[self.width - 1 :])) else self.token
+            cells[at : at + extra + 1] = [" ".join(cells[at : at + extra + 1])]
+        return cells
+
+    def _sentence(self, sentence: str) -> list[str] | UnreadableError:
+        tokens, tags = list[str](), []
         for line in sentence.rstrip("\n").split("\n"):
-            parts = re.split(r"[ \t]+", line.rstrip(" \t\r"))[self.numbered :]
-            if len(parts) < 2:
+            cells = self.cells(line)
+            if line[0] == "#" and self._is_comment(line, cells, is_first=not tokens):
+                continue
+            if len(cells) + self.tag <= self.token:
                 return UnreadableError(f"no tag after the token {line[:20].strip()!r}")
-            token = parts[0] or (parts[1] if len(parts) > 2 else " ")
-            tokens.append(token[0] if self.with_places and token[1:].isdecimal() else _QUOTED.get(token, token))
-            tags.append(parts[-1])
-        return [to_cell(tokens), to_cell(tags)]
+            token = cells[self.token] or " "
+            if token[0] == '"' and (quoted := _QUOTED.fullmatch(token[:200])):
+                token = quoted[1].replace('""', '"')
+            tokens.append(token[0] if self.with_places and token[1:].isdecimal() else token)
+            tags.append(cells[self.tag])
+        return [to_cell(tokens), to_cell(tags)] if tokens else []
+
+    def _is_comment(self, line: str, cells: list[str], is_first: bool) -> bool:
+        """`#` and `#winning` are also tokens. A comment stands above its sentence, and has no tag."""
+        is_whole = len(replace(self, width=0).cells(line)) == self.width
+        return is_first and not (is_whole and (TAG.fullmatch(cells[self.tag]) or cells[0] != "#"))
 
 
 def fits(sample: Sample) -> bool:
-    return _sniff(sample.plain_text) is not None
+    return _cut(sample.plain_text)[2]
 
 
 def read(sample: Sample) -> Table:
-    return sample.table.read_as(_sniff(sample.plain_text) or Conll(), ("tokens", "tags"))
+    syntax, rows, _ = _cut(sample.plain_text)
+    token, tag = token_columns.token_and_tag(replace(sample, names=()), rows)
+    with_places = sum(row[token][1:].isdecimal() for row in rows) > 0.9 * len(rows)
+    syntax = replace(syntax, token=token, tag=tag - syntax.width, with_places=with_places)
+    return sample.table.read_as(syntax, ("tokens", "tags"))
 
 
-def _sniff(text: str) -> Conll | None:
-    lines = [line.split() for line in text.split("\n")[:500] if line.strip() and not re.match(r"# \S+ ?= ", line)]
-    numbers = [int(line[0]) if len(line) > 2 and re.fullmatch(r"\d{1,6}", line[0]) else -9 for line in lines]
-    numbered = sum(b in (0, 1, a + 1) for a, b in zip([0, *numbers], numbers, strict=False)) > 0.8 * len(lines)
-    tagged = [line[numbered:] for line in lines if 2 <= len(line) <= 4 + 8 * numbered and TAG.fullmatch(line[-1])]
-    # Short rows of K-BERT's layout have several tags, after a second token and not a part of speech.
-    tags = [
-        line[-1]
-        for line in tagged
-        if len(line) < 4 or not TAG.fullmatch(line[-2]) or line[1].isupper() or not line[1].isalnum()
-    ]
-    # Class labels such as S, M and L look like tags too, but never like O or I-LOC.
-    has_real_tags = any(tag == "O" or (tag[0] in "IM" and tag[1:2] in ("-", "_")) for tag in tags)
-    if len(tags) <= max(1, 0.8 * len(lines)) or not has_real_tags:
-        return None
-    return Conll(numbered, sum(line[0][1:].isdecimal() for line in tagged) > 0.9 * len(tagged))
+def _cut(text: str) -> tuple[Conll, list[list[str]], bool]:
+    """How the lines are cut, the first whole lines' cells, and whether those look like tokens with tags."""
+    lines = [line for line in text.split("\n", _LINES_TRIED)[:_LINES_TRIED] if line.strip() and line[0] != "#"]
+    # A row of K-BERT's has a whole sentence, a tab, and as many tags.
+    sides = ([len(side.split()) for side in line.split("\t")] for line in lines)
+    is_sentences = 2 * sum(len(counts) == 2 and counts[0] == counts[1] > 1 for counts in sides) > len(lines)
+    found, has_tabs = [], 2 * sum("\t" in line for line in lines) > len(lines)
+    for tabs in (True, False) if has_tabs else (False,):
+        widths = Counter(len(Conll(tabs, 0).cells(line)) for line in lines)
+        width = min((width for width, count in widths.items() if width > 1 and 5 * count >= len(lines)), default=2)
+        syntax = Conll(tabs, width)
+        rows = [cells for cells in map(syntax.cells, lines) if len(cells) == width]
+        # Sentences with a class each would also end in a tag, but only a few tokens have a space.
+        plain = sum(" " not in "".join(row[:-1]) for row in rows)
+        may_be_wide = tabs or (not has_tabs and widths[width] > 0.9 * len(lines))
+        is_even = 2 * plain > len(lines) and (width <= _MOST_UNEVEN_WIDTH or may_be_wide)
+        is_conll = is_even and not is_sentences and len(rows) > 0.8 * len(lines) and token_columns.tag_columns(rows)
+        found.append((syntax, rows, bool(is_conll)))
+    return max(found, key=lambda cut: cut[2])

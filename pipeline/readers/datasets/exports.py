@@ -28,5 +28,5 @@ def accepted_labels(labels: pa.Array, verdicts: pa.Array) -> pa.Array:
 def is_doccano(sample: Sample) -> bool:
     """It adds `Comments`, and writes a span as `[7, 9, "LOC"]`, or with a `start_offset`."""
     cells = [cell for name in ("label", "labels", "entities") for cell in sample.by_name.get(name, [])[:200]]
-    has_spans = any(re.match(r"""\[\[\d+, ?\d+, ?["']|.*["']start_offset["']""", cell[:500]) for cell in cells)
+    has_spans = any(re.match(r"""\[\[("?\d+"?, ?){2}["']|.*["']start_offset["']""", cell[:500]) for cell in cells)
     return has_spans or (bool(cells) and any(cell == "[]" for cell in sample.by_name.get("comments", [])))

@@ -1,18 +1,21 @@
 """Opening a dataset's files, and finding what they hold."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.datasets import columns, guessing, labels, ner_tags, spans, values
+from pipeline.readers.datasets import brat, columns, guessing, labels, ner_tags, spans, values
 from pipeline.readers.datasets.labels import LabelRules
-from pipeline.readers.datasets.layouts import LAYOUTS, NamedLayout
+from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
 from pipeline.readers.datasets.rows import Layout
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.parquet_xlsx import Sheet
+from pipeline.readers.formats.unread import refuse
 from pipeline.readers.headers import IGNORED, plain_name
 from pipeline.readers.layouts import choose
+from pipeline.readers.paths import is_brat
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import TASKS, ReadSettings
 
@@ -54,6 +57,7 @@ def inspect_dataset(
     files: list[DataFile] = []
     for path in paths:
         chosen, sample = _open(path, settings, texts)
+        task = task or chosen.task
         found = columns.find_columns(sample, files[0].layout.columns if files else None, labelled)
         if chosen.verdict:
             verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
@@ -139,9 +143,11 @@ def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts:
     cause = f"{first[0].table.path} has {texts}" if first else f"the task {task} needs {texts}"
     message = f"{file.table.path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
     # A labelled file's second text may be its label, which an unlabelled file beside it lacks.
-    pair = (first[0] if first and texts == 2 else file).layout.columns
+    paired = first[0] if first and texts == 2 else file
+    pair = paired.layout.columns
     if pair.texts == 2:
-        second = "skip" if "label" in pair.roles else "label"
+        is_text = guessing.is_prose([cell for (cell,) in paired.sampled("text_b")])
+        second = "skip" if "label" in pair.roles or is_text else "label"
         roles = [{"text_a": "text", "text_b": second, IGNORED: "skip"}.get(role, role) for role in pair.roles]
         if not first or abs(len(first[0].layout.columns.roles) - len(found.roles)) <= (second == "label"):
             return InputError(f"{message}Check --task, or name the columns, for example: --columns {','.join(roles)}")
@@ -150,9 +156,17 @@ def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts:
 
 def _open(path: str, settings: ReadSettings, texts: int | None) -> tuple[NamedLayout, Sample]:
     asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
-    table = open_table(path, settings, lambda cell: columns.is_name(cell) or plain_name(cell) in asked, 2)
+
+    def is_name(cell: str) -> bool:
+        return columns.is_name(cell) or plain_name(cell) in asked
+
+    if is_brat(path):
+        table = brat.open_collection(path, settings.encoding)
+    else:
+        table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=() if settings.layout else UNREAD))
     sample = columns.with_header(Sample(table, settings, texts))
     chosen = choose(LAYOUTS, sample, settings.layout, "--layout")
     if chosen.read:
+        settings = replace(settings, columns=None) if chosen.picks_columns else settings
         sample = columns.with_header(Sample(chosen.read(sample), settings, texts))
     return chosen, replace(sample, bookkeeping=tuple(chosen.bookkeeping.split())) if chosen.bookkeeping else sample

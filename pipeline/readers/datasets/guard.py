@@ -40,7 +40,7 @@ _OF_TEXTS: tuple[_Sign, ...] = (
 _OF_LABELS: tuple[_Sign, ...] = (
     (_is_structure, "JSON or a Python repr", f"Name the label's column with --columns; {_EXPORTS}"),
     (looks_tagged, "sequences of tags", "For entities, give one text column and set --task to ner"),
-    (_is_tag, "the tags of single words", "Save it as CoNLL: a word and its tag a line, a blank line after a sentence"),
+    (_is_tag, "the tags of single words", "Put a blank line after each sentence, or add a column sentence_id"),
     (re.compile(r"(?i)[-?]|n/a|nan|null|#[A-Z/0]+[!?]?").fullmatch, "signs for no value", "If so, blank those cells"),
 )
 
@@ -80,9 +80,9 @@ def of_counts(parts: list[dict[str, int]]) -> list[str]:
     if not (empty := sum(part.get(_UNCLEAR, 0) for part in parts)):
         return []
     return [
-        f"{empty:,} rows have an empty list for a label, and are learnt as having none. doccano also writes that for a "
-        "row that nobody has annotated.\nTo drop them from training, add --empty-lists unlabelled; if they were "
-        "annotated, --empty-lists keep."
+        f"{empty:,} rows have an empty list for a label, and are learnt as having none. In doccano and brat, a text "
+        "that nobody has annotated looks the same.\nTo drop them from training, add --empty-lists unlabelled; if they "
+        "were annotated, --empty-lists keep."
     ]
 
 

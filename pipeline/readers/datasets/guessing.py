@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kg.support import console
+from pipeline.readers.datasets.labels import are_scores
 from pipeline.readers.datasets.ner_tags import looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.spans import written_spans
@@ -65,19 +66,31 @@ def texts_alone(sample: Sample, named: list[str], free: list[int]) -> list[str] 
 
 
 def example(sample: Sample, named: list[str]) -> str:
-    """For --columns: the texts and the label that names show; else the longest columns, and the least varied word."""
-    roles, values = ["skip"] * len(named), sample.values
-    by_length = sorted(range(len(named)), key=lambda at: -_mean_length(values[at]))
-    by_variety = sorted(by_length, key=lambda at: (all(map(NUMBER.fullmatch, values[at])), len(set(values[at])), at))
-    wanted = list(TEXTS[: sample.texts or 1 + ("text_b" in named)])
-    for role in [*wanted, "label"]:
-        order = [
-            *(at for at in range(len(named)) if named[at] == role),
-            *(by_variety if role == "label" else by_length),
-        ]
-        if free := [at for at in order if roles[at] == "skip" and (values[at] or role != "label")]:
-            roles[free[0]] = "text" if wanted == [role] else role
-    return ",".join(roles)
+    """For --columns. The texts are those that names show, or else the longest; a label is never running text."""
+    values, places = sample.values, range(len(named))
+    by_length = sorted(
+        places, key=lambda at: (named[at] not in TEXTS, not is_prose(values[at]), -_mean_length(values[at]))
+    )
+    is_pair = len(named) > 1 and (named[by_length[1]] == "text_b" or is_prose(values[by_length[1]]))
+    texts = sorted(by_length[: sample.texts or 1 + is_pair])
+    roles = dict(zip(texts, TEXTS if len(texts) > 1 else ["text"], strict=False))
+    labels = [at for at in places if at not in texts and (named[at] == "label" or _may_be_label(sample, values[at]))]
+    if labels:
+        roles[min(labels, key=lambda at: (named[at] != "label", *_unlikeliness(values[at])))] = "label"
+    return ",".join(roles.get(at, "skip") for at in places)
+
+
+def _may_be_label(sample: Sample, column: list[str]) -> bool:
+    """Nearly every row has one; and they are entities, scores, or a few values that recur."""
+    if len(column) < max(0.8 * len(sample.rows), 1) or (is_prose(column) and not holds_entities(column[0])):
+        return False
+    return any(map(holds_entities, column[:20])) or are_scores(column) or 1 < len(set(column)) < len(column)
+
+
+def _unlikeliness(column: list[str]) -> tuple[bool, bool, int, bool]:
+    """Of being the label, where several columns may be."""
+    are_numbers = all(map(NUMBER.fullmatch, column))
+    return not any(map(holds_entities, column[:20])), not are_scores(column), len(set(column)), not are_numbers
 
 
 def warn_of_skipped_text(sample: Sample, found: Sequence[str]) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pipeline.readers.datasets import conll, exports, fasttext, lines
+from pipeline.readers.datasets import brat, conll, exports, fasttext, inline_tags, lines, pubtator, token_rows
 from pipeline.readers.datasets.sample import Sample
+from pipeline.readers.formats.unread import BIOC, Unread
 from pipeline.readers.tables import Table
 
 
@@ -12,6 +13,8 @@ class NamedLayout(NamedTuple):
     name: str
     fits: Callable[[Sample], object]
     read: Callable[[Sample], Table] | None = None  # Makes a table of a file that isn't one.
+    task: str | None = None  # Where the layout has only one.
+    picks_columns: bool = False  # Whether --columns is for its reader, and not for the table that it makes.
     bookkeeping: str = ""  # The columns that a tool adds, which are neither text nor label.
     verdict: str = ""  # The column that says whether a row's label was accepted.
     blank: str = ""  # What the tool writes for a row that nobody has labelled.
@@ -20,8 +23,12 @@ class NamedLayout(NamedTuple):
 
 # The first that fits is taken.
 LAYOUTS = (
+    NamedLayout("brat", brat.fits, brat.read, "ner", empty_lists="unclear"),
+    NamedLayout("pubtator", pubtator.fits, pubtator.read, "ner"),
     NamedLayout("fasttext", fasttext.fits, fasttext.read),
-    NamedLayout("conll", conll.fits, conll.read),
+    NamedLayout("token-rows", token_rows.fits, token_rows.read, "ner", picks_columns=True),
+    NamedLayout("conll", conll.fits, conll.read, "ner", picks_columns=True),
+    NamedLayout("inline-tags", inline_tags.fits, inline_tags.read, "ner"),
     NamedLayout("lines", lines.fits, lines.read),
     NamedLayout("label-studio", exports.is_label_studio, blank="[]"),
     NamedLayout(
@@ -37,4 +44,14 @@ LAYOUTS = (
     ),
     NamedLayout("doccano", exports.is_doccano, empty_lists="unclear"),
     NamedLayout("table", lambda sample: True),
+)
+
+UNREAD = (
+    BIOC._replace(pattern=rb'(?s)\s*[\[{].*"passages"\s*:\s*\[\s*\{.*"(offset|infons)"\s*:'),
+    Unread(rb"#FORMAT=WebAnno TSV", "in WebAnno's TSV format, which isn't read", "Export it as CoNLL 2002."),
+    Unread(
+        rb"T\d+\t\S+ \d+ \d+[\t;]",
+        "brat's annotations, without their text",
+        "Give the folder in which each .ann file has a .txt file of the same name.",
+    ),
 )

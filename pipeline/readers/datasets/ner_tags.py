@@ -7,7 +7,8 @@ from pipeline.readers.datasets.spans import Span
 from pipeline.readers.datasets.values import join, strings_in
 from pipeline.readers.formats.syntax import UnreadableError
 
-TAG = re.compile(r"O|([BIMESLU])(?:[-_](\S+))?|(\S+)[-_]([BIMES])")
+# A type may have spaces in it, but what follows one is no other tag.
+TAG = re.compile(r"O|([BIMESLU])(?:[-_](\S+(?: (?!O\b|[BIMESLU][-_])\S+)*))?|(\S+)[-_]([BIMES])")
 OPENING, CLOSING = ("B", "S", "U"), ("E", "S", "L", "U")
 _BARE_TYPE = re.compile(r"[^\W\d][\w./-]*")
 _UNTYPED = "ENTITY"
@@ -21,6 +22,8 @@ def items_of(cell: str) -> list[str]:
 
 def looks_tagged(label: str) -> bool:
     tags = re.findall(r"""[^\s\x02\[\],"']+""", label[:2000].rpartition(" ")[0] if len(label) > 2000 else label)
+    if len(tags) > 1 and re.search(r"""\w \w""", label[:2000]) and label.startswith("["):  # A type with a space.
+        tags = strings_in(label) or tags
     typed = any(tag == "O" or len(tag) > 2 for tag in tags)
     are_bare = tags.count("O") > 1 and all(map(_BARE_TYPE.fullmatch, tags))
     return len(tags) > 1 and typed and (are_bare or all(map(TAG.fullmatch, tags)))

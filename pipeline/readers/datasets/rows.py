@@ -19,6 +19,8 @@ from pipeline.readers.formats.syntax import CELLS, ParsedRows, Rejected, Unreada
 from pipeline.readers.headers import IGNORED
 from pipeline.settings import TASKS
 
+_SPANS_WITH_IDS = pa.list_(pa.struct([*SPANS.value_type, pa.field("ids", CELLS)]))
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -115,7 +117,7 @@ def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: 
             text, found = spans.read_spans(text, written, layout.span_rules)
         else:
             text, found = read_tagged(text, _tags_in(label, layout.labels))
-        "".join([text, *(span["type"] for span in found or [])]).encode()
+        "".join([text, *(word for span in found or [] for word in (span["type"], *span.get("ids", ())))]).encode()
         return text, found
 
     columns = [rows.columns[roles.index(role)] for role in ("text_a", "label")]
@@ -131,9 +133,10 @@ def _with_spans(rows: ParsedRows, roles: list[str], layout: Layout, to_predict: 
     rows = rows.reject(faulty, (str(result) for result in results if isinstance(result, UnreadableError)))
     kept = [result for result in results if not isinstance(result, UnreadableError)]
     source[others[~faulty[others]]] = len(done) + np.arange(len(kept))
+    kind = _SPANS_WITH_IDS if layout.span_rules.has_ids else SPANS
     both = {
         "text_a": [plain_texts, pa.array([text for text, _ in kept], pa.string())],
-        "label": [plain_spans, pa.array([found for _, found in kept], SPANS)],
+        "label": [plain_spans.cast(kind), pa.array([found for _, found in kept], kind)],
     }
     read_now = {role: pa.concat_arrays(parts).take(source[~faulty]) for role, parts in both.items()}
     return replace(rows, columns=[read_now.get(role, old) for role, old in zip(roles, rows.columns, strict=True)])

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from kg.errors import InputError
 from kg.scripts import word_characters
@@ -20,12 +20,14 @@ _KEYS = {
     "offset from tokenstart starttoken",
     "end": "end endoffset endidx endindex endpos endposition endchar charend stop to tokenend endtoken",
     "range": "span pos position offset offsets charspan range index indices",
+    "length": "length len",
     "type": "type label labels entitytype labeltype entitygroup tag category class",
     "words": "text word mention entity entitytext entityname span surface",
     "name": "name value",
     "doubt": "endidx tokenend index indices",  # Tools disagree on whether these ends are inclusive.
 }
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")  # Emoji and rare Han characters, which UTF-16 counts as two.
+_OFFSET = re.compile(r"\d+(\.0*)?")  # pandas writes 5.0 in a column that has a missing value.
 _UNITS = ("characters", "utf-16")
 
 
@@ -33,6 +35,7 @@ class Span(TypedDict):
     start: int
     end: int
     type: str
+    ids: NotRequired[list[str]]
 
 
 class Written(NamedTuple):
@@ -43,11 +46,13 @@ class Written(NamedTuple):
     end: int | None = None
     words: str | None = None
     doubtful: bool = False
+    ids: tuple[str, ...] | None = None  # Of the entries that it names.
 
 
 class SpanRules(NamedTuple):
     offsets: str | None = None  # One of `SPAN_OFFSETS`. None is tokens for a list of them, and else characters.
     trusts_words: bool = True  # Not where that key holds something else, such as the entity's id.
+    has_ids: bool = False  # Whether the shards' spans have the field `ids`.
 
     def is_bare(self, span: Written) -> bool:
         """Whether only its offsets say where the span is."""
@@ -80,7 +85,10 @@ def read_spans(cell: str, spans: list[Written], rules: SpanRules) -> tuple[str, 
         if not places:
             problem = f"{span.words[:20]!r} is not in" if span.words else f"{span.start} to {span.end} is not within"
             raise UnreadableError(f"the span {problem} the text")
-        found |= {(start, end, span.type): Span(start=start, end=end, type=span.type) for start, end in places}
+        for start, end in places:
+            kept = found.setdefault((start, end, span.type), Span(start=start, end=end, type=span.type))
+            if rules.has_ids:
+                kept["ids"] = list(dict.fromkeys([*kept.get("ids", ()), *(span.ids or ())]))
     return text.text, list(found.values())
 
 
@@ -89,7 +97,7 @@ def find_rules(path: str, rows: list[tuple[str, str]], given: str | None) -> Spa
     listed = ((_Text(cell), found) for cell, label in rows if (found := written_spans(label)))
     spans = [(text, span) for text, found in listed for span in found]
     worded = [span.words in text.text for text, span in spans if span.words]
-    rules = SpanRules(given, 2 * sum(worded) >= len(worded))
+    rules = SpanRules(given, 2 * sum(worded) >= len(worded), any(span.ids is not None for _, span in spans))
     bare = [(text, span) for text, span in spans if rules.is_bare(span)]
     if given or not bare:
         return rules
@@ -168,6 +176,8 @@ class _Text:
         found = [match.span() for match in re.finditer(re.escape(words), self.text)]
         if (start := span.start) is None:
             return [place for place in found if self._is_whole(*place)] or found
+        if not found and (place := self.place(span, first_way)):  # NCBI's corpus respells the quotes in a mention.
+            return [place] if re.findall(r"\w", self.text[slice(*place)]) == re.findall(r"\w", words) != [] else []
         return sorted(found, key=lambda place: abs(place[0] - start))[:1]
 
     def _is_whole(self, start: int, end: int) -> bool:
@@ -185,10 +195,10 @@ def _written(item: Any) -> Written | None:
         if isinstance(item, dict):
             return _from_keys(item)
         if isinstance(item, list):
-            numbers = [int(part) for part in item if part.isdecimal()] if all(map(_is_text, item)) else [0]
-            names = [part for part in item if _is_text(part) and not part.isdecimal()]
+            numbers = [_offset(part) for part in item if _OFFSET.fullmatch(part)] if all(map(_is_text, item)) else [0]
+            names = [part for part in item if _is_text(part) and not _OFFSET.fullmatch(part)]
             if len(numbers) > 1:  # Start, end and type, then perhaps the words; or the words, and then those.
-                names = names[::-1] if len(names) > 1 and not item[0].isdecimal() else names or item[2:]
+                names = names[::-1] if len(names) > 1 and not _OFFSET.fullmatch(item[0]) else names or item[2:]
                 return Written(names[0], numbers[0], numbers[1], names[1] if len(names) > 1 else None)
             return Written(names[1], words=names[0]) if len(item) == 2 and not numbers else None
     return None
@@ -199,17 +209,34 @@ def _from_keys(item: dict[str, Any]) -> Written | None:
         return next((item[key] for key in _keys_for(part, tuple(item)) if isinstance(item[key], kind)), None)
 
     start, end, kind, words = first("start", str), first("end", str), first("type", str | list), first("words", str)
+    if start is None and (inner := _nested_offsets(item)):
+        return _from_keys(inner | {key: value for key, value in item.items() if value not in (inner, [inner], None)})
     if start is None and (both := first("range", list)):
         start, end = both[0], both[-1]
+    if start and end is None and (length := first("length", str)):
+        end = str(_offset(start) + _offset(length))
     if kind is None and "entity" in item and start is not None:  # As Rasa and transformers write the type.
         kind, words = item["entity"], item.get("word") or item.get("text")
     kind, words = kind[0] if isinstance(kind, list) else kind, words or (first("name", str) if end is None else None)
     if not _is_text(kind) or not (_is_text(words) or (start and end and words is None)):
         return None
-    doubtful = (_keys_for("end", tuple(item)) or _keys_for("range", tuple(item)))[:1] == _keys_for(
-        "doubt", tuple(item)
-    )[:1]
-    return Written(kind, start and int(start), end and int(end), words, doubtful)
+    keys = tuple(item)
+    doubtful = (_keys_for("end", keys) or _keys_for("range", keys) or [""])[:1] == _keys_for("doubt", keys)[:1]
+    ids = tuple(filter(_is_text, item["ids"])) if isinstance(item.get("ids"), list) else None
+    return Written(kind, start and _offset(start), end and _offset(end), words, doubtful, ids)
+
+
+def _nested_offsets(item: dict[str, Any]) -> dict[str, Any] | None:
+    """An object within the span that has its start, such as `"position": {"begin": 0, "end": 2}`; or a list of one."""
+    for value in item.values():
+        inner = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if isinstance(inner, dict) and any(_is_text(inner[key]) for key in _keys_for("start", tuple(inner))):
+            return inner
+    return None
+
+
+def _offset(written: str) -> int:
+    return int(written.partition(".")[0] if _OFFSET.fullmatch(written) else written)
 
 
 def _in_mapping(value: dict[str, Any]) -> Iterator[Written | None]:

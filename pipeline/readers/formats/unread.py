@@ -18,8 +18,15 @@ class Unread(NamedTuple):
     advice: str
 
 
+BIOC = Unread(
+    rb"(?s)(\xef\xbb\xbf)?\s*<.*(BioC\.dtd|<collection>\s*<source)",
+    "in the BioC format, which isn't read",
+    "Give the same corpus in the PubTator format, or as JSON Lines with a row for each passage:\n"
+    '{"text": "We flew to Lund.", "spans": [{"start": 11, "end": 15, "text": "Lund", "type": "LOC"}]}',
+)
 # Whoever reads the file. A particular kind of XML must come before XML in general.
 NOT_DATA = (
+    BIOC,
     Unread(rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
     Unread(
         rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s(?!.*<rdf:RDF))",

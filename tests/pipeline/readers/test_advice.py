@@ -93,6 +93,32 @@ def test_every_example_in_an_error_works(tmp_path, vocabulary, out, fault):
     assert all("山" in row["text_a"] for row in shard_rows(out)) or flag == "--kg"
 
 
+SENTENCES = [f"We flew to the coast on day {n} ." for n in range(12)]
+
+
+def test_the_advice_for_two_sentences_beside_their_ids_also_reads_the_test_file(tmp_path, job_flags, out):
+    names = ("#1 ID", "#2 ID", "#1 String", "#2 String")
+    rows = [(100 + n, 200 + n, text, f"It was then that {text}") for n, text in enumerate(SENTENCES)]
+    write(tmp_path / "data/train.tsv", [("Quality", *names), *((n % 2, *row) for n, row in enumerate(rows))])
+    write(tmp_path / "data/test.tsv", [("index", *names), *((n, *row) for n, row in enumerate(rows))])
+    assert follow_advice([*job_flags, "--input", tmp_path / "data"], out) == ["--columns label,skip,skip,text_a,text_b"]
+    for split, labels in (("train", ["0", "1"] * 6), ("test", [None] * 12)):
+        found = [(row["text_a"], row["text_b"], row["label"]) for row in shard_rows(out, split)]
+        assert found == [(*row[2:], label) for row, label in zip(rows, labels, strict=True)]
+
+
+def test_the_advice_takes_neither_a_source_nor_a_rare_mark_for_the_label(tmp_path, job_flags, out):
+    write(tmp_path / "data/train.tsv", [(f"ab{n % 3}", n % 2, "*" * (n % 2), t) for n, t in enumerate(SENTENCES)])
+    write(tmp_path / "data/test.tsv", [("index", "sentence"), *enumerate(SENTENCES)])
+    assert follow_advice([*job_flags, "--input", tmp_path / "data"], out) == ["--columns skip,label,skip,text"]
+    assert [row["text_a"] for row in shard_rows(out, "test")] == SENTENCES
+
+
+def test_a_second_sentence_is_never_offered_as_the_label(tmp_path, job_flags, out):
+    path = write(tmp_path / "pairs.tsv", [("question", "answer"), *zip(SENTENCES, SENTENCES[::-1], strict=True)])
+    assert follow_advice([*job_flags, "--train", path, "--task", "single"], out) == ["--columns text,skip"]
+
+
 def test_an_answer_that_the_test_file_lacks_is_offered_as_the_label(tmp_path, job_flags, out):
     write(
         tmp_path / "data/train.json", json_lines({"id": n, "question": t, "answer": "是"} for n, t in enumerate(TEXTS))

@@ -36,6 +36,13 @@ SPANS = {
     "counted in words": {"text": TEXT, "entities": [{"start": 2, "end": 3, "type": "LOC", "text": "New York"}]},
     "with ids": {"text": TEXT, "entities": [{"start": 7, "end": 15, "type": "LOC", "entity": "Q60"}]},
     "by column": {"text": TEXT, "entities": {"start": [7], "end": [15], "label": ["LOC"]}},
+    "nested": {"text": TEXT, "spans": [{"at": {"begin": 7, "end": 15}, "type": "LOC"}]},
+    "a length": {"text": TEXT, "spans": [{"locations": [{"offset": 7, "length": 8}], "type": "LOC"}]},
+    "pandas' floats": {"text": TEXT, "spans": [{"start": 7.0, "end": 15.0, "type": "LOC"}]},
+    "floats in a list": {"text": TEXT, "spans": [[7.0, 15.0, "LOC"]]},
+    "beside spaCy's cats": {"text": TEXT, "cats": {}, "spans": [[7, 15, "LOC"]]},
+    "word ids": {"words": [4, 9, 2, 7, 3], "caps": [1, 0, 1, 1, 0], "str_words": WORDS, "tags": TAGS},
+    "token ids beside the text": {"text": TEXT, "tokens": [4, 9, 2, 7, 3], "tags": TAGS},
     "over tokens": {"tokens": WORDS, "spans": [{"start": 2, "end": 4, "type": "LOC"}]},
     "tags beside the text": {"text": TEXT, "tokens": WORDS, "ner_tags": TAGS},
     "suffixes": {"tokens": WORDS, "tags": ["O", "O", "LOC-B", "LOC-E", "O"]},
@@ -63,10 +70,10 @@ def test_own_words_settle_any_offsets(read):
         words = chooser.choices(["Ada", "ran", "😀", "far", "Bo", "杭州"], k=6)
         first = chooser.randrange(6)
         last = chooser.randrange(first, 6)
-        before, own = "".join(f"{word} " for word in words[:first]), " ".join(words[first : last + 1])
-        start, end = chooser.choice([(len(before), len(before + own)), (len(before), len(before + own) - 1)])
-        rows.append({"text": " ".join(words), "spans": [{"start": start, "end": end, "type": "X", "text": own}]})
-        expected.append([{"start": len(before), "end": len(before + own), "type": "X"}])
+        before, span = "".join(f"{word} " for word in words[:first]), " ".join(words[first : last + 1])
+        start, end = chooser.choice([(len(before), len(before + span)), (len(before), len(before + span) - 1)])
+        rows.append({"text": " ".join(words), "spans": [{"start": start, "end": end, "type": "X", "text": span}]})
+        expected.append([{"start": len(before), "end": len(before + span), "type": "X"}])
     rows.append({"text": "😀😀 Bo", "spans": [{"start": 5, "end": 7, "type": "X", "text": "Bo"}]})  # In UTF-16.
     rows.append({"text": "Ada", "spans": [{"start": 0, "end": 3, "type": "X", "text": "Eve"}]})
     _, found, rejected = read(json_lines(rows))
@@ -89,6 +96,18 @@ def test_offsets_without_words_that_are_in_doubt_ask_for_the_flag(read, text, sp
         read(content)
     [found] = read(content, span_offsets=way)[1][0]["label"]
     assert text[found["start"] : found["end"]] in ("New York", "纽约")
+
+
+def test_nested_offsets_mark_one_place_of_two(read):
+    span = {"entity_index": {"begin": 3, "end": 5}, "entity_type": "GPE", "entity": "杭州"}
+    [row] = read(json_lines([{"text": "杭州的杭州路", "entity_list": [span]}]))[1]
+    assert row["label"] == [{"start": 3, "end": 5, "type": "GPE"}]
+
+
+@pytest.mark.parametrize("beside", [{}, {"entities": []}])
+def test_spacys_categories(read, beside):
+    rows = [{"text": TEXT, "cats": {"GOOD": float(good), "BAD": float(not good)}, **beside} for good in (1, 0)]
+    assert [row["label"] for row in read(json_lines(rows))[1]] == ["GOOD", "BAD"]
 
 
 def test_prodigy_rows_count_only_if_accepted(read):
@@ -150,13 +169,13 @@ ORGANS = ["心", "肝", "肺"]
 COLUMNS = {
     "one-hot": [
         ("id", "text", *ORGANS),
-        *((n, t, *(int(o in own) for o in ORGANS)) for n, (t, own) in enumerate(MULTI)),
+        *((n, t, *(int(o in organs) for o in ORGANS)) for n, (t, organs) in enumerate(MULTI)),
     ],
-    "ticked": [("text", *ORGANS), *((text, *("√" * (o in own) for o in ORGANS)) for text, own in MULTI)],
-    "numbered": [("text", "标签1", "标签2"), *((text, *own) for text, own in MULTI)],
-    "ragged": [(text, *own) for text, own in MULTI],
-    "ragged under a header": [("text", "label"), *((text, *own) for text, own in MULTI)],
-    "doccano": [("text", "label"), *((text, "#".join(own)) for text, own in MULTI)],
+    "ticked": [("text", *ORGANS), *((text, *("√" * (o in organs) for o in ORGANS)) for text, organs in MULTI)],
+    "numbered": [("text", "标签1", "标签2"), *((text, *organs) for text, organs in MULTI)],
+    "ragged": [(text, *organs) for text, organs in MULTI],
+    "ragged under a header": [("text", "label"), *((text, *organs) for text, organs in MULTI)],
+    "doccano": [("text", "label"), *((text, "#".join(organs)) for text, organs in MULTI)],
 }
 
 
@@ -170,24 +189,26 @@ def test_several_labels_in_any_columns_however_they_are_saved(read, layout):
 @pytest.mark.parametrize(
     "spell",
     [
-        lambda own: [int(organ in own) for organ in ORGANS],
-        lambda own: {"choices": own},
-        lambda own: {organ: float(organ in own) for organ in ORGANS},
-        lambda own: [{"result": [{"from_name": "organ", "value": {"choices": own}}]}],
+        lambda organs: [int(organ in organs) for organ in ORGANS],
+        lambda organs: {"choices": organs},
+        lambda organs: {organ: float(organ in organs) for organ in ORGANS},
+        lambda organs: [{"result": [{"from_name": "organ", "value": {"choices": organs}}]}],
     ],
 )
 def test_several_labels_in_one_nested_value(read, spell):
     for save in RECORDS.values():
-        content = save([{"text": text, "labels": spell(own)} for text, own in MULTI])
+        content = save([{"text": text, "labels": spell(organs)} for text, organs in MULTI])
         assert pairs(read(content, label_names=tuple(ORGANS))[1]) == MULTI
 
 
 def test_any_separator_and_fasttext(read, capsys):
-    content = [("text", "label"), *((text, "/".join(own)) for text, own in MULTI)]
+    content = [("text", "label"), *((text, "/".join(organs)) for text, organs in MULTI)]
     assert read(content)[0].layout.task == "single"
     assert "--label-separator '/'" in capsys.readouterr().err
     assert pairs(read(content, label_separator="/")[1]) == pairs(read(content, task="multilabel")[1]) == MULTI
-    assert pairs(read("".join(f"__label__{' __label__'.join(own)} {text}\r\n" for text, own in MULTI))[1]) == MULTI
+    assert (
+        pairs(read("".join(f"__label__{' __label__'.join(organs)} {text}\r\n" for text, organs in MULTI))[1]) == MULTI
+    )
 
 
 def test_what_only_looks_like_several_labels(read):
