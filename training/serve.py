@@ -1,55 +1,40 @@
-"""Serve a finished run: GET /health, and POST /predict with {"texts": [text or [text, text], …]}.
+"""The step that serves a run over HTTP, and its command."""
 
-There is no authentication, so it listens only on this machine unless --host says otherwise.
-"""
-
+import os
 import signal
 import socket
 import sys
 
 from kg.errors import InputError
 from kg.support import cli, console
-from pipeline.api import text_columns
-from training.cli.flags import add_model_flags
 from training.prediction.loaded import LoadedRun
-
-_SECONDS_TO_FINISH = 30
+from training.serving.settings import ServeSettings
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.Parser("training.serve", __doc__, "--run out/student --backend onnx")
-    add_model_flags(parser)
-    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
-    parser.add_argument("--max-body-bytes", type=int, metavar="N", help="of a request (default: 1048576)")
-    parser.add_argument("--max-texts", type=int, metavar="N", help="in a request (default: 256)")
-    parser.add_argument(
-        "--store-seconds", type=float, metavar="S", help="between looks for a rebuilt store (default: 2)"
-    )
-    arguments = parser.parse_all(argv)
+    run(cli.SettingsParser("serve", ServeSettings, "--run out/student --backend onnx").settings(argv))
 
-    import uvicorn
 
-    from training.serving.app import ServerSettings, make_app
+def run(settings: ServeSettings) -> None:
+    """Until SIGTERM or Ctrl-C."""
+    from training.serving.server import Server
 
-    settings = cli.settings_from(ServerSettings, arguments)
-    run = LoadedRun.from_flags(arguments)
-    run.infer(text_columns([("北京 is far",) * run.info.texts]))  # So that no request waits for the kernels.
-    config = uvicorn.Config(make_app(run, settings), log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
-    server = uvicorn.Server(config)
-    for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has stopped.
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    with _listen(arguments.host, arguments.port) as listener:
+    loaded = LoadedRun.from_flags(settings, copies_store=True)
+    loaded.warm_up()  # So that no request waits for the kernels.
+    server = Server(loaded, settings)
+    with listen(settings.host, settings.port) as listener:
+        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has stopped.
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         host, port = listener.getsockname()[:2]
-        print(
-            console.printable(f"Serving {arguments.run} at http://{f'[{host}]' if ':' in host else host}:{port}"),
-            flush=True,
-        )
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        print(console.printable(f"Serving {settings.run} at {address}"), flush=True)
         server.run([listener])
+    if not server.batcher.has_ended(within_seconds=1):
+        os._exit(0)  # A thread can't be interrupted inside the model, and Python would crash if it exited around one.
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:

@@ -1,12 +1,13 @@
 """Where stores live: checking one, publishing a new one, and opening one from any machine."""
 
 import contextlib
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
 import filelock
 
-from kg.errors import InputError
+from kg.errors import CagbertError, InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
 from kg.support import console
 from pipeline.storage import folders, fs
@@ -44,6 +45,34 @@ def open_store(folder: str, info: StoreInfo) -> Store:
                 name = fs.join(data, Path(damaged).name)
                 raise InputError(f"{name} is missing or damaged.\nDelete it. {rebuild_advice(folder)}")
         return Store(local, info)
+
+
+def open_private_copy(folder: str, info: StoreInfo) -> Store:
+    """For a process that runs for days. If a file is written over while it is mapped, its reader dies of SIGBUS.
+
+    The copy is deleted as soon as it is open, so nothing can reach it, and its space is free again once it is closed.
+    """
+    if fs.is_remote(folder):  # Its copy in the cache is never written over either.
+        return open_store(folder, info)
+    source = fs.join(folder, info.data_folder)
+    with tempfile.TemporaryDirectory(prefix="cagbert-store-") as copy:
+        try:
+            for name in info.files:
+                fs.copy(fs.join(source, name), fs.join(copy, name))
+        except OSError as error:
+            raise CagbertError(
+                f"Can't copy the store {folder} to {tempfile.gettempdir()}: {error}\n"
+                "If it is short of room, set TMPDIR to another folder."
+            ) from error
+        if _damaged(copy, info):
+            raise InputError(f"{folder} changed while it was being opened.\nTry again.")
+        return Store(Path(copy), info)
+
+
+def stamps(folder: str) -> set[tuple[str, int, int]]:
+    """They change when a store's data is written, and cost nothing to read."""
+    data = fs.entries(fs.join(folder, read_info(folder).data_folder))
+    return {(file.base_name, file.size, file.mtime_ns) for file in data}
 
 
 def check_folder(folder: str) -> None:

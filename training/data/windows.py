@@ -46,10 +46,6 @@ class Cutter:
         return indexed.window(start, self._size, self._max_length)
 
 
-def cut(row: pa.RecordBatch, start: int, size: int, max_length: int) -> pa.RecordBatch:
-    return _IndexedRow(row).window(start, size, max_length)
-
-
 class _IndexedRow:
     """A row, with what it takes to find a window's facts, marks, labels and text without reading all of them."""
 

@@ -1,8 +1,7 @@
 """A run's model, with the injector and the settings that it was trained with."""
 
-import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import pyarrow as pa
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
+from pipeline.api import text_columns
 from pipeline.injector.batch import BatchInjector
 from pipeline.shards.manifest import TOKENIZER
 from pipeline.shards.schema import to_table
@@ -19,7 +19,9 @@ from pipeline.storage import store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
 from training import request, runs
 from training.data.examples import Examples
+from training.data.packing import group_by_length, ungroup
 from training.settings import BACKENDS
+from training.step_settings import LoadingSettings
 
 Prediction = dict[str, Any]
 _SHOWN = {
@@ -36,9 +38,16 @@ class Inferred(NamedTuple):
     outputs: list[Array]
     truncated: Array
 
+    def part(self, start: int, count: int) -> "Inferred":
+        rows = slice(start, start + count)
+        return Inferred(self.rows[rows], self.outputs[rows], self.truncated[rows])
+
 
 class LoadedRun:
-    def __init__(self, folder: Path, store: str | None, device: str, backend: str, strict_store: bool) -> None:
+    def __init__(
+        self, folder: Path, store: str | None, device: str, backend: str, strict_store: bool, copies_store: bool = False
+    ) -> None:
+        """With `copies_store`, it reads a private copy of the store, which nothing can write over."""
         if backend not in BACKENDS:
             raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
         if backend == "onnx" and device not in ("auto", "cpu"):
@@ -50,6 +59,7 @@ class LoadedRun:
         self.task, self._given_store, self._strict = info.to_task(), store, strict_store
         self.store = (store or info.store) if info.training.view.needs_graph else None
         self._tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
+        self._open_store = store_folder.open_private_copy if copies_store else store_folder.open_store
         self._injector = self._open_injector()
         self.rows_at_once = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self.task.output_names))
         self.export: Path | None = None
@@ -63,8 +73,8 @@ class LoadedRun:
             self._infer = _load_in_torch(folder, info, device)
 
     @staticmethod
-    def from_flags(flags: argparse.Namespace) -> "LoadedRun":
-        run = LoadedRun(flags.run, flags.store, flags.device, flags.backend, flags.strict_store)
+    def from_flags(flags: LoadingSettings, copies_store: bool = False) -> "LoadedRun":
+        run = LoadedRun(flags.run, flags.store, flags.device, flags.backend, flags.strict_store, copies_store)
         if run.export:
             console.note(f"Running {run.export}")
         return run
@@ -91,9 +101,24 @@ class LoadedRun:
 
     def infer(self, texts: dict[str, pa.Array]) -> Inferred:
         """`texts` are the columns `text_a`, and `text_b` for pairs."""
-        injected = self._injector.inject(*texts.values())
-        [rows] = to_table({**texts, **injected.columns}).to_batches()
-        return Inferred(rows, self._infer(self.info.examples(rows)), injected.truncated)
+        rows, truncated = self._inject(texts)
+        return Inferred(rows, self._infer(self.info.examples(rows)), truncated)
+
+    def infer_in_steps(self, texts: dict[str, pa.Array], tokens: int) -> Generator[None, None, Inferred]:
+        """As `infer`, but if the model has more than about `tokens` to read, it pauses after each such piece."""
+        rows, truncated = self._inject(texts)
+        examples = self.info.examples(rows)
+        if len(pieces := group_by_length(examples, tokens)) == 1:
+            return Inferred(rows, self._infer(examples), truncated)
+        results: list[tuple[Array, Any]] = []
+        for piece in pieces:
+            results.append((piece, self._infer(self.info.examples(examples.take(piece)[1]))))
+            yield
+        return Inferred(rows, ungroup(examples, results), truncated)
+
+    def warm_up(self) -> None:
+        """Predict one short text."""
+        self.predictions(self.infer(text_columns([("北京 is far",) * self.info.texts])), None)
 
     def predictions(self, inferred: Inferred, top_k: int | None) -> list[Prediction]:
         rows, outputs, truncated = inferred
@@ -104,6 +129,11 @@ class LoadedRun:
             | {"truncated": bool(truncated[index])}
             for index, decision in enumerate(self.task.decide(outputs, rows, top_k))
         ]
+
+    def _inject(self, texts: dict[str, pa.Array]) -> tuple[pa.RecordBatch, Array]:
+        injected = self._injector.inject(*texts.values())
+        [rows] = to_table({**texts, **injected.columns}).to_batches()
+        return rows, injected.truncated
 
     def _open_injector(self) -> BatchInjector:
         info, opened = self.info, None
@@ -123,7 +153,7 @@ class LoadedRun:
                     raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
                 if not self._given_store:
                     console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
-            opened = store_folder.open_store(self.store, found)
+            opened = self._open_store(self.store, found)
         return BatchInjector(opened, self._tokenizer, replace(info.injection, marks=False), info.view.kinds)
 
 

@@ -3,82 +3,145 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator
-from dataclasses import asdict, dataclass
+import time
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
+import prometheus_client
 from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from kg.errors import CagbertError, InputError, require_at_least
+from kg.errors import CagbertError, InputError
 from kg.support import cli, console
 from pipeline.api import as_tuples
 from pipeline.storage import fs
-from training.prediction.loaded import LoadedRun
-from training.serving.batching import Batcher
+from training.prediction.loaded import LoadedRun, Prediction
+from training.serving import openapi
+from training.serving.batching import Batcher, UnavailableError
+from training.serving.metrics import Metrics
+from training.serving.settings import ServeSettings
+from training.serving.watching import StoreWatcher
 
 _SHAPE = 'The body must be JSON such as {"texts": ["a text"]}, with "top_k" if you like.'
 _MOST_WAITING = 1024  # Requests.
+_LARGE_BYTES, _MOST_LARGE = 64 << 10, 64  # Bodies take memory from when they begin to arrive, so few may be large.
+_CLIENT_LEFT = 499  # As nginx logs it.
 
 
-@dataclass(frozen=True)
-class ServerSettings:
-    max_body_bytes: int = 1 << 20
-    max_texts: int = 256
-    store_seconds: float = 2.0
+class Routes:
+    def __init__(
+        self, run: LoadedRun, settings: ServeSettings, batcher: Batcher, watcher: StoreWatcher, metrics: Metrics
+    ) -> None:
+        self._run, self._settings, self._batcher, self._watcher = run, settings, batcher, watcher
+        self._metrics, self._large_requests = metrics, 0
+        self._description = openapi.describe(run.info, settings)
 
-    def __post_init__(self) -> None:
-        require_at_least(self, max_body_bytes=1, max_texts=1, store_seconds=0.01)
+    def app(self) -> FastAPI:
+        app = FastAPI(openapi_url=None)  # Its own pages of documentation would load scripts from the internet.
+        app.add_route("/predict", self.predict, ["POST"])
+        app.add_route("/health", self.health, ["GET"])
+        app.add_route("/metrics", self.metrics, ["GET"])
+        app.add_route("/openapi.json", self.description, ["GET"])
+        return app
 
+    async def health(self, _: Request) -> Response:
+        info, problem = self._run.info, self._batcher.problem()
+        about = {
+            "status": "failing" if problem else "ok",
+            "problem": problem,
+            "task": info.task,
+            "texts": info.texts,
+            "labels": info.labels,
+            "graph": self._run.graph,
+            "store_warning": self._watcher.warning,
+            "limits": {"max_body_bytes": self._settings.max_body_bytes, "max_texts": self._settings.max_texts},
+            "waiting": len(self._batcher.unanswered),
+            "batches": self._batcher.batches,
+        }
+        return _json(about, 503 if problem else 200)
 
-def make_app(run: LoadedRun, settings: ServerSettings) -> FastAPI:
-    batcher = Batcher(run)
+    async def metrics(self, _: Request) -> Response:
+        text = prometheus_client.generate_latest(self._metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
-    @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        watching = asyncio.create_task(_watch_store(run, settings.store_seconds))
-        yield
-        watching.cancel()
-        batcher.close()
+    async def description(self, _: Request) -> Response:
+        return _json(self._description)
 
-    async def health(_: Request) -> Response:
-        about = {"task": run.info.task, "texts": run.info.texts, "labels": run.info.labels, "graph": run.graph}
-        limits = {name: limit for name, limit in asdict(settings).items() if name.startswith("max")}
-        return _json({"status": "ok", **about, "limits": limits, "waiting": len(batcher), "batches": batcher.batches})
-
-    async def predict(request: Request) -> Response:
-        texts, top_k = _parse(await _body(request, settings.max_body_bytes), run, settings.max_texts)
-        if len(batcher) >= _MOST_WAITING:
-            raise HTTPException(503, f"{_MOST_WAITING:,} requests are waiting already.", {"Retry-After": "1"})
+    async def predict(self, request: Request) -> Response:
+        began = time.perf_counter()
         try:
-            return _json({"predictions": await batcher.predict(texts, top_k) if texts else []})
-        except CagbertError as error:
-            console.error(str(error))
-            raise HTTPException(500, str(error)) from error
+            predictions = await self._predictions(request)
+        except Exception as error:
+            response = _refusal(error)
+        else:
+            response = _json({"predictions": predictions})
+            self._metrics.texts.inc(len(predictions))
+            self._metrics.seconds.observe(time.perf_counter() - began)
+        self._metrics.requests.labels(response.status_code).inc()
+        return response
 
-    # The pages of documentation would load scripts from the internet.
-    app = FastAPI(title="cagbert", lifespan=lifespan, openapi_url=None)
-    app.add_route("/health", health, ["GET"])
-    app.add_route("/predict", predict, ["POST"])
-    return app
+    async def _predictions(self, request: Request) -> list[Prediction]:
+        with contextlib.ExitStack() as places:
+            texts, top_k = _parse(await self._body(request, places), self._run, self._settings.max_texts)
+            if len(self._batcher.unanswered) >= _MOST_WAITING:
+                raise UnavailableError(f"{_MOST_WAITING:,} requests are waiting already.")
+            return await _unless_client_leaves(request, self._batcher.submit(texts, top_k)) if texts else []
+
+    async def _body(self, request: Request, places: contextlib.ExitStack) -> bytearray:
+        """One that says it is too large is refused unread."""
+        body, most = bytearray(), self._settings.max_body_bytes
+        too_large = f"The body is over the limit of {most:,} bytes. Send fewer or shorter texts."
+        if int(request.headers.get("content-length", 0)) > most:
+            raise HTTPException(413, too_large)
+        async for chunk in request.stream():
+            if len(body) + len(chunk) > most:
+                raise HTTPException(413, too_large)
+            if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
+                places.enter_context(self._place_for_large_request())
+            body += chunk
+        return body
+
+    @contextlib.contextmanager
+    def _place_for_large_request(self) -> Iterator[None]:
+        if self._large_requests >= _MOST_LARGE:
+            raise UnavailableError(f"{_MOST_LARGE} requests of over {_LARGE_BYTES:,} bytes are under way already.")
+        self._large_requests += 1
+        try:
+            yield
+        finally:
+            self._large_requests -= 1
 
 
-def _json(value: dict[str, Any]) -> Response:
-    return Response(fs.json_line(value), media_type="application/json")
+async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Prediction]]) -> list[Prediction]:
+    leaving = asyncio.ensure_future(request.receive())  # After the body, the only message is that the client has left.
+    try:
+        await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise ClientDisconnect
+        return answer.result()
+    finally:
+        answer.cancel()
+        leaving.cancel()
 
 
-async def _body(request: Request, most: int) -> bytearray:
-    """One that says it is too large is refused unread."""
-    body, size = bytearray(), int(request.headers.get("content-length", 0))
-    if size <= most:
-        with contextlib.suppress(ClientDisconnect):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > most:
-                    break
-    if max(size, len(body)) > most:
-        raise HTTPException(413, f"The body is over the limit of {most:,} bytes. Send fewer or shorter texts.")
-    return body
+def _json(value: dict[str, Any], status: int = 200) -> Response:
+    headers = {"Retry-After": "1"} if status == 503 else None
+    return Response(fs.json_line(value), status, headers, "application/json")
+
+
+def _refusal(error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=_CLIENT_LEFT)
+    if isinstance(error, HTTPException):
+        return _json({"detail": error.detail}, error.status_code)
+    if isinstance(error, UnavailableError):
+        return _json({"detail": str(error)}, 503)
+    if isinstance(error, CagbertError | MemoryError):
+        console.error(cli.message_of(error))
+        return _json({"detail": cli.message_of(error)}, 500)
+    console.error("".join(traceback.format_exception(error)).rstrip())
+    return _json({"detail": "The model failed on this request. The server's log says how."}, 500)
 
 
 def _parse(body: bytearray, run: LoadedRun, most: int) -> tuple[list[tuple[str, ...]], int | None]:
@@ -97,17 +160,3 @@ def _parse(body: bytearray, run: LoadedRun, most: int) -> tuple[list[tuple[str, 
     except InputError as error:
         raise HTTPException(422, str(error)) from error
     return texts, top_k
-
-
-async def _watch_store(run: LoadedRun, seconds: float) -> None:
-    """A store that is being replaced, or that can't be used, leaves the one in use in place."""
-    said = None
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            if await asyncio.to_thread(run.refresh):
-                console.note(f"Serving the rebuilt store {run.store}")
-            said = None
-        except (CagbertError, OSError) as error:
-            if said != (said := cli.message_of(error)):
-                console.warn(f"The earlier graph is still served. {said}")

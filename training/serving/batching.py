@@ -1,68 +1,203 @@
-"""One thread runs the model. Whenever it is free it takes all that waits, so a lone request is never held back."""
+"""One thread runs the model, a bounded batch at a time, so that a small request never waits for all of a large one.
+
+Requests queue in lanes by size, and the lanes take turns. The first lane's requests are small, and all that wait form
+its next batch, so a lone one is never held back. A request in another lane takes many turns. A lane works on one batch
+at a time, which bounds the memory whatever waits.
+"""
 
 import asyncio
+import contextlib
+import itertools
+import math
+import threading
+import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from operator import attrgetter
 
+from kg.errors import CagbertError
 from pipeline.api import text_columns
 from training.prediction.loaded import LoadedRun, Prediction
 
-_TEXTS_IN_A_BATCH = 256
+Answer = list[Prediction] | Exception
+_LANE_RATIO = 8  # Of the largest requests in one lane to those in the lane before.
+_TOKENS_OF_ANY_TEXT = 8
+_SECONDS_BETWEEN_PROBES = 1.0
 
 
-class Waiting(NamedTuple):
+class UnavailableError(CagbertError):
+    """The request is fine, and may be sent again."""
+
+
+@dataclass(eq=False)
+class _Request:
     texts: list[tuple[str, ...]]
-    top_k: int | None
+    top_k: int  # 0 keeps all scores.
+    tokens: int
     answer: asyncio.Future[list[Prediction]]
 
 
+@dataclass
+class _Lane:
+    queue: dict[_Request, None] = field(default_factory=dict)  # In order of arrival.
+    batch: list[_Request] = field(default_factory=list)
+    steps: Generator[None, None, list[Answer]] | None = None
+
+
 class Batcher:
-    def __init__(self, run: LoadedRun) -> None:
-        self._run, self._queue, self._thread = run, deque[Waiting](), ThreadPoolExecutor(1)
-        self.batches = 0
+    def __init__(
+        self, run: LoadedRun, batch_tokens: int, stuck_seconds: float, on_batch: Callable[[float], None]
+    ) -> None:
+        """`on_batch` is given each batch's seconds."""
+        self._run, self._batch_tokens, self._stuck_seconds = run, batch_tokens, stuck_seconds
+        self.unanswered: set[_Request] = set()  # Only the event loop touches this.
+        self.batches, self._on_batch = 0, on_batch
+        self._changed = threading.Condition()  # Guards the lanes' queues, and whose turn it is.
+        self._lanes: dict[int, _Lane] = {}
+        self._turns = deque[_Lane]()
+        self._step_began: float | None = None
+        self._failure: str | None = None
+        self._closed: str | None = None
+        self._thread = threading.Thread(target=self._work, name="model", daemon=True)
 
-    def __len__(self) -> int:
-        return len(self._queue)
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread.start()
 
-    async def predict(self, texts: list[tuple[str, ...]], top_k: int | None) -> list[Prediction]:
-        loop = asyncio.get_running_loop()
-        self._queue.append(waiting := Waiting(texts, top_k, loop.create_future()))
-        self._thread.submit(self._take, loop)
-        return await waiting.answer
+    def problem(self) -> str | None:
+        """Why no request can be answered now, if none can."""
+        began = self._step_began
+        if began is not None and (seconds := time.monotonic() - began) > self._stuck_seconds:
+            return f"The model is stuck: one batch has taken {seconds:,.0f} seconds so far."
+        return self._closed or self._failure
 
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+    def submit(self, texts: list[tuple[str, ...]], top_k: int | None) -> asyncio.Future[list[Prediction]]:
+        """Cancelling the answer gives up the request's place, and stops the work on it."""
+        if problem := self.problem():
+            raise UnavailableError(problem)
+        request = _Request(texts, top_k or 0, sum(map(self._about_tokens, texts)), self._loop.create_future())
+        number = math.ceil(math.log(max(request.tokens / self._batch_tokens, 1), _LANE_RATIO))
+        with self._changed:
+            if (lane := self._lanes.get(number)) is None:
+                self._turns.appendleft(lane := self._lanes.setdefault(number, _Lane()))
+            lane.queue[request] = None
+            self._changed.notify()
 
-    def _take(self, loop: asyncio.AbstractEventLoop) -> None:
-        batch: list[Waiting] = []
-        texts: list[tuple[str, ...]] = []
-        while self._queue and len(texts) < _TEXTS_IN_A_BATCH:
-            batch.append(self._queue.popleft())
-            texts += batch[-1].texts
-        if batch:
-            self.batches += 1
-            loop.call_soon_threadsafe(_deliver, batch, self._answers(batch))
+        def forget(_: object) -> None:
+            self.unanswered.remove(request)
+            with self._changed:
+                lane.queue.pop(request, None)
 
-    def _answers(self, batch: list[Waiting]) -> list[list[Prediction] | Exception]:
-        """If a batch fails, its requests are tried apart, so that one can't fail the others."""
+        self.unanswered.add(request)
+        request.answer.add_done_callback(forget)
+        return request.answer
+
+    def close(self, reason: str) -> None:
+        """Refuse what waits, and all that comes."""
+        with self._changed:
+            self._closed = self._closed or reason
+            self._changed.notify()
+        _deliver(list(self.unanswered), [UnavailableError(reason) for _ in self.unanswered])
+
+    def has_ended(self, within_seconds: float) -> bool:
+        if self._thread.is_alive():
+            self._thread.join(within_seconds)
+        return not self._thread.is_alive()
+
+    def _about_tokens(self, row: tuple[str, ...]) -> int:
+        """Before the tokenizer has run: a Han character is three bytes, and an English token a little more."""
+        tokens = sum(len(text.encode(errors="replace")) for text in row) // 3
+        if not self._run.task.per_token:  # The model reads only the beginning, and the rest costs just its injection.
+            tokens = min(tokens, self._run.info.injection.max_length + tokens // 64)
+        return tokens + _TOKENS_OF_ANY_TEXT
+
+    def _work(self) -> None:
         try:
-            inferred = self._run.infer(text_columns([text for waiting in batch for text in waiting.texts]))
-            by_top = {top_k: self._run.predictions(inferred, top_k) for top_k in {waiting.top_k for waiting in batch}}
+            while not self._closed:
+                lane = self._next_lane()
+                self._step_began = began = time.monotonic()
+                if lane:
+                    self._step(lane)
+                    self._on_batch(time.monotonic() - began)
+                elif self._failure:
+                    self._probe()
+                self._step_began = None
+        finally:
+            self._step_began = None
+            self._call_in_loop(self.close, "The model's thread has died. Restart the server.")
+
+    def _next_lane(self) -> _Lane | None:
+        """The next that has work. If none has, it waits for a change, and gives None."""
+        with self._changed:
+            for _ in range(len(self._turns)):
+                lane = self._turns[0]
+                self._turns.rotate(-1)
+                if all(request.answer.done() for request in lane.batch):  # Answered, or their clients have left.
+                    self._begin_batch(lane)
+                if lane.batch:
+                    return lane
+            if not self._closed:
+                self._changed.wait(_SECONDS_BETWEEN_PROBES if self._failure else None)
+        return None
+
+    def _begin_batch(self, lane: _Lane) -> None:
+        totals = itertools.accumulate(request.tokens for request in lane.queue)
+        fitting = sum(1 for _ in itertools.takewhile(lambda total: total <= self._batch_tokens, totals))
+        lane.batch = sorted(itertools.islice(lane.queue, max(fitting, 1)), key=attrgetter("top_k"))
+        for request in lane.batch:
+            del lane.queue[request]
+        lane.steps = self._answers(lane.batch) if lane.batch else None
+
+    def _step(self, lane: _Lane) -> None:
+        assert lane.steps
+        self.batches += 1
+        try:
+            next(lane.steps)
+        except StopIteration as finished:
+            if any(isinstance(answer, Exception) for answer in finished.value):
+                self._probe()
+            self._call_in_loop(_deliver, lane.batch, finished.value)
+            lane.batch, lane.steps = [], None
+
+    def _answers(self, batch: list[_Request]) -> Generator[None, None, list[Answer]]:
+        """If a batch fails, its requests are tried apart, so that one can't fail the others."""
+        answers: list[Answer] = []
+        try:
+            texts = text_columns([row for request in batch for row in request.texts])
+            inferred, start = (yield from self._run.infer_in_steps(texts, self._batch_tokens)), 0
+            for top_k, alike in itertools.groupby(batch, attrgetter("top_k")):
+                counts = [len(request.texts) for request in alike]
+                predictions = iter(self._run.predictions(inferred.part(start, sum(counts)), top_k or None))
+                answers += [list(itertools.islice(predictions, count)) for count in counts]
+                start += sum(counts)
+            return answers
         except Exception as error:
-            return [error] if len(batch) == 1 else [self._answers([waiting])[0] for waiting in batch]
-        answers: list[list[Prediction] | Exception] = []
-        start = 0
-        for waiting in batch:
-            answers.append(by_top[waiting.top_k][start : (start := start + len(waiting.texts))])
+            if len(batch) == 1:
+                return [error]
+        for request in batch[len(answers) :]:
+            yield
+            answers += yield from self._answers([request])
         return answers
 
+    def _call_in_loop(self, function: Callable[..., None], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The server has stopped, and its loop is closed.
+            self._loop.call_soon_threadsafe(function, *arguments)
 
-def _deliver(batch: list[Waiting], answers: list[list[Prediction] | Exception]) -> None:
-    for waiting, answer in zip(batch, answers, strict=True):
-        if waiting.answer.done():  # Cancelled, as the server stops.
+    def _probe(self) -> None:
+        """After a failure, tell a text that the model can't take from a model that can take none."""
+        try:
+            self._run.warm_up()
+            self._failure = None
+        except Exception as error:
+            self._failure = f"The model fails on any text: {error}"
+
+
+def _deliver(batch: list[_Request], answers: list[Answer]) -> None:
+    for request, answer in zip(batch, answers, strict=True):
+        if request.answer.done():  # Its client has left, or the server is stopping.
             continue
         if isinstance(answer, Exception):
-            waiting.answer.set_exception(answer)
+            request.answer.set_exception(answer)
         else:
-            waiting.answer.set_result(answer)
+            request.answer.set_result(answer)

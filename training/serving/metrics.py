@@ -1,0 +1,33 @@
+"""What GET /metrics tells Prometheus."""
+
+import prometheus_client as prometheus
+
+from training.serving.batching import Batcher
+from training.serving.watching import StoreWatcher
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self.requests = prometheus.Counter(
+            "cagbert_requests", "Requests to /predict, by status; 499 if the client left", ["status"], registry=registry
+        )
+        self.dropped = prometheus.Counter(
+            "cagbert_dropped_connections", "Closed for slowness (408) or for room (503)", ["status"], registry=registry
+        )
+        self.texts = prometheus.Counter("cagbert_texts", "Texts or pairs that were answered", registry=registry)
+        self.seconds = prometheus.Histogram(
+            "cagbert_request_seconds", "Of the answered requests to /predict", buckets=_SECONDS, registry=registry
+        )
+        self.batches = prometheus.Summary("cagbert_batch_seconds", "Of the model's batches", registry=registry)
+
+    def report_on(self, batcher: Batcher, watcher: StoreWatcher) -> None:
+        for name, about, read in (
+            ("waiting_requests", "Queued or being computed", lambda: len(batcher.unanswered)),
+            ("healthy", "1 while /health says ok", lambda: batcher.problem() is None),
+            ("store_warning", "1 while the store on disk is not the one served", lambda: watcher.warning is not None),
+        ):
+            prometheus.Gauge(f"cagbert_{name}", about, registry=self.registry).set_function(read)
