@@ -4,16 +4,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kg.support import cli
+from kg.support import cli, console
 from pipeline.shards.manifest import read_manifest
 from pipeline.storage import fs
 from training import runs
 from training.cli.summary import describe
 from training.results import Run
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, Given, TrainingSettings
+from training.settings import DistillationSettings, TrainingSettings
 from training.step_settings import DistillSettings
-
-_SMALL_LEARNING_RATE = 1e-3
 
 
 @cli.command
@@ -31,36 +29,23 @@ def run(settings: DistillSettings) -> Run:
     for shards in (settings.shards, *settings.unlabelled):
         read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
-    from training.distillation.recipe import Distillation
+    from training.distillation import recipe as distillation
     from training.distillation.teacher import Teacher
     from training.model.devices import open_machine
     from training.trainer.fit import TrainingJob, fit
 
-    given, how = _given(settings, info), settings.part(DistillationSettings)
-    recipe = Distillation(
-        settings.shards, given, None if settings.overwrite else output, Teacher(settings.teacher), how
-    )
+    given = settings.given(TrainingSettings) | settings.given(DistillationSettings)
+    given |= {"model": settings.student} if settings.student else {}
+    unlabelled, earlier = given.pop("unlabelled", ()), None if settings.overwrite else output
+    recipe = distillation.recipe(settings.shards, given, earlier, Teacher(settings.teacher), unlabelled)
     with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(TrainingJob(recipe, output, settings.checkpoint_steps, settings.overwrite), machine)
-    same_rows = (info.shards, info.training.max_eval_rows) == (recipe.manifest.fingerprint, settings.max_eval_rows)
+    same_rows = (info.shards, info.training.max_eval_rows) == (
+        recipe.shards.manifest.fingerprint,
+        settings.max_eval_rows,
+    )
     summary = describe(output, recipe.settings, metrics, _beside(settings.teacher, metrics, same_rows))
     return Run(str(output), summary if machine.is_main else "", metrics)
-
-
-def _given(settings: DistillSettings, teacher: runs.RunInfo) -> Given:
-    """The flags, over what the teacher and the kind of student decide."""
-    student = settings.student or settings.model or SMALL_STUDENT
-    defaults: Given = {"knowledge": teacher.training.knowledge, "metric": teacher.training.metric}
-    if teacher.training.positive_label is not None:
-        defaults["positive_label"] = teacher.training.positive_label
-    if student == SMALL_STUDENT:
-        defaults |= {
-            "head": "linear" if teacher.to_task().per_token else "bigru",
-            "learning_rate": _SMALL_LEARNING_RATE,
-        }
-    elif student == TEACHER_STUDENT:
-        defaults |= {"head": teacher.training.head, "gru_size": teacher.training.gru_size}
-    return defaults | settings.given(TrainingSettings) | {"model": student}
 
 
 def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str]:
@@ -70,7 +55,7 @@ def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str
         name = metrics["main_metric"]
         if theirs := fs.read_json(str(teacher / runs.METRICS))["test"][name]:
             share = f"the student {'has' if name == 'rmse' else 'keeps'} {metrics['test'][name] / theirs:.1%}"
-            lines.append(f"Teacher    test {name} {theirs:.4f}; {share}")
+            lines.append(f"Teacher    test {name} {console.score(theirs)}; {share}")
     return lines
 
 

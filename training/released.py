@@ -14,7 +14,7 @@ from pipeline.storage import fs
 Flags = dict[str, Any]
 
 _GRAPH_RULES, _DATASET_RULES = (1, 2), (1, 2, 3)
-GRAPH_DEFAULTS: Flags = {"kg_filter": "basic"}
+_GRAPH_DEFAULTS: Flags = {"kg_filter": "basic"}
 DATASET_DEFAULTS: Flags = {"max_length": 256, "facts_per_entity": 2, "select": "relevant", "max_rejected": 0.01}
 TRAINING_DEFAULTS: Flags = {
     **dict.fromkeys(("layers", "dropout", "max_train_rows", "max_eval_rows", "steps_per_epoch", "recipe")),
@@ -35,35 +35,36 @@ TRAINING_DEFAULTS: Flags = {
     "class_weights": "none",
     "whole_words": False,
 }
-DISTILLATION_DEFAULTS: Flags = {"temperature": 2.0, "teacher_weight": 0.9}
 
 
 def graph_fingerprints(graph: dict[str, Any] | list[str]) -> set[str]:
     """Those that a store of this request had. A released store is known by a list of its fingerprints alone."""
     if isinstance(graph, list):
         return set(graph)
-    return {
-        fs.fingerprint(rules, graph["files"], flags)
-        for rules in _GRAPH_RULES
-        for flags in _flags(graph, GRAPH_DEFAULTS)
-    }
+    return {fs.fingerprint(rules, graph["files"], _GRAPH_DEFAULTS | _given(graph)) for rules in _GRAPH_RULES}
 
 
 def shards_fingerprints(shards: dict[str, Any]) -> set[str]:
     """Those that shards of this request had."""
-    choices = product(_DATASET_RULES, graph_fingerprints(shards["graph"] or []), _flags(shards, DATASET_DEFAULTS))
+    inputs = {"tokenizer": shards["tokenizer"], "flags": DATASET_DEFAULTS | _given(shards)}
     return {
-        fs.fingerprint(
-            {"rules": rules, "graph": graph, "tokenizer": shards["tokenizer"], "flags": flags}, shards["files"]
-        )
-        for rules, graph, flags in choices
+        fs.fingerprint(inputs | {"rules": rules, "graph": graph}, shards["files"])
+        for rules, graph in product(_DATASET_RULES, graph_fingerprints(shards["graph"] or []))
     }
 
 
-def _flags(request: dict[str, Any], defaults: Flags) -> list[Flags]:
-    """With the defaults of that time; and with today's, since a flag that spells out today's is not seen as given."""
-    given = {name: value for name, value in request["flags"].items() if name in request["given"]}
-    return [defaults | given, {name: request["flags"].get(name) for name in defaults} | given]
+def _given(request: dict[str, Any]) -> Flags:
+    return {name: request["flags"][name] for name in request["given"]}
+
+
+def student_flags(given: Flags, teacher: Flags, task: str) -> Flags:
+    """With what the `teacher`'s settings and the kind of student added."""
+    added = {name: teacher[name] for name in ("knowledge", "metric", "positive_label") if teacher[name] is not None}
+    if given["model"] == "small-albert":
+        added |= {"head": "linear" if task == "ner" else "bigru", "learning_rate": 1e-3}
+    elif given["model"] == "teacher":
+        added |= {"head": teacher["head"], "gru_size": teacher["gru_size"]}
+    return {"temperature": 2.0, "teacher_weight": 0.9} | added | given
 
 
 def settings_in_format_1(given: Flags) -> Flags:

@@ -90,7 +90,7 @@ class RunInfo:
 
     @cached_property
     def view(self) -> View:
-        return type(self.training.view)(**self.view_state)
+        return self.training.view.with_state(self.view_state)
 
     def to_task(self) -> Task:
         task = task_for(self.task, self.labels, self.thresholds, self.training)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from kg.support.settings import Locations, Pretrained, Settings, setting
+from kg.support.settings import Locations, Pretrained, Settings, declared, setting
 from training.data.views.base import View
 from training.data.views.registry import VIEWS
 
 BACKENDS = ("torch", "onnx")
 SMALL_STUDENT, TEACHER_STUDENT = "small-albert", "teacher"
-Given = dict[str, Any]  # Some fields of `TrainingSettings`: those that the user gave.
+Given = dict[str, Any]  # The fields of the two classes below that the user gave.
 
 
 class TrainingSettings(Settings, group="training (a flag that is given wins over the recipe)"):
-    """The defaults are the CAGBERT paper's, and are what a run of format 1 means where it lacks a field. Keep them.
+    """The defaults are the CAGBERT paper's. `training.trainer.defaults` chooses what a flag that isn't given means.
 
-    `training.trainer.defaults` chooses what a flag that isn't given means today.
+    An earlier run is read with the default of each field that it lacks, so a new field's must be how those trained.
     """
 
     model: Pretrained[str | None] = setting(
@@ -73,3 +73,10 @@ class DistillationSettings(Settings, group="distillation"):
     )
     temperature: float = setting("softens the outputs", default=2.0, metavar="T", least=0.1)
     teacher_weight: float = setting("of a labelled row's loss", default=0.9, least=0, most=1)
+
+
+def parts_of(values: dict[str, Any]) -> tuple[TrainingSettings, DistillationSettings]:
+    training, distillation = (
+        {name: values.get(name) for name in declared(part)} for part in (TrainingSettings, DistillationSettings)
+    )
+    return TrainingSettings(**training), DistillationSettings(**distillation)

@@ -22,10 +22,11 @@ def run(settings: TrainSettings) -> Run:
     read_manifest(settings.shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
     from training.model.devices import open_machine
+    from training.trainer import fine_tuning
     from training.trainer.fit import TrainingJob, fit
-    from training.trainer.recipe import Recipe
 
-    recipe = Recipe(settings.shards, settings.given(TrainingSettings), None if settings.overwrite else settings.output)
+    earlier = None if settings.overwrite else settings.output
+    recipe = fine_tuning.recipe(settings.shards, settings.given(TrainingSettings), earlier)
     job = TrainingJob(recipe, settings.output, settings.checkpoint_steps, settings.overwrite)
     with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(job, machine)

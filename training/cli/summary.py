@@ -18,7 +18,7 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], mor
     ]
     if splits := [split for split in ("dev", "test") if split in metrics]:
         names = list(metrics[splits[0]])
-        cells = [[format(metrics[split][name], "," if name in COUNTS else ".4f") for name in names] for split in splits]
+        cells = [[_shown(name, metrics[split][name]) for name in names] for split in splits]
         lines += [
             "",
             console.table([["split", *names], *([s, *row] for s, row in zip(splits, cells, strict=True))]),
@@ -32,3 +32,7 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], mor
         flags = ("--run", str(run), "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('predict', *flags)}")
     return console.printable("\n".join(lines))
+
+
+def _shown(name: str, value: float) -> str:
+    return f"{value:,}" if name in COUNTS else console.score(value)

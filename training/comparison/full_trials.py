@@ -1,7 +1,7 @@
 """Trials that fine-tune the encoder. Each is an ordinary run, so a comparison resumes as its runs do."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,8 +18,8 @@ from training.model.classifier import why_inexpressible
 from training.model.devices import Machine
 from training.model.encoders import load_config
 from training.settings import Given
+from training.trainer import fine_tuning
 from training.trainer.fit import TrainingJob, fit
-from training.trainer.recipe import Recipe
 
 
 class FullTrials:
@@ -29,9 +29,8 @@ class FullTrials:
         self.shards, self.folder = shards, folder
         # Settled once, so that every view and seed has the same recipe.
         self.given, seed = given, given.get("seed", 0)
-        self.settings = Recipe(
-            shards, given | {"knowledge": BASELINE, "seed": seed}, folder / f"{BASELINE}-{seed}"
-        ).settings
+        first = given | {"knowledge": BASELINE, "seed": seed}
+        self.settings = fine_tuning.recipe(shards, first, folder / f"{BASELINE}-{seed}").settings
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
 
@@ -57,12 +56,12 @@ class FullTrials:
         else:
             settings = replace(self.settings, knowledge=view, seed=seed)
         folder = self.folder / f"{view}-{seed}"
-        recipe = Recipe(self.shards, asdict(settings))
-        recipe.given = self.given | {"model": settings.model, "knowledge": settings.knowledge, "seed": seed}
-        job = TrainingJob(recipe, folder, self.checkpoint_steps)
+        given = self.given | {"knowledge": settings.knowledge, "seed": seed}
+        recipe = fine_tuning.recipe(self.shards, given, settings=settings)
         if self.machine.is_main:
             console.note(f"View {view}, seed {seed}")
-        job = replace(job, overwrite=self.overwrite and not runs.holds(job.output, job.identity()))
+        overwrite = self.overwrite and not runs.holds(folder, recipe.identity())
+        job = TrainingJob(recipe, folder, self.checkpoint_steps, overwrite)
         metrics = fit(job, self.machine)
         process.release_memory()
         self.machine.gather(None)

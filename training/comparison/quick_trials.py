@@ -92,7 +92,7 @@ class QuickTrials:
         if VIEWS[view].kinds is None:
             return {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
         train, found = self.splits["train"], dict[str, Iterable[list[str]]]()
-        fitted = type(VIEWS[view])(**VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
+        fitted = VIEWS[view].with_state(VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
         for split, rows in self.splits.items():
             inputs = Examples(SplitRows([rows]), fitted, _WHOLE, seed=seed).take(np.arange(len(rows)))[0]
             marks = [own.values["marks"] for own in inputs]

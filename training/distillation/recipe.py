@@ -1,146 +1,89 @@
 """The recipe for a student, which learns from a teacher's outputs as well as from the labels."""
 
-from dataclasses import replace
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from kg.errors import InputError
-from kg.support import console
-from pipeline.shards.manifest import Manifest, read_manifest
+from pipeline.tokenizer.load import canonical_name
 from training.data import logits
 from training.data.examples import Examples
-from training.data.splits import SplitRows, labelled_rows, open_split, sample
+from training.data.shards import Shards
+from training.data.splits import SplitRows, labelled_rows, sample
 from training.data.views.registry import check_view
+from training.distillation import student
 from training.distillation.loss import SoftObjective
-from training.distillation.student import small_albert
 from training.distillation.teacher import Teacher
-from training.model.classifier import Classifier, build_model, is_pooled
 from training.model.devices import Machine
-from training.model.encoders import load_config
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, Given
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
-from training.trainer.recipe import Recipe
-from training.trainer.steps import Objective
+from training.trainer import fine_tuning, recognition
+from training.trainer.defaults import Situation
+from training.trainer.recipe import Objective, Recipe, Stage
 
 _ROWS_IN_A_PIECE = 1024
 
 
-class Distillation(Recipe):
-    fits_votes = False  # The teacher's outputs hold its own.
+def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, unlabelled: tuple[str, ...]) -> Recipe:
+    """The student learns every train row of the shards in `folder`, labelled or not, and of the `unlabelled` ones."""
+    shards, *others = every = [Shards(name) for name in (folder, *unlabelled)]
+    teacher.check(shards, others)
+    name = given.get("model", SMALL_STUDENT)
+    name = name if name in (SMALL_STUDENT, TEACHER_STUDENT) else canonical_name(name)
+    given, info = given | {"model": name}, teacher.info
+    encoder = {SMALL_STUDENT: None, TEACHER_STUDENT: str(teacher.folder)}.get(name, name)
+    situation = Situation.of(shards, [each.manifest.splits["train"].rows for each in every], encoder, given, info)
+    settings, softening = recognition.settle(given, situation, earlier)
+    for each in every:
+        check_view(settings.knowledge, replace(each.manifest, task=info.task))
+    task = task_for(info.task, info.labels, info.thresholds, settings)
 
-    def __init__(
-        self, shards: str, given: Given, earlier: Path | None, teacher: Teacher, settings: DistillationSettings
-    ) -> None:
-        self.teacher, self._how = teacher, settings
-        self._unlabelled = [(folder, read_manifest(folder)) for folder in settings.unlabelled]
-        super().__init__(shards, given, earlier)
-        for _, manifest in self._unlabelled:
-            check_view(self.settings.knowledge, replace(manifest, task=self.manifest.task))
-        self.columns += teacher.info.training.view.columns
-        self._soft = SoftObjective(self.task, settings.temperature, settings.teacher_weight)
+    def stages(cache: Path, machine: Machine) -> Iterator[Stage]:
+        view = settings.view
+        if labelled_rows(shards.manifest, "train"):
+            view = fine_tuning.fit_to_labels(shards, task, settings, cache, machine).view
+        if settings.knowledge == info.training.knowledge:
+            view = info.view  # It keeps the teacher's kinds, and so their vectors.
+        task.scale, columns = info.scale, task.columns + view.columns + info.view.columns
+        pieces = _pieces(shards, settings, cache, columns)
 
-    def distillation(self) -> dict[str, Any]:
-        return {
-            "teacher": self.teacher.info.fingerprint(),
-            "unlabelled": [manifest.fingerprint for _, manifest in self._unlabelled],
-            "temperature": self._how.temperature,
-            "teacher_weight": self._how.teacher_weight,
-        }
+        torch.manual_seed(settings.seed)
+        if name == SMALL_STUDENT:
+            model = student.small(teacher, pieces, task, settings, view)
+        elif name == TEACHER_STUDENT:
+            model = student.cut_from(teacher, task, settings, view)
+        else:
+            model = fine_tuning.pretrained(shards, task, settings, view)
 
-    def reads(self) -> list[str]:
-        return [*super().reads(), str(self.teacher.folder), *self._how.unlabelled]
-
-    def prepare(self, cache: Path) -> None:
-        """A student with its teacher's view keeps the teacher's kinds, and so their vectors."""
-        if labelled_rows(self.manifest, "train"):
-            super().prepare(cache)
-        self.task.scale = self.teacher.info.scale
-        if self.settings.knowledge == self.teacher.info.training.knowledge:
-            self.view, self.view_state = self.teacher.info.view, self.teacher.info.view_state
-
-    def model(self, cache: Path) -> Classifier:
-        settings, teacher = self.settings, self.teacher
-        if self.name == SMALL_STUDENT:
-            encoder, counts = teacher.model.encoder, self._count_tokens(cache)
-            small = small_albert(encoder, counts, is_pooled(self.task, settings), settings.layers, settings.dropout)
-            return Classifier(small, self.task, settings, self.view)
-        if self.name != TEACHER_STUDENT:
-            return super().model(cache)
-        student, theirs = build_model(str(teacher.folder), self.task, settings, self.view), teacher.info.training
-        if settings.knowledge == theirs.knowledge:
-            kept = {name: table for name, table in teacher.model.tables.state_dict().items() if name != "votes"}
-            student.tables.load_state_dict(kept, strict=False)
-        if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
-            student.head.load_state_dict(teacher.model.head.state_dict())
-        return student
-
-    def objective(self) -> Objective:
-        return Objective(self._soft.targets, self._soft.loss_sum)
-
-    def train_examples(self, cache: Path, machine: Machine) -> Examples:
-        """Every train row of the shards, labelled or not, and then of the unlabelled shards."""
-        pieces = self._pieces(self.shards, self.manifest, cache)
         schema = pieces[0].schema
-        for folder, manifest in self._unlabelled:
-            pieces += [_without_labels(piece, schema, self.task) for piece in self._pieces(folder, manifest, cache)]
-        outputs = self.teacher.outputs(pieces, machine)
-        pieces = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
-        return Examples(SplitRows(pieces), self.view, self.max_length, seed=self.settings.seed, training=True)
+        for each in others:
+            pieces += [_without_labels(piece, schema, task) for piece in _pieces(each, settings, cache, columns)]
+        outputs = teacher.outputs(pieces, machine)
+        taught = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
+        rows = Examples(SplitRows(taught), view, shards.max_length, seed=settings.seed, training=True)
+        soft = SoftObjective(task, softening.temperature, softening.teacher_weight)
+        objective = Objective(soft.targets, soft.loss_sum)
+        # It fits no votes, since the teacher's outputs already hold the teacher's.
+        yield Stage(model, rows, objective, settings, *fine_tuning.scored(shards, model, settings, cache))
 
-    def _model_name(self, given: str | None) -> str:
-        return given if given in (SMALL_STUDENT, TEACHER_STUDENT) else super()._model_name(given)
+    fingerprints = {"teacher": info.fingerprint(), "unlabelled": [each.manifest.fingerprint for each in others]}
+    read = [folder, *unlabelled, str(teacher.folder), *filter(os.path.isdir, [name])]
+    return Recipe(
+        shards, given, settings, stages, situation.rows(given), read, others, asdict(softening) | fingerprints
+    )
 
-    def _manifests(self) -> list[Manifest]:
-        return [self.manifest, *(manifest for _, manifest in self._unlabelled)]
 
-    def _train_rows(self, most: int) -> int:
-        return sum(min(manifest.splits["train"].rows, most) for manifest in self._manifests())
-
-    def _pretrained_config(self) -> Any:
-        name = str(self.teacher.folder) if self.name == TEACHER_STUDENT else self.name
-        return None if name == SMALL_STUDENT else load_config(name)
-
-    def _task(self) -> Task:
-        info = self.teacher.info
-        return task_for(info.task, info.labels, info.thresholds, self.settings)
-
-    def _check(self) -> None:
-        info, manifest = self.teacher.info, self.manifest
-        if manifest.task != info.task:
-            raise InputError(
-                f"The teacher's task is {info.task}, and that of {self.shards} is {manifest.task}.\n"
-                f"Give the teacher's own shards, or inject again with --task {info.task}."
-            )
-        if unknown := sorted(set(manifest.labels) - set(info.labels)):
-            raise InputError(
-                f"{self.shards} has labels that the teacher doesn't know: {console.some(unknown)}.\n"
-                "Train the teacher on these shards, or give them as --unlabelled."
-            )
-        for folder, manifest in [(self.shards, self.manifest), *self._unlabelled]:
-            if "train" not in manifest.splits:
-                raise InputError(f"{folder} has no train split.\nGive pipeline.inject its rows with --train.")
-            self.teacher.check(folder, manifest)
-
-    def _pieces(self, shards: str, manifest: Manifest, cache: Path) -> list[pa.RecordBatch]:
-        rows = open_split(shards, manifest, "train", cache, self.columns, unlabelled=True)
-        chosen = sample(len(rows), self.settings.max_train_rows, self.settings.seed)
-        if len(chosen) == len(rows):
-            return list(rows.pieces(_ROWS_IN_A_PIECE))
-        return [
-            rows.take(chosen[start : start + _ROWS_IN_A_PIECE]) for start in range(0, len(chosen), _ROWS_IN_A_PIECE)
-        ]
-
-    def _count_tokens(self, cache: Path) -> torch.Tensor:
-        size = self.teacher.model.encoder.config.vocab_size
-        pieces = self._pieces(self.shards, self.manifest, cache)
-        return torch.tensor(
-            sum(np.bincount(piece["input_ids"].flatten().to_numpy(), minlength=size) for piece in pieces)
-        )
+def _pieces(shards: Shards, settings: TrainingSettings, cache: Path, columns: tuple[str, ...]) -> list[pa.RecordBatch]:
+    rows = shards.rows("train", cache, columns, unlabelled=True)
+    chosen = sample(len(rows), settings.max_train_rows, settings.seed)
+    if len(chosen) == len(rows):
+        return list(rows.pieces(_ROWS_IN_A_PIECE))
+    return list(map(rows.take, np.split(chosen, range(_ROWS_IN_A_PIECE, len(chosen), _ROWS_IN_A_PIECE))))
 
 
 def _without_labels(piece: pa.RecordBatch, schema: pa.Schema, task: Task) -> pa.RecordBatch:

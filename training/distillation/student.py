@@ -1,17 +1,44 @@
-"""The default student: a small ALBERT on its teacher's vocabulary, with embeddings made from the teacher's."""
+"""The students that are made from their teacher: a small ALBERT on its vocabulary, or its own first layers."""
 
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 import transformers
 
+from training.data.views.base import View
+from training.distillation.teacher import Teacher
+from training.model.classifier import Classifier, build_model, is_pooled
 from training.model.encoders import position_table
+from training.settings import TrainingSettings
+from training.tasks.classification import Task
 
 _LAYERS, _EMBEDDING, _HIDDEN, _HEADS, _INTERMEDIATE = 1, 384, 256, 4, 512
 _DROPOUT, _POSITIONS = 0.1, 512
 # The layer norm that follows hides the embeddings' size from the model, but not from Adam, whose steps have one size.
 # At a student's high learning rate, embeddings as small as the teacher's would soon be written over.
 _EMBEDDING_DEVIATION = 0.1
+
+
+def cut_from(teacher: Teacher, task: Task, settings: TrainingSettings, view: View) -> Classifier:
+    """It also starts from the teacher's head and tables, where it has the same ones."""
+    student, theirs = build_model(str(teacher.folder), task, settings, view), teacher.info.training
+    if settings.knowledge == theirs.knowledge:
+        kept = {name: table for name, table in teacher.model.tables.state_dict().items() if name != "votes"}
+        student.tables.load_state_dict(kept, strict=False)
+    if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
+        student.head.load_state_dict(teacher.model.head.state_dict())
+    return student
+
+
+def small(
+    teacher: Teacher, rows: list[pa.RecordBatch], task: Task, settings: TrainingSettings, view: View
+) -> Classifier:
+    encoder = teacher.model.encoder
+    counts = sum(np.bincount(piece["input_ids"].flatten(), minlength=encoder.config.vocab_size) for piece in rows)
+    albert = small_albert(encoder, torch.tensor(counts), is_pooled(task, settings), settings.layers, settings.dropout)
+    return Classifier(albert, task, settings, view)
 
 
 def small_config(teacher: Any, layers: int | None = None, dropout: float | None = None) -> Any:

@@ -11,10 +11,11 @@ import pyarrow as pa
 from kg.errors import InputError
 from kg.support import console
 from pipeline.settings import InjectionSettings
-from pipeline.shards.manifest import TOKENIZER, Manifest, read_verified
+from pipeline.shards.manifest import TOKENIZER, Manifest
 from pipeline.storage import folders
 from training import request, runs
 from training.data import logits
+from training.data.shards import Shards
 from training.data.views.base import View
 from training.data.views.registry import why_unfit
 from training.model.classifier import Classifier, load_model
@@ -34,9 +35,26 @@ class Teacher:
     def model(self) -> Classifier:
         return load_model(self.folder, self.info)
 
-    def check(self, shards: str, manifest: Manifest) -> None:
-        """Refuse shards whose rows it can't read, and warn of facts that are unlike those it learnt from."""
+    def check(self, labelled: Shards, unlabelled: list[Shards]) -> None:
+        """Refuse shards that it can't teach, and warn of facts that are unlike those it learnt from."""
+        folder, manifest, task = labelled.folder, labelled.manifest, self.info.task
+        if manifest.task != task:
+            raise InputError(
+                f"The teacher's task is {task}, and that of {folder} is {manifest.task}.\n"
+                f"Give the teacher's own shards, or inject again with --task {task}."
+            )
+        if unknown := sorted(set(manifest.labels) - set(self.info.labels)):
+            raise InputError(
+                f"{folder} has labels that the teacher doesn't know: {console.listed(unknown)}.\n"
+                "Train the teacher on these shards, or give them as --unlabelled."
+            )
+        for shards in (labelled, *unlabelled):
+            self._check_rows(shards.folder, shards.manifest, shards.tokenizer)
+
+    def _check_rows(self, shards: str, manifest: Manifest, tokenizer: bytes) -> None:
         info = self.info
+        if "train" not in manifest.splits:
+            raise InputError(f"{shards} has no train split.\nGive {console.command('inject')} its rows with --train.")
         if manifest.texts != info.texts:
             raise InputError(
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
@@ -45,7 +63,7 @@ class Teacher:
         if reason := why_unfit(info.training.knowledge, manifest):
             raise InputError(f"The teacher can't read {shards}. {reason}")
         ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
-        if vocabulary_of(json.loads(read_verified(shards, TOKENIZER, manifest.files[TOKENIZER]))) != ours:
+        if vocabulary_of(json.loads(tokenizer)) != ours:
             raise InputError(
                 f"{shards} was made with the vocabulary of {manifest.tokenizer}, and the teacher has another.\n"
                 f"Inject again with --tokenizer {self.folder}."

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from kg.errors import InputError
 from training.data.views.base import View
 from training.data.views.registry import VIEWS
+from training.model import votes
 from training.model.devices import Tensors
 from training.model.encoders import configure, first_position, load_encoder, load_with_head
 from training.model.families.registry import family_of
@@ -119,8 +120,7 @@ class Classifier(nn.Module):
 
     def _by_token(self, logits: Tensor, inputs: Tensors) -> Tensor:
         if self.view.voters:
-            lines, votes = inputs[self.view.voters].flatten(0, 1), self.tables["votes"]
-            logits = logits + votes[0] + (votes[lines] * (lines > 0)[..., None]).sum(dim=1)
+            logits = votes.forward(self.tables["votes"], inputs[self.view.voters].flatten(0, 1), logits)
         return logits[inputs["text_slots"]]
 
 

@@ -1,36 +1,82 @@
 """The settings that the user left open, by `--recipe`.
 
-`TrainingSettings`' own defaults are the `paper` recipe. `auto` departs from them more the fewer the rows, and from
+`TrainingSettings`' declared defaults are the `paper` recipe. `auto` departs from them more the fewer the rows, and from
 `LARGE` rows on differs only in the view for NER.
 """
 
+import functools
 import math
+import sys
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from kg.support import console
 from pipeline.settings import TASKS
 from pipeline.shards.manifest import Manifest
-from training.settings import Given, TrainingSettings
+from training.data.shards import Shards
+from training.model.encoders import load_config
+from training.runs import RunInfo
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings, parts_of
+from training.tasks.registry import default_positive
 
 FEW, LARGE = 2_000, 20_000
 _LEAST_STEPS = 250
-_HEAD_RATE = 2e-3
+_HEAD_RATE, _SMALL_STUDENT_RATE = 2e-3, 1e-3
 # Over the encoder's layers times its width. For BERT-base that gives the paper's 5e-5.
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
 
 
-def choose(given: Given, manifest: Manifest, rows: int, config: Callable[[], Any]) -> TrainingSettings:
-    """What the flags mean. `config` loads the encoder's, or gives None for one that is not pretrained."""
+class Situation(NamedTuple):
+    """All that the defaults depend on, beside the flags."""
+
+    manifest: Manifest
+    train_rows: list[int]  # Those to learn from, in each folder of shards.
+    config: Callable[[], Any] | None  # Loads the encoder's, if it is a pretrained one.
+    positive_label: str | None = None
+    teacher: RunInfo | None = None
+
+    @staticmethod
+    def of(
+        shards: Shards, train_rows: list[int], encoder: str | None, given: Given, teacher: RunInfo | None = None
+    ) -> "Situation":
+        config = functools.partial(load_config, encoder) if encoder else None
+        positive = None if "positive_label" in given else default_positive(shards.folder, shards.manifest)
+        return Situation(shards.manifest, train_rows, config, positive, teacher)
+
+    def rows(self, given: Given) -> int:
+        """About how many examples there are. A long text is several."""
+        train, most = self.manifest.splits["train"], given.get("max_train_rows") or sys.maxsize
+        windows = max(train.counts["text_tokens"] / train.rows / self.manifest.settings["max_length"], 1)
+        return round(sum(min(rows, most) for rows in self.train_rows) * windows)
+
+
+def choose(given: Given, situation: Situation) -> dict[str, Any]:
+    """Every setting, as the flags mean it."""
+    manifest, teacher, rows = situation.manifest, situation.teacher, situation.rows(given)
     tags_tokens = TASKS[manifest.task].labels == "spans"
-    settings = TrainingSettings(**{"recipe": "auto", "whole_words": tags_tokens, **given})
-    if settings.recipe != "auto":
-        return settings
-    chosen: Given = {"knowledge": "marks"} if tags_tokens and manifest.settings.get("marks") else {}
-    return replace(
-        settings, **chosen | (_for_few_rows(settings, given, rows, config()) if rows < LARGE else {}) | given
-    )
+    if teacher:
+        given = _for_a_student(given["model"], teacher.training, tags_tokens) | given
+    chosen: Given = {"recipe": "auto", "whole_words": tags_tokens, "positive_label": situation.positive_label}
+    settings, distillation = parts_of(chosen | given)
+    if settings.recipe == "auto" and tags_tokens and manifest.settings.get("marks"):
+        chosen["knowledge"] = "marks"
+    if settings.recipe == "auto" and rows < LARGE:
+        chosen |= _for_few_rows(settings, given, rows, situation.config and situation.config())
+    softening = {"temperature": distillation.temperature, "teacher_weight": distillation.teacher_weight}
+    return asdict(settings) | (softening if teacher else {}) | chosen | given
+
+
+def _for_a_student(student: str, teacher: TrainingSettings, tags_tokens: bool) -> Given:
+    """These count as flags: the recipe leaves them as they are."""
+    chosen: Given = {"knowledge": teacher.knowledge, "metric": teacher.metric}
+    if teacher.positive_label is not None:
+        chosen["positive_label"] = teacher.positive_label
+    if student == SMALL_STUDENT:
+        chosen |= {"head": "linear" if tags_tokens else "bigru", "learning_rate": _SMALL_STUDENT_RATE}
+    elif student == TEACHER_STUDENT:
+        chosen |= {"head": teacher.head, "gru_size": teacher.gru_size}
+    return chosen
 
 
 def _for_few_rows(settings: TrainingSettings, given: Given, rows: int, config: Any) -> Given:
@@ -43,7 +89,7 @@ def _for_few_rows(settings: TrainingSettings, given: Given, rows: int, config: A
     rate = min(_RATE_BY_SIZE / ((settings.layers or config.num_hidden_layers) * config.hidden_size), _HIGHEST_RATE)
     # Between few rows and many, the rates move to the paper's.
     share, papers = max(math.log(rows / FEW) / math.log(LARGE / FEW), 0), TrainingSettings.learning_rate
-    rate, head_rate = (float(f"{own ** (1 - share) * papers**share:.2g}") for own in (rate, _HEAD_RATE))
+    rate, head_rate = (float(f"{first ** (1 - share) * papers**share:.2g}") for first in (rate, _HEAD_RATE))
     chosen |= {"learning_rate": rate, "head_learning_rate": max(head_rate, given.get("learning_rate", rate))}
     return chosen | {"freeze_embeddings": True} | ({} if "dropout" in given else {"attention_dropout": 0.0})
 

@@ -86,7 +86,7 @@ class Loop:
             main = task.main_metric
             if progress.best_dev is None or task.sign * (metrics[main] - progress.best_dev[main]) >= 0:
                 progress.best_step, progress.best_dev, progress.thresholds = progress.step, metrics, task.thresholds
-            line += f", dev {main} {metrics[main]:{'.5g' if main == 'rmse' else '.4f'}}"
+            line += f", dev {main} {console.score(metrics[main])}"
         if self.machine.is_main:
             console.note(line)
 

@@ -1,35 +1,40 @@
 """Recognising the run that a command made earlier, when its flags may have meant other settings than they do now."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from training import runs
-from training.settings import Given
+from training import released, runs
+from training.settings import DistillationSettings, Given, TrainingSettings, parts_of
+from training.trainer import defaults
+from training.trainer.defaults import Situation
 
-Values = dict[str, Any]  # Every setting, given or not.
+
+def settle(given: Given, situation: Situation, folder: Path | None) -> tuple[TrainingSettings, DistillationSettings]:
+    """The settings of the run in `folder`, if these flags ask for that run; else what the flags mean now."""
+    earlier = runs.last_begun(folder) if folder else None
+    if earlier and _asks_for(earlier, given, situation):
+        return parts_of(earlier.settings)
+    return parts_of(defaults.choose(given, situation))
 
 
-def settle(
-    given: Given, folder: Path | None, choose: Callable[[Given], Values], as_released: Callable[[Given, Values], Values]
-) -> Values:
-    """The settings of the run in `folder`, if these flags ask for that run; else those that `choose` makes of them.
-
-    For a run that records no request, `as_released(given, its settings)` is what the flags meant to its release.
-    """
-    if not (earlier := folder and runs.last_begun(folder)):
-        return choose(given)
+def _asks_for(earlier: runs.Identity, given: Given, situation: Situation) -> bool:
     had = earlier.settings
-    if any(had.get(name) != value for name, value in given.items() if name != "recipe"):
-        return choose(given)
     if not earlier.request:
-        return had if as_released(given, had).items() <= had.items() else choose(given)
+        return _as_released(given, situation, had["recipe"]).items() <= had.items()
     if earlier.request["given"] == given:
-        return had
-    # Other flags, which all spell out values that the run had. It is the same run if they change nothing else.
-    chosen, chosen_for_its_flags = choose(given), choose(earlier.request["given"])
-    same = all(
-        value == had.get(name) or (name not in given and value == chosen_for_its_flags[name])
-        for name, value in chosen.items()
-    )
-    return had if same else chosen
+        return True
+    if not given.items() <= had.items():
+        return False
+    # The flags spell out values that the run had, or leave some out. That must make no difference to any other setting.
+    chosen, chosen_for_its_flags = (defaults.choose(flags, situation) for flags in (given, earlier.request["given"]))
+    return all(value in (had.get(name), chosen_for_its_flags.get(name)) for name, value in chosen.items())
+
+
+def _as_released(given: Given, situation: Situation, recipe: str | None) -> dict[str, Any]:
+    if teacher := situation.teacher:
+        given = released.student_flags(given, vars(teacher.training), teacher.task)
+    if recipe is None:
+        return released.settings_in_format_1(given)
+    given, manifest = {"positive_label": situation.positive_label, **given}, situation.manifest
+    has_marks = bool(manifest.settings.get("marks"))
+    return released.settings_in_format_2(given, situation.rows(given), manifest.task, has_marks, situation.config)

@@ -3,27 +3,15 @@
 import contextlib
 import inspect
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from kg.support.ragged import Array
-from training.data.examples import Examples
 from training.data.packing import cuts_by_length, pack
-from training.model.classifier import Classifier
 from training.model.devices import Machine, Tensors
-from training.settings import TrainingSettings
-
-
-class Objective(NamedTuple):
-    """What training minimises. `loss_sum` takes the logits, and by name the arrays that `targets` makes of the rows."""
-
-    targets: Callable[[pa.RecordBatch], dict[str, Array]]
-    loss_sum: Callable[..., torch.Tensor]
+from training.trainer.recipe import Stage
 
 
 class Step(NamedTuple):
@@ -36,11 +24,10 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    def __init__(
-        self, model: Classifier, objective: Objective, examples: Examples, settings: TrainingSettings, machine: Machine
-    ) -> None:
-        self.model, self.objective, self.examples = model, objective, examples
-        self.settings, self.machine = settings, machine
+    def __init__(self, stage: Stage, machine: Machine) -> None:
+        model, examples, settings = stage.model.to(machine.device), stage.rows, stage.schedule
+        self.model, self.examples, self.settings = model, examples, settings
+        self.objective, self.machine = stage.objective, machine
         self._step_size = settings.batch_size * settings.gradient_accumulation
         self._steps_per_pass = math.ceil(len(examples) / self._step_size)
         self.steps_per_epoch = settings.steps_per_epoch or self._steps_per_pass
@@ -53,8 +40,8 @@ class Stepper:
         for parameter in self._parameters:
             alike.setdefault((rates.get(parameter, settings.learning_rate), parameter.ndim > 1), []).append(parameter)
         groups = [
-            {"params": some, "highest_lr": rate, "weight_decay": settings.weight_decay * is_matrix}
-            for (rate, is_matrix), some in alike.items()
+            {"params": parameters, "highest_lr": rate, "weight_decay": settings.weight_decay * is_matrix}
+            for (rate, is_matrix), parameters in alike.items()
         ]
         self.optimizer = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler("cuda", enabled=machine.precision == torch.float16)
@@ -80,12 +67,12 @@ class Stepper:
             lengths = np.array([len(sequence.ids) for sequence in sequences])
             tokens += int(lengths.sum())
             by_length = np.argsort(lengths, kind="stable")
-            own = by_length[machine.rank :: machine.processes]
+            share = by_length[machine.rank :: machine.processes]
             # A process that is left without a row must still take part in the gradients' sum.
-            own, weight = (own, 1.0) if len(own) else (by_length[:1], 0.0)
-            for some in [own] if packs else np.split(own, cuts_by_length(lengths[own], machine.pass_cost)):
-                packed = pack([sequences[index] for index in some], machine.width_multiple, packs)
-                parts.append((machine.stage(packed), machine.stage(self.objective.targets(rows.take(some))), weight))
+            share, weight = (share, 1.0) if len(share) else (by_length[:1], 0.0)
+            for part in [share] if packs else np.split(share, cuts_by_length(lengths[share], machine.pass_cost)):
+                packed = pack([sequences[index] for index in part], machine.width_multiple, packs)
+                parts.append((machine.stage(packed), machine.stage(self.objective.targets(rows.take(part))), weight))
         return Step(number, parts, max(count, 1), tokens)
 
     def take(self, step: Step) -> torch.Tensor:

@@ -1,11 +1,12 @@
 """A dataset's inputs, and whether its output is stale. Nothing here writes."""
 
 import hashlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kg.errors import InputError
 from kg.support import console
+from kg.support.settings import declared
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
@@ -16,7 +17,7 @@ from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 3
+RULES_VERSION = 4
 
 _FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
@@ -96,15 +97,13 @@ class DatasetPlan:
 
 def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
     """The settings that decide the shards, and which of them were given. One that is off by default is left out."""
-    declared = [(settings, field) for settings in (job.reading, job.injection) for field in fields(settings)]
-    declared += [(job.dataset, field) for field in fields(job.dataset) if field.name in ("max_rejected", "split")]
+    groups = [(job.reading, None), (job.injection, None), (job.dataset, ("max_rejected", "split"))]
     flags, given = {}, []
-    for settings, field in declared:
-        name, value = _FLAGS.get(field.name, field.name), getattr(settings, field.name)
-        if value != field.default:
-            given.append(name)
-        if value or name in given:
-            flags[name] = fs.fingerprint(value) if isinstance(value, tuple) else value
+    for settings, only in groups:
+        for name in only or declared(type(settings)):
+            if (value := getattr(settings, name)) or value != declared(type(settings))[name].default:
+                flags[flag := _FLAGS.get(name, name)] = fs.fingerprint(value) if isinstance(value, tuple) else value
+                given += [flag] * (name in settings.given())
     return flags, given
 
 

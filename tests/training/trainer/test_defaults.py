@@ -7,13 +7,15 @@ from tests.support import call, read_json, refused, succeed, write
 from tests.training.support import scores, weights
 from training import compare, train
 from training.settings import TrainingSettings
-from training.trainer.defaults import LARGE, choose
+from training.trainer.defaults import LARGE, Situation, choose
 
 BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 
 
 def chosen(rows, task="single", marks=False, **given):
-    return choose(given, SimpleNamespace(task=task, settings={"marks": marks}), rows, lambda: BASE)
+    splits = {"train": SimpleNamespace(rows=rows, counts={"text_tokens": 9 * rows})}
+    manifest = SimpleNamespace(task=task, settings={"marks": marks, "max_length": 64}, splits=splits)
+    return TrainingSettings(**choose(given, Situation(manifest, [rows], lambda: BASE)))
 
 
 def test_few_rows_get_small_batches_enough_steps_and_a_faster_head():

@@ -49,16 +49,23 @@ class View:
     needs_graph = False  # When it predicts.
     shows_facts = False
     is_tree = False  # Whether it needs an encoder that obeys its positions, and `narrow`.
-    voters: str | None = None  # An input of table lines, from which a tagger also fits `training.trainer.votes`.
+    voters: str | None = None  # An input of table lines, from which a tagger also fits `training.model.votes`.
     columns: tuple[str, ...] = ()  # Of the shards, beside those that a `Row` holds.
     kinds: list[str] | None = None  # If it reads marks in place of facts, those that it knows.
     control: str | None = None  # What it must beat, as well as the baseline, to be said to help.
     as_control: str | None = None  # What it shows the model, if it is a control, which can't predict.
     not_for_tagging: str | None = None  # Why not, if so.
+    state: Mapping[str, Any] = {}
 
     def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
         """What it takes from the train rows, as JSON. A run records that, and gives it back as the class's keywords."""
         return {}
+
+    def with_state(self, state: dict[str, Any]) -> "View":
+        """A new view of this kind, with what `fit` returned."""
+        view = type(self)(**state)
+        view.state = state
+        return view
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
         """Each example's row, and a number that `inputs` gets back as `other`."""

@@ -21,6 +21,7 @@ _LENGTHS = (3, 4, 6, 10)  # In characters: where each bucket but the first begin
 _PER_PLACE = len(_LENGTHS) + 2
 _PER_KIND = 4 * 2 * _PER_PLACE
 _MOST_FEATURES, _MOST_ON_A_TOKEN, _ROWS_COUNTED = 4096, 32, 20_000
+_PLACE = ("field", "start", "end", "mention_start", "mention_end")
 _LEAST_MARKS = 2  # Of a kind, to learn it.
 
 
@@ -56,7 +57,7 @@ class Marks(View):
         lines = np.zeros((lengths.sum(), self._most), np.int64)
         lines[token[place < self._most], place[place < self._most]] = line[place < self._most]
         by_row = np.split(lines, np.cumsum(lengths)[:-1])
-        return [row.text()._replace(values={"marks": own}) for row, own in zip(unpack(batch), by_row, strict=True)]
+        return [row.text()._replace(values={"marks": marks}) for row, marks in zip(unpack(batch), by_row, strict=True)]
 
     def tables(self, width: int) -> dict[str, tuple[int, ...]]:
         return {"marks": (len(self._features) + 1, width)}
@@ -72,23 +73,35 @@ class Marks(View):
     def features_of(self, lists: pa.Array, lengths: Array) -> tuple[Array, Array]:
         """Distinct pairs of a token, counted through all the rows' `lengths`, and a feature that it has."""
         marks, row = lists.flatten(), np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
-        field, start, end, low, high = (marks.field(index).to_numpy().astype(np.int64) for index in range(5))
-        # Marks come in text order, longest first, so one is inside another if it ends no later than any before it.
-        reach = (2 * row + field << 32) + end
-        is_inside = np.append(False, np.maximum.accumulate(reach)[:-1] >= reach[1:])[: len(row)]
+        field, start, end, first_token, end_token = (marks.field(name).to_numpy().astype(np.int64) for name in _PLACE)
+        is_inside = _is_inside_another(2 * row + field, end)
+        length_bucket = 1 + np.searchsorted(_LENGTHS, end - start, side="right")
+        # A mark of another row may reach beyond this row's text.
+        tokens_covered = np.maximum(np.minimum(end_token, lengths[row] - 1) - first_token, 0)
 
-        numbers = pc.index_in(marks.field("kinds").flatten(), self._known).fill_null(-1).to_numpy() + 1
-        owner = np.repeat(np.arange(len(row)), marks.field("kinds").value_lengths().to_numpy())[numbers > 0]
-        kindless = np.flatnonzero(np.bincount(owner, minlength=len(row)) == 0)
-        owner, kind = np.append(owner, kindless), np.append(numbers[numbers > 0], np.zeros_like(kindless))
+        # From here on there is an entry for each token under each kind of each mark.
+        mark, kind = self._kinds_of(marks.field("kinds"))
+        token = ranges(first_token[mark], tokens_covered[mark])
+        mark, kind = (np.repeat(values, tokens_covered[mark]) for values in (mark, kind))
+        place_in_name = 2 * (token > first_token[mark]) + (token < end_token[mark] - 1)
+        feature = kind * _PER_KIND + (2 * place_in_name + is_inside[mark]) * _PER_PLACE
 
-        sizes = np.maximum(np.minimum(high, lengths[row] - 1) - low, 0)[owner]
-        at, mark = ranges(low[owner], sizes), np.repeat(owner, sizes)
-        place = 2 * (at > low[mark]) + (at < high[mark] - 1)
-        feature = np.repeat(kind, sizes) * _PER_KIND + (2 * place + is_inside[mark]) * _PER_PLACE
-        bucket = 1 + np.searchsorted(_LENGTHS, end - start, side="right")[mark]
-        pairs = (offsets_of(lengths)[row[mark]] + at) * len(self._lines) + feature
-        return np.divmod(np.unique([pairs, pairs + bucket]), len(self._lines))
+        # A token and a feature are packed into one number, so that repeated pairs can be dropped.
+        pairs = (offsets_of(lengths)[row[mark]] + token) * len(self._lines) + feature
+        return np.divmod(np.unique([pairs, pairs + length_bucket[mark]]), len(self._lines))
+
+    def _kinds_of(self, kinds: pa.Array) -> tuple[Array, Array]:
+        """Pairs of a mark and the number of a known kind that it has. A mark with none has kind 0."""
+        numbers = pc.index_in(kinds.flatten(), self._known).fill_null(-1).to_numpy() + 1
+        mark = np.repeat(np.arange(len(kinds)), kinds.value_lengths().to_numpy())[numbers > 0]
+        kindless = np.flatnonzero(np.bincount(mark, minlength=len(kinds)) == 0)
+        return np.append(mark, kindless), np.append(numbers[numbers > 0], np.zeros_like(kindless))
+
+
+def _is_inside_another(text: Array, end: Array) -> Array:
+    """Marks come in text order, longest first, so one is inside another if it ends no later than any before it."""
+    reach = (text << 32) + end
+    return np.append(False, np.maximum.accumulate(reach)[:-1] >= reach[1:])[: len(end)]
 
 
 class ShuffledMarks(Marks):
