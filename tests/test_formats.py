@@ -3,7 +3,7 @@
 They were made from the bundled example with a tiny random encoder, and are never regenerated.
 """
 
-import json
+import dataclasses
 import shutil
 from dataclasses import replace
 
@@ -12,13 +12,21 @@ import pyarrow as pa
 import pytest
 
 from kg import store
+from kg.errors import InputError
+from kg.support.settings import Setting, Switch, declared
 from pipeline import inject
 from pipeline.api import Injector
+from pipeline.jobs.dataset import plan as dataset_plan
+from pipeline.jobs.graph import plan as graph_plan
+from pipeline.settings import GraphSettings, InjectionSettings, ReadSettings
 from pipeline.shards import manifest
-from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples, write
-from training import runs, train
+from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
+from training import compare, distill, runs, train
+from training.model.encoders import load_config
 from training.onnx_backend import runtime
 from training.predictor import Predictor
+from training.settings import DistillationSettings, TrainingSettings
+from training.trainer import defaults
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -68,27 +76,119 @@ def test_the_command_of_a_released_run_finds_it_finished(tmp_path, more):
     assert snapshot(run) == before
 
 
-def test_it_does_so_also_after_its_shards_are_rewritten(tmp_path):
-    shards, run = (shutil.copytree(SAMPLES / name, tmp_path / name) for name in ("shards-v1", "run-v1"))
-    flags = ["--store", SAMPLES / "store-v1", "--train", EXAMPLE / "dev.tsv", "--tokenizer", SAMPLES / "run-v1"]
-    again = ["--shards", shards, "--output", run, "--model", "/srv/sample/encoder", *RELEASED_FLAGS]
-    succeed(inject.main, *flags, "--output", shards, "--max-length", 64)
-    assert read_json(shards / "manifest.json")["fingerprint"] != read_json(run / "run.json")["shards"]
-    assert "an earlier release's shards" in succeed(train.main, *again).err
-    succeed(inject.main, *flags, "--output", shards, "--max-length", 60)
-    refused(call(train.main, *again, "--recipe", "paper"), "other --shards")
+@pytest.fixture
+def rebuild(tmp_path):
+    """`rebuild(*flags)` makes the samples' store and shards again from the same files. Returns the shards."""
+
+    def rebuild(*flags, output="shards"):
+        files = ["--kg", EXAMPLE / "graph.spo", "--store", tmp_path / "store", "--tokenizer", SAMPLES / "run-v1"]
+        train = [] if "--train" in flags else ["--train", EXAMPLE / "dev.tsv"]
+        succeed(inject.main, *files, *train, "--output", tmp_path / output, "--max-length", 64, *flags)
+        return tmp_path / output
+
+    return rebuild
 
 
-def test_and_after_its_store_is_rebuilt_from_the_same_files(tmp_path):
-    store, shards, run = (
-        shutil.copytree(SAMPLES / f"{kind}-v1", tmp_path / kind) for kind in ("store", "shards", "run")
-    )
-    flags = ["--kg", EXAMPLE / "graph.spo", "--store", store, "--train", EXAMPLE / "dev.tsv", "--tokenizer", run]
-    assert "reused" not in succeed(inject.main, *flags, "--output", shards, "--max-length", 64).out
-    again = ["--shards", shards, "--output", run, "--model", "/srv/sample/encoder", *RELEASED_FLAGS]
-    assert "already holds" in succeed(train.main, *again).err
-    write(run / "run.json", json.dumps(read_json(run / "run.json") | {"store": str(store)}))
-    assert Predictor(run, strict_store=True).predict(["泰山"])[0]["facts"]
+def with_changed_default(monkeypatch, settings, name, default):
+    monkeypatch.setitem(declared(settings), name, declared(settings)[name]._replace(default=default))
+
+
+def with_added_setting(monkeypatch, settings, default):
+    field = dataclasses.field(default=default)
+    field.name, field._field_type = "newest", dataclasses._FIELD
+    monkeypatch.setitem(settings.__dataclass_fields__, "newest", field)
+    monkeypatch.setitem(declared(settings), "newest", Setting("newest", Switch, default, ""))
+
+
+@pytest.fixture(params=["nothing", "graph rules", "dataset rules", "settings", "defaults"])
+def later_release(request, monkeypatch):
+    """What a later release may change."""
+    if "rules" in request.param:
+        plan = graph_plan if request.param == "graph rules" else dataset_plan
+        monkeypatch.setattr(plan, "RULES_VERSION", plan.RULES_VERSION + 1)
+    if request.param == "settings":
+        for settings, default in ((GraphSettings, True), (InjectionSettings, False), (ReadSettings, True)):
+            with_added_setting(monkeypatch, settings, default)
+        with_added_setting(monkeypatch, TrainingSettings, True)
+    if request.param == "defaults":
+        with_changed_default(monkeypatch, GraphSettings, "kg_filter", "paper")
+        with_changed_default(monkeypatch, InjectionSettings, "facts_per_entity", 1)
+        with_changed_default(monkeypatch, TrainingSettings, "warmup", 0.3)
+        with_changed_default(monkeypatch, DistillationSettings, "temperature", 3.0)
+        monkeypatch.setattr(defaults, "_HEAD_RATE", 0.5)
+        monkeypatch.setattr(defaults, "_LEAST_STEPS", 1000)
+
+
+ENCODER = ["--model", "/srv/sample/encoder"]  # It is long gone, and isn't needed.
+COMPARED = [*ENCODER, "--views", "none", "--seeds", 1, "--learning-rate", 0.01]
+
+
+def test_each_samples_command_finds_it_finished_in_a_later_release(later_release, rebuild, tmp_path):
+    shards, marked = rebuild(), rebuild("--marks", output="marked")
+    tested = rebuild("--test", EXAMPLE / "test.tsv", output="tested")
+    unlabelled = rebuild("--train", EXAMPLE / "test.tsv", output="unlabelled")
+    marks = ["--knowledge", "marks", "--epochs", 4, "--learning-rate", 0.01, "--view-learning-rate", 0.05]
+    student = ["--shards", shards, "--teacher", SAMPLES / "run-v1", "--student", "teacher"]
+    commands = {
+        "run-v1": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
+        "run-v2": [train.main, "--shards", marked, *ENCODER, *marks],
+        "run-v3": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
+        "run-v1-student": [distill.main, *student, "--head", "bigru", "--gru-size", 4, "--batch-size", 4],
+        "run-v2-student": [distill.main, *student, "--unlabelled", unlabelled, "--epochs", 2],
+        "comparison-of-runs-v1": [compare.main, "--shards", tested, *COMPARED],
+        "comparison-of-runs-v2": [compare.main, "--shards", tested, *COMPARED],
+    }
+    commands["run-v1-student"] += RELEASED_FLAGS
+    for name, command in commands.items():
+        output = shutil.copytree(SAMPLES / name, tmp_path / name)
+        run = output / "runs" if "comparison" in name else output
+        before, printed = snapshot(run), succeed(*command, "--output", output).err
+        assert ("already holds" in printed, "another graph" in printed, snapshot(run)) == (True, False, before), name
+    for name in ("run-v1", "run-v2", "run-v3"):
+        [row] = Predictor(SAMPLES / name, tmp_path / "store", strict_store=True).predict(["泰山"])
+        assert row["marks" if name == "run-v2" else "facts"]
+
+
+@pytest.mark.parametrize("name", ["run-v1", "run-v3"])
+def test_a_command_may_spell_out_what_the_run_had_but_ask_for_nothing_else(rebuild, tmp_path, monkeypatch, name):
+    with_changed_default(monkeypatch, InjectionSettings, "facts_per_entity", 1)
+    with_changed_default(monkeypatch, TrainingSettings, "warmup", 0.3)
+    run, shards = shutil.copytree(SAMPLES / name, tmp_path / name), rebuild("--facts-per-entity", 2)
+    monkeypatch.setattr(defaults, "load_config", lambda _: load_config(str(SAMPLES / name)))
+    command = [train.main, "--shards", shards, "--output", run, *ENCODER]
+    assert "already holds" in succeed(*command, *RELEASED_FLAGS, "--warmup", 0.1).err
+    refused(call(*command, *RELEASED_FLAGS, "--warmup", 0.3), "--warmup")
+    refused(call(*command, "--epochs", 2), "--learning-rate")
+    for flags in (["--facts-per-entity", 1], ["--max-length", 60], ["--train", EXAMPLE / "test.tsv"]):
+        rebuild(*flags)
+        refused(call(*command, *RELEASED_FLAGS), "other --shards.")
+    rebuild("--kg-filter", "paper")
+    refused(call(*command, *RELEASED_FLAGS), "other --shards.")
+    with pytest.raises(InputError, match="has changed"):
+        Predictor(run, tmp_path / "store", strict_store=True)
+
+
+def test_a_run_on_a_released_store_is_found_after_that_store_is_rebuilt(rebuild, tmp_path):
+    flags = ["--store", SAMPLES / "store-v2", "--train", EXAMPLE / "dev.tsv", "--tokenizer", SAMPLES / "run-v1"]
+    succeed(inject.main, *flags, "--output", tmp_path / "shards", "--max-length", 64)
+    command = [train.main, "--shards", tmp_path / "shards", "--output", tmp_path / "run", "--epochs", 1]
+    succeed(*command)
+    rebuild()
+    assert "an earlier release's shards" in succeed(*command).err
+    assert Predictor(tmp_path / "run", tmp_path / "store", strict_store=True).predict(["泰山"])[0]["facts"]
+
+
+def test_a_killed_run_resumes_with_its_defaults_but_only_on_its_very_shards(rebuild, tmp_path, monkeypatch):
+    command = [train.main, "--shards", rebuild(), "--output", tmp_path / "run", "--epochs", 2]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(runs, "publish", lambda *_: 1 / 0)
+        call(*command)
+    with_changed_default(monkeypatch, TrainingSettings, "warmup", 0.3)
+    with monkeypatch.context() as patch:
+        patch.setattr(dataset_plan, "RULES_VERSION", dataset_plan.RULES_VERSION + 1)
+        refused(call(*command, "--shards", rebuild(output="rewritten")), "other --shards.")
+    assert "Resuming at step 4" in succeed(*command).err
+    assert runs.read_run(tmp_path / "run").training.warmup == 0.1
 
 
 def test_a_released_tagger_keeps_tagging_each_token():
