@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from kg.errors import InputError
+from kg.support import console
 from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS, InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
@@ -147,14 +148,14 @@ def is_finished(folder: Path, identity: Identity) -> bool:
 
 
 def check_place(folder: Path, shards: str) -> None:
-    """pipeline.inject keeps a run that lies directly in its output, but refuses a folder with anything else."""
+    """Injection keeps a run that lies directly in its output, but refuses a folder with anything else."""
     made_earlier = (folder / RUN, folder / "comparison.json", folder.parent.parent / "comparison.json")
     if not fs.is_within(str(folder), shards) or any(path.exists() for path in made_earlier):
         return
     first, *deeper = os.path.relpath(fs.resolved(str(folder)), fs.resolved(shards)).split(os.sep)
     if first in SPLITS or first.startswith(".") or (deeper and deeper[0] != "runs"):
         raise InputError(
-            f"--output {folder} lies among the shards in {shards}, which pipeline.inject looks after.\n"
+            f"--output {folder} lies among the shards in {shards}, which {console.command('inject')} looks after.\n"
             f"Name a folder beside them, such as {shards.rstrip('/')}-run."
         )
 

@@ -87,7 +87,7 @@ class Reporter:
         datasets = self.values["datasets"]
         failed = [dataset["name"] for dataset in datasets if dataset["status"] == "failed"]
         if failed and len(datasets) > 1:
-            console.error(f"{len(failed)} of {len(datasets)} datasets failed: {console.some(failed, 20)}")
+            console.error(f"{len(failed)} of {len(datasets)} datasets failed: {console.listed(failed, 20)}")
         if self._as_json:
             print(json.dumps({"ok": not self._statuses, **self.values}))
         return min(self._statuses, default=0)

@@ -41,7 +41,8 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
     firsts = [unit.get("first") for source in manifest.sources for unit in source.units]
     scored = TASKS[manifest.task].labels == "score"
     lines = [
-        f"Task       {manifest.task}" + ("" if scored else f"; labels: {console.some(manifest.labels, 10) or 'none'}"),
+        f"Task       {manifest.task}"
+        + ("" if scored else f"; labels: {console.listed(manifest.labels, 10) or 'none'}"),
         *_detected([(posixpath.basename(source.path), source.detected) for source in manifest.sources]),
         *[f"First row  {first}" for first in firsts if first][:1],
         f"Shards     {folder} ({_work_done(outcome)})",
@@ -66,7 +67,7 @@ def _detected(files: list[tuple[str, str]]) -> list[str]:
     alike: dict[str, list[str]] = {}
     for name, detected in dict.fromkeys(files):
         alike.setdefault(detected, []).append(name)
-    return [f"Read       {console.some(names, 3)}: {detected}" for detected, names in alike.items()]
+    return [f"Read       {console.listed(names, 3)}: {detected}" for detected, names in alike.items()]
 
 
 def _work_done(outcome: Outcome) -> str:

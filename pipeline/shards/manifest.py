@@ -17,7 +17,7 @@ MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jso
 REPORT = "report.html"
 SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
-_REDO = "Run pipeline.inject again to rewrite the folder."
+_REDO = "Inject again to rewrite the folder."
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Manifest:
         for source in self.sources:
             found[source.split].update(label for unit in source.units for label in unit["labels"])
         warnings = [
-            f"{split} has labels that train lacks, and that can't be learnt: {console.some(sorted(unseen))}."
+            f"{split} has labels that train lacks, and that can't be learnt: {console.listed(sorted(unseen))}."
             for split, labels in found.items()
             if found.get("train") and (unseen := labels - found["train"])
         ]
@@ -95,7 +95,8 @@ def write_manifest(folder: str, manifest: Manifest) -> None:
 def read_manifest(folder: str) -> Manifest:
     path = fs.join(folder, MANIFEST)
     if not fs.is_file(path):
-        raise InputError(f"{folder} holds no finished shards ({MANIFEST} is missing).\nMake them with pipeline.inject.")
+        advice = f"Make them with {console.command('inject')}."
+        raise InputError(f"{folder} holds no finished shards ({MANIFEST} is missing).\n{advice}")
     return read_versioned(path, fs.read(path), FORMAT_VERSION, _build, _REDO)
 
 
@@ -128,6 +129,6 @@ def read_verified(folder: str, relative: str, sha256: str) -> bytes:
             if hashlib.sha256(data := fs.read(place)).hexdigest() == sha256:
                 return data
     if read_manifest(folder).hashes().get(relative) != sha256:
-        raise InputError(f"{folder} was rewritten by pipeline.inject while it was being read.\nRun the command again.")
+        raise InputError(f"{folder} was injected again while it was being read.\nRun the command again.")
     problem = f"is damaged: its hash is not the one in {MANIFEST}" if fs.is_file(path) else "is missing"
     raise InputError(f"{path} {problem}.\n{_REDO}")

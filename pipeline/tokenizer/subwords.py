@@ -45,8 +45,8 @@ class Subwords:
         spans: list[int] = []
         counts: list[int] = []
         for start in range(0, len(words), _AT_ONCE):
-            some = words[start : start + _AT_ONCE].to_pylist()
-            for encoding in self._tokenizer.encode_batch(some, add_special_tokens=False):
+            batch = words[start : start + _AT_ONCE].to_pylist()
+            for encoding in self._tokenizer.encode_batch(batch, add_special_tokens=False):
                 ids += encoding.ids
                 spans += chain.from_iterable(encoding.offsets)
                 counts.append(len(encoding))

@@ -29,8 +29,8 @@ def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array]
 def _curves(trials: Trials) -> list[dict[str, Any]]:
     """Dev scores by epoch, and the loss by step, where the trials have them."""
     metric = trials[BASELINE][0].task.main_metric
-    dev = {view: [_dev_points(trial, metric) for trial in some] for view, some in trials.items()}
-    loss = {view: list(map(_loss_points, some)) for view, some in trials.items()}
+    dev = {view: [_dev_points(trial, metric) for trial in by_seed] for view, by_seed in trials.items()}
+    loss = {view: list(map(_loss_points, by_seed)) for view, by_seed in trials.items()}
     both = ((f"Dev {metric}" + ", %" * (tables.factor(metric) > 1), "epoch", dev), ("Training loss", "step", loss))
     return [charts.lines(title, across, points) for title, across, points in both if len(points[BASELINE][0])]
 
@@ -44,7 +44,7 @@ def _loss_points(trial: Trial) -> Array:
     points = np.array([(entry["step"], entry["loss"]) for entry in trial.log if "loss" in entry])
     if len(points) <= _MOST_POINTS:
         return points
-    return np.array([some.mean(axis=0) for some in np.array_split(points, _MOST_POINTS)])
+    return np.array([stretch.mean(axis=0) for stretch in np.array_split(points, _MOST_POINTS)])
 
 
 def _intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:

@@ -95,7 +95,7 @@ class QuickTrials:
         fitted = VIEWS[view].with_state(VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
         for split, rows in self.splits.items():
             inputs = Examples(SplitRows([rows]), fitted, _WHOLE, seed=seed).take(np.arange(len(rows)))[0]
-            marks = [own.values["marks"] for own in inputs]
+            marks = [sequence.values["marks"] for sequence in inputs]
             found[split] = [
                 list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.per_token else marks)
             ]
@@ -169,12 +169,12 @@ def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Ite
             windows = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (1, 3), (2, 4)]
             yield from ([f"{a} {padded[at + a : at + b]}" for a, b in windows] for at in range(length))
             continue
-        own: list[list[str]] = [[] for _ in range(length)]
+        by_token: list[list[str]] = [[] for _ in range(length)]
         for fact in facts[row]:
             for at in range(fact["mention_start"], min(fact["mention_end"], length)):
                 place = f"{at == fact['mention_start']} {fact['predicate']}"
-                own[at] += [place, f"{place} {fact['object']}"]
-        yield from own
+                by_token[at] += [place, f"{place} {fact['object']}"]
+        yield from by_token
 
 
 def _fit(features: Any, targets: Array, seed: int) -> Any:

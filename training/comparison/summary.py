@@ -47,15 +47,15 @@ def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds
 
 
 def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows, enough: bool) -> dict[str, Any]:
-    own, control = trials[view], control_of(view) or ""
-    over_baseline = _difference(view, tallies, BASELINE, own[0].task.span)
-    over_control = _difference(view, tallies, control, own[0].task.span) if control in trials else None
-    seconds, sign = _mean_seconds(own), own[0].task.sign
+    by_seed, control = trials[view], control_of(view) or ""
+    over_baseline = _difference(view, tallies, BASELINE, by_seed[0].task.span)
+    over_control = _difference(view, tallies, control, by_seed[0].task.span) if control in trials else None
+    seconds, sign = _mean_seconds(by_seed), by_seed[0].task.sign
     gains = [difference.as_gain(sign) for difference in (over_baseline, over_control) if difference]
     verdict = judge(view, gains[0], gains[1] if over_control else None, enough)
     is_open = verdict.verdict == "unclear" and view != BASELINE
     return {
-        "scores": {split: _scores(own, split) for split in ("dev", "test") if split in own[0].metrics},
+        "scores": {split: _scores(by_seed, split) for split in ("dev", "test") if split in by_seed[0].metrics},
         **_as_json(over_baseline),
         "control": over_control and {"view": control, **_as_json(over_control)},
         **verdict._asdict(),
@@ -63,8 +63,10 @@ def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
         "subsets": {name: _subset(view, trials, tallies, cases, test) for name, cases in test.subsets.items()},
         "seconds": seconds,
         "speedup_over_kbert": _speedup(trials["kbert"], seconds) if "kbert" in trials else None,
-        "train": {name: _mean([trial.metrics["train"][name] for trial in own]) for name in own[0].metrics["train"]},
-        "runs": [trial.run for trial in own if trial.run],
+        "train": {
+            name: _mean([trial.metrics["train"][name] for trial in by_seed]) for name in by_seed[0].metrics["train"]
+        },
+        "runs": [trial.run for trial in by_seed if trial.run],
     }
 
 
@@ -81,7 +83,7 @@ def _subset(
 ) -> dict[str, Any] | None:
     """None if the cases hold nothing to score, such as no entity."""
     within = {name: tallies[name][:, :, cases] for name in (view, BASELINE)}
-    if not any(some[:, 1::2].any() for some in within.values()):
+    if not any(lines[:, 1::2].any() for lines in within.values()):
         return None
     if not (task := trials[view][0].task).tallies_add_up:
         within = {name: test.tallies_of(trials[name], cases) for name in within}

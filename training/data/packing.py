@@ -29,13 +29,13 @@ def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = Tr
         places, count, width = [(lane, 0) for lane in range(len(lengths))], len(lengths), max(lengths)
     width = -(-width // multiple) * multiple
     packed: dict[str, Array] = {}
-    for number, (own, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
-        named = {"input_ids": own.ids, "token_type_ids": own.types, "position_ids": own.positions}
-        moved = {name: start + at for name, at in own.places.items()}
-        for name, values in {**named, "sequence": np.array(number), **own.values, **moved}.items():
+    for number, (sequence, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
+        named = {"input_ids": sequence.ids, "token_type_ids": sequence.types, "position_ids": sequence.positions}
+        moved = {name: start + at for name, at in sequence.places.items()}
+        for name, values in {**named, "sequence": np.array(number), **sequence.values, **moved}.items():
             if name not in packed:
                 packed[name] = np.zeros((count, width, *values.shape[1:]), np.int64)
-            packed[name][lane, start : start + len(own.ids)] = values
+            packed[name][lane, start : start + len(sequence.ids)] = values
     text_length = np.array([sequence.text_length for sequence in sequences], np.int64)
     first_slots = np.array([lane * width + start for lane, start in places], np.int64)
     text_slots = first_slots[:, None] + np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
@@ -48,7 +48,7 @@ def cuts_by_length(lengths: Array, least_saving: int) -> list[int]:
     if saved.max() < least_saving:
         return []
     cut = int(saved.argmax()) + 1
-    before, after = (cuts_by_length(some, least_saving) for some in (lengths[:cut], lengths[cut:]))
+    before, after = (cuts_by_length(side, least_saving) for side in (lengths[:cut], lengths[cut:]))
     return [*before, cut, *(cut + later for later in after)]
 
 

@@ -58,7 +58,7 @@ class Teacher:
         if manifest.texts != info.texts:
             raise InputError(
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
-                "Check --columns of pipeline.inject."
+                f"Check --columns of {console.command('inject')}."
             )
         if reason := why_unfit(info.training.knowledge, manifest):
             raise InputError(f"The teacher can't read {shards}. {reason}")

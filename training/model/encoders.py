@@ -50,8 +50,8 @@ def configure(name: str, settings: TrainingSettings) -> Any:
         }
         config.update({"num_hidden_layers": layers, **{key: value[:layers] for key, value in by_layer.items()}})
     for field in [field for field in vars(config) if "dropout" in field]:
-        own = settings.attention_dropout if "attention" in field else None
-        if (share := settings.dropout if own is None else own) is not None:
+        of_attention = settings.attention_dropout if "attention" in field else None
+        if (share := settings.dropout if of_attention is None else of_attention) is not None:
             setattr(config, field, share)
     return config
 
@@ -132,10 +132,10 @@ def _load_weights(name: str, kind: Any, config: Any, **options: Any) -> Any:
 
     advice = "Check that its config.json and its weights belong together."
     if other := of_the_encoder(key for key, *_ in report["mismatched_keys"]):
-        raise InputError(f"The model {name} can't be loaded: {console.some(other, 3)} have another size.\n{advice}")
+        raise InputError(f"The model {name} can't be loaded: {console.listed(other, 3)} have another size.\n{advice}")
     if missing := of_the_encoder(report["missing_keys"]):
         raise InputError(
-            f"{name} has no weights for {console.some(missing, 3)}, which would start at random.\n{advice}"
+            f"{name} has no weights for {console.listed(missing, 3)}, which would start at random.\n{advice}"
         )
     for tensor in model.state_dict(keep_vars=True).values():
         tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.

@@ -66,9 +66,9 @@ def check_folder(folder: str) -> None:
 def refuse_as_input(folder: str) -> None:
     if manifest := _read(folder):
         raise InputError(
-            f"--input {folder} holds shards that pipeline.inject wrote, not a dataset.\nTo train on them, give "
-            f"training.train --shards {folder}. To inject again, give the dataset's own files "
-            f"({console.some_paths([source.path for source in manifest.sources])})."
+            f"--input {folder} holds shards, not a dataset.\nTo train on them, run "
+            f"{console.command('train', '--shards', folder)}. To inject again, give the dataset's own files "
+            f"({console.listed_paths([source.path for source in manifest.sources])})."
         )
 
 

@@ -78,7 +78,7 @@ class DatasetPlan:
 
     def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:
         """Why the output is stale; none if it is up to date."""
-        reasons = [f"missing or damaged: {console.some_paths(sorted(earlier.damaged))}"] if earlier.damaged else []
+        reasons = [f"missing or damaged: {console.listed_paths(sorted(earlier.damaged))}"] if earlier.damaged else []
         if not (manifest := earlier.manifest):
             return reasons or ["there is no finished output"]
         reasons += [change for part, change in _CHANGES.items() if manifest.inputs[part] != self.inputs[part]]
@@ -87,7 +87,7 @@ class DatasetPlan:
         reasons += [f"--{name.replace('_', '-')} changed" for name in changed]
         contents = {source.sha256 for source in manifest.sources}
         if new := list(dict.fromkeys(path for _, path, digest in self.sources if digest not in contents)):
-            reasons.append(f"new or changed: {console.some_paths(new)}")
+            reasons.append(f"new or changed: {console.listed_paths(new)}")
         elif not reasons and manifest.fingerprint != self.fingerprint:
             reasons.append("input files were removed or reordered")
         if not reasons and (manifest.graph["store"], manifest.tokenizer) != (self.store, self.tokenizer_name):
@@ -111,9 +111,9 @@ def _filled(paths: list[str]) -> list[str]:
     """One empty file among several, as on a day without data, is passed over."""
     filled = [path for path in paths if fs.size(path)]
     if not filled:
-        raise InputError(f"{console.some_paths(paths)} is empty.\nAdd rows, or leave the file out.")
+        raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
     if len(filled) < len(paths):
-        console.warn(f"{console.some_paths([path for path in paths if path not in filled])} is empty.")
+        console.warn(f"{console.listed_paths([path for path in paths if path not in filled])} is empty.")
     return filled
 
 

@@ -67,7 +67,7 @@ def _hashes(folder: str, file: ShardFile) -> Array:
 def _split(sources: list[Source], max_rejected: float) -> Split:
     units, paths = (
         [unit for source in sources for unit in source.units],
-        console.some_paths([source.path for source in sources]),
+        console.listed_paths([source.path for source in sources]),
     )
     rows, rejected = (sum(unit[key] for unit in units) for key in ("rows", "rejected"))
     if not rows and not rejected:

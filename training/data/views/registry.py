@@ -25,7 +25,7 @@ def why_unfit(name: str, manifest: Manifest) -> str | None:
     if TASKS[manifest.task].labels == "spans" and (reason := VIEWS[name].not_for_tagging):
         return f"--knowledge {name} can't be used for NER: {reason}.\nUse marks, append or kbert."
     if "marks" in VIEWS[name].columns and not manifest.settings.get("marks"):
-        return f"The {name} view reads marks, and these shards have none.\nRun pipeline.inject again with --marks."
+        return f"The {name} view reads marks, and these shards have none.\nInject again with --marks."
     return None
 
 
