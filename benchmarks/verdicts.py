@@ -15,6 +15,7 @@ from kg.support import console
 from kg.support.ragged import Array
 from training.comparison.intervals import Difference, paired_difference
 from training.comparison.verdicts import judge
+from training.tasks.tally import Tally
 
 _USUAL, _FAILED = 0.75, 0.5
 _OF_VIEW, _OF_RUN = 0.3, 0.3  # Deviations, beside one of 1 in the cases' own hardness.
@@ -47,18 +48,18 @@ class Experiment:
         """The view's, from none and from its control."""
         hardness = random.normal(size=self.cases)
         sizes = random.integers(0, 6, self.cases) if self.entities else np.ones(self.cases)
-        none, view, control = (self._tallies(random, hardness, sizes, some) for some in (0, gain, control_gain))
+        none, view, control = (self._tallies(random, hardness, sizes, true) for true in (0, gain, control_gain))
         return paired_difference(view, none), paired_difference(view, control)
 
-    def _tallies(self, random: np.random.Generator, hardness: Array, sizes: Array, gain: float) -> Array:
+    def _tallies(self, random: np.random.Generator, hardness: Array, sizes: Array, gain: float) -> list[Tally]:
         scores = np.clip(_USUAL + gain + random.normal(0, self.seed_noise, self.seeds), 0.001, 0.999)
         scores[random.random(self.seeds) < self.failures] = _FAILED
         shape = (self.seeds, self.cases)
         felt = hardness + random.normal(0, _OF_VIEW, self.cases) + random.normal(0, _OF_RUN, shape)
         right = sizes * (felt < ndtri(scores)[:, None] * np.sqrt(1 + _OF_VIEW**2 + _OF_RUN**2))
         if self.entities:
-            return np.stack([2 * right, right + random.poisson(0.5, shape) + sizes], axis=1)
-        return np.stack([right, np.ones(shape)], axis=1)
+            return list(map(Tally.of_rows, 2 * right, right + random.poisson(0.5, shape) + sizes))
+        return list(map(Tally.of_rows, right))
 
 
 def main() -> None:

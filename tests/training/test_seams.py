@@ -12,6 +12,7 @@ from training.data.views.registry import VIEWS
 from training.predictor import Predictor
 from training.tasks.classification import Task
 from training.tasks.registry import TASKS
+from training.tasks.tally import Tally
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
 
@@ -38,7 +39,7 @@ class ErrorRate(Task):
         return {"error": 1 - super().score(outputs, rows)["accuracy"]}
 
     def tally(self, outputs, rows):
-        return np.array([np.argmax(outputs, axis=1) != self.targets(rows), np.ones(len(rows))])
+        return Tally.of_rows(np.argmax(outputs, axis=1) != self.targets(rows))
 
 
 def assert_both_backends_agree(run, shards):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kg.support.ragged import Array
+from training.tasks.tally import Tally
 
 CONFIDENCE = 0.92  # A verdict looks at one end, so it errs at most 4% of the time: under 5%, with room to spare.
 POWER = 0.8
@@ -54,19 +55,19 @@ class Difference(NamedTuple):
         return self if sign > 0 else Difference(-self.mean, -self.high, -self.low, self.noise)
 
 
-def scores_of(tallies: Array) -> Array:
-    """Each seed's score. `tallies[seed]` is as `Task.tally` gives it, with an entry for each case."""
-    return _score(tallies.sum(axis=2))
+def scores_of(tallies: list[Tally]) -> Array:
+    """Each seed's score."""
+    return np.array([tally.score() for tally in tallies])
 
 
-def paired_difference(ours: Array, theirs: Array, span: float = 1.0) -> Difference:
+def paired_difference(ours: list[Tally], theirs: list[Tally], span: float = 1.0) -> Difference:
     """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases.
 
     `span` is the width of the metric's range.
     """
     by_seed = scores_of(ours) - scores_of(theirs)
     mean, seeds = float(by_seed.mean()), len(by_seed)
-    cases = int((ours[:, 1::2] + theirs[:, 1::2]).any(axis=(0, 1)).sum())
+    cases = int(np.any([tally.by_row()[1] for tally in (*ours, *theirs)], axis=0).sum())
     most = max(span, 2 * abs(mean)) if abs(mean) > span else span
     if cases < 2:
         return Difference(mean, -most, most)
@@ -78,13 +79,7 @@ def paired_difference(ours: Array, theirs: Array, span: float = 1.0) -> Differen
     return Difference(mean, max(mean - noise.margin(), -most), min(mean + noise.margin(), most), noise)
 
 
-def _score(sums: Array) -> Array:
-    """The mean ratio of the pairs of lines that hold anything."""
-    above, below = sums[:, ::2], sums[:, 1::2]
-    return (above / np.maximum(below, 1)).sum(axis=1) / np.maximum((below > 0).sum(axis=1), 1)
-
-
-def _influence(tallies: Array) -> Array:
+def _influence(tallies: list[Tally]) -> Array:
     """How far each case moves each seed's score, from what it would be without that case (the jackknife)."""
-    without = _score(tallies.sum(axis=2, keepdims=True) - tallies)
+    without = np.array([tally.scores_without_each_row() for tally in tallies])
     return without.mean(axis=1, keepdims=True) - without

@@ -7,14 +7,14 @@ import numpy as np
 from kg.support.ragged import Array
 from pipeline.reporting import charts, pages
 from training.comparison import tables
-from training.comparison.trials import ScoredRows, Trial, Trials
+from training.comparison.trials import ScoredRows, Tallies, Trial, Trials
 from training.comparison.verdicts import control_of
 from training.data.views.base import BASELINE
 
 _SHOWN_ROWS, _MOST_POINTS = 5, 60
 
 
-def render(comparison: dict[str, Any], trials: Trials, tallies: dict[str, Array], test: ScoredRows) -> str:
+def render(comparison: dict[str, Any], trials: Trials, tallies: Tallies, test: ScoredRows) -> str:
     return pages.render(
         "training.comparison",
         "comparison.html",
@@ -57,13 +57,11 @@ def _intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:
     return charts.intervals(bars, values) if bars else None
 
 
-def changed_rows(
-    view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
-) -> dict[str, tuple[int, list[Any]]]:
+def changed_rows(view: str, trials: Trials, tallies: Tallies, test: ScoredRows) -> dict[str, tuple[int, list[Any]]]:
     """How many cases with facts scored better, and worse, in most seeds; and the clearest of each kind."""
-    both = np.array([tallies[view], tallies[BASELINE]])
+    both = np.array([[tally.by_row() for tally in tallies[name]] for name in (view, BASELINE)])
     # A case with nothing to find and nothing found is right.
-    above, below = both[:, :, ::2].sum(axis=2), both[:, :, 1::2].sum(axis=2)
+    above, below = both[:, :, 0], both[:, :, 1]
     scores = np.where(below > 0, above / np.maximum(below, 1), 1)
     scores *= trials[view][0].task.sign
     changes = {}
@@ -80,7 +78,7 @@ def changed_rows(
 def _shown(indices: Any, before: Trial, after: Trial, test: ScoredRows) -> dict[str, Any]:
     """One row of a case, with what each trial made of it. Of a question, that is its first right answer."""
     rows = test.rows.take(indices)
-    place = int(after.task.tally([after.outputs[index] for index in indices], rows)[1::2].sum(axis=0).argmax())
+    place = int(after.task.tally([after.outputs[index] for index in indices], rows).by_row()[1].argmax())
     row = rows.slice(place, 1).to_pylist()[0]
     answers = [trial.task.answer([trial.outputs[index] for index in indices], rows, place) for trial in (before, after)]
     return {**pages.shown_row(row), "answers": [pages.label_text(answer, row["text_a"]) for answer in answers]}

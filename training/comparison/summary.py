@@ -9,7 +9,7 @@ from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison import advice
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
-from training.comparison.trials import ScoredRows, Trial, Trials
+from training.comparison.trials import ScoredRows, Tallies, Trial, Trials
 from training.comparison.verdicts import control_of, judge
 from training.data.splits import tables
 from training.data.views.base import BASELINE
@@ -26,7 +26,7 @@ NOTE = (
 )
 
 
-def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
+def summarise(trials: Trials, tallies: Tallies, test: ScoredRows, seeds: range, quick: bool) -> dict[str, Any]:
     first = trials[BASELINE][0]
     views = {view: _view(view, trials, tallies, test, quick or len(seeds) > 1) for view in trials}
     best, run = advice.run_to_use(trials, views)
@@ -46,7 +46,7 @@ def summarise(trials: Trials, tallies: dict[str, Array], test: ScoredRows, seeds
     }
 
 
-def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows, enough: bool) -> dict[str, Any]:
+def _view(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, enough: bool) -> dict[str, Any]:
     by_seed, control = trials[view], control_of(view) or ""
     over_baseline = _difference(view, tallies, BASELINE, by_seed[0].task.span)
     over_control = _difference(view, tallies, control, by_seed[0].task.span) if control in trials else None
@@ -70,7 +70,7 @@ def _view(view: str, trials: Trials, tallies: dict[str, Array], test: ScoredRows
     }
 
 
-def _difference(view: str, tallies: dict[str, Array], other: str, span: float) -> Difference:
+def _difference(view: str, tallies: Tallies, other: str, span: float) -> Difference:
     return Difference(0.0, 0.0, 0.0) if view == other else paired_difference(tallies[view], tallies[other], span)
 
 
@@ -78,12 +78,10 @@ def _as_json(difference: Difference) -> dict[str, Any]:
     return {"difference": difference.mean, "interval": [difference.low, difference.high]}
 
 
-def _subset(
-    view: str, trials: Trials, tallies: dict[str, Array], cases: Array, test: ScoredRows
-) -> dict[str, Any] | None:
+def _subset(view: str, trials: Trials, tallies: Tallies, cases: Array, test: ScoredRows) -> dict[str, Any] | None:
     """None if the cases hold nothing to score, such as no entity."""
-    within = {name: tallies[name][:, :, cases] for name in (view, BASELINE)}
-    if not any(lines[:, 1::2].any() for lines in within.values()):
+    within = {name: [tally.only(cases) for tally in tallies[name]] for name in (view, BASELINE)}
+    if not any(tally.below.any() for by_seed in within.values() for tally in by_seed):
         return None
     if not (task := trials[view][0].task).tallies_add_up:
         within = {name: test.tallies_of(trials[name], cases) for name in within}

@@ -14,6 +14,7 @@ from training.comparison.verdicts import control_of
 from training.data.splits import open_split, read_whole
 from training.data.views.base import BASELINE
 from training.tasks.classification import Task
+from training.tasks.tally import Tally
 
 
 class Trial(NamedTuple):
@@ -27,6 +28,7 @@ class Trial(NamedTuple):
 
 
 Trials = dict[str, list[Trial]]  # By view, and then by seed.
+Tallies = dict[str, list[Tally]]
 
 
 class ScoredRows:
@@ -45,15 +47,15 @@ class ScoredRows:
     def by_case(self, values: Array) -> Array:
         return np.bincount(self.case, values)
 
-    def tallies(self, trials: list[Trial]) -> Array:
-        """`[seed, line, case]`."""
-        return np.array([list(map(self.by_case, trial.task.tally(trial.outputs, self.rows))) for trial in trials])
+    def tallies(self, trials: list[Trial]) -> list[Tally]:
+        """One for each seed, with the cases as its rows."""
+        return [trial.task.tally(trial.outputs, self.rows).grouped(self.case) for trial in trials]
 
-    def tallies_of(self, trials: list[Trial], cases: Array) -> Array:
+    def tallies_of(self, trials: list[Trial], cases: Array) -> list[Tally]:
         """As if the rows of these `cases` were all."""
         rows = np.flatnonzero(cases[self.case])
-        lines = (trial.task.tally([trial.outputs[row] for row in rows], self.rows.take(rows)) for trial in trials)
-        return np.array([[np.bincount(self.case[rows], line, len(cases))[cases] for line in own] for own in lines])
+        tallies = (trial.task.tally([trial.outputs[row] for row in rows], self.rows.take(rows)) for trial in trials)
+        return [tally.grouped((np.cumsum(cases) - 1)[self.case[rows]]) for tally in tallies]
 
     def gain(self, ours: list[Trial], theirs: list[Trial]) -> Difference:
         task = ours[0].task

@@ -13,6 +13,7 @@ from kg.support.ragged import Array
 from training.data.splits import EVALUATION_SEED, SplitRows, sample
 from training.tasks import metrics, positive
 from training.tasks.metrics import Metrics
+from training.tasks.tally import Tally
 
 IGNORED = -100
 
@@ -129,15 +130,16 @@ class Task:
         """Numbers the rows from 0, alike where they are no independent evidence: here, copies of one text."""
         return numbered(rows["text_hash"])
 
-    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        """Pairs of lines, with an entry for each row. The main metric is the mean of the pairs' ratios of sums."""
-        predicted, actual = np.argmax(outputs, axis=1), self.targets(rows)
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
+        """What each row adds to the main metric."""
+        predicted, actual = np.array([logits.argmax() for logits in outputs]), self.targets(rows)
         if self.main_metric == "accuracy":
-            return np.array([predicted == actual, np.ones(len(rows))])
-        is_macro = self.main_metric == "macro_f1" or self.positive is None
-        labels = np.arange(len(self.labels)) if is_macro else np.array([self.positive])
-        predicted, actual = predicted == labels[:, None], actual == labels[:, None]
-        return metrics.tally("macro_f1" if is_macro else self.main_metric, predicted & actual, predicted, actual)
+            return Tally.of_rows(predicted == actual)
+        if self.main_metric == "macro_f1" or self.positive is None:
+            row, is_correct = np.tile(np.arange(len(rows)), 2), np.tile(predicted == actual, 2)
+            return metrics.macro_f1_tally(row, np.append(predicted, actual), is_correct, len(rows))
+        predicted, actual = predicted == self.positive, actual == self.positive
+        return metrics.tally(self.main_metric, predicted & actual, predicted, actual)
 
     def probabilities(self, logits: Array) -> Array:
         return softmax(logits)

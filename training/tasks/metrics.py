@@ -3,6 +3,7 @@
 import numpy as np
 
 from kg.support.ragged import Array
+from training.tasks.tally import Tally
 
 Metrics = dict[str, float]
 COUNTS = ("rows", "questions")  # The metrics that are no scores.
@@ -40,14 +41,16 @@ def multilabel(predicted: Array, actual: Array) -> Metrics:
     return {"micro_f1": micro["f1"], "macro_f1": macro_f1(*counts), **micro, "accuracy": exact}
 
 
-def tally(metric: str, correct: Array, predicted: Array, actual: Array) -> Array:
-    """As `Task.tally`, from counts by label and row."""
-    counts = np.array([correct, predicted, actual], float)
-    correct, predicted, actual = counts if metric == "macro_f1" else counts.sum(axis=1, keepdims=True)
-    pairs = {"precision": (correct, predicted), "recall": (correct, actual)}.get(
-        metric, (2 * correct, predicted + actual)
-    )
-    return np.stack(pairs, axis=1).reshape(-1, counts.shape[2])
+def tally(metric: str, correct: Array, predicted: Array, actual: Array) -> Tally:
+    """Of precision, recall or an F1 that is no macro F1, from each row's counts."""
+    if metric in ("precision", "recall"):
+        return Tally.of_rows(correct, predicted if metric == "precision" else actual)
+    return Tally.of_rows(2 * correct, np.add(predicted, actual, dtype=float))
+
+
+def macro_f1_tally(row: Array, label: Array, is_correct: Array, rows: int) -> Tally:
+    """From an entry for each label that a row is predicted to have, and another for each that it has."""
+    return Tally.of_entries(row, label, is_correct, np.ones(len(row)), rows)
 
 
 def average_precision(ranks: Array) -> float:

@@ -11,6 +11,7 @@ from kg.support.ragged import Array
 from training.tasks import metrics
 from training.tasks.classification import IGNORED, Decision, Task
 from training.tasks.metrics import Metrics
+from training.tasks.tally import Tally
 
 _EXAMPLES_FOR_OWN_THRESHOLD = 30
 
@@ -62,11 +63,15 @@ class Multilabel(Task):
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.multilabel(self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0)
 
-    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
         predicted, actual = self._chosen(sigmoid(np.array(outputs))), self.targets(rows) > 0
         if self.main_metric == "accuracy":
-            return np.array([(predicted == actual).all(axis=1), np.ones(len(rows))])
-        return metrics.tally(self.main_metric, (predicted & actual).T, predicted.T, actual.T)
+            return Tally.of_rows((predicted == actual).all(axis=1))
+        correct = predicted & actual
+        if self.main_metric == "macro_f1":
+            row, label = np.hstack([np.nonzero(predicted), np.nonzero(actual)])
+            return metrics.macro_f1_tally(row, label, correct[row, label], len(rows))
+        return metrics.tally(self.main_metric, correct.sum(axis=1), predicted.sum(axis=1), actual.sum(axis=1))
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         for scores in sigmoid(np.array(outputs)):

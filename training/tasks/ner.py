@@ -12,6 +12,7 @@ from training.tasks import metrics
 from training.tasks.classification import IGNORED, Decision, Task, softmax
 from training.tasks.metrics import Metrics
 from training.tasks.tagging import Span, Words, best_valid_tags, tag_names, to_spans, to_tags, words_of
+from training.tasks.tally import Tally
 
 
 class Ner(Task):
@@ -55,8 +56,8 @@ class Ner(Task):
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.precision_recall_f1(*self._counts(outputs, rows).sum(axis=1).tolist())
 
-    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        return metrics.tally(self.main_metric, *self._counts(outputs, rows)[:, None])
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
+        return metrics.tally(self.main_metric, *self._counts(outputs, rows))
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """An entity's score is the mean probability of its words' tags."""

@@ -11,6 +11,7 @@ from training.data.splits import EVALUATION_SEED, SplitRows
 from training.tasks import metrics
 from training.tasks.classification import Task, numbered
 from training.tasks.metrics import Metrics
+from training.tasks.tally import Tally
 
 
 class Ranking(Task):
@@ -42,17 +43,19 @@ class Ranking(Task):
     def cases(self, rows: pa.RecordBatch) -> Array:
         return _questions(rows)
 
-    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
         """A question's score is entered at its first right answer."""
         if self.main_metric in Task.metric_names:
             return super().tally(outputs, rows)
         margin, relevant, question = self._answers(outputs, rows)
-        first = np.unique(question[relevant], return_index=True)[1]
-        tally = np.zeros((2, len(rows)))
-        ranks = metrics.ranks_of_right_answers(margin, relevant, question)
-        scores = [1 / some[0] if self.main_metric == "mrr" else metrics.average_precision(some) for some in ranks]
-        tally[:, np.flatnonzero(relevant)[first]] = np.array([scores, [1] * len(ranks)])
-        return tally
+        first = np.flatnonzero(relevant)[np.unique(question[relevant], return_index=True)[1]]
+        scores, is_scored = np.zeros((2, len(rows)))
+        scores[first] = [
+            1 / ranks[0] if self.main_metric == "mrr" else metrics.average_precision(ranks)
+            for ranks in metrics.ranks_of_right_answers(margin, relevant, question)
+        ]
+        is_scored[first] = 1
+        return Tally.of_rows(scores, is_scored)
 
     def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> str:
         ranks = metrics.ranks_of_right_answers(*self._answers(outputs, rows))

@@ -12,6 +12,7 @@ from kg.support.ragged import Array
 from training.data.splits import SplitRows
 from training.tasks.classification import IGNORED, Decision, Task
 from training.tasks.metrics import Metrics
+from training.tasks.tally import Tally
 
 _SAME = 0.05  # In deviations: how near two answers must be to count as one.
 
@@ -63,8 +64,8 @@ class Regression(Task):
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return {name: float(_shares(name, outputs, rows).mean()) for name in self.metric_names}
 
-    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
-        return np.array([_shares(self.main_metric, outputs, rows), np.ones(len(rows))])
+    def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
+        return Tally.of_rows(_shares(self.main_metric, outputs, rows))
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """Rounded to seven digits, beyond the leading ones that all the train scores share."""

@@ -6,12 +6,13 @@ from benchmarks.verdicts import TRUTHS, Experiment
 from training.comparison.advice import to_settle
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference
 from training.comparison.verdicts import judge
+from training.tasks.tally import Tally
 
 UP, LEVEL, DOWN = Difference(0.1, 0.05, 0.15), Difference(0.1, -0.05, 0.25), Difference(-0.1, -0.15, -0.05)
 
 
 def accuracy(right):
-    return np.stack([right, np.ones_like(right)], axis=1).astype(float)
+    return list(map(Tally.of_rows, right))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import pyarrow as pa
 import pytest
 import torch
 
-from training.comparison.intervals import scores_of
 from training.data.splits import SplitRows
 from training.settings import TrainingSettings
 from training.tasks import metrics
@@ -92,7 +91,22 @@ def test_every_metric_that_can_be_chosen_is_what_its_tally_gives(name, labels):
     scores = task_for(name, list(labels)).score(outputs, rows)
     for metric in scores.keys() - {"questions"}:
         tally = task_for(name, list(labels), None, TrainingSettings(metric=metric)).tally(outputs, rows)
-        assert scores_of(tally[None])[0] == pytest.approx(scores[metric]), metric
+        assert tally.score() == pytest.approx(scores[metric]), metric
+
+
+@pytest.mark.parametrize("name", ["single", "multilabel"])
+def test_a_macro_f1_tally_is_sparse_and_gives_the_score_without_each_case(name):
+    random, labels = np.random.default_rng(0), [f"l{number:03}" for number in range(200)]
+    actual, case = random.integers(0, 25, 40), np.arange(40) % 15
+    predicted = np.where(random.random(40) < 0.6, actual, random.integers(0, 200, 40))
+    rows = pa.record_batch({"label": [labels[at] if name == "single" else [labels[at]] for at in actual]})
+    outputs = np.array(one_hot(predicted, 200)) - 4
+    task = task_for(name, labels, None, TrainingSettings(metric="macro_f1"))
+    tally = task.tally(list(outputs), rows).grouped(case)
+    expected = [task.score(list(outputs[case != left]), rows.filter(case != left))["macro_f1"] for left in range(15)]
+    assert tally.scores_without_each_row() == pytest.approx(expected)
+    assert [tally.only(np.arange(15) != left).score() for left in range(15)] == pytest.approx(expected)
+    assert len(tally.row) <= 2 * len(rows)
 
 
 def test_balanced_weights_make_each_label_count_alike():

@@ -30,7 +30,7 @@ def test_an_interval_covers_no_difference_about_as_often_as_it_says(metric):
     chooser, task, covered = np.random.default_rng(0), Regression([], metric=metric), 0
     for _ in range(300):
         rows = pa.record_batch({"label": (actual := 50 * chooser.normal(size=150))})
-        tallies = (task.tally(list((actual + 40 * chooser.normal(size=150))[:, None]), rows)[None] for _ in "ab")
+        tallies = ([task.tally(list((actual + 40 * chooser.normal(size=150))[:, None]), rows)] for _ in "ab")
         difference = paired_difference(*tallies, span=50 if metric == "rmse" else 1)
         covered += difference.low < 0 < difference.high
     assert 0.88 < covered / 300 < 0.985
