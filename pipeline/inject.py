@@ -1,5 +1,6 @@
 """The step that injects datasets, and its command."""
 
+import contextlib
 import sys
 
 from kg.support import cli
@@ -29,10 +30,10 @@ def main(argv: list[str]) -> int:
 def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str, Shards]:
     """Each dataset's shards, by its name in jobs.toml, or under "". Without a `reporter`, a failure is raised."""
     job, reporter, made = job_of(settings), reporter or Reporter(quiet=True), {}
-    graph_plan = plan_graph(job.graph)
-    with folders.in_use(graph_plan.folder):
-        if plans := _plan_datasets(job, graph_plan, reporter, check_files=not graph_plan.info):
-            graph = load_graph(graph_plan, job.runner)
+    graph_plan = _plan_graph(job)
+    with folders.in_use(graph_plan.folder) if graph_plan else contextlib.nullcontext():
+        if plans := _plan_datasets(job, graph_plan, reporter, check_files=bool(graph_plan and not graph_plan.info)):
+            graph = load_graph(graph_plan, job.runner) if graph_plan else None
             reporter.add_graph(graph)
         for plan in plans:
             with reporter.catching(plan.job):
@@ -42,7 +43,7 @@ def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str,
 
 def _dry_run(settings: InjectSettings, reporter: Reporter) -> None:
     job = job_of(settings)
-    graph_plan = plan_graph(job.graph)
+    graph_plan = _plan_graph(job)
     plans = _plan_datasets(job, graph_plan, reporter, check_files=True)
     reporter.add_graph_plan(graph_plan)
     for plan in plans:
@@ -50,7 +51,12 @@ def _dry_run(settings: InjectSettings, reporter: Reporter) -> None:
             reporter.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
 
 
-def _plan_datasets(job: InjectJob, graph: GraphPlan, reporter: Reporter, check_files: bool) -> list[DatasetPlan]:
+def _plan_graph(job: InjectJob) -> GraphPlan | None:
+    """With no graph, the shards are for a plain baseline."""
+    return plan_graph(job.graph) if job.graph.kg or job.graph.store else None
+
+
+def _plan_datasets(job: InjectJob, graph: GraphPlan | None, reporter: Reporter, check_files: bool) -> list[DatasetPlan]:
     """The datasets that can be run. Checking their files now shows faults before a graph's minutes of loading."""
     plans = []
     for dataset in job.datasets:

@@ -121,7 +121,7 @@ def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Compariso
     comparison: dict[str, Any] = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
         "shards": manifest.fingerprint,
-        "graph": [source["name"] for source in manifest.graph["sources"]],
+        "graph": [source["name"] for source in manifest.graph["sources"]] if manifest.graph else [],
         "settings": {name: value for name, value in settings.items() if name in used},
         "seconds": manifest.seconds,
         "operations": count_operations(plan.shards, manifest),

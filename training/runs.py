@@ -72,8 +72,8 @@ class RunInfo:
     thresholds: list[float] | None
     training: TrainingSettings
     injection: InjectionSettings
-    store: str
-    store_fingerprint: str
+    store: str | None  # None if the shards had no graph.
+    store_fingerprint: str | None
     files: dict[str, str]  # The SHA-256 of each file that prediction reads.
     shards_folder: str | None = None
     distillation: dict[str, Any] | None = None  # A student's further settings, by the names of their flags.
@@ -83,7 +83,7 @@ class RunInfo:
 
     @property
     def graph(self) -> GraphRequest:
-        return self.request["shards"][0]["graph"] if self.request else [self.store_fingerprint]
+        return self.request["shards"][0]["graph"] if self.request else [self.store_fingerprint or ""]
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""

@@ -24,7 +24,9 @@ class TrainingSettings(Settings, group="training (a flag that is given wins over
     head: str = setting("what turns the encoder's states into labels", default="linear", choices=("linear", "bigru"))
     gru_size: int = setting("units in each direction of bigru", default=128, least=1)
     knowledge: str = setting(
-        "how the model sees the graph (default: append; marks for NER)", default="append", choices=VIEWS
+        "how the model sees the graph (default: append; marks for NER; none with no graph)",
+        default="append",
+        choices=VIEWS,
     )
     epochs: int = setting("passes over the rows", default=5, least=1)
     batch_size: int = setting("rows at once, over all processes (default: the recipe's)", default=32, least=1)

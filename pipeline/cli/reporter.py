@@ -45,14 +45,19 @@ class Reporter:
             else:
                 self.values["error"] = message
 
-    def add_graph(self, graph: Graph) -> None:
-        counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
-        self.values["graph"] = {"store": graph.folder, "status": "up to date" if graph.reused else "written", **counts}
-        summary.warn_about_graph(graph)
-        self._about_graph = summary.describe_graph(graph)
+    def add_graph(self, graph: Graph | None) -> None:
+        if graph:
+            counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
+            status = "up to date" if graph.reused else "written"
+            self.values["graph"] = {"store": graph.folder, "status": status, **counts}
+            summary.warn_about_graph(graph)
+        self._about_graph = summary.describe_graph(graph) if graph else summary.NO_GRAPH
         self._say(self._about_graph)
 
-    def add_graph_plan(self, plan: GraphPlan) -> None:
+    def add_graph_plan(self, plan: GraphPlan | None) -> None:
+        if not plan:
+            self._say(summary.NO_GRAPH)
+            return
         reasons = [plan.stale] if plan.stale else []
         self.values["graph"] = {"store": plan.folder, "status": _state(reasons), "reasons": reasons}
         self._say(f"Store      {plan.folder}: {_state(reasons)}" + "".join(f"\n  {reason}" for reason in reasons))
@@ -79,7 +84,7 @@ class Reporter:
             **{name: getattr(manifest, name) for name in copied},
             splits=splits,
         )
-        store, whole_summary = self.values["graph"]["store"], f"{self._about_graph}\n{described}"
+        store, whole_summary = (self.values["graph"] or {}).get("store"), f"{self._about_graph}\n{described}"
         return Shards(folder, whole_summary, store, manifest.task, manifest.labels, splits, manifest.warnings)
 
     def finish(self) -> int:

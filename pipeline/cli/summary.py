@@ -9,6 +9,8 @@ from pipeline.settings import TASKS
 from pipeline.shards.manifest import REJECTED, REPORT, Manifest
 from pipeline.storage import fs
 
+NO_GRAPH = "Graph      none, so the shards are for a plain baseline. Give --kg or --store to add facts."
+
 
 def warn_about_graph(graph: Graph) -> None:
     for source in graph.info.sources:
@@ -38,6 +40,8 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
         coverage, facts = counts["rows_with_facts"] / split.rows, counts["facts"] / split.rows
         cut = [f"{counts[key]:,}" for key in ("rows_truncated", "rows_without_room")]
         rows.append([name, f"{split.rows:,}", f"{split.rejected:,}", f"{coverage:.1%}", f"{facts:.2f}", *cut])
+    if not manifest.graph:
+        rows = [[*row[:3], row[5]] for row in rows]  # The other columns are about facts.
     firsts = [unit.get("first") for source in manifest.sources for unit in source.units]
     scored = TASKS[manifest.task].labels == "score"
     lines = [

@@ -55,7 +55,7 @@ class Manifest:
     labels: list[str]
     tokenizer: str
     settings: dict[str, Any]
-    graph: dict[str, Any]
+    graph: dict[str, Any] | None  # None in shards for a plain baseline.
     seconds: dict[str, float]
     splits: dict[str, Split]
     overlap: int  # Test rows whose text also occurs in train.

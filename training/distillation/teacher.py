@@ -60,7 +60,7 @@ class Teacher:
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
                 f"Check --columns of {console.command('inject')}."
             )
-        if reason := why_unfit(info.training.knowledge, manifest):
+        if info.view.needs_graph and (reason := why_unfit(info.training.knowledge, manifest)):
             raise InputError(f"The teacher can't read {shards}. {reason}")
         ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
         if vocabulary_of(json.loads(tokenizer)) != ours:

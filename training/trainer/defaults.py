@@ -15,6 +15,7 @@ from kg.support import console
 from pipeline.settings import TASKS
 from pipeline.shards.manifest import Manifest
 from training.data.shards import Shards
+from training.data.views.base import BASELINE
 from training.model.encoders import load_config
 from training.runs import RunInfo
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings, parts_of
@@ -59,7 +60,9 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
         given = _for_a_student(given["model"], teacher.training, tags_tokens) | given
     chosen: Given = {"recipe": "auto", "whole_words": tags_tokens, "positive_label": situation.positive_label}
     settings, distillation = parts_of(chosen | given)
-    if settings.recipe == "auto" and tags_tokens and manifest.settings.get("marks"):
+    if not manifest.graph:
+        chosen["knowledge"] = BASELINE
+    elif settings.recipe == "auto" and tags_tokens and manifest.settings.get("marks"):
         chosen["knowledge"] = "marks"
     if settings.recipe == "auto" and rows < LARGE:
         chosen |= _for_few_rows(settings, given, rows, situation.config and situation.config())

@@ -30,15 +30,16 @@ class Outcome(NamedTuple):
     reasons: list[str]  # Why the output was stale.
 
 
-def inject_dataset(plan: DatasetPlan, graph: Graph, runner: Runner) -> Outcome:
+def inject_dataset(plan: DatasetPlan, graph: Graph | None, runner: Runner) -> Outcome:
     build = ShardsBuild(plan, graph, runner)
     return Outcome(build.up_to_date(), build.units, build.reasons)
 
 
 class ShardsBuild(Build[Manifest]):
-    def __init__(self, plan: DatasetPlan, graph: Graph, runner: Runner) -> None:
+    def __init__(self, plan: DatasetPlan, graph: Graph | None, runner: Runner) -> None:
         super().__init__(plan.folder, runner)
-        self.plan, self.graph, self._graph_compiling, self.units = plan, graph.info, graph.compiling, 0
+        self.plan, self.units = plan, 0
+        self.graph, self._graph_compiling = (graph.info, graph.compiling) if graph else (None, 0.0)
 
     def inspect(self) -> Manifest | None:
         output_folder.restore(self.folder)
@@ -50,12 +51,12 @@ class ShardsBuild(Build[Manifest]):
         plan, started, compiled = self.plan, kernels.clock(), kernels.seconds_compiling()
         with launcher.head_start(self.runner, self.runner.workers_for(plan.size, _BYTES_PER_WORKER)):
             layout = plan.open()[0].layout
-            settings = asdict(plan.job.injection.for_task(layout.task))
+            settings = asdict(plan.job.injection.for_task(layout.task)) | ({} if self.graph else {"marks": False})
             sources = self._inject({"tokenizer": plan.tokenizer, "settings": settings}, started)
         sources = totals.without_empty_shares(sources) if plan.job.dataset.split else sources
         splits = totals.splits_of(sources, plan.job.dataset.max_rejected)
         output_folder.gather_rejected(self.folder, sources, self._earlier)
-        described = {name: value for name, value in asdict(self.graph).items() if name not in ("seconds", "files")}
+        graph = {"store": plan.store, **asdict(self.graph)} if self.graph else {}
         cost = sum(unit["seconds"] for source in sources for unit in source.units)
         compiling = self._graph_compiling + kernels.seconds_compiling() - compiled
         manifest = Manifest(
@@ -65,8 +66,8 @@ class ShardsBuild(Build[Manifest]):
             labels=totals.labels_of(sources, layout.task, guessed=plan.job.injection.task is None),
             tokenizer=plan.tokenizer_name,
             settings=settings,
-            graph={"store": plan.store, **described},
-            seconds={"graph": self.graph.seconds, "injection": round(cost, 3), "compiling": round(compiling, 3)},
+            graph={name: value for name, value in graph.items() if name not in ("seconds", "files")} or None,
+            seconds={"graph": graph.get("seconds", 0.0), "injection": round(cost, 3), "compiling": round(compiling, 3)},
             splits=splits,
             overlap=totals.overlap(self.folder, splits),
             inputs=plan.inputs,
@@ -90,7 +91,7 @@ class ShardsBuild(Build[Manifest]):
 
     def _inject(self, parts: dict[str, Any], started: float) -> list[Source]:
         """Run the units that can't be reused. Returns the sources, with their units' receipts."""
-        spec = InjectorSpec(self.plan.store, self.graph.fingerprint, fs.join(self.work, fs.fingerprint(parts)))
+        spec = InjectorSpec(self.plan.store, self.plan.inputs["graph"], fs.join(self.work, fs.fingerprint(parts)))
         fs.write_json(spec.path, parts)
         receipts = self._earlier.whole_units()
         sources, units = self._plan_units(spec, set(receipts))

@@ -38,24 +38,26 @@ class DatasetJob:
 class DatasetPlan:
     """`sources` has each input file's split, path and SHA-256, and `tokenizer` the content of its tokenizer.json."""
 
-    def __init__(self, job: DatasetJob, graph: GraphPlan) -> None:
+    def __init__(self, job: DatasetJob, graph: GraphPlan | None) -> None:
         self.job, self.folder = job, job.dataset.output
+        if not graph:
+            _refuse_graph_flags(job.injection)
         if job.dataset.input:
             output_folder.refuse_as_input(job.dataset.input)
         found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in _filled(paths)]
-        folders.check_unread(self.folder, "--output", [*(path for _, path in found), *graph.sources])
-        if graph.sources:
+        folders.check_unread(self.folder, "--output", [*(path for _, path in found), *(graph.sources if graph else ())])
+        if graph and graph.sources:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
         self._paths = list(dict.fromkeys(path for _, path in found))
         digests = dict(zip(self._paths, fs.sha256_of_each(self._paths), strict=True))
         self.sources = [(split, path, digests[path] or "") for split, path in found]
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
-        self.store = fs.absolute(graph.folder)
+        self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
         self.inputs: dict[str, Any] = {
             "rules": RULES_VERSION,
-            "graph": graph.fingerprint,
+            "graph": graph.fingerprint if graph else None,
             "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
             "flags": flags,
         }
@@ -90,9 +92,18 @@ class DatasetPlan:
             reasons.append(f"new or changed: {console.listed_paths(new)}")
         elif not reasons and manifest.fingerprint != self.fingerprint:
             reasons.append("input files were removed or reordered")
-        if not reasons and (manifest.graph["store"], manifest.tokenizer) != (self.store, self.tokenizer_name):
+        store = manifest.graph["store"] if manifest.graph else None
+        if not reasons and (store, manifest.tokenizer) != (self.store, self.tokenizer_name):
             reasons.append("the store or the tokenizer moved")
         return reasons
+
+
+def _refuse_graph_flags(settings: InjectionSettings) -> None:
+    """Whoever says how to choose facts has forgotten the graph, and doesn't want a plain baseline."""
+    for name, value in settings.given().items():
+        if value and name not in ("max_length", "task"):
+            flag = declared(InjectionSettings)[name].flag
+            raise InputError(f"{flag} needs a graph.\nGive its files with --kg, or a store that is built with --store.")
 
 
 def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from kg.errors import CagbertError
 from kg.gaps import lacking_terms
+from kg.store import Store
 from pipeline.injector.batch import BatchInjector
 from pipeline.jobs.dataset import output_folder
 from pipeline.readers.chunks import Chunk
@@ -35,8 +36,8 @@ class InjectorSpec:
     `path` is a JSON file of the `tokenizer` and the `settings`, named by its content: both are too large to send along.
     """
 
-    store: str
-    store_fingerprint: str
+    store: str | None
+    store_fingerprint: str | None
     path: str
 
 
@@ -83,7 +84,8 @@ class InjectUnit:
 
 def _lacking(injector: BatchInjector, texts: pa.Array) -> dict[str, int]:
     """For the report, from the first unit of each file."""
-    assert injector.linker
+    if not injector.linker:
+        return {}
     return lacking_terms(injector.linker, texts[:: 1 + len(texts) // _ROWS_FOR_TERMS], _TERMS)
 
 
@@ -99,11 +101,14 @@ def _overlaps(labels: pa.Array) -> dict[str, int]:
 
 @functools.lru_cache(maxsize=1)
 def _injector(spec: InjectorSpec) -> BatchInjector:
-    if not fs.is_folder(spec.store):
-        raise CagbertError(f"A worker can't find the store {spec.store}.\nGive a --store on S3 or on a shared disk.")
-    info = store_folder.read_info(spec.store)
-    if info.fingerprint != spec.store_fingerprint:
-        raise CagbertError(f"The store {spec.store} was rebuilt while this job ran.\nRun the job again.")
-    parts = fs.read_json(spec.path)
-    store = store_folder.open_store(spec.store, info)
+    parts, store = fs.read_json(spec.path), _open_store(spec.store, spec.store_fingerprint) if spec.store else None
     return BatchInjector(store, BatchTokenizer(parts["tokenizer"]), InjectionSettings(**parts["settings"]))
+
+
+def _open_store(folder: str, fingerprint: str | None) -> Store:
+    if not fs.is_folder(folder):
+        raise CagbertError(f"A worker can't find the store {folder}.\nGive a --store on S3 or on a shared disk.")
+    info = store_folder.read_info(folder)
+    if info.fingerprint != fingerprint:
+        raise CagbertError(f"The store {folder} was rebuilt while this job ran.\nRun the job again.")
+    return store_folder.open_store(folder, info)

@@ -14,7 +14,9 @@ BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 
 def chosen(rows, task="single", marks=False, **given):
     splits = {"train": SimpleNamespace(rows=rows, counts={"text_tokens": 9 * rows})}
-    manifest = SimpleNamespace(task=task, settings={"marks": marks, "max_length": 64}, splits=splits)
+    manifest = SimpleNamespace(
+        task=task, graph={"triples": 1}, settings={"marks": marks, "max_length": 64}, splits=splits
+    )
     return TrainingSettings(**choose(given, Situation(manifest, [rows], lambda: BASE)))
 
 

@@ -22,6 +22,11 @@ VIEWS: dict[str, View] = {
 
 def why_unfit(name: str, manifest: Manifest) -> str | None:
     """Why the view can't be used on these shards, if it can't."""
+    if not manifest.graph and name != BASELINE:
+        return (
+            f"The {name} view needs a graph, and these shards were made with none.\n"
+            f"Inject again with --kg, or use the {BASELINE} view."
+        )
     if TASKS[manifest.task].labels == "spans" and (reason := VIEWS[name].not_for_tagging):
         return f"--knowledge {name} can't be used for NER: {reason}.\nUse marks, append or kbert."
     if "marks" in VIEWS[name].columns and not manifest.settings.get("marks"):
