@@ -91,6 +91,7 @@ def rebuild(tmp_path):
 
 def with_changed_default(monkeypatch, settings, name, default):
     monkeypatch.setitem(declared(settings), name, declared(settings)[name]._replace(default=default))
+    monkeypatch.setattr(settings.__dataclass_fields__[name], "default", default)
 
 
 def with_added_setting(monkeypatch, settings, default):

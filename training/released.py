@@ -41,7 +41,9 @@ def graph_fingerprints(graph: dict[str, Any] | list[str]) -> set[str]:
     """Those that a store of this request had. A released store is known by a list of its fingerprints alone."""
     if isinstance(graph, list):
         return set(graph)
-    return {fs.fingerprint(rules, graph["files"], _GRAPH_DEFAULTS | _given(graph)) for rules in _GRAPH_RULES}
+    flags = _GRAPH_DEFAULTS | _given(graph)
+    flags.pop("file_types", None)  # It follows from the files' names, which those releases didn't read.
+    return {fs.fingerprint(rules, graph["files"], flags) for rules in _GRAPH_RULES}
 
 
 def shards_fingerprints(shards: dict[str, Any]) -> set[str]:

@@ -10,7 +10,7 @@ from kg.support.settings import declared
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
-from pipeline.readers.paths import find_splits
+from pipeline.readers.paths import digests, find_splits, size
 from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
@@ -50,8 +50,8 @@ class DatasetPlan:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
         self._paths = list(dict.fromkeys(path for _, path in found))
-        digests = dict(zip(self._paths, fs.sha256_of_each(self._paths), strict=True))
-        self.sources = [(split, path, digests[path] or "") for split, path in found]
+        digest_of = dict(zip(self._paths, digests(self._paths), strict=True))
+        self.sources = [(split, path, digest_of[path] or "") for split, path in found]
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
         self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
@@ -66,7 +66,7 @@ class DatasetPlan:
 
     @property
     def size(self) -> int:
-        return sum(fs.size(path) or 0 for path in self._paths)
+        return sum(map(size, self._paths))
 
     def open(self) -> list[DataFile]:
         """Each source's syntax, columns and task. A job that is up to date never needs them."""
@@ -120,7 +120,7 @@ def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
 
 def _filled(paths: list[str]) -> list[str]:
     """One empty file among several, as on a day without data, is passed over."""
-    filled = [path for path in paths if fs.size(path)]
+    filled = [path for path in paths if size(path)]
     if not filled:
         raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
     if len(filled) < len(paths):

@@ -67,6 +67,7 @@ class InjectUnit:
             injector = _injector(self.spec)
         injected = injector.inject(columns["text_a"], columns.get("text_b"), coded=True)
         table = to_table({**columns, **injected.columns})
+        counts = injected.counts | {"rows_unlabelled": table["label"].null_count}
         if rejected:
             output_folder.write_rejected(self.folder, self.name, rejected)
         return {
@@ -74,7 +75,7 @@ class InjectUnit:
             "rows": len(table),
             "sha256": write_shard(self.path, table),
             "labels": labels.to_pylist(),
-            "counts": {**injected.counts, "rows_unlabelled": table["label"].null_count, **_overlaps(columns["label"])},
+            "counts": counts | _overlaps(columns["label"]) | guard.counts(columns["label"], self.layout),
             "first": next(map(guard.shown, table.select(["text_a", "text_b", "label"])[:1].to_pylist()), None),
             **({"lacking": _lacking(injector, columns["text_a"])} if self.name.startswith("00000") else {}),
             "rejected": len(rejected),
