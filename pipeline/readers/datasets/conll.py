@@ -67,9 +67,9 @@ class Conll(Syntax):
             cells = self.cells(line)
             if line[0] == "#" and self._is_comment(line, cells, is_first=not tokens):
                 continue
-            if len(cells) + self.tag <= self.token:
+            if len(cells) < max(self.token + 1, -self.tag) or len(cells) + self.tag == self.token:
                 return UnreadableError(f"no tag after the token {line[:20].strip()!r}")
-            token = cells[self.token] or " "
+            token = cells[self.token].lstrip(" ") or " "
             if token[0] == '"' and (quoted := _QUOTED.fullmatch(token[:200])):
                 token = quoted[1].replace('""', '"')
             tokens.append(token[0] if self.with_places and token[1:].isdecimal() else token)
@@ -107,9 +107,10 @@ def _cut(text: str) -> tuple[Conll, list[list[str]], bool]:
         syntax = Conll(tabs, width)
         rows = [cells for cells in map(syntax.cells, lines) if len(cells) == width]
         # Sentences with a class each would also end in a tag, but only a few tokens have a space.
-        plain = sum(" " not in "".join(row[:-1]) for row in rows)
+        tags = token_columns.tag_columns(rows)
+        plain = sum(not any(" " in cell for at, cell in enumerate(row) if at not in tags) for row in rows)
         may_be_wide = tabs or (not has_tabs and widths[width] > 0.9 * len(lines))
         is_even = 2 * plain > len(lines) and (width <= _MOST_UNEVEN_WIDTH or may_be_wide)
-        is_conll = is_even and not is_sentences and len(rows) > 0.8 * len(lines) and token_columns.tag_columns(rows)
+        is_conll = tags and is_even and not is_sentences and len(rows) > 0.8 * len(lines)
         found.append((syntax, rows, bool(is_conll)))
     return max(found, key=lambda cut: cut[2])

@@ -20,6 +20,7 @@ YES, NO = {"1", "1.0", "1.", "true", "yes", "y", "x", "是", "√"}, {"0", "0.0"
 INTERVAL = re.compile(r"\([^,]+, [^,]+\]|\[[^,]+, [^,]+\)")  # As pandas' cut names its classes.
 _SEPARATORS = re.compile(r"[,，、;；|]")
 _OTHER_SEPARATORS = "#/+& "  # The first is doccano's. The others are as often part of one label.
+_SHARE = re.compile(rf"{NUMBER.pattern}([eE][-+]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+)?")
 _ANSWERS_TO_RANK, _MOST_RATINGS = 4, 11
 
@@ -79,7 +80,7 @@ class LabelRules:
         if (value := values.parse(cell)) is None:
             return None
         value = values.unwrap(value)
-        if isinstance(value, dict) and all(NUMBER.fullmatch(str(v)) or isinstance(v, bool) for v in value.values()):
+        if isinstance(value, dict) and all(isinstance(v, bool) or _SHARE.fullmatch(str(v)) for v in value.values()):
             return [label for label, share in value.items() if float(share) >= 0.5]
         items = [] if value is None else value if isinstance(value, list) else [value]
         if not all(isinstance(item, str | bool) for item in items):

@@ -1,6 +1,7 @@
 """NER rows that are tokens with a tag each."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from pipeline.readers.datasets.spans import Span
@@ -67,5 +68,5 @@ def parts_of(tag: str) -> tuple[str, str | None]:
     """Its place in the entity, and the type. The place is "" for a bare type, and "?" for what is no tag."""
     if not (match := TAG.fullmatch(tag)):
         return ("" if _BARE_TYPE.fullmatch(tag) else "?"), tag
-    kind = match[2] or match[3] or _UNTYPED
+    kind = unicodedata.normalize("NFC", match[2] or match[3] or _UNTYPED)
     return ("O", None) if "O" in (tag, kind) else (match[1] or match[4], kind)

@@ -1,6 +1,7 @@
 """NER rows that are a text with a list of spans, as any annotation tool writes them."""
 
 import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -86,7 +87,8 @@ def read_spans(cell: str, spans: list[Written], rules: SpanRules) -> tuple[str, 
             problem = f"{span.words[:20]!r} is not in" if span.words else f"{span.start} to {span.end} is not within"
             raise UnreadableError(f"the span {problem} the text")
         for start, end in places:
-            kept = found.setdefault((start, end, span.type), Span(start=start, end=end, type=span.type))
+            kind = unicodedata.normalize("NFC", span.type)
+            kept = found.setdefault((start, end, kind), Span(start=start, end=end, type=kind))
             if rules.has_ids:
                 kept["ids"] = list(dict.fromkeys([*kept.get("ids", ()), *(span.ids or ())]))
     return text.text, list(found.values())

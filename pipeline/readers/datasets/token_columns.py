@@ -18,7 +18,7 @@ _TYPED = re.compile(r"[BIMS][-_].+|.+[-_][BI]")
 def tag_columns(rows: list[list[str]]) -> list[int]:
     """Those that hold entities' tags, the likeliest last. The rows are equally wide."""
     found = []
-    for at, column in list(enumerate(zip(*rows, strict=True)))[1:]:
+    for at, column in enumerate(zip(*rows, strict=True)):
         tags = [cell for cell in column if TAG.fullmatch(cell)]
         # Class labels such as S, M and L look like tags too, but never like O or I-LOC.
         are_real = any(tag == "O" or tag[:2] in ("I-", "I_", "M-", "M_") for tag in set(tags))
@@ -26,7 +26,7 @@ def tag_columns(rows: list[list[str]]) -> list[int]:
         # Bare types, such as PER beside O, show only by how many short words have the O.
         are_bare = 2 * tags.count("O") > len(rows) > 5 and sum(len(row[at - 1]) for row in rows) < 10 * len(rows)
         are_tags = are_bare or (are_real and len(tags) > max(1, 0.8 * len(rows)))
-        if are_tags and (is_typed or at == len(rows[0]) - 1):
+        if are_tags and (is_typed or at == len(rows[0]) - 1) and len(rows[0]) > 1:
             # Parts of speech and places in a word have no O, and chunks have noun phrases.
             are_entities = "O" in tags and not {"B-NP", "I-NP"} & set(tags)
             found.append((are_entities, are_entities * (len(rows) - tags.count("O")), at))
@@ -53,6 +53,8 @@ def token_column(rows: list[list[str]], names: tuple[str, ...], tag: int) -> int
     """By its name; else the first that neither numbers the tokens nor names their sentence."""
     plain = list(map(plain_name, names))
     named = [plain.index(name) for name in _TOKEN_NAMES if name in plain]
-    words = [at for at in range(tag) if 2 * sum(row[at].isdecimal() for row in rows) <= len(rows)]
+    words = [
+        at for at in range(tag) or range(1, len(rows[0])) if 2 * sum(row[at].isdecimal() for row in rows) <= len(rows)
+    ]
     changing = [at for at in words if 2 * sum(a[at] != b[at] != "" for a, b in pairwise(rows)) >= len(rows) - 1]
-    return [*named, *changing, *words, 0][0]
+    return [*named, *changing, *words, int(tag == 0)][0]

@@ -106,8 +106,17 @@ def test_nested_offsets_mark_one_place_of_two(read):
 
 @pytest.mark.parametrize("beside", [{}, {"entities": []}])
 def test_spacys_categories(read, beside):
-    rows = [{"text": TEXT, "cats": {"GOOD": float(good), "BAD": float(not good)}, **beside} for good in (1, 0)]
+    rows = [{"text": TEXT, "cats": {"GOOD": good + 1e-9, "BAD": not good}, **beside} for good in (1, 0)]
     assert [row["label"] for row in read(json_lines(rows))[1]] == ["GOOD", "BAD"]
+
+
+def test_a_type_is_one_however_its_accents_are_written(read):
+    for row in (
+        lambda kind: {"text": TEXT, "spans": [[0, 2, kind]]},
+        lambda kind: {"text": "甲乙", "tags": f"O B-{kind}"},
+    ):
+        rows = read(json_lines(map(row, ("e\u0301tat", "\u00e9tat"))))[1]
+        assert [found["label"][0]["type"] for found in rows] == ["\u00e9tat"] * 2
 
 
 def test_prodigy_rows_count_only_if_accepted(read):

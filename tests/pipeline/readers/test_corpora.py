@@ -38,6 +38,7 @@ CONLL = {
     "a tab and then spaces": ("We\tPRP O\nsaw\tVBD O\nNorth\tNNP B-LOC\nLund\tNNP I-LOC\n", LUND),
     "the tag before a lemma": ("We O we\nsaw O see\nNorth B-LOC north\nLund I-LOC lund\n", LUND),
     "the tag before a chunk": ("We O B-NP\nsaw O O\nNorth B-LOC B-NP\nLund I-LOC I-NP\n", LUND),
+    "the tag first": ("O\tWe\nO\tsaw\nB-LOC\tNorth\nI-LOC\tLund\n", LUND),
     "bare types": ("We\tO\nsaw\tO\nNorth\tLOC\nLund\tLOC\n!\tO\n", ("We saw North Lund !", LUND[1])),
     "a spreadsheet's quotes": ('"1,000"\tO\t\n""""\tO\t\nLund\tB-LOC\t\n', ('1,000 " Lund', [("Lund", "LOC")])),
 }
@@ -64,6 +65,7 @@ def test_of_two_tag_columns_the_outer_is_read_and_the_other_is_offered(read, cap
     "content",
     [
         [(f"This is sentence {n}", ["O", "I-X"][n % 2]) for n in range(9)],
+        [(["O", "I-X"][n % 2], f"This is sentence {n}") for n in range(9)],
         [(n, "tf"[n % 2], f"Sentence {n} here") for n in range(12)],
         "".join(f"{n}|{'tf'[n % 2]}|Sentence {n} here\n" for n in range(12)),
         "".join(f"See <b>this</b>, and/or [that](https://a.example/{n})\n" for n in range(9)),
@@ -89,6 +91,7 @@ TOKEN_ROWS = {
         ("doc_id", "sent_id", "token_id", "token", "ner"),
         *((n, 1, at, *pair) for n in range(3) for at, pair in enumerate(TOKENS)),
     ],
+    "the tag first": [("Tag", "Word", "Sentence"), *((tag, word, n) for n in range(3) for word, tag in TOKENS)],
     "no header": [(n, *pair) for n in range(3) for pair in TOKENS],
     "blank rows": [("word", "tag"), *[*TOKENS, ()] * 3],
     "blank rows and no header": [*TOKENS, ()] * 3,
