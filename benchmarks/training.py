@@ -1,11 +1,14 @@
 """An epoch of book_review with hownet.spo: our trainer, the transformers Trainer and K-BERT's, on the same rows."""
 
 import argparse
+import contextlib
 import json
 import math
 import random
+import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pyarrow.parquet as pq
 import torch
@@ -17,6 +20,8 @@ from kg.support import console
 from pipeline.settings import DEFAULT_TOKENIZER
 from pipeline.shards.manifest import read_manifest
 from training.model.devices import Machine, choose_device
+from training.trainer import fine_tuning
+from training.trainer.steps import Stepper
 
 BATCH = 32
 WIDTH = 768
@@ -86,12 +91,31 @@ def matrix_limit(machine: Machine) -> float:
     return 2 * tokens * WIDTH * 4 * WIDTH / min(times)
 
 
+def dropout_gain(shards: Path, recipe: str, layers: int, precision: str, steps: int = 6) -> list[str]:
+    """CPU seconds of the same steps with our dropout and with torch's, in alternating turns."""
+    machine = Machine(torch.device("cpu"), chosen_precision=precision)
+    stages = fine_tuning.recipe(str(shards), {"recipe": recipe, "layers": layers}).stages
+    stepper = Stepper(next(stages(fresh(shards.with_name("cache")), machine)), machine)
+    stepper.model.train()
+    stepper.take(stepper.prepare(0))  # The first also allocates the optimiser's state.
+    seconds = {"ours": 0.0, "torch": 0.0}
+    for step in map(stepper.prepare, range(1, 1 + steps)):
+        for name in sorted(seconds, reverse=bool(step.number % 2)):
+            as_torch = mock.patch("training.model.devices.QuickDropout", contextlib.nullcontext)
+            with as_torch if name == "torch" else contextlib.nullcontext():
+                started = time.process_time()
+                stepper.take(step)
+                seconds[name] += time.process_time() - started
+    return [recipe, *(f"{value:.2f}" for value in seconds.values()), f"{1 - seconds['ours'] / seconds['torch']:.1%}"]
+
+
 def main() -> None:
     parser = harness.parser(__doc__, kbert=True)
     parser.add_argument("--rows", type=int, default=19_997, help="a seeded sample of the train split (default: all)")
     parser.add_argument("--layers", type=int, default=12)
     parser.add_argument("--precision", default="auto", help="of ours and the Trainer; K-BERT has only float32")
     parser.add_argument("--brief", action="store_true", help="only append, and the Trainer grouped by length")
+    parser.add_argument("--dropout", action="store_true", help="only what our dropout saves on a CPU, over torch's")
     arguments = parser.parse_args()
     work, layers = arguments.work, arguments.layers
     machine = Machine(choose_device("auto"), chosen_precision=arguments.precision)
@@ -112,6 +136,11 @@ def main() -> None:
             shards,
         )
     )
+
+    if arguments.dropout:
+        gains = [dropout_gain(shards, recipe, layers, arguments.precision) for recipe in ("paper", "auto")]
+        print(console.table([["recipe", "ours, CPU s", "torch's", "saved"], *gains]))
+        return
 
     limit = matrix_limit(machine)
     append, tokens = ours(shards, "append", layers, arguments.precision)

@@ -118,6 +118,7 @@ def later_release(request, monkeypatch):
         with_changed_default(monkeypatch, DistillationSettings, "temperature", 3.0)
         monkeypatch.setattr(defaults, "_HEAD_RATE", 0.5)
         monkeypatch.setattr(defaults, "_LEAST_STEPS", 1000)
+    return request.param
 
 
 ENCODER = ["--model", "/srv/sample/encoder"]  # It is long gone, and isn't needed.
@@ -144,7 +145,8 @@ def test_each_samples_command_finds_it_finished_in_a_later_release(later_release
         output = shutil.copytree(SAMPLES / name, tmp_path / name)
         run = output / "runs" if "comparison" in name else output
         before, printed = snapshot(run), succeed(*command, "--output", output).err
-        assert ("already holds" in printed, "another graph" in printed, snapshot(run)) == (True, False, before), name
+        assert ("already holds" in printed, snapshot(run)) == (True, before), name
+        assert ("or chooses facts otherwise" in printed) == ("student" in name and later_release == "defaults")
     for name in ("run-v1", "run-v2", "run-v3"):
         [row] = Predictor(SAMPLES / name, tmp_path / "store", strict_store=True).predict(["泰山"])
         assert row["marks" if name == "run-v2" else "facts"]
