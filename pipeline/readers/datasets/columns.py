@@ -37,6 +37,7 @@ _NAMES = {
         "cats",
     ],
 }
+_NUMBERS = re.compile(r'\[[\d\s,"]+\]')
 _KNOWN = {
     name: (role, rank) for role, groups in _NAMES.items() for rank, names in enumerate(groups) for name in names.split()
 }
@@ -182,38 +183,40 @@ def _by_position(sample: Sample, given: str, named: list[str]) -> tuple[str, ...
 
 
 def _candidates(sample: Sample) -> list[str]:
-    """The names, but blank for a tool's bookkeeping, for unknown columns that hold nothing, and for a text's copy."""
-    columns, extras = sample.by_name, set(sample.bookkeeping)
-    extras |= {name for name, cells in columns.items() if not is_name(name) and cells and set(cells) <= {"[]", "{}"}}
-    firsts = {name: strings_in(cells[0]) or [] for name, cells in columns.items() if cells}
-    texts = [name for name in columns if _KNOWN.get(name) == ("text_a", 0)]
-    # A vocabulary's numbers may have the known name, and the words themselves another: `words` and `str_words`.
-    numbers = [name for name in texts if _are_word_ids(columns[name])]
-    words = [
-        name
-        for name in firsts
-        if numbers and len(firsts[name]) == len(firsts[numbers[0]]) and _are_words(name, columns[name])
-    ]
-    if words or len(numbers) < len(texts):
-        extras, texts = extras | set(numbers), [name for name in texts if name not in numbers]
-    labels = [name for name in columns if _KNOWN.get(name, ("",))[0] == "label"]
-    if "cats" in labels:  # spaCy writes it beside its entities, and leaves the one that isn't used empty.
-        extras |= {name for name in labels if set(columns[name]) <= {"[]", "{}"}}
-    listed = [name for name in texts if name in ("tokens", "words") and all(c[0] == "[" for c in columns[name])]
-    if listed and len(texts) > 1:  # The same text twice. Tags belong to its tokens, and spans to its characters.
-        cells = [column[0] for column in sample.values if column]
-        tagged = any(looks_tagged(cell) or are_numbered("".join(columns[listed[0]][:1]), cell) for cell in cells)
-        extras |= set(texts) - set(listed) if tagged else set(listed)
-    renamed = dict.fromkeys(extras, "") | dict.fromkeys([] if texts else words[:1], "tokens")
+    """The names, but blank for a tool's bookkeeping, for a text's copy, and for columns of empty lists."""
+    columns = sample.by_name
+    # A known label may be empty in all of the first rows. But spaCy writes `cats` beside entities, and uses only one.
+    empty = [name for name, cells in columns.items() if cells and set(cells) <= {"[]", "{}"}]
+    hidden = [*sample.bookkeeping, *(name for name in empty if "cats" in columns or not is_name(name))]
+    renamed = dict.fromkeys(hidden, "") | _one_form_of_text(sample)
     return [renamed.get(plain_name(name), name) for name in sample.names]
 
 
-def _are_word_ids(column: list[str]) -> bool:
-    return bool(column) and all(re.fullmatch(r'\[[\d\s,"]+\]', cell) for cell in column[:50])
-
-
-def _are_words(name: str, column: list[str]) -> bool:
-    return not is_name(name) and not _are_word_ids(column) and not any(map(looks_tagged, column[:50]))
+def _one_form_of_text(sample: Sample) -> dict[str, str]:
+    """New names for a text that is there several times: as a string, as tokens, or as its tokens' numbers."""
+    firsts = {name: cells[0] for name, cells in sample.by_name.items() if cells}
+    texts = [name for name in firsts if _KNOWN.get(name) == ("text_a", 0)]
+    numbers = [name for name, cells in sample.by_name.items() if cells and all(map(_NUMBERS.fullmatch, cells[:50]))]
+    worded = [name for name in texts if name not in numbers]
+    if texts and not worded:  # The numbers have the known name, as `words` has beside `str_words`.
+        for name, cell in firsts.items():
+            if (
+                name not in numbers
+                and strings_in(cell)
+                and are_numbered(cell, firsts[texts[0]])
+                and not looks_tagged(cell)
+            ):
+                return dict.fromkeys(texts, "") | {name: "tokens"}
+        return {}
+    listed = [name for name in worded if name in ("tokens", "words") and all(c[0] == "[" for c in sample.by_name[name])]
+    if listed and len(worded) > 1:  # Tags belong to its tokens, and spans to its characters.
+        tagged = any(
+            looks_tagged(cell) or are_numbered(firsts[listed[0]], cell)
+            for name, cell in firsts.items()
+            if name not in texts
+        )
+        worded = listed if tagged else [name for name in worded if name not in listed]
+    return {name: "" for name in texts if name not in worded}
 
 
 def _shown(sample: Sample) -> str:
@@ -224,9 +227,8 @@ def _shown(sample: Sample) -> str:
 
 def _inherit(names: tuple[str, ...], earlier: Columns) -> tuple[str, ...] | None:
     """The first file's roles, by name, if this file has its texts, and no other new column than a row number."""
-    role_of = dict.fromkeys(ROW_NUMBERS, IGNORED) | dict(
-        zip(map(plain_name, earlier.names), earlier.roles, strict=False)
-    )
+    role_of = dict.fromkeys(ROW_NUMBERS, IGNORED)
+    role_of.update(zip(map(plain_name, earlier.names), earlier.roles, strict=False))
     roles = tuple(role_of.get(plain_name(name), "") for name in names)
     has_texts = all(roles.count(role) == earlier.roles.count(role) for role in TEXTS)
     return roles if has_texts and all(roles) else None

@@ -58,22 +58,13 @@ def inspect_dataset(
     for path in paths:
         chosen, sample = _open(path, settings, texts)
         task = task or chosen.task
-        found = columns.find_columns(sample, files[0].layout.columns if files else None, labelled)
-        if chosen.verdict:
-            verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
-            roles = ("verdict" if at in verdicts and role == IGNORED else role for at, role in enumerate(found.roles))
-            found = replace(found, roles=tuple(roles))
-        empty_lists = settings.empty_lists or chosen.empty_lists
-        blank = "[]" if empty_lists == "unlabelled" else chosen.blank
-        rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
-        layout = Layout(found, task or ("single", "pair")[found.texts - 1], rules, name=chosen.name)
-        file = DataFile(sample.table, layout)
-        if texts and found.texts != texts:
+        file = _with_columns(chosen, sample, files[0].layout.columns if files else None, task, labelled)
+        if texts and file.layout.columns.texts != texts:
             raise _other_texts(file, files[:1], task, texts)
         if not files and not settings.columns:
-            guessing.warn_of_skipped_text(sample, found.roles)
-        texts, listed = found.texts, tuple(role for role in ("text_a", "text_b") if _is_listed(file, role))
-        files.append(DataFile(sample.table, replace(layout, listed=listed, empty_lists=empty_lists)))
+            guessing.warn_of_skipped_text(sample, file.layout.columns.roles)
+        texts = file.layout.columns.texts
+        files.append(file)
     if not labelled:
         return files
     rows = [
@@ -88,6 +79,24 @@ def inspect_dataset(
         layouts = (replace(file.layout, task=task or "ner", span_rules=span_rules) for file in files)
         return [DataFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
     return _with_labels(files, [label for _, label in rows], task)
+
+
+def _with_columns(
+    chosen: NamedLayout, sample: Sample, earlier: columns.Columns | None, task: str | None, labelled: bool
+) -> DataFile:
+    settings, found = sample.settings, columns.find_columns(sample, earlier, labelled)
+    if chosen.verdict:
+        verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
+        roles = ("verdict" if at in verdicts and role == IGNORED else role for at, role in enumerate(found.roles))
+        found = replace(found, roles=tuple(roles))
+    empty_lists = settings.empty_lists or chosen.empty_lists
+    blank = "[]" if empty_lists == "unlabelled" else chosen.blank
+    rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
+    layout = Layout(
+        found, task or ("single", "pair")[found.texts - 1], rules, empty_lists=empty_lists, name=chosen.name
+    )
+    listed = tuple(role for role in guessing.TEXTS if _is_listed(DataFile(sample.table, layout), role))
+    return DataFile(sample.table, replace(layout, listed=listed))
 
 
 def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> list[DataFile]:

@@ -114,7 +114,7 @@ def _mean_length(column: list[str]) -> float:
 def _label_candidates(values: list[list[str]], free: list[int], numeric: list[int], has_text: bool) -> list[int]:
     """Columns of tags; else those of numbers or of short words that recur; else the one with far the fewest values."""
     filled = {index: [value for value in values[index] if value not in ("[]", "{}")][:50] for index in free}
-    if tagged := [index for index in free if 2 * sum(map(holds_entities, filled[index])) > len(filled[index])]:
+    if tagged := [index for index in free if 2 * sum(map(_is_annotation, filled[index])) > len(filled[index])]:
         return tagged
     length = [fmean(len(value.encode()) for value in set(column)) if column else 0 for column in values]
     distinct = [len(set(column)) for column in values]
@@ -133,6 +133,10 @@ def _label_candidates(values: list[list[str]], free: list[int], numeric: list[in
         for index, counts in zip(free, others, strict=True)
         if counts and length[index] <= 24 and 2 * distinct[index] <= min(counts)
     ]
+
+
+def _is_annotation(cell: str) -> bool:
+    return holds_entities(cell) or cell.startswith(('{"cats":', "{'cats':"))
 
 
 def _with_texts(roles: list[str], free: list[int], texts: int | None) -> list[str] | None:

@@ -22,7 +22,9 @@ _MARKUPS = [
     )
 ]
 # A word and its tag. People's Daily puts a name of several words in brackets, with the name's tag after them.
-_SLASHED = re.compile(r"(?P<opens>\[(?=[^/]))?(?P<word>\S+?)/(?P<tag>[A-Za-z][\w-]*)(?:\]/?(?P<closes>[a-z]+))?")
+_SLASHED = re.compile(
+    r"(?P<opens>\[(?=[^/]))?(?!\w+://)(?P<word>\S+?)/(?P<tag>[A-Za-z][\w-]*)(?:\]/?(?P<closes>[a-z]+))?"
+)
 
 
 def fits(sample: Sample) -> bool:

@@ -22,7 +22,7 @@ _KEYS = {
     "end": "end endoffset endidx endindex endpos endposition endchar charend stop to tokenend endtoken",
     "range": "span pos position offset offsets charspan range index indices",
     "length": "length len",
-    "type": "type label labels entitytype labeltype entitygroup tag category class",
+    "type": "type label labels entitytype labeltype entitygroup tag category class obj",
     "words": "text word mention entity entitytext entityname span surface",
     "name": "name value",
     "doubt": "endidx tokenend index indices",  # Tools disagree on whether these ends are inclusive.
@@ -214,6 +214,7 @@ def _from_keys(item: dict[str, Any]) -> Written | None:
     if start is None and (inner := _nested_offsets(item)):
         return _from_keys(inner | {key: value for key, value in item.items() if value not in (inner, [inner], None)})
     if start is None and (both := first("range", list)):
+        both = both[0] if len(both) == 1 and isinstance(both[0], list) else both
         start, end = both[0], both[-1]
     if start and end is None and (length := first("length", str)):
         end = str(_offset(start) + _offset(length))

@@ -15,6 +15,10 @@ _TOKEN_NAMES = ("token", "tokens", "word", "words", "form", "char", "text", "字
 _TYPED = re.compile(r"[BIMS][-_].+|.+[-_][BI]")
 
 
+def is_header(cells: list[str]) -> bool:
+    return bool(cells[1:]) and plain_name(cells[0]) in _TOKEN_NAMES and columns.is_name(cells[-1])
+
+
 def tag_columns(rows: list[list[str]]) -> list[int]:
     """Those that hold entities' tags, the likeliest last. The rows are equally wide."""
     found = []

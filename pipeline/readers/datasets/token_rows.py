@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from pipeline.readers.datasets import conll, token_columns
 from pipeline.readers.datasets.guessing import is_prose
@@ -28,16 +28,16 @@ def fits(sample: Sample) -> bool:
     has_gaps = not isinstance(sample.table.syntax, JsonLines) and any(b > a + 1 for a, b in pairwise(lines))
     if is_prose([row[token] for row in rows]) or (has_gaps and not has_header and conll.fits(sample)):
         return False
-    return has_gaps or bool(_sentence_columns(sample, rows, token))
+    return has_gaps or bool(_sentence_columns(sample, rows, token) or _counter(rows))
 
 
 def read(sample: Sample) -> Table:
     rows = _whole_rows(sample)
     token, tag = token_columns.token_and_tag(sample, rows)
-    keys = _sentence_columns(sample, rows, token)
+    keys, counter = _sentence_columns(sample, rows, token), _counter(rows)
     about = f"{sample.table.syntax.describe()}, tokens in column {token + 1} and tags in {tag + 1}"
     return sample.table.gathered(
-        about, ("tokens", "tags"), lambda: (_sentence(block, token, tag) for block in _blocks(sample, keys))
+        about, ("tokens", "tags"), lambda: (_sentence(block, token, tag) for block in _blocks(sample, keys, counter))
     )
 
 
@@ -47,13 +47,30 @@ def _whole_rows(sample: Sample) -> list[list[str]]:
 
 
 def _sentence_columns(sample: Sample, rows: list[list[str]], token: int) -> list[int]:
-    """By their names; else those before the token that seldom change."""
+    """By their names; else those that seldom change, and stand before the token or never return to a value."""
     named = [at for at, name in enumerate(sample.names) if at != token and _SENTENCE_NAME.fullmatch(plain_name(name))]
-    changes = {at: sum(b[at] not in ("", a[at]) for a, b in pairwise(rows)) for at in range(token)}
-    return named or [at for at, count in changes.items() if 0 < 2 * count < len(rows)]
+    runs = {
+        at: [value for value, _ in groupby(filter(None, cells))] for at, cells in enumerate(zip(*rows, strict=True))
+    }
+    return named or [
+        at
+        for at, values in runs.items()
+        if 0 < 2 * len(values) - 2 < len(rows)
+        and (at < token or (at > token and len(set(values)) == len(values) > 2))
+        and not any(map(TAG.fullmatch, values))
+    ]
 
 
-def _blocks(sample: Sample, keys: list[int]) -> Iterator[list[Gathering]]:
+def _counter(rows: list[list[str]]) -> tuple[int, str] | None:
+    """The column that numbers the tokens of each sentence, and the number that it starts from."""
+    for at, cells in enumerate(zip(*rows, strict=True)):
+        counts_on = all(b == cells[0] or (a.isdecimal() and b == str(int(a[:9]) + 1)) for a, b in pairwise(cells))
+        if counts_on and cells[0] in ("0", "1") and 1 < cells.count(cells[0]) <= len(cells) / 2:
+            return at, cells[0]
+    return None
+
+
+def _blocks(sample: Sample, keys: list[int], counter: tuple[int, str] | None) -> Iterator[list[Gathering]]:
     """A blank cell in a sentence's column goes on with the sentence above."""
     block, sentence, syntax = list[Gathering](), dict[int, str](), sample.table.syntax
     for line, cells, fault in sample.table.records():
@@ -61,7 +78,8 @@ def _blocks(sample: Sample, keys: list[int]) -> Iterator[list[Gathering]]:
         if line <= sample.header_line or not "".join(cells).strip() or tuple(cells) == sample.names:
             continue
         named = {at: cells[at].strip() for at in keys if at < len(cells) and cells[at].strip()}
-        if block and (not named.items() <= sentence.items() if keys else line > block[-1][0] + 1):
+        is_new = not named.items() <= sentence.items() if keys else bool(block) and line > block[-1][0] + 1
+        if block and (is_new or counter in enumerate(cells)):
             yield block
             block = []
         block.append((line, cells, fault))

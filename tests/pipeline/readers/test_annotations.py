@@ -37,6 +37,8 @@ SPANS = {
     "with ids": {"text": TEXT, "entities": [{"start": 7, "end": 15, "type": "LOC", "entity": "Q60"}]},
     "by column": {"text": TEXT, "entities": {"start": [7], "end": [15], "label": ["LOC"]}},
     "nested": {"text": TEXT, "spans": [{"at": {"begin": 7, "end": 15}, "type": "LOC"}]},
+    "PubAnnotation": {"text": TEXT, "denotations": [{"id": "T1", "span": {"begin": 7, "end": 15}, "obj": "LOC"}]},
+    "BigBio": {"text": TEXT, "entities": [{"type": "LOC", "text": ["New York"], "offsets": [[7, 15]]}]},
     "a length": {"text": TEXT, "spans": [{"locations": [{"offset": 7, "length": 8}], "type": "LOC"}]},
     "pandas' floats": {"text": TEXT, "spans": [{"start": 7.0, "end": 15.0, "type": "LOC"}]},
     "floats in a list": {"text": TEXT, "spans": [[7.0, 15.0, "LOC"]]},
@@ -108,6 +110,7 @@ def test_nested_offsets_mark_one_place_of_two(read):
 def test_spacys_categories(read, beside):
     rows = [{"text": TEXT, "cats": {"GOOD": good + 1e-9, "BAD": not good}, **beside} for good in (1, 0)]
     assert [row["label"] for row in read(json_lines(rows))[1]] == ["GOOD", "BAD"]
+    assert pairs(read(json_lines([TEXT, {"cats": row["cats"]}] for row in rows))[1]) == [(TEXT, "GOOD"), (TEXT, "BAD")]
 
 
 def test_a_type_is_one_however_its_accents_are_written(read):

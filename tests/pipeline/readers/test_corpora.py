@@ -39,6 +39,8 @@ CONLL = {
     "the tag before a lemma": ("We O we\nsaw O see\nNorth B-LOC north\nLund I-LOC lund\n", LUND),
     "the tag before a chunk": ("We O B-NP\nsaw O O\nNorth B-LOC B-NP\nLund I-LOC I-NP\n", LUND),
     "the tag first": ("O\tWe\nO\tsaw\nB-LOC\tNorth\nI-LOC\tLund\n", LUND),
+    "notes after some tags": ("We\tO\nsaw\tO\nNorth\tB-LOC\tQ1\ta town\nLund\tI-LOC\n", LUND),
+    "a comment of two words": ("#Sentence 1\nWe O\nsaw O\nNorth B-LOC\nLund I-LOC\n", LUND),
     "bare types": ("We\tO\nsaw\tO\nNorth\tLOC\nLund\tLOC\n!\tO\n", ("We saw North Lund !", LUND[1])),
     "a spreadsheet's quotes": ('"1,000"\tO\t\n""""\tO\t\nLund\tB-LOC\t\n', ('1,000 " Lund', [("Lund", "LOC")])),
 }
@@ -51,6 +53,10 @@ def test_conll_as_corpora_write_it(read, kind, capsys):
         file, rows, rejected = read((f"{sentence}\n" * 3).replace("\n", line_end), size)
         assert (file.layout.name, entities(rows), rejected) == ("conll", [expected] * 3, [])
     assert capsys.readouterr().err == ""
+
+
+def test_a_header_above_conll_is_no_token(read):
+    assert entities(read("word tag\n" + "We O\nsaw O\nNorth B-LOC\nLund I-LOC\n\n" * 3)[1]) == [LUND] * 3
 
 
 def test_of_two_tag_columns_the_outer_is_read_and_the_other_is_offered(read, capsys):
@@ -66,6 +72,8 @@ def test_of_two_tag_columns_the_outer_is_read_and_the_other_is_offered(read, cap
     [
         [(f"This is sentence {n}", ["O", "I-X"][n % 2]) for n in range(9)],
         [(["O", "I-X"][n % 2], f"This is sentence {n}") for n in range(9)],
+        [(f"Donor{n}", "OOOA"[n % 4]) for n in range(12)],
+        "".join(f"http://a.example/page{n} a/b\n" for n in range(9)),
         [(n, "tf"[n % 2], f"Sentence {n} here") for n in range(12)],
         "".join(f"{n}|{'tf'[n % 2]}|Sentence {n} here\n" for n in range(12)),
         "".join(f"See <b>this</b>, and/or [that](https://a.example/{n})\n" for n in range(9)),
@@ -92,6 +100,8 @@ TOKEN_ROWS = {
         *((n, 1, at, *pair) for n in range(3) for at, pair in enumerate(TOKENS)),
     ],
     "the tag first": [("Tag", "Word", "Sentence"), *((tag, word, n) for n in range(3) for word, tag in TOKENS)],
+    "only the tokens are numbered": [("n", "token", "tag"), *[(at, *pair) for at, pair in enumerate(TOKENS, 1)] * 3],
+    "an unknown name, last": [("token", "tag", "post"), *((*pair, f"p{n}") for n in range(3) for pair in TOKENS)],
     "no header": [(n, *pair) for n in range(3) for pair in TOKENS],
     "blank rows": [("word", "tag"), *[*TOKENS, ()] * 3],
     "blank rows and no header": [*TOKENS, ()] * 3,
