@@ -28,12 +28,16 @@ def compare(example_shards, encoders, folder):
     return lambda *flags: call(command.main, *usual, *flags)
 
 
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory, shards_for):
+@pytest.fixture
+def whole(made_once, shards_for):
     """The folder and the output of a comparison of the views that read facts, where only the graph knows."""
-    folder = tmp_path_factory.mktemp("whole")
-    flags = [*FLAGS, "--epochs", 6, "--views", "append,kbert,cag,shuffled"]
-    return folder, succeed(command.main, "--shards", shards_for("single"), "--output", folder, *flags).out
+    flags = ["--shards", shards_for("single"), *FLAGS, "--epochs", 4, "--views", "append,kbert,cag,shuffled"]
+
+    def make(folder):
+        write(folder / "printed.txt", succeed(command.main, *flags, "--output", folder / "compared").out)
+
+    folder = made_once("whole-comparison", make)
+    return folder / "compared", (folder / "printed.txt").read_text("utf-8")
 
 
 def views(folder):
@@ -126,7 +130,10 @@ def test_a_gain_that_extra_steps_explain_is_no_help(compare, folder, job, out, t
 
 @pytest.mark.parametrize("task", ["multilabel", "ranking", "ner"])
 def test_each_task_is_compared_on_its_main_metric(compare, folder, shards_for, task):
-    assert compare("--shards", shards_for(task), "--views", "append", "--max-eval-rows", 40).status == 0
+    assert (
+        compare("--shards", shards_for(task), "--views", "append", "--max-eval-rows", 40, "--max-train-rows", 64).status
+        == 0
+    )
     for name, view in views(folder).items():
         reported = [main_score(folder / f"runs/{name}-{seed}") for seed in (0, 1)]
         assert view["subsets"]["with_facts"]["by_seed"] == pytest.approx(reported)
@@ -178,7 +185,7 @@ def test_other_settings_and_a_damaged_run_are_refused(compare, folder):
 
 
 def test_one_seed_gives_no_verdict(compare, folder, only_the_graph_knows):
-    result = compare("--shards", only_the_graph_knows, "--views", "append", "--seeds", 1, "--epochs", 6)
+    result = compare("--shards", only_the_graph_knows, "--views", "append", "--seeds", 1, "--epochs", 4)
     assert (views(folder)["append"]["interval"][0] > 0, views(folder)["append"]["verdict"]) == (True, "unclear")
     assert "covers only the test rows" in result.out
 

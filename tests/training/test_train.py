@@ -26,23 +26,18 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_only_views_that_see_the_right_facts_can_use_them(fit, run, only_the_graph_knows, view):
-    flags = ["--epochs", 6, "--view-learning-rate", 0.01]
-    fit("--shards", only_the_graph_knows, "--knowledge", view, *flags)
-    accuracy = scores(run)["test"]["accuracy"]
+def test_only_views_that_see_the_right_facts_can_use_them(run_for, view):
+    flags = [] if view == "append" else ["--knowledge", view, *["--view-learning-rate", 0.01] * ("marks" in view)]
+    accuracy = scores(run_for("single", *flags))["test"]["accuracy"]
     assert accuracy > 0.95 if view in ("append", "kbert", "marks") else accuracy < 0.7
 
 
-@pytest.mark.parametrize(("view", "head"), [("append", "linear"), ("kbert", "bigru")])
-def test_a_cpu_learns_in_bfloat16(fit, run, tmp_path, only_the_graph_knows, view, head):
-    flags = ["--shards", only_the_graph_knows, "--knowledge", view, "--head", head, "--epochs", 6]
-    fit(*flags, "--precision", "bfloat16")
-    fit(*flags, "--output", tmp_path / "float32")
+@pytest.mark.parametrize("flags", [[], ["--knowledge", "kbert", "--head", "bigru"]])
+def test_a_cpu_learns_in_bfloat16(run_for, flags):
+    run, in_float32 = run_for("single", *flags, "--precision", "bfloat16"), run_for("single", *flags)
     assert (scores(run)["device"], scores(run)["test"]["accuracy"] > 0.95) == ("cpu in bfloat16", True)
-    ours, theirs = (
-        weights(each)["bert.pooler.dense.weight" if head == "linear" else "embeddings.LayerNorm.weight"]
-        for each in (run, tmp_path / "float32")
-    )
+    name = "embeddings.LayerNorm.weight" if "bigru" in flags else "bert.pooler.dense.weight"
+    ours, theirs = weights(run)[name], weights(in_float32)[name]
     assert (ours.dtype, torch.equal(ours, theirs)) == (torch.float32, False)
 
 
@@ -86,9 +81,9 @@ def test_the_same_seed_gives_the_same_run(fit, tmp_path):
 
 
 @pytest.mark.parametrize("dies_at", [2, 5, 11])
-def test_a_killed_run_resumes_to_the_same_result(fit, run, tmp_path, monkeypatch, dies_at):
+def test_a_killed_run_resumes_to_the_same_result(fit, run, made_once, monkeypatch, dies_at):
     flags, take = ["--epochs", 3, "--checkpoint-steps", 3], steps.Stepper.take
-    fit(*flags, "--output", tmp_path / "whole")
+    whole = made_once("never-killed", lambda folder: fit(*flags, "--output", folder))
 
     def dying(stepper, step):
         if step.number == dies_at:
@@ -101,9 +96,9 @@ def test_a_killed_run_resumes_to_the_same_result(fit, run, tmp_path, monkeypatch
     if dies_at > 3:
         refused(fit.attempt(*flags, "--seed", 9), "--seed", "--overwrite")
     assert ("Resuming" in fit(*flags).err) == (dies_at > 3)
-    torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
-    assert scores(run) == scores(tmp_path / "whole")
-    assert (run / "loss.jsonl").read_text() == (tmp_path / "whole/loss.jsonl").read_text()
+    torch.testing.assert_close(weights(run), weights(whole), rtol=0, atol=0)
+    assert scores(run) == scores(whole)
+    assert (run / "loss.jsonl").read_text() == (whole / "loss.jsonl").read_text()
 
 
 def test_accumulation_and_two_processes_equal_one_batch(fit, run, tmp_path, example_shards):

@@ -21,7 +21,7 @@ def rows_of(store, vocabulary, texts):
 
 
 def lines_of(view, rows):
-    return [own.values["marks"] for own in Examples(rows, view, 20).take(np.arange(len(rows)))[0]]
+    return [sequence.values["marks"] for sequence in Examples(rows, view, 20).take(np.arange(len(rows)))[0]]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -68,7 +68,7 @@ def test_the_table_stays_small_on_a_graph_of_many_kinds(store_of, vocabulary):
 
 @pytest.mark.parametrize("task", ["pair", "ner"])
 def test_marks_go_through_predict_distill_and_export(run_for, shards_for, task, run):
-    shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 6]
+    shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 3]
     teacher = run_for(task, "--knowledge", "marks", "--view-learning-rate", 0.01)
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert min(main_score(teacher), main_score(run)) > 0.95
@@ -101,7 +101,8 @@ def test_marks_start_as_the_plain_model_with_the_same_head_order_and_dropout(fit
 
 def test_marks_are_judged_against_their_own_control(only_the_graph_knows, run):
     flags = ["--shards", only_the_graph_knows, "--output", run, "--views", "marks", "--learning-rate", 3e-3]
-    run_without(PIPELINE_LIBRARIES, "training.compare", *flags, "--epochs", 4, "--view-learning-rate", 0.01)
+    flags += ["--epochs", 3, "--batch-size", 24, "--layers", 1, "--view-learning-rate", 0.03]
+    run_without(PIPELINE_LIBRARIES, "training.compare", *flags)
     found = read_json(run / "comparison.json")["views"]["marks"]
     assert (found["verdict"], found["control"]["view"]) == ("helps", "shuffled_marks")
 

@@ -65,41 +65,34 @@ def write_tokenizer(kind, folder, vocabulary):
     return len(tokens)
 
 
-@pytest.fixture(scope="module")
-def encoder_of(tmp_path_factory, vocabulary):
-    @functools.cache
-    def encoder_of(family):
-        folder, (kind, rest) = tmp_path_factory.mktemp(family), KINDS[family]
+@pytest.fixture
+def encoder_of(made_once, vocabulary):
+    def make(family, folder):
+        kind, rest = KINDS[family]
+        folder.mkdir(exist_ok=True)
         size = write_tokenizer(kind, folder, vocabulary)
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(family, vocab_size=size, **SHAPE, **rest)
         transformers.AutoModel.from_config(config).save_pretrained(folder)
-        return folder
 
-    return encoder_of
+    return lambda family: made_once(f"family-{family}", functools.partial(make, family))
 
 
-@pytest.fixture(scope="module")
-def shards_of(tmp_path_factory, shards_for, encoder_of):
-    @functools.cache
+@pytest.fixture
+def shards_of(made_once, shards_for, encoder_of):
     def shards_of(family, task):
-        source, folder = shards_for(task).parent, tmp_path_factory.mktemp("shards")
+        source = shards_for(task).parent
         flags = ["--store", source / "store", "--input", source / task, "--tokenizer", encoder_of(family)]
-        succeed(inject.main, *flags, "--output", folder)
-        return folder
+        return made_once(f"family-{family}-{task}", lambda folder: succeed(inject.main, *flags, "--output", folder))
 
     return shards_of
 
 
-@pytest.fixture(scope="module")
-def run_of(tmp_path_factory, shards_of):
-    @functools.cache
+@pytest.fixture
+def run_of(made_once, shards_of):
     def run_of(family):
-        run = tmp_path_factory.mktemp("run")
-        succeed(
-            train.main, "--shards", shards_of(family, "pair"), "--output", run, *FLAGS, "--epochs", 8, "--dropout", 0
-        )
-        return run
+        flags = ["--shards", shards_of(family, "pair"), *FLAGS, "--epochs", 8, "--dropout", 0]
+        return made_once(f"family-{family}-run", lambda folder: succeed(train.main, *flags, "--output", folder))
 
     return run_of
 
@@ -119,8 +112,8 @@ def test_a_batch_equals_its_rows_given_alone_to_the_plain_encoder(encoder_of, fa
     model = build_model(str(encoder_of(family)), task_for(task, ["a", "b", "c"]), settings, settings.view).eval()
     sequences = [in_order(chooser.integers(4, 40, n), np.zeros(n, int), n - 2) for n in (30, 50, 7, 60, 12, 31, 5)]
 
-    def tensors(some):
-        return {name: torch.from_numpy(array) for name, array in pack(some, 8, model.family.packs).items()}
+    def tensors(batch):
+        return {name: torch.from_numpy(array) for name, array in pack(batch, 8, model.family.packs).items()}
 
     def gradients(outputs):
         learnt = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -129,11 +122,11 @@ def test_a_batch_equals_its_rows_given_alone_to_the_plain_encoder(encoder_of, fa
     batch = tensors(sequences)
     assert (len(batch["sequence"]) < len(sequences)) == model.family.packs
     states = model.encoder(**model.encoder_inputs(batch)).last_hidden_state
-    for number, own in enumerate(sequences, 1):
-        plain = model.encoder(torch.tensor(own.ids[None])).last_hidden_state[0]
+    for number, sequence in enumerate(sequences, 1):
+        plain = model.encoder(torch.tensor(sequence.ids[None])).last_hidden_state[0]
         torch.testing.assert_close(states[batch["sequence"] == number], plain, atol=2e-5, rtol=0)
-    alone = [model(tensors([own]))[0] for own in sequences]
-    together = [output[: len(own)] for output, own in zip(model(batch), alone, strict=True)]
+    alone = [model(tensors([sequence]))[0] for sequence in sequences]
+    together = [output[: len(single)] for output, single in zip(model(batch), alone, strict=True)]
     torch.testing.assert_close(together, alone, atol=2e-5, rtol=0)
     torch.testing.assert_close(gradients(together), gradients(alone), atol=5e-3, rtol=1e-3)
 
@@ -158,7 +151,7 @@ def test_a_run_exports_and_teaches(run_of, shards_of, run, family):
     teacher, shards = run_of(family), shards_of(family, "pair")
     succeed(export.main, "--run", teacher)
     assert read_json(teacher / "exports/latest.json")["checked"]["max_error"] < 1e-4
-    flags = ["--device", "cpu", "--epochs", 4, "--batch-size", 16, "--head", "linear"]
+    flags = ["--device", "cpu", "--epochs", 2, "--batch-size", 16, "--head", "linear"]
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert main_score(run) > 0.9
 
