@@ -17,11 +17,13 @@ from kg.text import Texts, decode
 ALIASES = (
     *("别名", "别称", "简称", "又名", "又称", "俗称", "中文别名", "曾用名", "旧称", "全称", "缩写"),
     *("alias", "aliases", "altLabel", "abbreviation", "also known as"),
+    *("同义词", "synonym", "synonyms", "exact synonym", "hasExactSynonym", "alternative label", "alternative name"),
 )
 
 _TYPE = re.compile(
     "(类别|类型|分类|种类|领域|职业|义原|标签|属于|性质|上位词?)$"
     "|^(baidutag|tag|(rdf)?type|class|category|isa|(instance|subclass|kind)of|(instance)?hypernym|occupation|genre|domain)$"
+    "|^(types|label|entity(type|label)|semantictypes?|parents?|broader|slimmappings)$"
 )
 _TRIVIA = re.compile(
     "笔画|部首|拼音|注音|五笔|页数|字数|开本|装帧|邮编|邮政|区号|电话|传真|网址|官网|编号|编码|代码|[中外英]文名|图片"

@@ -9,13 +9,17 @@ from pipeline.settings.reading import ABOUT_QUOTING, QUOTINGS, EncodingSettings,
 
 
 class GraphSettings(EncodingSettings, group="graph"):
-    kg: Sources = setting("files or globs of triples, or wide tables", default=())
+    kg: Sources = setting("files or globs: lists of names, tables, triples or ontologies", default=())
     store: Location[str | None] = setting(
         "built if missing or stale (default: in your cache folder)", default=None, metavar="DIR"
     )
     kg_filter: str = setting("which triples to drop", default="basic", choices=("basic", "paper"))
-    kg_layout: str | None = setting("such as triples or wide (default: detected)", default=None, metavar="NAME")
-    kg_columns: str | None = setting("by position, such as subject,object,predicate", default=None, metavar="ROLES")
+    kg_layout: str | None = setting(
+        "such as names, terms, jieba, wide or triples (default: detected)", default=None, metavar="NAME"
+    )
+    kg_columns: str | None = setting(
+        "by position, such as subject,object,predicate or id,name,type,alias", default=None, metavar="ROLES"
+    )
     kg_value_separator: str | None = setting(
         "between the values in a wide table's cell; or none (default: detected)", default=None, metavar="TEXT"
     )

@@ -19,12 +19,13 @@ from kg.errors import InputError
 from kg.predicates import ALIASES
 from kg.support import console, kernels
 from pipeline.jobs.build import Build
-from pipeline.jobs.graph.naming import gather_names
-from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store
+from pipeline.jobs.graph.naming import gather_names, sampled_predicates
+from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store, open_files
 from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
 from pipeline.jobs.stage import run_stage
 from pipeline.readers import chunks
 from pipeline.readers.graphs import files as graphs
+from pipeline.readers.graphs.name_files import Names
 from pipeline.settings import GraphSettings, Runner
 from pipeline.storage import folders, fs, store_folder
 from pipeline.worker import Receipt
@@ -53,14 +54,10 @@ def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in dropped.items())
 
 
-def _open(plan: GraphPlan) -> dict[str, graphs.GraphFile]:
-    return {path: graphs.inspect(path, plan.settings) for path in plan.sources}
-
-
 class StoreBuild(Build[store.StoreInfo]):
     def __init__(self, plan: GraphPlan, runner: Runner) -> None:
         super().__init__(plan.folder, runner)
-        self.plan, self._opened = plan, {} if plan.info else _open(plan)  # A bad file is refused before any write.
+        self.plan = plan
         local = folders.cache_folder() / "building" / fs.fingerprint(self.work)[:16]
         self._scratch = local if fs.is_remote(self.work) else Path(self.work)
         if runner.is_local:
@@ -77,7 +74,7 @@ class StoreBuild(Build[store.StoreInfo]):
         return self.plan.info
 
     def run(self) -> store.StoreInfo:
-        started, plan, opened = kernels.clock(), self.plan, self._opened or _open(self.plan)
+        started, plan, opened = kernels.clock(), self.plan, self.plan.opened or open_files(self.plan)
         parsed = _parse_units(opened, plan.settings, self.work, self.runner)
         parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
         by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
@@ -107,11 +104,10 @@ class StoreBuild(Build[store.StoreInfo]):
                 for path, digest in plan.sources.items()
             ],
             filter=plan.settings.kg_filter,
-            **{name: totals[name] for name in ("triples", "entities", "names", "aliases")},
+            **{name: totals[name] for name in ("triples", "entities", "names", "aliases", "ids")},
             dropped=dict(sorted((+dropped).items())),
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),
-            formerly=[fs.fingerprint(n, list(plan.sources.values()), (plan.request or {})["flags"]) for n in (1, 2)],
             request=plan.request,
         )
 
@@ -130,11 +126,16 @@ def _parse_units(
         path: chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work)) for path, file in opened.items()
     }
     names, of_predicates = gather_names(opened, cut, work)
-    pieces = [(chunk, file.reader) for path, file in opened.items() if path != of_predicates for chunk in cut[path]]
-    partitions = 1 + sum(chunk.size for chunk, _ in pieces) // PARTITION_BYTES
-    rules = (settings.kg_filter == "paper", settings.alias_predicates or ALIASES, partitions, names)
+    read = {path: file for path, file in opened.items() if path != of_predicates}
+    partitions = 1 + sum(chunk.size for path in read for chunk in cut[path]) // PARTITION_BYTES
+    predicates = tuple(name for name in sampled_predicates(opened) if not name.isdecimal()) if settings.kg_names else ()
     units = []
-    for index, (chunk, reader) in enumerate(pieces):
+    for index, (chunk, (_, layout, reader)) in enumerate((chunk, read[path]) for path in read for chunk in cut[path]):
+        if isinstance(reader, Names):
+            reader = replace(reader, predicates=predicates)
+        # ConceptNet's synonyms are other words with a like meaning, often in another language.
+        usual = tuple(name for name in ALIASES if (layout, name) != ("conceptnet", "synonym"))
+        rules = (settings.kg_filter == "paper", settings.alias_predicates or usual, partitions, names)
         fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), repr(reader), rules)
         name = f"parse-{index:05d}-{fingerprint[:16]}"
         units.append(ParseUnit(name, fs.join(work, name), chunk, reader, *rules))
@@ -162,7 +163,7 @@ def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...
         dropped = sum((Counter(receipt["dropped"]) for receipt in of_file), Counter[str]())
         total += dropped
         if malformed := dropped["malformed"]:
-            rows = dropped.total() + sum(receipt["kept"] for receipt in of_file)
+            rows = sum(receipt["rows"] for receipt in of_file)
             first = next(example for receipt in of_file for example in receipt["examples"])
             message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
             if path in tables_of_names:
@@ -173,8 +174,8 @@ def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...
                     "See --kg-separator, --kg-columns and --encoding."
                 )
             console.warn(message)
-    as_read = list(map(_as_read, receipts.values()))
-    if not any(file["first"] for file in as_read):
+    if not any(receipt["kept"] for path in receipts.keys() - tables_of_names for receipt in receipts[path]):
+        as_read = map(_as_read, receipts.values())
         usual = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
         advice = next((f"Its {file['doubt']}" for file in as_read if file["doubt"]), usual)
         paths, why = console.listed_paths(list(receipts)), describe_dropped(total) or "there is none"

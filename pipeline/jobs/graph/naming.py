@@ -9,6 +9,19 @@ from pipeline.readers.graphs.files import GraphFile
 from pipeline.readers.graphs.name_files import Names
 
 
+def sampled_predicates(opened: dict[str, GraphFile]) -> list[str]:
+    """Those at the start of each file of triples, as they are written."""
+    return sorted(
+        {
+            record.cells[reader.columns[1]].strip()
+            for table, layout, reader in opened.values()
+            if layout in ("triples", "rdf", "conceptnet")
+            for record in table.sample
+            if len(record.cells) >= reader.width and record.line > reader.header_line
+        }
+    )
+
+
 def gather_names(
     opened: dict[str, GraphFile], chunks: dict[str, list[Chunk]], work: str
 ) -> tuple[names.NameTables | None, str | None]:
@@ -18,15 +31,8 @@ def gather_names(
     found = {path: pa.concat_tables(tables) for path, tables in listed.items() if sum(map(len, tables))}
     if not found:
         return None, None
-    predicates = {
-        record.cells[reader.columns[1]].strip()
-        for table, layout, reader in opened.values()
-        if layout in ("triples", "rdf", "conceptnet")
-        for record in table.sample
-        if len(record.cells) >= reader.width and record.line > reader.header_line
-    }
     # Of several tables, the smallest that knows most of the predicates. Its ids may be the entities' numbers too.
-    wanted = pa.array(predicates, pa.string())
+    wanted = pa.array(sampled_predicates(opened), pa.string())
     fitting = [path for path in found if 2 * pc.is_in(wanted, found[path]["id"]).true_count > len(wanted)]
     if len(found) == 1 or not fitting:
         return names.NameTables(names.write(work, list(found.values())), ""), None

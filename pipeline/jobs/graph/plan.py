@@ -1,12 +1,13 @@
 """A graph's files, and whether its store is stale. Nothing here writes."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from kg import store
 from kg.errors import InputError
 from kg.support.versioned_json import NewerFormatError
 from pipeline.readers.formats import encodings
+from pipeline.readers.graphs import files
 from pipeline.readers.paths import expand
 from pipeline.settings import GraphSettings
 from pipeline.storage import folders, fs, store_folder
@@ -25,6 +26,7 @@ class GraphPlan(NamedTuple):
     info: store.StoreInfo | None
     stale: str = ""
     request: dict[str, Any] | None = None  # As `StoreInfo.request`.
+    opened: dict[str, files.GraphFile] | None = None  # Unless the store was found without opening them.
 
 
 def plan_graph(settings: GraphSettings) -> GraphPlan:
@@ -34,7 +36,7 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
             raise InputError("No graph was given.\nGive its files with --kg, or a store that is built with --store.")
         info = store_folder.read_checked(settings.store)
         return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
-    paths = expand(settings.kg, "--kg")
+    asked, paths = settings.given(), expand(settings.kg, "--kg")
     alias_files = expand(settings.kg_aliases, "--kg-aliases")
     name_files = [path for path in expand(settings.kg_names, "--kg-names") if path not in paths]
     settings = replace(settings, kg_aliases=tuple(alias_files), kg_names=tuple(name_files))
@@ -46,16 +48,28 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
         name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
     }
     rules |= {"kg_names": len(name_files)} if name_files else {}
-    defaults = {field.name: field.default for field in fields(settings)}
-    given = [name for name in rules if rules[name] != defaults[name]]
-    request = {"files": list(sources.values()), "flags": rules, "given": given}
-    fingerprint = fs.fingerprint(RULES_VERSION, request["files"], rules)
-    folder = settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
-    folders.check_unread(folder, "--store", paths)
-    plan = inspect_store(GraphPlan(settings, sources, folder, fingerprint, None, request=request))
+    given = [name for name in rules if name in asked]
+    plan = _with_request(GraphPlan(settings, sources, "", "", None), rules, given)
     if not plan.info:
-        store_folder.check_folder(folder)
+        # A bad file is refused before any write. And a list whose name is its type is another graph once it is renamed.
+        plan = plan._replace(opened=(opened := open_files(plan)))
+        if any(types := [file.reader.file_type for file in opened.values()]):
+            plan = _with_request(plan, rules | {"file_types": types}, [*given, "file_types"])
+    if not plan.info:
+        store_folder.check_folder(plan.folder)
     return plan
+
+
+def open_files(plan: GraphPlan) -> dict[str, files.GraphFile]:
+    return {path: files.inspect(path, plan.settings) for path in plan.sources}
+
+
+def _with_request(plan: GraphPlan, flags: dict[str, Any], given: list[str]) -> GraphPlan:
+    request = {"files": list(plan.sources.values()), "flags": flags, "given": given}
+    fingerprint = fs.fingerprint(RULES_VERSION, request["files"], flags)
+    folder = plan.settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
+    folders.check_unread(folder, "--store", list(plan.sources))
+    return inspect_store(plan._replace(folder=folder, fingerprint=fingerprint, request=request))
 
 
 def inspect_store(plan: GraphPlan) -> GraphPlan:

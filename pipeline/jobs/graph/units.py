@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from kg import aliases
+from kg import aliases, identifiers
 from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
 from kg.support.ragged import offsets_of
@@ -36,19 +36,24 @@ class ParseUnit:
         return self.chunk.size
 
     def run(self) -> Receipt:
-        read = self.reader.read(self.chunk.records(), self.names)
+        records = self.reader.below_header(self.chunk.records())
+        read = self.reader.read(records, self.names)
         facts, filtered = filter_triples(read.triples, self.paper)
-        others = aliases.pointers(*(clean(column.combine_chunks()) for column in read.aliases.columns))
+        listed, unusable = aliases.pointers(*(clean(column.combine_chunks()) for column in read.aliases.columns))
+        stated, unusable_stated = aliases.pointers_in(facts, self.alias_predicates)
+        ids = identifiers.rows(*(column.combine_chunks() for column in read.ids.columns))
+        filtered.update(unusable_alias=unusable + unusable_stated, id_of_unusable_name=len(read.ids) - len(ids))
         if isinstance(self.reader, Aliases):
-            filtered["needless_alias"] = len(read.aliases) - len(others)
-        triples = pa.concat_tables([facts, aliases.pointers_in(facts, self.alias_predicates), others])
+            filtered["needless_alias"] = len(read.aliases) - len(listed) - unusable
+        triples = pa.concat_tables([facts, ids, stated, listed])
         partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
         order = np.argsort(partition, kind="stable")
         batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
         bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
         return {
             "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
-            "kept": len(others if isinstance(self.reader, Aliases) else facts),
+            "rows": len(records) + len(records.rejected),
+            "kept": len(facts) + len(ids),
             "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
             "examples": [row.describe() for row in read.malformed[:1]],
             "first": doubts.shown(facts),

@@ -28,15 +28,16 @@ KEYS = ("subject key", "predicate key", "object key")
 BLANK_NODE, LINK, SCHEMA = "_", "url", "owl"  # In place of a language, for what has no name or is no fact.
 LABEL = "label"  # The key of every predicate that names its subject.
 _LABELS = ("rdf-schema#label", "/skos/core#prefLabel", "//schema.org/name")
+DEPRECATED = "owl#deprecated"
+NO_ENTITIES = "(owl#[A-Za-z]*|rdf-syntax-ns#)Property|owl#Ontology|/skos/core#ConceptScheme"  # As a subject's type.
 _VOCABULARIES = ("http://www.w3.org/2002/07/owl#", "http://www.w3.org/2000/01/rdf-schema#")
 _OF_SCHEMAS = ("rdf-schema#domain", "rdf-schema#range")
-_WIKIDATA = re.compile(r"[QPL]\d+")  # One property has several IRIs, and only one of them has the label.
 _WHOLE_NAME = re.compile(r"[^#]*?/(?:resource|wiki|page|entity)/(?![a-z_-]+/)([^#]+)")
 
 
 @dataclass(frozen=True)
 class NTriples(Syntax):
-    only_labels: bool = False
+    only_labels: bool = False  # And the statements that a subject is obsolete, or no entity.
 
     def describe(self) -> str:
         return "N-Triples"
@@ -44,7 +45,7 @@ class NTriples(Syntax):
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         lines = split_lines(data, source, first_line)
         if self.only_labels:
-            lines = lines.only(mask(pc.match_substring_regex(lines.raw, "|".join(_LABELS))))
+            lines = lines.only(mask(pc.match_substring_regex(lines.raw, "|".join([*_LABELS, DEPRECATED, NO_ENTITIES]))))
         lines = lines.only(~mask(pc.match_substring_regex(lines.raw, r"^\s*#")))
         return with_cells(lines, [_triple(line) for line in lines.raw.view(pa.string()).to_pylist()])
 
@@ -105,7 +106,7 @@ class ConceptNet(Syntax):
 
 def sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
     lines = [line for line in head[: 1 << 16].decode(errors="replace").split("\n") if line.strip()[:1] not in "#"][:50]
-    if re.match(rb"(?s)\s*<(\?xml|!DOCTYPE|!--|rdf:RDF)", head) and b"rdf:RDF" in head[:4096]:
+    if re.match(rb"(?s)\s*<(\?xml|!DOCTYPE|!--|rdf:RDF)", head) and b"rdf:RDF" in head[:4096] and b"<rdf:RDF" in head:
         return Document("RDF/XML"), NAMES + KEYS
     if lines and re.match(r"(?i)\s*@?(prefix\s+\S*:\s*|base\s+)<", lines[0]):
         return Document("Turtle"), NAMES + KEYS
@@ -153,7 +154,7 @@ def _term(term: object, prefixes: Container[str]) -> tuple[str, str, str]:
         starts = (iri.rsplit("/", segments)[0] + "/" for segments in range(2, 6))
         if prefix := next((start for start in starts if start in prefixes), ""):
             name = rest if re.fullmatch(r"[^a-z#][^#]*", rest := iri.removeprefix(prefix)) else name
-    return urllib.parse.unquote(name), "", name if _WIKIDATA.fullmatch(name) else key
+    return urllib.parse.unquote(name), "", key
 
 
 def _assertion(line: str) -> list[str] | UnreadableError:

@@ -29,7 +29,12 @@ NOT_DATA = (
     BIOC,
     Unread(rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
     Unread(
-        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s(?!.*<rdf:RDF))",
+        rb'(?s)(\xef\xbb\xbf)?\s*<(?!.*<rdf:RDF)(.*<)?Ontology\s[^>]*xmlns="http://www.w3.org/2002/07/owl#"',
+        "an ontology in OWL/XML",
+        "Open it in Protégé, and save it as Turtle or RDF/XML.",
+    ),
+    Unread(
+        rb"(?is)(\xef\xbb\xbf)?\s*(<!--.{0,500}?-->\s*)*<(!doctype\s+html|html[\s>]|head>|\?xml\s(?!.*rdf:RDF))",
         "a saved web page or an XML document",
         "Download the raw data file. Save an ontology as Turtle or RDF/XML.",
     ),

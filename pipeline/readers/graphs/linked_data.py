@@ -13,64 +13,119 @@ from kg.support.ragged import Array
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats import rdf
 from pipeline.readers.formats.syntax import ParsedRows, mask, to_columns
+from pipeline.readers.graphs import columns, triples
 from pipeline.readers.graphs.names import NameTables, are_ids
-from pipeline.readers.graphs.reader import ALIAS_PARTS, PARTS, Read, Reader
+from pipeline.readers.graphs.reader import ALIAS_PARTS, ID_PARTS, PARTS, Read, Reader, Role, sort_out
 from pipeline.readers.tables import Table
 from pipeline.settings import GraphSettings
 
 _USUAL_LANGUAGES = ("zh", "", "en")
+_SYNONYMS = "#hasExactSynonym$|/skos/core#hiddenLabel$|/IAO_0000118$|//schema.org/alternateName$"
+_METADATA = "/oboInOwl#(hasDbXref|inSubset|created_by|creation_date)$|/skos/core#[a-z]+Match$"
+_STATUS = "status:"  # Before a key, to look up why its subject is no entity: it is `obsolete`, or part of the `schema`.
 
 
 @dataclass(frozen=True)
 class LinkedData(Reader):
     languages: tuple[str, ...] = ()  # Empty to keep all.
+    predicates: tuple[str, ...] = ()  # The keys of those in the file's sample. Their labels are no entities' names.
 
     def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
         rows = to_columns(records, self.width, range(self.width))
-        written, keys = rows.columns[: len(PARTS)], rows.columns[len(rdf.NAMES) :]
+        written, iris = rows.columns[: len(PARTS)], rows.columns[len(rdf.NAMES) :]
         faults = self._by_language(rows.columns[len(PARTS) : len(rdf.NAMES)])
-        is_label = mask(pc.equal(keys[1], rdf.LABEL)) if keys else np.zeros(len(rows), np.bool_)
-        spelt, unnamed = tables.spell(written, keys) if tables else (written, is_label)
-        faults |= {"unnamed_id": unnamed & ~is_label, "used_as_name": is_label}
-        labels = pa.table([written[2], spelt[0]], ALIAS_PARTS).filter(is_label & ~faults["other_language"])
-        iri_names = pa.table([written[0], spelt[0]], ALIAS_PARTS).filter(is_label & ~are_ids(written[0]))
-        kept, dropped = np.ones(len(rows), np.bool_), Counter[str]()
-        for reason, fault in faults.items():
-            dropped[reason], kept = int(np.count_nonzero(kept & fault)), kept & ~fault
-        return Read(rows.rejected, dropped, pa.table(spelt, PARTS).filter(kept), pa.concat_tables([labels, iri_names]))
+        if not iris:
+            kept, dropped = _kept(faults)
+            return Read(rows.rejected, dropped, pa.table(written, PARTS).filter(kept))
+        keys = [_key(name, iri) for name, iri in zip(written, iris, strict=True)]
+        subjects = (
+            pc.coalesce(tables.look_up(keys[0]), tables.look_up(written[0]), written[0]) if tables else written[0]
+        )
+        status = (
+            tables.look_up(pc.binary_join_element_wise(_STATUS, keys[0], ""))
+            if tables
+            else pa.nulls(len(rows), pa.string())
+        )
+        is_obsolete = mask(pc.equal(status, "obsolete").fill_null(False))
+        is_entity = mask(status.is_null()) & ~mask(pc.is_in(keys[0], pa.array([*self.predicates, "_:"])))
+        is_label, roles = mask(pc.equal(iris[1], rdf.LABEL)), triples.roles_of(written[1], written[2], bool(tables))
+        roles[(roles == Role.ID) & ~mask(pc.equal(iris[2], ""))] = Role.VALUE  # An id is a literal.
+        roles[mask(pc.match_substring_regex(iris[1], _SYNONYMS))] = Role.ALIAS
+        faults |= {"used_as_name": is_label, "obsolete": is_obsolete, "schema": faults["schema"] | ~is_entity}
+        faults["metadata"] = mask(pc.match_substring_regex(iris[1], _METADATA))
+        kept, dropped = _kept(faults)
+        read = sort_out(
+            rows, [part.filter(kept) for part in written], roles[kept], tables, dropped, [k.filter(kept) for k in keys]
+        )
+        # A labelled entity also answers to its other labels, and to the end of its IRI, which is a name or else an id.
+        is_label &= is_entity
+        is_named, is_id = is_label & ~faults["other_language"], are_ids(written[0])
+        aliases = [
+            pa.table([names, subjects], ALIAS_PARTS).filter(chosen)
+            for names, chosen in ((written[2], is_named), (written[0], is_label & ~is_id))
+        ]
+        absolute = pc.replace_substring_regex(iris[0], "^file:///", "")
+        ids = [
+            pa.table([subjects, spelling], ID_PARTS).filter(chosen).group_by(ID_PARTS, use_threads=False).aggregate([])
+            for spelling, chosen in ((absolute, is_named | kept), (written[0], is_named & is_id))
+        ]
+        return read._replace(aliases=pa.concat_tables([read.aliases, *aliases]), ids=pa.concat_tables([*ids, read.ids]))
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
-        """RDF's labels: first those that spell their IRI, and then by language."""
+        """RDF's labels: first those that spell their IRI, and then by language. Also each subject's `_STATUS`."""
         ranked = [self._labels(chunk) for chunk in chunks if not isinstance(chunk.syntax, rdf.ConceptNet)]
         return [pa.concat_tables(ranked).sort_by("rank").drop_columns("rank")] if ranked else []
 
     def _labels(self, chunk: Chunk) -> pa.Table:
         if isinstance(chunk.syntax, rdf.NTriples):
             chunk = replace(chunk, syntax=rdf.NTriples(only_labels=True))
-        subject, _, label, _, language, key, predicate, _ = to_columns(chunk.records(), 8, range(8)).columns
+        subject, _, label, _, language, iri, predicate, target = to_columns(chunk.records(), 8, range(8)).columns
         order, language = pa.array(self.languages or _USUAL_LANGUAGES, pa.string()), pc.utf8_lower(language)
         main_language = pc.replace_substring_regex(language, "-.*", "")
         rank = pc.coalesce(pc.index_in(language, order), pc.index_in(main_language, order), len(order)).to_numpy()
         spells_iri = mask(pc.equal(pc.replace_substring(subject, "_", " "), label))
         rank = np.where(spells_iri & ((rank < len(order)) | (not self.languages)), -1, rank)
-        table = pa.table({"id": key, "name": clean(label), "rank": rank})
-        return table.filter(pc.and_(pc.equal(predicate, rdf.LABEL), pc.not_equal(table["name"], "")))
+        labels = pa.table({"id": _key(subject, iri), "name": clean(label), "rank": rank})
+        is_obsolete = pc.and_(pc.ends_with(predicate, rdf.DEPRECATED), pc.is_in(label, pa.array(["true", "1"])))
+        is_schema = pc.and_(pc.ends_with(predicate, "#type"), pc.match_substring_regex(target, rdf.NO_ENTITIES))
+        status = {
+            "id": pc.binary_join_element_wise(_STATUS, _key(subject, iri), ""),
+            "name": pc.if_else(is_obsolete, "obsolete", "schema"),
+            "rank": rank,
+        }
+        labels = labels.filter(pc.and_(pc.equal(predicate, rdf.LABEL), pc.not_equal(labels["name"], "")))
+        return pa.concat_tables([labels, pa.table(status).filter(pc.or_(is_obsolete, is_schema))])
 
-    def _by_language(self, columns: list[pa.Array]) -> dict[str, Array]:
-        columns = [pc.utf8_lower(column) for column in columns]
+    def _by_language(self, languages: list[pa.Array]) -> dict[str, Array]:
+        languages = [pc.utf8_lower(column) for column in languages]
 
         def either_is(*codes: str) -> Array:
-            return np.any([mask(pc.is_in(column, pa.array(codes, pa.string()))) for column in columns], axis=0)
+            return np.any([mask(pc.is_in(column, pa.array(codes, pa.string()))) for column in languages], axis=0)
 
-        seen = {code for column in columns for code in pc.unique(column).to_pylist()} - {""}
+        seen = {code for column in languages for code in pc.unique(column).to_pylist()} - {""}
         # zh takes zh-Hans too.
         others = [code for code in seen if self.languages and {code, code.split("-")[0]}.isdisjoint(self.languages)]
         nameless = either_is(rdf.BLANK_NODE, rdf.LINK)
         return {"blank_node_or_link": nameless, "schema": either_is(rdf.SCHEMA), "other_language": either_is(*others)}
 
 
+def _key(names: pa.Array, iris: pa.Array) -> pa.Array:
+    """By which a term's label is found. A property of Wikidata's has several IRIs, and only one has the label."""
+    return pc.if_else(pc.and_(pc.match_substring_regex(names, r"^[QPL]\d+$"), pc.not_equal(iris, "")), names, iris)
+
+
+def _kept(faults: dict[str, Array]) -> tuple[Array, Counter[str]]:
+    """The rows with no fault, and the others' number by their first."""
+    kept, dropped = np.ones(len(faults["schema"]), np.bool_), Counter[str]()
+    for reason, fault in faults.items():
+        dropped[reason], kept = int(np.count_nonzero(kept & fault)), kept & ~fault
+    return kept, dropped
+
+
 def reader(table: Table, settings: GraphSettings) -> LinkedData:
     languages = tuple(code.strip().lower() for code in (settings.kg_language or "").split(",") if code.strip())
     if isinstance(table.syntax, rdf.ConceptNet) and not languages:
         console.warn(f"{table.path} is loaded in all its languages. Choose with --kg-language, such as zh or zh,en.")
-    return LinkedData(table.width, (0, 1, 2), languages=languages)
+    cells = [pa.array(column, pa.string()) for column in columns.sampled(table, 0, table.width)]
+    predicates = sorted(set(_key(cells[1], cells[6]).to_pylist())) if table.width > len(rdf.NAMES) else ()
+    return LinkedData(table.width, (0, 1, 2), languages=languages, predicates=tuple(predicates))

@@ -5,18 +5,25 @@ The driver gathers them into a file sorted by the ids' hashes, which the workers
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.filters import clean
 from kg.support.ragged import Array
 from kg.text import decode, hash_slices
 from pipeline.readers.formats.syntax import mask
 from pipeline.storage import fs
 
-ID = r"(?:[QPL]\d+|/[mg]/\w+|m\.0\w+|\d+(?:-[a-z])?|[A-Za-z]{1,8}[-_:]{0,2}\d{3,}|[0-9a-f-]{24,36})"
+ID = (
+    r"(?:[QPL]\d+|/[mg]/\w+|m\.0\w+|\d+(?:-[a-z])?|[A-Za-z]{1,8}[-_:]{0,2}\d{3,}|[0-9a-f-]{24,36}"
+    r"|[A-Z]{2}[A-Za-z]*[_:][A-Z]?\d+)"
+)
+# What may be an id, where a column's or a predicate's name says that it is one.
+CODE = r"(?:[!-~]*[0-9:][!-~]*)"
 PAIR = ("id", "name")
 
 
@@ -26,7 +33,7 @@ class NameTables(NamedTuple):
     entities: str
     predicates: str
 
-    def spell(self, cells: list[pa.Array], keys: list[pa.Array]) -> tuple[list[pa.Array], Array]:
+    def spell(self, cells: list[pa.Array], keys: Sequence[pa.Array]) -> tuple[list[pa.Array], Array]:
         """Subjects, predicates and objects with names for ids; and the rows in which one of two like ids has none.
 
         Any `keys` are looked up before the cells themselves. A cell whose key is "" is a literal, and stays.
@@ -38,9 +45,13 @@ class NameTables(NamedTuple):
         alike = are_ids(cells[0]) & mask(pc.equal(subject, object_))
         return list(map(pc.coalesce, found, cells)), alike & (mask(found[0].is_null()) != mask(found[2].is_null()))
 
+    def look_up(self, ids: pa.Array) -> pa.Array:
+        """Null where there is no name."""
+        return _look_up(self.entities, ids)
+
     def _named(self, ids: pa.Array, are_predicates: bool) -> pa.Array:
-        """Null where there is no name. A predicate that is a number is never taken for the entity of that number."""
-        found = _look_up(self.entities, ids)
+        """A predicate that is a number is never taken for the entity of that number."""
+        found = self.look_up(ids)
         if not are_predicates:
             return found
         found = pc.if_else(pc.utf8_is_decimal(ids), None, found)
@@ -51,12 +62,26 @@ def are_ids(cells: pa.Array) -> Array:
     return mask(pc.match_substring_regex(cells, f"^{ID}$"))
 
 
+def are_codes(cells: pa.Array) -> Array:
+    return mask(pc.match_substring_regex(cells, rf"^\s*{CODE}\s*$"))
+
+
+def in_table(key: str, table: str) -> str:
+    """A number is an id only within its own table. Elsewhere it may be another entity's, or a count."""
+    return f"{table}:{key}" if key.isdecimal() else key
+
+
+def pairs(ids: pa.Array, names: pa.Array) -> pa.Table:
+    """Cleaned, and without those that lack either."""
+    return pa.table([clean(ids), clean(names)], PAIR).filter((pc.field("id") != "") & (pc.field("name") != ""))
+
+
 def write(work: str, tables: list[pa.Table]) -> str:
     """Of several names for an id, that of an earlier table, and of an earlier row, wins."""
-    pairs = pa.concat_tables(tables)
-    hashes = np.concatenate([np.empty(0, np.int64), *(hash_slices(*decode(ids)) for ids in pairs["id"].chunks)])
+    every = pa.concat_tables(tables)
+    hashes = np.concatenate([np.empty(0, np.int64), *(hash_slices(*decode(ids)) for ids in every["id"].chunks)])
     order, sink = np.argsort(hashes, kind="stable"), pa.BufferOutputStream()
-    table = pairs.cast(pa.schema(dict.fromkeys(PAIR, pa.large_string()))).take(order)
+    table = every.cast(pa.schema(dict.fromkeys(PAIR, pa.large_string()))).take(order)
     table = table.append_column("hash", pa.array(hashes[order])).combine_chunks()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)

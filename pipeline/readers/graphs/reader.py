@@ -1,16 +1,33 @@
-"""A reader turns a file's records into triples and aliases."""
+"""A reader turns a file's records into statements, and sorts those into triples, aliases and ids."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from kg.support.ragged import Array
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.formats.syntax import ParsedRows, Rejected
-from pipeline.readers.graphs.names import NameTables
+from pipeline.readers.formats.syntax import ParsedRows, Rejected, mask
+from pipeline.readers.graphs.names import NameTables, are_codes
 
-PARTS, ALIAS_PARTS = ("subject", "predicate", "object"), ("mention", "entity")
+PARTS, ALIAS_PARTS, ID_PARTS = ("subject", "predicate", "object"), ("mention", "entity"), ("entity", "id")
+
+
+class Role(IntEnum):
+    """What a statement's object is to its subject."""
+
+    VALUE = 0
+    ALIAS = 1
+    ID = 2
+    REFERENCE = 3  # Another entity's id, which makes a fact only if its name is known.
+
+
+Statement = tuple[str, str, str, Role]
 
 
 class Read(NamedTuple):
@@ -18,6 +35,7 @@ class Read(NamedTuple):
     dropped: Counter[str]  # The other rows that are left out, by reason.
     triples: pa.Table = pa.schema(dict.fromkeys(PARTS, pa.string())).empty_table()
     aliases: pa.Table = pa.schema(dict.fromkeys(ALIAS_PARTS, pa.string())).empty_table()
+    ids: pa.Table = pa.schema(dict.fromkeys(ID_PARTS, pa.string())).empty_table()
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class Reader:
     columns: tuple[int, ...]
     header_line: int = 0
     parts: tuple[str, ...] = PARTS
+    file_type: str = ""  # From the file's name, for the entities that have no other type.
 
     def describe(self) -> str:
         return ", ".join(part for _, part in sorted(zip(self.columns, self.parts, strict=False)))
@@ -44,9 +63,32 @@ class Reader:
         return records.only(records.lines > self.header_line)
 
 
-def named(rows: ParsedRows, columns: list[pa.Array], tables: NameTables | None) -> Read:
-    """The triples in `columns`, with names in place of ids."""
-    if not tables:
-        return Read(rows.rejected, Counter(), pa.table(columns, PARTS))
-    spelt, unnamed = tables.spell(columns, [])
-    return Read(rows.rejected, Counter(unnamed_id=int(unnamed.sum())), pa.table(spelt, PARTS).filter(~unnamed))
+def as_columns(statements: Sequence[Statement]) -> tuple[list[pa.Array], Array]:
+    """The three parts, and the roles."""
+    parts = [pa.array([statement[at] for statement in statements], pa.string()) for at in range(len(PARTS))]
+    return parts, np.array([statement[3] for statement in statements], np.int8)
+
+
+def sort_out(
+    rows: ParsedRows,
+    written: list[pa.Array],
+    roles: Array,
+    tables: NameTables | None,
+    dropped: Counter[str] | None = None,
+    keys: Sequence[pa.Array] = (),
+) -> Read:
+    """What statements say, with names in place of ids. `written` has their three parts, and `keys` are `spell`'s."""
+    dropped = dropped or Counter()
+    if not tables and not roles.any():
+        return Read(rows.rejected, dropped, pa.table(written, PARTS))
+    spelt, unnamed = tables.spell(written, keys) if tables else (written, np.zeros(len(roles), np.bool_))
+    if (references := roles == Role.REFERENCE).any():
+        unnamed |= references & mask(pc.equal(spelt[2], written[2])) & are_codes(written[2])
+    are_facts = references | (roles == Role.VALUE)
+    return Read(
+        rows.rejected,
+        dropped + Counter(unnamed_id=int(np.count_nonzero(are_facts & unnamed))),
+        pa.table(spelt, PARTS).filter(are_facts & ~unnamed),
+        pa.table([written[2], spelt[0]], ALIAS_PARTS).filter(roles == Role.ALIAS),
+        pa.table([spelt[0], written[2]], ID_PARTS).filter(roles == Role.ID),
+    )

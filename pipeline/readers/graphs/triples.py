@@ -3,17 +3,18 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
-from kg.filters import clean
 from kg.support import console
+from kg.support.ragged import Array
 from pipeline.readers.chunks import Chunk
-from pipeline.readers.formats.syntax import ParsedRows, is_blank, to_columns
-from pipeline.readers.graphs import wide
-from pipeline.readers.graphs.names import PAIR, NameTables
-from pipeline.readers.graphs.reader import PARTS, Read, Reader, named
+from pipeline.readers.formats.syntax import ParsedRows, is_blank, mask, to_columns
+from pipeline.readers.graphs import columns, names, wide
+from pipeline.readers.graphs.names import NameTables
+from pipeline.readers.graphs.reader import PARTS, Read, Reader, Role, sort_out
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name, top_row
 from pipeline.readers.tables import Record, Table
 from pipeline.settings import GraphSettings
@@ -34,19 +35,44 @@ _PART_OF = {name: part for part, names in _NAMES.items() for name in names.split
 class Triples(Reader):
     quoted: bool = False  # Whether every name still has quotes around it.
     nodes: tuple[int, ...] = ()  # The columns of id and name, where the file also lists its nodes, as APOC's does.
+    has_references: bool = False  # Whether it gives entities' ids, and refers to their parents by those.
 
     def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
         rows = to_columns(self.below_header(records), self.width, self.columns)
-        columns = (rows.only(~is_blank(rows.columns[1])) if self.nodes else rows).columns
+        parts = (rows.only(~is_blank(rows.columns[1])) if self.nodes else rows).columns
         if self.quoted:
-            columns = [pc.replace_substring_regex(column, _QUOTED, r"\1") for column in columns]
-        return named(rows, columns, tables)
+            parts = [pc.replace_substring_regex(part, _QUOTED, r"\1") for part in parts]
+        return sort_out(rows, parts, roles_of(parts[1], parts[2], bool(tables)), tables)
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
-        if not self.nodes:
-            return []
-        parts = (to_columns(self.below_header(chunk.records()), self.width, self.nodes) for chunk in chunks)
-        return [pa.table(list(map(clean, rows.only(~is_blank(rows.columns[1])).columns)), PAIR) for rows in parts]
+        tables = []
+        for chunk in chunks if self.nodes or self.has_references else ():
+            if self.nodes:
+                rows = to_columns(self.below_header(chunk.records()), self.width, self.nodes)
+                tables.append(names.pairs(*rows.columns))
+            else:
+                ids = self.read(chunk.records()).ids
+                tables.append(names.pairs(ids["id"].combine_chunks(), ids["entity"].combine_chunks()))
+        return tables
+
+
+def roles_of(predicates: pa.Array, objects: pa.Array, has_names: bool) -> Array:
+    """(aspirin, id, D001241) states an id, and (Uzi, ID, his stage name) a fact.
+
+    A parent's id is a reference only in a graph that `has_names` for ids. One that has none is doubted as a whole.
+    """
+    distinct = pc.dictionary_encode(predicates)
+    table = np.zeros(len(distinct.dictionary), np.int8)
+    likely = np.flatnonzero(mask(pc.match_substring_regex(distinct.dictionary, columns.MAY_HAVE_ROLE)))
+    table[likely] = [columns.role_of_predicate(name.strip()) for name in distinct.dictionary.take(likely).to_pylist()]
+    table[table == Role.REFERENCE] *= has_names
+    if not table.any():
+        return np.zeros(len(predicates), np.int8)
+    roles = table[distinct.indices.to_numpy()]
+    others = np.flatnonzero(roles)
+    codes = objects.take(others)
+    roles[others] *= np.where(roles[others] == Role.ID, names.are_codes(codes), names.are_ids(codes))
+    return roles
 
 
 def has_header(table: Table) -> bool:
@@ -55,32 +81,42 @@ def has_header(table: Table) -> bool:
 
 def reader(table: Table, settings: GraphSettings) -> Triples:
     header = _header(table)
-    line, names = header or (0, [])
-    width = len(names) or max(filled_width(table), len(PARTS))
-    roles = _by_name(names) or _given_roles(table, header, width, settings.kg_columns)
-    columns = tuple(map(roles.index, PARTS))
-    ends = [row.cells[at] for row in table.sample if row.line > line and len(row.cells) >= width for at in columns[::2]]
+    line, headings = header or (0, [])
+    width = len(headings) or max(filled_width(table), len(PARTS))
+    roles = _by_name(headings) or _given_roles(table, header, width, settings)
+    places = tuple(map(roles.index, PARTS))
+    subjects, predicates, objects = (columns.sampled(table, line, width)[at] for at in places)
+    ends = list(filter(None, subjects + objects))
     quoted = sum(bool(re.match(_QUOTED, cell)) for cell in ends) > 0.9 * len(ends)
-    nodes = (names.index("_id"), names.index("name")) if {"_id", "_start", "name"} <= set(names) else ()
-    return Triples(width, columns, line, PARTS, quoted, nodes)
+    nodes = (headings.index("_id"), headings.index("name")) if {"_id", "_start", "name"} <= set(headings) else ()
+    stated = set(roles_of(pa.array(predicates, pa.string()), pa.array(objects, pa.string()), True).tolist())
+    return Triples(width, places, line, quoted=quoted, nodes=nodes, has_references={Role.ID, Role.REFERENCE} <= stated)
+
+
+def too_few_columns(table: Table) -> InputError:
+    first = console.listed(top_row(table).cells[: filled_width(table)])
+    return InputError(
+        f"{table.path} has too few columns for triples ({first}), and none is clearly one of types or ids.\n"
+        f"If a name comes first, name the columns: --kg-columns {'name,type' if filled_width(table) > 1 else 'name'}\n"
+        "Other roles are alias, id, skip, and any predicate. See also --kg-layout and --kg-separator."
+    )
 
 
 def _header(table: Table) -> Record | None:
     return find_header(table, lambda cells: sum(map(is_part, cells)) >= len(PARTS))
 
 
-def _given_roles(table: Table, header: Record | None, width: int, given: str | None) -> list[str]:
+def _given_roles(table: Table, header: Record | None, width: int, settings: GraphSettings) -> list[str]:
+    given, first = settings.kg_columns, top_row(table).cells
     roles = parse_roles("--kg-columns", given, {part: part for part in PARTS}) if given else list(PARTS)
+    if filled_width(table) < len(PARTS) and all(len(record.cells) < len(PARTS) for record in table.sample):
+        raise too_few_columns(table)
     if len(roles) == width and set(PARTS) <= set(roles) and (given or not header):
-        if not header and not given:
-            _doubt_order(table)
+        if not (header or given or settings.kg_layout) and (doubt := _doubt(table)):
+            console.warn(f"{table.path} is read as triples, and the first is {console.listed(first)}.\n{doubt}")
         return roles
-    first = top_row(table).cells
     if min(width, len(first)) < len(PARTS):
-        raise InputError(
-            f"{table.path} has too few columns for triples ({console.listed(first)}).\n"
-            "See --kg-separator, and for a row for each entity, --kg-layout."
-        )
+        raise too_few_columns(table)
     problem = f"--kg-columns gives {len(roles)} roles" if given else "no header says"
     example = ["skip"] * width
     known = [_PART_OF.get(_plain(cell)) for cell in first]
@@ -91,7 +127,8 @@ def _given_roles(table: Table, header: Record | None, width: int, given: str | N
     raise InputError(
         f"{table.path} has {width} columns ({console.listed(first)}), and {problem}: which are subject, predicate and "
         f"object isn't clear.\nIf each row is a triple, name them, for example: --kg-columns {','.join(example)}\n"
-        f"If each row is an entity, and the first names the predicates: {wide.example(table)}"
+        f"If each row is an entity: {wide.example(table)}\n"
+        "There, a `value` takes its predicate from the header. Without a header, write the predicate itself."
     )
 
 
@@ -122,12 +159,13 @@ def _by_name(header: list[str]) -> list[str] | None:
     return roles if all(roles.count(part) == 1 for part in PARTS) else None
 
 
-def _doubt_order(table: Table) -> None:
-    """A graph has far fewer predicates than objects."""
-    rows = [record.cells for record in table.sample if len(record.cells) >= len(PARTS)]
-    second, third = (len({row[index] for row in rows}) for index in (1, 2))
-    if len(rows) >= 50 and second > 1.25 * third:
-        console.warn(
-            f"{table.path} is read as subject, predicate, object, but its second column varies more than its third "
-            f"({console.listed(rows[0])}).\nIf the predicate comes last, add: --kg-columns subject,object,predicate"
-        )
+def _doubt(table: Table) -> str:
+    subjects, predicates, objects = columns.sampled(table, 0, len(PARTS))
+    if len(subjects) >= 50 and len(set(predicates)) > 1.25 * len(set(objects)):
+        advice = "If the predicate comes last, add: --kg-columns subject,object,predicate"
+        return f"But its second column varies more than its third. {advice}"
+    if wide.fits(table) is None:
+        return "If that is a header, and each column a predicate, add: --kg-layout wide"
+    if all(map(str.isdecimal, objects)) and "".join(predicates).isascii() and not any(map(str.isascii, subjects)):
+        return "If each row is a word, a tag and a count, add: --kg-layout hanlp"
+    return ""

@@ -73,7 +73,7 @@ def test_drops_are_counted_by_reason(store_of):
     ("content", "phrase"),
     [
         ("", "empty"),
-        ("只有一列\n" * 9, "not triples"),
+        ([*[("坏的一行",)] * 9, *GRAPH[:1] * 10, *[("a", "b", "c", "d")] * 9], "not triples"),
         ([("a1", "b", "c", "d")] * 3, "--kg-columns"),
         ([("唐", "类别", "朝代")], "short subject: 1"),
     ],

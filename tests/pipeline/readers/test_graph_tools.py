@@ -93,7 +93,7 @@ XML = """<?xml version="1.0" encoding="UTF-16"?>
 def test_turtle_and_rdf_xml_with_labels_as_names(store_of, vocabulary, small_units, save):
     store = store_of(save(TURTLE))
     assert stored(store) == [("AC/DC", "genre", "e100"), ("李白", "altLabel", "诗仙"), ("李白", "朝代", "唐")]
-    assert dropped(store) == {"schema": 3, "unnamed_id": 1, "used_as_name": 4}
+    assert dropped(store) == {"schema": 4, "unnamed_id": 1, "used_as_name": 3, "id_of_unusable_name": 2}
     for row in Injector(store, vocabulary).inject(["Li Bai 的朝代", "诗仙的朝代"]):
         assert ("李白", "朝代", "唐") in triples(row)
     assert ("Li Bai", "朝代", "唐") in stored(
