@@ -1,11 +1,12 @@
 """Time and memory on constructed inputs of extreme shapes, each in a process with a cap on its memory."""
 
+import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks import harness
+from benchmarks import harness, tiny_tagger
 from benchmarks.harness import fresh, gigabytes, measure, module
 
 _CALL = """import json, sys, time
@@ -15,10 +16,28 @@ injector.inject([text[:20]])
 started = time.perf_counter()
 injector.inject([text])
 print(json.dumps(time.perf_counter() - started))"""
-_SMALL_ENCODER = """import sys, transformers as t
-config = t.BertConfig(vocab_size=21128, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
-t.BertModel(config).save_pretrained(sys.argv[1])
-t.AutoTokenizer.from_pretrained("google-bert/bert-base-chinese").save_pretrained(sys.argv[1])"""
+_TAG = """import json, sys, time
+import cagbert
+predictor, text = cagbert.Predictor(sys.argv[1]), json.load(open(sys.argv[2], encoding="utf-8"))["text"]
+predictor.predict([text[:2000]])
+started = time.perf_counter()
+predictor.predict([text])
+predicted = time.perf_counter()
+cagbert.evaluate(sys.argv[1], sys.argv[2], output=sys.argv[3])
+print(json.dumps([predicted - started, time.perf_counter() - predicted]))"""
+_TALLY = """import json, sys, time
+import numpy as np, pyarrow as pa
+from training.comparison.trials import ScoredRows, Trial
+from training.tasks.classification import Task
+count, labels, random = int(sys.argv[1]), [f"c{n}" for n in range(int(sys.argv[2]))], np.random.default_rng(0)
+test, task = ScoredRows.__new__(ScoredRows), Task(labels, metric="macro_f1")
+actual, outputs = random.integers(len(labels), size=count), list(np.eye(len(labels), dtype=np.float32))
+test.rows, test.case = pa.record_batch({"label": [labels[n] for n in actual]}), np.arange(count)
+guesses = (np.where(random.random(count) < 0.7, actual, random.permutation(actual)) for _ in range(6))
+trials = [Trial(task, [outputs[n] for n in guessed], {}, [], None) for guessed in guesses]
+started = time.perf_counter()
+print(test.gain(trials[:3], trials[3:])[:3], file=sys.stderr)
+print(json.dumps(time.perf_counter() - started))"""
 Row = list[str]
 
 
@@ -46,10 +65,26 @@ class Cases:
         text = ("李白是哪个朝代的？杜甫在哪里出生？" * (size // 10))[:size]
         yield self._call(f"One text of {size:,} characters, all questions", text)
 
+    def tagging(self) -> Iterable[Row]:
+        for view in ("marks", "append"):
+            run = tiny_tagger.train(self.work / "tagger", self.data, self.limits, view)
+            for size in (40_000 * self.times, 400_000 * self.times):
+                text, spans = tiny_tagger.document(self.data, size)
+                path = self._file("long.jsonl", [json.dumps({"text": text, "label": spans})])
+                found = self._run([sys.executable, "-c", _TAG, run, path, fresh(self.work / "evaluated")])
+                for step, seconds in zip(("Tagging", "Evaluating"), found.last_json(), strict=True):
+                    yield [f"{step} {size:,} characters, {view} view", f"{seconds:.3f} s", gigabytes(found.peak_bytes)]
+
+    def tallies(self) -> Iterable[Row]:
+        rows, labels = 10_000 * self.times, 1000
+        command: list[object] = [sys.executable, "-c", _TALLY, rows, labels]
+        title = f"Macro F1's interval: {rows:,} rows, {labels:,} labels, 3 seeds"
+        yield self._row(title, command, lambda found: found.last_json())
+
     def labels(self) -> Iterable[Row]:
         self._load(["泰山\t类别\t山"])
         self._run(self._inject(self._labelled(15_000, 15_000, 1)))
-        self._run([sys.executable, "-c", _SMALL_ENCODER, self.work / "encoder"])
+        self._run([sys.executable, "-c", tiny_tagger.SMALL_ENCODER, self.work / "encoder"])
         flags = ["--model", self.work / "encoder", "--epochs", 1, "--max-train-rows", 32, "--max-eval-rows", 8]
         self._run(
             module("training.train", "--shards", self.work / "shards", "--output", fresh(self.work / "run"), *flags)
@@ -118,7 +153,8 @@ class Cases:
 
 
 def main() -> None:
-    parser, cases = harness.parser(__doc__), ["senses", "entity", "text", "labels", "quick", "trials"]
+    parser = harness.parser(__doc__)
+    cases = ["senses", "entity", "text", "tagging", "tallies", "labels", "quick", "trials"]
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--times", type=int, default=1, help="the usual sizes")
     parser.add_argument("--cap", type=int, default=8, metavar="GB")

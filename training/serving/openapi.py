@@ -64,7 +64,7 @@ def _schemas(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Schema]:
         "waiting": _COUNT,
         "batches": _COUNT,
     }
-    columns = [column for column in writers._schema([], info) if column.name != "error"]
+    columns = [column for column in writers.schema([], info) if column.name != "error"]
     return {
         "Request": _object(asked) | {"required": ["texts"], "additionalProperties": False},
         "Prediction": _of_arrow(pa.struct(columns)),
