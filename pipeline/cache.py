@@ -23,7 +23,7 @@ _KINDS = {
 
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.Parser("pipeline.cache", __doc__, "clear teachers")
+    parser = cli.Parser("cache", __doc__, "clear teachers")
     parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list", help="default: list")
     about = f"entries as they are listed, or all of a kind: {', '.join(_KINDS)} (default: everything)"
     parser.add_argument("names", nargs="*", metavar="NAME", help=about)

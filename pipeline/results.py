@@ -22,9 +22,9 @@ class Store(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Shards(Result[str]):
-    """`splits` has each one's `rows`, `rejected`, and the other counts of the manifest."""
+    """`splits` has each one's `rows`, `rejected`, and the other counts of the manifest. `store` is None with no graph."""
 
-    store: str
+    store: str | None
     task: str
     labels: list[str]
     splits: dict[str, dict[str, int]]

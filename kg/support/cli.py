@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import errno
 import functools
 import inspect
@@ -94,12 +93,6 @@ def describe_unknown(word: str, flags: Iterable[str]) -> str:
 def respell(word: str, separator: str) -> str:
     """A flag with `separator` between the parts of its name. Any other word, and a flag's value, is unchanged."""
     return re.sub(r"^--([\w-]+)(?==|$)", lambda flag: "--" + re.sub("[-_]", separator, flag[1]), word)
-
-
-def settings_from(kind: Any, arguments: argparse.Namespace) -> Any:
-    """A settings dataclass from the flags of the same names. A flag that wasn't given leaves the default."""
-    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(kind)}
-    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None})
 
 
 def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:

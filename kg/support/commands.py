@@ -29,8 +29,6 @@ COMMANDS = {
 
 def as_typed(name: str) -> list[str]:
     """The words that start the command `name`, in the spelling that started this process. "" is `cagbert` itself."""
-    by_module = {command.module.removesuffix(".__main__"): key for key, command in COMMANDS.items()}
-    name = by_module.get(name, name)
     started = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
     if name and name not in COMMANDS:
         return ["python", "-m", name]

@@ -64,9 +64,6 @@ def listed(items: Sequence[str], most: int = 6, width: int = 60) -> str:
     return first if len(items) <= most else f"{first} and {len(items) - most:,} more"
 
 
-some, some_paths = listed, listed_paths
-
-
 def command(name: str, *arguments: str) -> str:
     """A command line that can be pasted into a shell, spelt the way that the running command was typed."""
     return shlex.join([*commands.as_typed(name), *arguments])

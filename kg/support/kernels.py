@@ -54,9 +54,13 @@ class _LazyKernel:
     def __call__(self, *arguments: Any) -> Any:
         module = self.function.__globals__
         with _compile_lock:
-            own = {name: value for name, value in module.items() if isinstance(value, _LazyKernel)}
+            lazy = {name: value for name, value in module.items() if isinstance(value, _LazyKernel)}
             module.update(
-                {name: _compiled(value.function) for name, value in own.items() if value.function.__globals__ is module}
+                {
+                    name: _compiled(value.function)
+                    for name, value in lazy.items()
+                    if value.function.__globals__ is module
+                }
             )
         return module[self.function.__name__](*arguments)
 

@@ -255,7 +255,7 @@ def in_position(settings: type[Settings]) -> list[str]:
 
 def named(settings: type[Settings], in_order: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     """All of a call's arguments, by name."""
-    names = ["encoding"] if settings.__name__ == "ReadSettings" else in_position(settings)
+    names = in_position(settings)
     if len(in_order) > len(names) or keywords.keys() & names[: len(in_order)]:
         raise TypeError(f"Only {', '.join(names) or 'nothing'} may be given without a keyword, and each only once.")
     return dict(zip(names, in_order, strict=False)) | keywords

@@ -37,7 +37,7 @@ class Axis(NamedTuple):
 
 def lines(title: str, across_title: str, points: dict[str, list[Array]]) -> dict[str, Any]:
     """Each series has one or more arrays of x and y. It gets their mean, and a band from the lowest to the highest."""
-    every = np.concatenate([some for arrays in points.values() for some in arrays])
+    every = np.concatenate([line for arrays in points.values() for line in arrays])
     across, up = Axis.over(every[:, 0], _LEFT, _RIGHT, least_step=1), Axis.over(every[:, 1], _BOTTOM, _TOP)
 
     def placed(xs: Array, ys: Array) -> list[tuple[float, float]]:
@@ -46,7 +46,7 @@ def lines(title: str, across_title: str, points: dict[str, list[Array]]) -> dict
     drawn = {}
     for name, arrays in points.items():
         xs = arrays[0][:, 0]
-        ys = np.array([np.interp(xs, *some.T) for some in arrays])
+        ys = np.array([np.interp(xs, *line.T) for line in arrays])
         drawn[name] = placed(xs, ys.mean(axis=0)), placed(xs, ys.min(axis=0)) + placed(xs, ys.max(axis=0))[::-1]
     return {"title": title, "across": across_title, "x": across, "y": up, "lines": drawn}
 

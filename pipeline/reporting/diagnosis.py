@@ -21,9 +21,9 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     warnings = list(guard.doubts(first_rows, [] if TASKS[manifest.task].labels == "spans" else manifest.labels))
     limit = f"--max-length {manifest.settings['max_length']}"
     coverage = manifest.total("rows_with_facts") / rows
-    if coverage < _NEAR_ZERO:
+    if manifest.graph and coverage < _NEAR_ZERO:
         cause = (
-            "Names were found, but few facts were chosen: pipeline.explain shows why."
+            "Names were found, but few facts were chosen: cagbert explain shows why."
             if manifest.total("rows_with_mentions") / rows >= _NEAR_ZERO
             else "Hardly any row mentions a name of the graph. Check its language, and --kg-columns."
         )

@@ -45,8 +45,8 @@ def _lengths(rows: pa.Table) -> dict[str, Any]:
     lengths = {"before": rows["text_length"].to_numpy(), "after": pc.list_value_length(rows["input_ids"]).to_numpy()}
     width = -(-int(lengths["after"].max()) // _BINS)
     edges = np.arange(0, lengths["after"].max() + width, width) + 0.5
-    shares = {name: 100 * np.histogram(some, edges)[0] / len(rows) for name, some in lengths.items()}
-    points = {name: [np.column_stack([edges[:-1] + width / 2, some])] for name, some in shares.items()}
+    shares = {name: 100 * np.histogram(counts, edges)[0] / len(rows) for name, counts in lengths.items()}
+    points = {name: [np.column_stack([edges[:-1] + width / 2, share])] for name, share in shares.items()}
     return charts.lines("Rows, %", f"tokens, in ranges of {width}", points)
 
 
@@ -70,9 +70,9 @@ def _unknown(rows: pa.Table, tokenizer: Tokenizer) -> list[tuple[str, int]]:
     """What the unknown tokens of some rows' texts stood for."""
     unknown = unknown_id(tokenizer)
     owners = pc.list_parent_indices(rows["input_ids"]).filter(pc.equal(pc.list_flatten(rows["input_ids"]), unknown))
-    some = rows.take(pc.unique(owners)[:_ROWS_FOR_UNKNOWN])
+    affected = rows.take(pc.unique(owners)[:_ROWS_FOR_UNKNOWN])
     found = Counter[str]()
-    for text in filter(None, some["text_a"].to_pylist() + some["text_b"].to_pylist()):
+    for text in filter(None, affected["text_a"].to_pylist() + affected["text_b"].to_pylist()):
         encoding = tokenizer.encode(text[: pages.SHOWN_CHARACTERS])
         found.update(
             text[slice(*span)] for id_, span in zip(encoding.ids, encoding.offsets, strict=True) if id_ == unknown

@@ -12,7 +12,8 @@ from pipeline.settings.runner import Runner
 class InjectSettings(GraphSettings, DatasetSettings, ReadSettings, InjectionSettings, Runner):
     """Add facts from a knowledge graph to a dataset, and write Parquet shards for the trainer.
 
-    With no graph and no dataset, runs the bundled example into out/example.
+    With no graph, the shards are for a plain baseline. With no dataset either, runs the bundled example into
+    out/example.
     """
 
     config: Location[str | None] = setting(

@@ -28,17 +28,17 @@ _FOLDER = ".cagbert-leases"
 def lease(folder: str, local: Path, waiting: str) -> Iterator[Callable[[], None]]:
     """Hold the lock. `local` is this machine's folder of file locks, and `waiting` the note to show if it is taken."""
     leases, name = fs.join(folder, _FOLDER), uuid.uuid4().hex
-    own, done = fs.join(leases, name), threading.Event()
+    our_lease, done = fs.join(leases, name), threading.Event()
 
     def check() -> None:
-        if not fs.is_file(own):
+        if not fs.is_file(our_lease):
             raise CagbertError(f"This job stalled, and another took over {folder}.\nRun it again.")
 
     def renew() -> None:
         while not done.wait(RENEWAL):
             with contextlib.suppress(OSError, CagbertError):
                 check()
-                fs.write(own, b"")
+                fs.write(our_lease, b"")
 
     local.mkdir(parents=True, exist_ok=True)
     renewer = threading.Thread(target=renew, daemon=True)
@@ -56,7 +56,7 @@ def lease(folder: str, local: Path, waiting: str) -> Iterator[Callable[[], None]
             if renewer.is_alive():
                 renewer.join()
             with contextlib.suppress(OSError):
-                fs.remove(own)
+                fs.remove(our_lease)
     (local / name).unlink(missing_ok=True)
 
 

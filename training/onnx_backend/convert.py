@@ -81,8 +81,8 @@ def to_onnx(model: Classifier, like: ModelInput, path: Path) -> None:
 
 
 def _blank(like: ModelInput, length: int) -> ModelInput:
-    own = {name: np.zeros((length, *array.shape[1:])) for name, array in {**like.values, **like.places}.items()}
-    return ModelInput(np.zeros(length), np.zeros(length), np.zeros(length), length - 3, own)
+    of_view = {name: np.zeros((length, *array.shape[1:])) for name, array in {**like.values, **like.places}.items()}
+    return ModelInput(np.zeros(length), np.zeros(length), np.zeros(length), length - 3, of_view)
 
 
 def to_int8(source: Path, path: Path) -> None:

@@ -66,7 +66,7 @@ def publish(run: Path, info: runs.RunInfo, draft: Path, checked: dict[str, float
 
 def latest(run: Path, info: runs.RunInfo) -> Path:
     """The latest export, which must be whole and of this very model."""
-    folder, advice = run / runs.EXPORTS, f"Run: {console.command('training.export', '--run', str(run))}"
+    folder, advice = run / runs.EXPORTS, f"Run: {console.command('export', '--run', str(run))}"
     if not (folder / LATEST).is_file():
         raise InputError(f"{run} has no ONNX export.\n{advice}")
     data = (folder / LATEST).read_bytes()

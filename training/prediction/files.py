@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support import console
+from pipeline.readers import paths
 from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
 from pipeline.readers.datasets.rows import DatasetRows, read_rows
-from pipeline.readers.paths import expand
 from pipeline.settings import ReadSettings
 from pipeline.storage import fs
 from training import runs
@@ -32,8 +32,8 @@ class Inputs:
     """Files that are open for a run. They are read more than once, so one that changes meanwhile is refused."""
 
     def __init__(self, patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> None:
-        self.paths = expand(tuple(patterns), "--input")
-        self._at_first = {path: (fs.size(path), fs.sha256(path)) for path in self.paths}
+        self.paths = paths.expand_dataset(tuple(patterns), "--input")
+        self._at_first = {path: (fs.size(path), paths.digests([path])) for path in self.paths}
         self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled)
         table, layout = self.files[0]
         console.note(f"Reading {table.path}: {self.files[0].describe()}")
@@ -43,7 +43,7 @@ class Inputs:
 
     def pieces(self, file: DataFile, to_predict: bool) -> Iterator[DatasetRows]:
         """A new size shows at the next piece, and any other change once the file has been read."""
-        table, (size, sha256) = file.table, self._at_first[file.table.path]
+        table, (size, digests) = file.table, self._at_first[file.table.path]
         changed = InputError(f"{table.path} changed while it was being read.\nRun the command again.")
         with console.progress("Predicting", 0, "row") as bar:
             for piece in table.pieces(_PIECE_BYTES):
@@ -52,7 +52,7 @@ class Inputs:
                 rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
-        if fs.sha256_of_each([table.path]) != [sha256]:
+        if paths.digests([table.path]) != digests:
             raise changed
 
 

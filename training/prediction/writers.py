@@ -72,9 +72,6 @@ def schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
     return pa.schema(columns | {"truncated": pa.bool_(), "error": pa.string()})
 
 
-_schema = schema
-
-
 def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:
     with pq.ParquetWriter(file, columns) as writer:
         while batch := list(islice(rows, 4096)):

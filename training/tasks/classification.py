@@ -35,7 +35,7 @@ class Task:
     tallies_add_up = True  # Else a subset of the rows needs a tally of its own.
     scale: tuple[float, float] | None = None  # If its outputs are numbers: their mean and deviation in train.
     scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
-    rarer_is_positive = False
+    less_common_is_positive = False
     columns: tuple[str, ...] = ()  # Of the shards, beside the label.
 
     def __init__(
@@ -68,8 +68,8 @@ class Task:
     def check(self) -> None:
         if len(self.labels) < 2:
             raise InputError(
-                f"The shards have {len(self.labels)} distinct labels ({console.some(self.labels) or 'none'}), and "
-                "training needs at least two.\nCheck the label column, and --columns of pipeline.inject."
+                f"The shards have {len(self.labels)} distinct labels ({console.listed(self.labels) or 'none'}), and "
+                f"training needs at least two.\nCheck the label column, and --columns of {console.command('inject')}."
             )
 
     def unlearnable(self, rows: pa.RecordBatch) -> list[str]:
@@ -95,7 +95,9 @@ class Task:
     def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Weigh the loss so that every label of these rows counts as much in all, and the mean weight is 1."""
         targets = (self.targets(batch) for batch in batches)
-        counts = np.sum([np.bincount(some[some >= 0], minlength=len(self.output_names)) for some in targets], axis=0)
+        counts = np.sum(
+            [np.bincount(numbers[numbers >= 0], minlength=len(self.output_names)) for numbers in targets], axis=0
+        )
         self._weights = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
 
     def weights_for(self, logits: Any) -> Any:

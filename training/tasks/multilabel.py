@@ -32,7 +32,7 @@ class Multilabel(Task):
 
     def balance(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Each label's rows weigh as much, together, as the rows without it."""
-        yes, no = np.sum([(some.sum(axis=0), (1 - some).sum(axis=0)) for some in map(self.targets, batches)], axis=0)
+        yes, no = np.sum([(hot.sum(axis=0), (1 - hot).sum(axis=0)) for hot in map(self.targets, batches)], axis=0)
         self._weights = np.maximum(no, 1) / np.maximum(yes, 1)
 
     def loss_sum(self, logits: Any, targets: Any) -> Any:
@@ -45,7 +45,7 @@ class Multilabel(Task):
         """Each label is a choice of its own, between yes and no."""
         import torch
 
-        ours, theirs = (torch.nn.functional.logsigmoid(torch.stack([some, -some], -1)) for some in (logits, teacher))
+        ours, theirs = (torch.nn.functional.logsigmoid(torch.stack([yes, -yes], -1)) for yes in (logits, teacher))
         return (theirs.exp() * (theirs - ours)).sum(dim=-1).mean(dim=-1)
 
     def probabilities(self, logits: Array) -> Array:

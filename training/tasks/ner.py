@@ -80,8 +80,8 @@ class Ner(Task):
         return np.array(counts).T
 
     def _tags(self, logits: Array, words: Words) -> Array:
-        own = logits[1 + words.token]
-        return best_valid_tags(own) if self.whole_words else own.argmax(axis=1)
+        by_word = logits[1 + words.token]
+        return best_valid_tags(by_word) if self.whole_words else by_word.argmax(axis=1)
 
     def _words(self, batch: pa.RecordBatch) -> list[Words]:
         offsets = batch["offsets"].flatten()

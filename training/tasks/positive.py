@@ -18,12 +18,12 @@ def number_of(labels: list[str], given: str | None) -> int | None:
         return None if len(labels) != 2 else 0 if labels[0].lower() in _YES and labels[1] != "2" else 1
     if len(labels) != 2 or given not in labels:
         raise InputError(
-            f"--positive-label is {given!r}, but must be one of exactly two labels. These are: {console.some(labels)}."
+            f"--positive-label is {given!r}, but must be one of exactly two labels. These are: {console.listed(labels)}."
         )
     return labels.index(given)
 
 
-def rarer_label(shards: str, manifest: Manifest) -> str | None:
+def less_common_label(shards: str, manifest: Manifest) -> str | None:
     """In the whole train split. None if the two are as common."""
     counts = Counter(dict.fromkeys(manifest.labels, 0))
     for table in tables(shards, manifest, "train", ["label"]) if labelled_rows(manifest, "train") else ():

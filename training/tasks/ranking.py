@@ -19,13 +19,13 @@ class Ranking(Task):
 
     metric_names = ("mrr", "map", *Task.metric_names)
     scores_any_rows = False
-    rarer_is_positive = True
+    less_common_is_positive = True
     columns = ("qid", "text_a")
 
     def check(self) -> None:
         if len(self.labels) != 2:
             raise InputError(
-                f"Ranking needs two labels, wrong and right, but the shards have: {console.some(self.labels)}.\n"
+                f"Ranking needs two labels, wrong and right, but the shards have: {console.listed(self.labels)}.\n"
                 "Inject the dataset with --task pair."
             )
 

@@ -1,6 +1,7 @@
 """The tasks, by name."""
 
 from kg.errors import InputError
+from kg.support import console
 from pipeline.shards.manifest import Manifest
 from training.data.splits import labelled_rows
 from training.settings import TrainingSettings
@@ -30,7 +31,8 @@ def task_for(
 
 def task_to_train(shards: str, manifest: Manifest, settings: TrainingSettings | None = None) -> Task:
     if not labelled_rows(manifest, "train"):
-        raise InputError(f"{shards} has no labelled train rows.\nGive pipeline.inject a train file with labels.")
+        advice = f"Give {console.command('inject')} a train file with labels."
+        raise InputError(f"{shards} has no labelled train rows.\n{advice}")
     settings = settings or TrainingSettings()
     task = TASKS[manifest.task](manifest.labels, metric=settings.metric, positive_label=settings.positive_label)
     task.check()
@@ -39,4 +41,4 @@ def task_to_train(shards: str, manifest: Manifest, settings: TrainingSettings | 
 
 def default_positive(shards: str, manifest: Manifest) -> str | None:
     """None leaves it to the labels' names."""
-    return positive.rarer_label(shards, manifest) if TASKS[manifest.task].rarer_is_positive else None
+    return positive.less_common_label(shards, manifest) if TASKS[manifest.task].less_common_is_positive else None
