@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.filters import names_of
 from kg.records import Facts
 from kg.store import Store
 from kg.support.ragged import Array, offsets_of, positions_within
@@ -16,10 +17,21 @@ _NAMES_COUNTED = 50_000
 _LONGEST_OBJECT = 40
 
 
-def shared_kinds(store: Store) -> pa.Array:
-    """The kinds that most names have, commonest first, counted on evenly spaced names of a large graph."""
-    names = np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
+def sampled_names(store: Store) -> Array:
+    """The numbers of all names, or of evenly spaced ones in a large graph."""
+    return np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
+
+
+def spellings(store: Store, names: Array) -> pa.Array:
+    """Each name as the graph first writes it, without its sense."""
     facts = store.facts(names)
+    subjects, _, objects = facts.triples(first := facts.offsets[:-1])
+    return pc.if_else(facts.is_pointer()[first], objects, names_of(subjects))
+
+
+def shared_kinds(store: Store) -> pa.Array:
+    """The kinds that most names have, commonest first, counted on the `sampled_names`."""
+    facts = store.facts(sampled_names(store))
     facts = facts.only(facts.is_fact())
     sources, kinds = _candidates(facts)
     owners, kinds = facts.owners()[sources], pc.dictionary_encode(kinds)

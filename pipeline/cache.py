@@ -18,6 +18,7 @@ _KINDS = {
     "copies": "a copy of a remote store",
     "building": "an unfinished remote store",
     "teachers": "a teacher's outputs",
+    "first-stages": "an encoder that has learnt from unlabelled text",
 }
 
 

@@ -22,7 +22,7 @@ class Store(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Shards(Result[str]):
-    """`splits` has each one's `rows`, `rejected`, and the other counts of the manifest. `store` is None with no graph."""
+    """`splits` has each one's `rows`, `rejected`, and the manifest's other counts. With no graph, `store` is None."""
 
     store: str | None
     task: str

@@ -14,10 +14,11 @@ from kg.support.results import rows_of
 from pipeline.shards.manifest import Manifest, read_manifest
 from pipeline.storage import folders, fs
 from training.comparison import page, tables
-from training.comparison.summary import count_operations, summarise
+from training.comparison.methods import choose_views, control_of
+from training.comparison.summary import count_operations, graph_alone, main_scores, summarise
 from training.comparison.trials import ScoredRows, Trials, run_trials
-from training.comparison.verdicts import choose_views
 from training.data.splits import labelled_rows
+from training.data.views.base import BASELINE
 from training.results import Comparison
 from training.runs import check_place
 from training.settings import TrainingSettings
@@ -26,6 +27,7 @@ from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
+_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def run(settings: CompareSettings) -> Comparison:
 
         with _claim(plan), _test_rows(plan, task) as (test, cache):
             regression = QuickTrials(plan.shards, plan.manifest, plan.settings, test, cache)
-            return _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test)
+            return _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test, {})
 
     from training.comparison.full_trials import FullTrials
     from training.model.devices import open_machine
@@ -74,9 +76,17 @@ def run(settings: CompareSettings) -> Comparison:
         tuner = FullTrials(plan.shards, runs, given, settings.checkpoint_steps, settings.overwrite, machine)
         views = tuner.expressible(plan.views, named=_named_views(settings) is not None)
         trials = run_trials(views, plan.seeds, tuner.train, test)
+        curve, labelled = {}, min(labelled_rows(plan.manifest, "train"), settings.max_train_rows or sys.maxsize)
+        for rows in (rows for rows in settings.curve if rows < labelled):
+            fewer, folder = given | {"max_train_rows": rows}, runs / f"{rows}-rows"
+            smaller = FullTrials(plan.shards, folder, fewer, settings.checkpoint_steps, settings.overwrite, machine)
+            candidates = (view for view in views if view == BASELINE or control_of(view))
+            curve[rows] = {view: [smaller.train(view, seed) for seed in plan.seeds] for view in candidates}
+        if settings.curve:
+            curve[labelled] = {view: trials[view] for view in views if view == BASELINE or control_of(view)}
         if not machine.is_main:
             return Comparison(str(plan.output), "", {}, None, [])
-        return _report(replace(plan, settings=tuner.settings), trials, test)
+        return _report(replace(plan, settings=tuner.settings), trials, test, curve)
 
 
 def _named_views(settings: CompareSettings) -> str | None:
@@ -113,10 +123,10 @@ def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, P
         yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
 
 
-def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Comparison:
+def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows, curve: dict[int, Trials]) -> Comparison:
     manifest = plan.manifest
     settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
-    used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - {"knowledge", "seed"}
+    used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - _BY_TRIAL
     tallies = {view: test.tallies(by_seed) for view, by_seed in trials.items()}
     comparison: dict[str, Any] = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
@@ -125,7 +135,17 @@ def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows) -> Compariso
         "settings": {name: value for name, value in settings.items() if name in used},
         "seconds": manifest.seconds,
         "operations": count_operations(plan.shards, manifest),
+        "graph_only": graph_alone(plan.shards, plan.settings, plan.seeds),
+        "curve": [
+            {
+                "rows": rows,
+                "views": main_scores(by_view, plan.shards, replace(plan.settings, max_train_rows=rows), plan.seeds),
+            }
+            for rows, by_view in curve.items()
+        ],
     }
+    if warning := tables.worse_than_graph(comparison):
+        console.warn(warning)
     html = page.render(comparison, trials, tallies, test)
     fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
     fs.write_json(str(plan.output / COMPARISON), comparison)

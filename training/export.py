@@ -9,9 +9,10 @@ import pyarrow as pa
 from kg.errors import InputError
 from kg.support import cli, console
 from kg.support.results import rows_of
+from pipeline.settings import UNLABELLED
 from pipeline.shards.manifest import TOKENIZER, read_manifest
 from training import runs
-from training.data.splits import EVALUATION_SEED, read_whole, sample
+from training.data.splits import read_sample
 from training.data.views.registry import check_view
 from training.results import Export
 from training.step_settings import ExportSettings
@@ -29,6 +30,8 @@ def main(argv: list[str]) -> None:
 
 def run(settings: ExportSettings) -> Export:
     info = runs.read_run(settings.run)
+    if info.training.graph_only:
+        raise InputError(f"{settings.run} has no encoder to export.\nIt predicts and serves without torch as it is.")
     split, rows = _real_rows(settings.shards, info, settings.rows)
 
     from training.onnx_backend import verify  # Mistakes are reported before the seconds that importing torch takes.
@@ -40,7 +43,7 @@ def run(settings: ExportSettings) -> Export:
 
 
 def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, pa.RecordBatch]:
-    """A sample of dev, or else of test or train."""
+    """A sample of dev, or else of the next split that there is."""
     shards, advice = given or info.shards_folder, "Give --shards the run's shards, or others like them."
     if shards is None:
         raise InputError(f"An export is checked on real rows, and this run doesn't say where its shards are.\n{advice}")
@@ -53,9 +56,8 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
     if theirs != (info.task, info.texts, info.files[TOKENIZER]) or too_long or set(manifest.labels) - set(info.labels):
         raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
     check_view(info.training.knowledge, manifest)
-    split = next(split for split in ("dev", "test", "train") if split in manifest.splits)
-    chosen = sample(manifest.splits[split].rows, most, EVALUATION_SEED)
-    return split, read_whole(shards, manifest, split, chosen, unlabelled=True)
+    split = next(split for split in ("dev", "test", "train", UNLABELLED) if split in manifest.splits)
+    return split, read_sample(shards, manifest, split, most)
 
 
 def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> Export:
@@ -72,7 +74,7 @@ def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> E
         f"\n{console.table(table)}\n",
         "Speeds are the model's alone, on this CPU, without injection.",
     ]
-    if not info.training.view.as_control:
+    if not info.training.as_control:
         flags = ("--run", str(folder), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('predict', *flags)}")
     return Export(str(done.path), console.printable("\n".join(lines)), checked, rows_of(table))

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support import console
+from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
 from pipeline.settings import SPLITS, InjectionSettings
 from pipeline.shards.manifest import TOKENIZER
@@ -21,6 +22,7 @@ from training import released
 from training.data.examples import Examples
 from training.data.splits import SplitRows
 from training.data.views.base import View
+from training.graph_model.registry import Votes
 from training.request import GraphRequest, RunRequest, same_shards
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
@@ -80,6 +82,7 @@ class RunInfo:
     view_state: dict[str, Any] = field(default_factory=dict)  # What the view took from the train rows.
     scale: tuple[float, float] | None = None  # Of a regression's scores.
     request: RunRequest | None = None
+    graph_model: dict[str, Any] | None = None  # The whole of a --graph-only run; else votes beside the encoder's.
 
     @property
     def graph(self) -> GraphRequest:
@@ -87,11 +90,26 @@ class RunInfo:
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
-        return fs.fingerprint(self.files, self.training.knowledge)
+        return fs.fingerprint(self.files, self.training.knowledge, *filter(None, [self.graph_model]))
 
     @cached_property
     def view(self) -> View:
         return self.training.view.with_state(self.view_state)
+
+    @cached_property
+    def votes(self) -> Votes | None:
+        return Votes.restore(self.to_task(), self.graph_model) if self.graph_model else None
+
+    @property
+    def kinds(self) -> list[str] | None:
+        """Those that its marks need, if it reads marks."""
+        if self.view.kinds is None:
+            return None
+        return list(dict.fromkeys([*self.view.kinds, *(self.votes.model.kinds if self.votes else ())]))
+
+    def with_votes(self, outputs: list[Array], rows: pa.RecordBatch) -> list[Array]:
+        """The run's outputs, from its encoder's."""
+        return self.votes.added_to(outputs, rows) if self.votes else outputs
 
     def to_task(self) -> Task:
         task = task_for(self.task, self.labels, self.thresholds, self.training)
@@ -114,7 +132,7 @@ def read_run(folder: Path, flag: str = "--run") -> RunInfo:
         training = TrainingSettings(**released.TRAINING_DEFAULTS | fields.pop("training"))
         injection = InjectionSettings(**fields.pop("injection"))
         info = RunInfo(**fields, training=training, injection=injection)
-        info.view.tables(0)  # So that a damaged state is found here.
+        _ = info.view.tables(0), info.votes  # So that a damaged state is found here.
         return info
 
     path = folder / RUN
@@ -177,7 +195,7 @@ def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
     """Start a run, or resume the unfinished one if it is the same. A finished one stays for now."""
     unfinished = folder / UNFINISHED
     started = str(unfinished / _STARTED)
-    can_resume = fs.is_file(started) and any(unfinished.glob("checkpoints/step-*"))
+    can_resume = fs.is_file(started) and any(unfinished.glob("checkpoints/**/step-*"))
     if can_resume and (not overwrite or holds(folder, identity)):
         _refuse_changes(folder, _read_started(folder).changed_in(identity))
     else:

@@ -39,6 +39,7 @@ class TrainingSettings(Settings, group="training (a flag that is given wins over
     seed: int = setting("of the row order, the new weights and dropout", default=0, least=0)
     max_train_rows: int | None = setting("train on a seeded sample", default=None, least=1)
     max_eval_rows: int | None = setting("score on a seeded sample of dev and of test", default=None, least=1)
+    max_dev_rows: int | None = setting("the same for dev alone, drawn by --seed", default=None, least=1)
     steps_per_epoch: int | None = setting("default: one pass, or more for few rows", default=None, least=1)
     # Format 1 had no such flag, and trained as `paper` does.
     recipe: str | None = setting(
@@ -61,12 +62,31 @@ class TrainingSettings(Settings, group="training (a flag that is given wins over
     class_weights: str = setting(
         "balanced: each label weighs as much in the loss", default="none", choices=("none", "balanced")
     )
+    votes: bool | None = setting(
+        "add what the names' kinds alone say to the encoder's outputs (default: the recipe's)",
+        default=None,
+        negatable=True,
+    )
+    graph_only: bool = setting("use no encoder: answer from the kinds of a text's names", default=False)
+    kind_labels: str | None = setting(
+        "which kinds stand for which labels, as disease=Disease; then no labelled row is needed",
+        default=None,
+        metavar="KIND=LABEL,…",
+    )
+    no_unlabelled: bool = setting("don't learn from the shards' unlabelled split", default=False)
+    unlabelled_tokens: int = setting("how much of that split to learn from", default=150_000, least=1)
     whole_words: bool = False  # No flag: every new NER run has it.
+    wrong_kinds: bool = False  # No flag: a comparison's control, whose unlabelled rows get each other's labels.
 
     @property
     def view(self) -> View:
         """Not yet fitted to any rows."""
         return VIEWS[self.knowledge]
+
+    @property
+    def as_control(self) -> str | None:
+        """The wrong knowledge that it is trained on, if it is a control."""
+        return "the kinds of other unlabelled rows" if self.wrong_kinds else self.view.as_control
 
 
 class DistillationSettings(Settings, group="distillation"):

@@ -40,19 +40,38 @@ class TrainSettings(FittingSettings, TrainingSettings):
     """
 
 
+class Counts(Kind[tuple[int, ...], str | Sequence[int]]):
+    parsing = {"metavar": "20,50,100"}  # noqa: RUF012
+    wanted = "numbers of rows between commas, such as 20,50,100"
+
+    @staticmethod
+    def hold(value: Any) -> tuple[int, ...]:
+        counts = sorted(set(map(int, Kind.hold(value).split(",")))) if value != () else []
+        if counts and counts[0] < 1:
+            raise ValueError
+        return tuple(counts)
+
+
 class CompareSettings(FittingSettings, TrainingSettings):
     """Find out whether the graph helps: train several views over several seeds, and judge each against none.
 
     The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
     """
 
-    views: Names = setting(f"default: those of {','.join(VIEWS)} that suit the shards", default=())
+    views: Names = setting(f"default: those of {','.join(VIEWS)},unlabelled that suit the shards", default=())
     seeds: int = setting("how many, from --seed on; raise it to add some", default=3, least=1)
+    curve: Counts = setting("also train on so many labelled rows, to chart the score against them", default=())
     quick: bool = setting("a hint in seconds, from logistic regression", default=False)
 
     def __post_init__(self) -> None:
         if self.views and "knowledge" in self.given():
             raise InputError("--knowledge and --views both name views.\nGive only --views.")
+        if self.graph_only:
+            raise InputError("A comparison always scores the graph alone.\nLeave --graph-only out.")
+        if self.no_unlabelled:
+            raise InputError("Only the view named unlabelled reads that split.\nName the others with --views.")
+        if self.curve and self.quick:
+            raise InputError("--curve needs the encoder's scores, and --quick trains none.\nLeave one of them out.")
 
 
 class TeacherSettings(Settings):

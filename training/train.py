@@ -4,10 +4,11 @@ import sys
 
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
-from training.cli.summary import describe
+from training.cli.summary import describe, warn_if_worse_than_graph
 from training.results import Run
 from training.settings import TrainingSettings
 from training.step_settings import TrainSettings
+from training.trainer import graph_only
 
 
 @cli.command
@@ -20,6 +21,11 @@ def main(argv: list[str]) -> None:
 def run(settings: TrainSettings) -> Run:
     """Of several processes, only the first has a summary."""
     read_manifest(settings.shards)  # A mistyped path is reported before the seconds that importing torch takes.
+    if settings.graph_only:
+        metrics = graph_only.train(
+            settings.shards, settings.given(TrainingSettings), settings.output, settings.overwrite
+        )
+        return Run(str(settings.output), describe(settings.output, settings, metrics), metrics)
 
     from training.model.devices import open_machine
     from training.trainer import fine_tuning
@@ -30,7 +36,10 @@ def run(settings: TrainSettings) -> Run:
     job = TrainingJob(recipe, settings.output, settings.checkpoint_steps, settings.overwrite)
     with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(job, machine)
-    return Run(str(job.output), describe(job.output, recipe.settings, metrics) if machine.is_main else "", metrics)
+    if not machine.is_main:
+        return Run(str(job.output), "", metrics)
+    warn_if_worse_than_graph(metrics)
+    return Run(str(job.output), describe(job.output, recipe.settings, metrics), metrics)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import posixpath
 from kg.support import console
 from pipeline.jobs.dataset.build import Outcome
 from pipeline.jobs.graph.build import Graph, describe_dropped
-from pipeline.settings import TASKS
+from pipeline.settings import TASKS, UNLABELLED
 from pipeline.shards.manifest import REJECTED, REPORT, Manifest
 from pipeline.storage import fs
 
@@ -61,9 +61,11 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
     lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
     if compiling := manifest.seconds.get("compiling"):
         lines[-1] += f"; and {compiling:.3f} compiling kernels, which a machine does once"
-    if "train" in manifest.splits and (manifest.labels or scored):
+    has_labels = "train" in manifest.splits and (manifest.labels or scored)
+    if has_labels or (UNLABELLED in manifest.splits and manifest.graph):
         run = f"{posixpath.basename(folder.rstrip('/')) if fs.is_remote(folder) else folder.rstrip('/')}-run"
-        lines.append(f"Next       {console.command('train', '--shards', folder, '--output', run)}")
+        rules = () if has_labels else ("--kind-labels", "KIND=LABEL")
+        lines.append(f"Next       {console.command('train', '--shards', folder, '--output', run, *rules)}")
     return console.printable("\n".join(lines))
 
 

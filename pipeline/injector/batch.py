@@ -142,6 +142,13 @@ class BatchInjector:
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen, matches)
 
+    def sample_names(self) -> pa.Table:
+        """Some of the graph's names, each with the `kinds` that its marks would have."""
+        assert self.store
+        names = marking.sampled_names(self.store)
+        kinds = kinds_column(self._prepare_kinds(names).kinds, self._kinds, coded=False)
+        return pa.table({"name": marking.spellings(self.store, names), "kinds": kinds})
+
     def _prepare(self, names: Array) -> Prepared:
         facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
         facts = _shortlist(facts, self.settings)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.readers.datasets import guard
-from pipeline.settings import DEFAULT_TOKENIZER, TASKS
+from pipeline.settings import DEFAULT_TOKENIZER, TASKS, UNLABELLED
 from pipeline.shards.manifest import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
@@ -38,7 +38,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
         warnings.append(f"{share:.0%} of the tokens are unknown to {manifest.tokenizer}; check --tokenizer.")
     for name, split in manifest.splits.items():
         unlabelled = split.counts["rows_unlabelled"]
-        if unlabelled and (unlabelled < split.rows or name != "test"):
+        if unlabelled and name != UNLABELLED and (unlabelled < split.rows or name != "test"):
             warnings.append(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
     warnings += guard.of_counts([split.counts for split in manifest.splits.values()])
     if TASKS[manifest.task].labels in ("one", "several"):

@@ -1,6 +1,6 @@
 """What a user can set for a job, in groups. `steps` puts them together."""
 
-from pipeline.settings.dataset import SPLITS, DatasetSettings
+from pipeline.settings.dataset import SPLITS, UNLABELLED, DatasetSettings
 from pipeline.settings.graph import GraphSettings
 from pipeline.settings.injection import DEFAULT_TOKENIZER, TASKS, InjectionSettings, LabelSpec
 from pipeline.settings.reading import SPAN_OFFSETS, ReadSettings
@@ -11,6 +11,7 @@ __all__ = [
     "SPAN_OFFSETS",
     "SPLITS",
     "TASKS",
+    "UNLABELLED",
     "DatasetSettings",
     "GraphSettings",
     "InjectionSettings",

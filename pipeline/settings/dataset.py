@@ -10,7 +10,8 @@ from kg.support.settings import Kind, Location, Pretrained, Settings, setting
 from pipeline.settings.injection import DEFAULT_TOKENIZER
 from pipeline.settings.kinds import Sources, Splits
 
-SPLITS = ("train", "dev", "test")
+UNLABELLED = "unlabelled"
+SPLITS = ("train", "dev", "test", UNLABELLED)
 
 
 class Shares(Kind[str | None, str | Sequence[float]]):
@@ -29,6 +30,7 @@ class DatasetSettings(Settings, group="dataset"):
     train: Sources = setting("the train files or globs", default=())
     dev: Sources = setting("the dev files or globs", default=())
     test: Sources = setting("the test files or globs", default=())
+    unlabelled: Sources = setting("files or globs of texts to learn from with the graph alone", default=())
     split: Shares = setting("divide the train files into train, dev and test, by text", default=None, metavar="8:1:1")
     output: Location[str] = setting("where the shards go", default="", metavar="DIR")
     tokenizer: Pretrained[str] = setting("a hub name or a folder", default=DEFAULT_TOKENIZER, metavar="NAME")

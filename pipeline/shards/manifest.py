@@ -15,7 +15,8 @@ from pipeline.storage import folders, fs
 FORMAT_VERSION = 3
 MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
 REPORT = "report.html"
-SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT)
+GRAPH_NAMES = "graph-names.parquet"  # Only beside an unlabelled split with marks.
+SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT, GRAPH_NAMES)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
 _REDO = "Inject again to rewrite the folder."
 
@@ -106,7 +107,7 @@ def _build(fields: dict[str, Any]) -> Manifest:
         for name, split in fields.pop("splits").items()
     }
     manifest = Manifest(**{**fields, "sources": [Source(**source) for source in fields["sources"]]}, splits=splits)
-    if set(manifest.files) != set(SIDECAR_FILES) or not splits or not set(splits) <= set(SPLITS):
+    if {*manifest.files, GRAPH_NAMES} != set(SIDECAR_FILES) or not splits or not set(splits) <= set(SPLITS):
         raise ValueError("its lists of files are not whole")
     for name, split in splits.items():
         if sum(file.rows for file in split.files) != split.rows:

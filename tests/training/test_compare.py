@@ -9,7 +9,7 @@ from tests.browser import MARKUP, in_browser
 from tests.support import EXAMPLE, call, example_rows, read_json, refused, shard_rows, snapshot, succeed, write
 from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, torchrun
 from training import compare as command
-from training.comparison.verdicts import choose_views
+from training.comparison.methods import choose_views
 from training.trainer import steps
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3]

@@ -10,28 +10,49 @@ from training.tasks.metrics import COUNTS
 
 
 def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], more: Iterable[str] = ()) -> str:
-    train, seconds = metrics["train"], metrics["seconds"]
-    kept = f"epoch {metrics['best_epoch']}, the best on dev" if "dev" in metrics else "the last epoch; there is no dev"
-    lines = [
-        f"Run        {run} ({settings.knowledge} view, {settings.head} head)",
-        f"Trained    {train['rows']:,} rows in {train['steps']:,} steps on {metrics['device']}; kept {kept}",
-    ]
-    if splits := [split for split in ("dev", "test") if split in metrics]:
-        names = list(metrics[splits[0]])
-        cells = [[_shown(name, metrics[split][name]) for name in names] for split in splits]
-        lines += [
-            "",
-            console.table([["split", *names], *([s, *row] for s, row in zip(splits, cells, strict=True))]),
-            "",
-        ]
+    seconds, alone = metrics["seconds"], metrics.get("graph_only", {})
+    if settings.graph_only:
+        lines = [f"Run        {run} (the graph alone)"]
+    else:
+        lines = [f"Run        {run} ({settings.knowledge} view, {settings.head} head)", *_work(metrics)]
+    if alone:
+        lines.append(f"Graph      {alone['rules']}")
+    if scored := {split: metrics[split] for split in ("dev", "test") if split in metrics}:
+        if not settings.graph_only:
+            scored |= {f"{split}, graph only": alone[split] for split in scored if split in alone}
+        names = list(next(iter(scored.values())))
+        rows = [[title, *(_shown(name, scores[name]) for name in names)] for title, scores in scored.items()]
+        lines += ["", console.table([["split", *names], *rows]), ""]
     if (label := metrics.get("positive_label")) is not None:
         lines.append(f"Positive   label {label}; --positive-label chooses the other")
     lines += more
     lines.append("Seconds    " + ", ".join(f"{name} {value:.3f}" for name, value in seconds.items()))
-    if not settings.view.as_control:
+    if not settings.as_control:
         flags = ("--run", str(run), "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('predict', *flags)}")
     return console.printable("\n".join(lines))
+
+
+def warn_if_worse_than_graph(metrics: dict[str, Any]) -> None:
+    alone, name = metrics.get("graph_only", {}), metrics["main_metric"]
+    split = "test" if "test" in alone else "dev"
+    if split in alone and alone[split][name] > metrics[split][name]:
+        console.warn(
+            f"The graph alone does better on {split}: {name} {console.score(alone[split][name])}, against the model's "
+            f"{console.score(metrics[split][name])}.\nUse --graph-only, label more rows, or inject with --unlabelled."
+        )
+
+
+def _work(metrics: dict[str, Any]) -> list[str]:
+    train, first, lines = metrics["train"], metrics.get("first_stage"), []
+    kept = f"epoch {metrics['best_epoch']}, the best on dev" if "dev" in metrics else "the last epoch; there is no dev"
+    if first:
+        lines.append(f"Unlabelled {first['rows']:,} rows in {first['steps']:,} steps, to learn the graph's kinds")
+    if not (first and all(first[count] == train[count] for count in train)):
+        lines.append(
+            f"Trained    {train['rows']:,} rows in {train['steps']:,} steps on {metrics['device']}; kept {kept}"
+        )
+    return lines
 
 
 def _shown(name: str, value: float) -> str:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from training.comparison.intervals import Difference
+from training.comparison.methods import control_of
 from training.comparison.trials import Trials
-from training.comparison.verdicts import control_of
 from training.data.views.base import BASELINE
 
 _WORTH_FINDING = 0.01

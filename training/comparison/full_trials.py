@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support import console, process
+from pipeline.shards.manifest import read_manifest
 from training import runs
+from training.comparison.methods import control_of, settings_of
 from training.comparison.trials import Trial
-from training.comparison.verdicts import control_of
 from training.data import logits
 from training.data.views.base import BASELINE, SAME_STEPS
 from training.data.views.registry import VIEWS
@@ -19,6 +20,7 @@ from training.model.devices import Machine
 from training.model.encoders import load_config
 from training.settings import Given
 from training.trainer import fine_tuning
+from training.trainer.defaults import default_votes, takes_votes
 from training.trainer.fit import TrainingJob, fit
 
 
@@ -26,11 +28,12 @@ class FullTrials:
     """With `overwrite`, it replaces runs with other settings. Those with the same ones are always kept."""
 
     def __init__(self, shards: str, folder: Path, given: Given, steps: int, overwrite: bool, machine: Machine) -> None:
-        self.shards, self.folder = shards, folder
+        self.shards, self.folder, self._manifest = shards, folder, read_manifest(shards)
         # Settled once, so that every view and seed has the same recipe.
         self.given, seed = given, given.get("seed", 0)
-        first = given | {"knowledge": BASELINE, "seed": seed}
-        self.settings = fine_tuning.recipe(shards, first, folder / f"{BASELINE}-{seed}").settings
+        first = self._flags(BASELINE, seed)
+        recipe = fine_tuning.recipe(shards, first, folder / f"{BASELINE}-{seed}")
+        self.settings, self._rows = recipe.settings, recipe.rows
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
 
@@ -50,13 +53,11 @@ class FullTrials:
     def train(self, view: str, seed: int) -> Trial:
         if view == SAME_STEPS and self.settings.steps_per_epoch:
             view = BASELINE  # Every view takes the same steps already.
-        if view == SAME_STEPS:
-            # The same epochs too, so that it has as many chances to be chosen on dev.
-            settings = replace(self.settings, knowledge=BASELINE, seed=seed, steps_per_epoch=self._same_steps[seed])
-        else:
-            settings = replace(self.settings, knowledge=view, seed=seed)
-        folder = self.folder / f"{view}-{seed}"
-        given = self.given | {"knowledge": settings.knowledge, "seed": seed}
+        given, folder = self._flags(view, seed), self.folder / f"{view}-{seed}"
+        settings = replace(self.settings, no_unlabelled=False, votes=self._votes(given, folder))
+        settings = replace(settings, seed=seed, **settings_of(view, self._manifest))
+        if view == SAME_STEPS:  # The same epochs too, so that it has as many chances to be chosen on dev.
+            settings = replace(settings, steps_per_epoch=self._same_steps[seed])
         recipe = fine_tuning.recipe(self.shards, given, settings=settings)
         if self.machine.is_main:
             console.note(f"View {view}, seed {seed}")
@@ -75,3 +76,17 @@ class FullTrials:
             raise InputError(f"{job.output} is damaged ({error}).\nDelete it, and it is trained again.") from error
         outputs = logits.from_column(column, len(task.output_names), task.per_token)
         return Trial(task, outputs, metrics, log, str(job.output))
+
+    def _flags(self, view: str, seed: int) -> Given:
+        """--votes is only for the views that can take them."""
+        given = self.given | settings_of(view, self._manifest) | {"seed": seed}
+        takes_them = takes_votes(given["knowledge"], self._manifest)
+        return {name: value for name, value in given.items() if name != "votes" or takes_them}
+
+    def _votes(self, given: Given, folder: Path) -> bool | None:
+        """The one default that depends on the view. Without --overwrite, a run that is there keeps its own."""
+        if "votes" in given:
+            return given["votes"]
+        if not self.overwrite and (earlier := runs.last_begun(folder)):
+            return earlier.settings["votes"]
+        return default_votes(self.settings.recipe, given["knowledge"], self._manifest, self._rows)

@@ -7,8 +7,8 @@ import numpy as np
 from kg.support.ragged import Array
 from pipeline.reporting import charts, pages
 from training.comparison import tables
+from training.comparison.methods import control_of
 from training.comparison.trials import ScoredRows, Tallies, Trial, Trials
-from training.comparison.verdicts import control_of
 from training.data.views.base import BASELINE
 
 _SHOWN_ROWS, _MOST_POINTS = 5, 60
@@ -21,6 +21,7 @@ def render(comparison: dict[str, Any], trials: Trials, tallies: Tallies, test: S
         comparison=comparison,
         tables=tables,
         curves=_curves(trials),
+        by_labels=_by_labels(comparison) if comparison["curve"] else None,
         intervals=_intervals(comparison),
         changes={view: changed_rows(view, trials, tallies, test) for view in trials if control_of(view)},
     )
@@ -33,6 +34,15 @@ def _curves(trials: Trials) -> list[dict[str, Any]]:
     loss = {view: list(map(_loss_points, by_seed)) for view, by_seed in trials.items()}
     both = ((f"Dev {metric}" + ", %" * (tables.factor(metric) > 1), "epoch", dev), ("Training loss", "step", loss))
     return [charts.lines(title, across, points) for title, across, points in both if len(points[BASELINE][0])]
+
+
+def _by_labels(comparison: dict[str, Any]) -> dict[str, Any]:
+    curve, metric = comparison["curve"], comparison["main_metric"]
+    rows, points = [point["rows"] for point in curve], {}
+    for view in curve[0]["views"]:
+        by_seed = tables.factor(metric) * np.array([point["views"][view]["by_seed"] for point in curve]).T
+        points[view] = [np.column_stack([rows, scores]) for scores in by_seed]
+    return charts.lines(f"Test {metric}" + ", %" * (tables.factor(metric) > 1), "labelled rows", points)
 
 
 def _dev_points(trial: Trial, metric: str) -> Array:

@@ -1,5 +1,8 @@
 """comparison.json: the trials' scores, differences, verdicts and times."""
 
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,15 @@ from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison import advice
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
+from training.comparison.methods import control_of
 from training.comparison.trials import ScoredRows, Tallies, Trial, Trials
-from training.comparison.verdicts import control_of, judge
+from training.comparison.verdicts import judge
+from training.data.shards import Shards
 from training.data.splits import tables
 from training.data.views.base import BASELINE
+from training.settings import TrainingSettings
 from training.tasks.metrics import COUNTS
+from training.trainer.baseline import Baseline, why_impossible
 
 FORMAT_VERSION = 1
 HINT = (
@@ -55,7 +62,11 @@ def _view(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, enough:
     verdict = judge(view, gains[0], gains[1] if over_control else None, enough)
     is_open = verdict.verdict == "unclear" and view != BASELINE
     return {
-        "scores": {split: _scores(by_seed, split) for split in ("dev", "test") if split in by_seed[0].metrics},
+        "scores": {
+            split: _scores([trial.metrics for trial in by_seed], split)
+            for split in ("dev", "test")
+            if split in by_seed[0].metrics
+        },
         **_as_json(over_baseline),
         "control": over_control and {"view": control, **_as_json(over_control)},
         **verdict._asdict(),
@@ -89,9 +100,30 @@ def _subset(view: str, trials: Trials, tallies: Tallies, cases: Array, test: Sco
     return {"rows": int(cases[test.case].sum()), **_spread(scores_of(within[view]).tolist()), **difference}
 
 
-def _scores(trials: list[Trial], split: str) -> dict[str, Any]:
-    names = [name for name in trials[0].metrics[split] if name not in COUNTS]
-    return {name: _spread([trial.metrics[split][name] for trial in trials]) for name in names}
+def graph_alone(folder: str, settings: TrainingSettings, seeds: range) -> dict[str, Any] | None:
+    """The scores of `--graph-only` with each seed's labelled rows; None where there is no such run."""
+    shards = Shards(folder)
+    if why_impossible(shards.manifest):
+        return None
+    with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
+        by_seed = [
+            Baseline(shards, replace(settings, seed=seed, knowledge="append", whole_words=True), Path(cache)).scores()
+            for seed in seeds
+        ]
+    return {"scores": {split: _scores(by_seed, split) for split in by_seed[0]}}
+
+
+def main_scores(trials: Trials, folder: str, settings: TrainingSettings, seeds: range) -> dict[str, Any]:
+    """Each view's main metric on test, and that of the graph alone."""
+    scores = {view: _scores([trial.metrics for trial in by_seed], "test") for view, by_seed in trials.items()}
+    if alone := graph_alone(folder, settings, seeds):
+        scores["graph_only"] = alone["scores"]["test"]
+    return {view: by_metric[trials[BASELINE][0].task.main_metric] for view, by_metric in scores.items()}
+
+
+def _scores(by_seed: list[dict[str, Any]], split: str) -> dict[str, Any]:
+    names = [name for name in by_seed[0][split] if name not in COUNTS]
+    return {name: _spread([metrics[split][name] for metrics in by_seed]) for name in names}
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def run_to_use(comparison: dict[str, Any]) -> str | None:
 
 def scores(comparison: dict[str, Any]) -> Table:
     metric, splits = comparison["main_metric"], list(comparison["views"][BASELINE]["scores"])
-    return [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
+    table = [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
         [
             name,
             *(score(view["scores"][split][metric], metric) for split in splits),
@@ -66,6 +66,28 @@ def scores(comparison: dict[str, Any]) -> Table:
         ]
         for name, view in comparison["views"].items()
     ]
+    if alone := comparison["graph_only"]:
+        table.append(["graph_only", *(score(alone["scores"][split][metric], metric) for split in splits), "", "", ""])
+    return table
+
+
+def worse_than_graph(comparison: dict[str, Any]) -> str | None:
+    if comparison["quick"] or not comparison["graph_only"]:
+        return None
+    metric, views = comparison["main_metric"], comparison["views"] | {"graph_only": comparison["graph_only"]}
+    means = {name: view["scores"]["test"][metric]["mean"] for name, view in views.items()}
+    worse = [name for name in comparison["views"] if means[name] < means["graph_only"]]
+    return (
+        f"The graph alone does better on test than {', '.join(worse)}. It needs no encoder: --graph-only."
+        if worse
+        else None
+    )
+
+
+def curve(comparison: dict[str, Any]) -> Table:
+    points, metric = comparison["curve"], comparison["main_metric"]
+    rows = [[f"{point['rows']:,}", *(score(view, metric) for view in point["views"].values())] for point in points]
+    return [["labelled rows", *points[0]["views"]], *rows]
 
 
 def subsets(comparison: dict[str, Any]) -> Table:
@@ -134,6 +156,7 @@ def for_terminal(comparison: dict[str, Any], page: str) -> str:
         method(comparison),
         console.table(scores(comparison)),
         "\n".join([*reasons, selection(comparison)]),
+        comparison["curve"] and console.table(curve(comparison)),
         console.table(subsets(comparison)),
         console.table(times(comparison)),
         "\n".join(costs(comparison)),

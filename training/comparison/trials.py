@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
 from training.comparison.intervals import Difference, paired_difference
-from training.comparison.verdicts import control_of
+from training.comparison.methods import control_of
 from training.data.splits import open_split, read_whole
 from training.data.views.base import BASELINE
 from training.tasks.classification import Task

@@ -1,7 +1,9 @@
 """A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kg.support.ragged import Array, offsets_of
-from pipeline.shards.manifest import Manifest, read_verified
+from pipeline.shards.manifest import Manifest, Split, read_verified
 from pipeline.shards.schema import FACT_SPANS
 from pipeline.storage import fs
 
@@ -19,6 +21,7 @@ EVALUATION_SEED = 0
 _COLUMNS = ["label", "input_ids", "token_type_ids", "text_length", "text_hash"]
 _COLUMNS += [f"facts.list.element.{name}" for name in FACT_SPANS]
 _OPTIONAL = ("id", "qid")
+_SHARDS_SAMPLED = 32
 
 
 class SplitRows:
@@ -75,6 +78,27 @@ def read_whole(shards: str, manifest: Manifest, split: str, chosen: Array, unlab
         taken.append(table.take(chosen[(start <= chosen) & (chosen < start + len(table))] - start))
         start += len(table)
     return pa.concat_tables(taken).combine_chunks().to_batches()[0]
+
+
+def with_few_shards(manifest: Manifest, split: str, rows: int) -> Manifest:
+    """Of that split alone, with some random shards that hold so many `rows`. Sampling those takes a bounded time."""
+    files = [file for file in manifest.splits[split].files if file.rows]
+    order = np.random.default_rng(0).permutation(len(files))
+    enough = 1 + np.searchsorted(np.cumsum([files[index].rows for index in order]), rows)
+    files = [files[index] for index in np.sort(order[: max(enough, _SHARDS_SAMPLED)])]
+    few = replace(manifest.splits[split], files=files, rows=sum(file.rows for file in files))
+    return replace(manifest, splits={split: few})
+
+
+def read_sample(shards: str, manifest: Manifest, split: str, most: int) -> pa.RecordBatch:
+    """Some whole rows, labelled or not, of a split of any size."""
+    few = with_few_shards(manifest, split, most)
+    return read_whole(shards, few, split, sample(few.splits[split].rows, most, 0), unlabelled=True)
+
+
+def rows_with(tokens: int, split: Split) -> int:
+    """About how many of the split's rows have so many `tokens` of text. It may have fewer."""
+    return math.ceil(tokens * split.rows / split.counts["text_tokens"])
 
 
 def labelled_rows(manifest: Manifest, split: str) -> int:

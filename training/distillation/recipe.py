@@ -9,48 +9,61 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from kg.errors import InputError
+from kg.support import console
+from kg.support.settings import declared
+from pipeline.settings import UNLABELLED
 from pipeline.tokenizer.load import canonical_name
 from training.data import logits
 from training.data.examples import Examples
 from training.data.shards import Shards
-from training.data.splits import SplitRows, labelled_rows, sample
+from training.data.splits import SplitRows, labelled_rows, open_split, rows_with, sample, with_few_shards
 from training.data.views.registry import check_view
 from training.distillation import student
 from training.distillation.loss import SoftObjective
 from training.distillation.teacher import Teacher
+from training.graph_model.matches import COLUMNS
 from training.model.devices import Machine
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 from training.trainer import fine_tuning, recognition
-from training.trainer.defaults import Situation
+from training.trainer.defaults import STUDENTS_TOKENS, Situation
 from training.trainer.recipe import Objective, Recipe, Stage
 
 _ROWS_IN_A_PIECE = 1024
 
 
 def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, unlabelled: tuple[str, ...]) -> Recipe:
-    """The student learns every train row of the shards in `folder`, labelled or not, and of the `unlabelled` ones."""
+    """The student learns every train row of the shards in `folder`, labelled or not, and of the `unlabelled` ones.
+
+    It also learns a sample of the unlabelled split of each.
+    """
     shards, *others = every = [Shards(name) for name in (folder, *unlabelled)]
     teacher.check(shards, others)
+    if unused := sorted(given.keys() & {"graph_only", "kind_labels", "votes"}):
+        flag = declared(TrainingSettings)[unused[0]].flag
+        raise InputError(f"{flag} is not for a student, which has its teacher's outputs.\nGive it to the teacher.")
     name = given.get("model", SMALL_STUDENT)
     name = name if name in (SMALL_STUDENT, TEACHER_STUDENT) else canonical_name(name)
     given, info = given | {"model": name}, teacher.info
     encoder = {SMALL_STUDENT: None, TEACHER_STUDENT: str(teacher.folder)}.get(name, name)
-    situation = Situation.of(shards, [each.manifest.splits["train"].rows for each in every], encoder, given, info)
+    sizes = [_rows_to_learn(each, given) for each in every]
+    situation = Situation.of(shards, [count for each in sizes for count in each.values()], encoder, given, info)
     settings, softening = recognition.settle(given, situation, earlier)
     for each in every:
         check_view(settings.knowledge, replace(each.manifest, task=info.task))
     task = task_for(info.task, info.labels, info.thresholds, settings)
 
     def stages(cache: Path, machine: Machine) -> Iterator[Stage]:
-        view = settings.view
+        view = settings.view.with_state({})
         if labelled_rows(shards.manifest, "train"):
             view = fine_tuning.fit_to_labels(shards, task, settings, cache, machine).view
         if settings.knowledge == info.training.knowledge:
             view = info.view  # It keeps the teacher's kinds, and so their vectors.
         task.scale, columns = info.scale, task.columns + view.columns + info.view.columns
-        pieces = _pieces(shards, settings, cache, columns)
+        columns += COLUMNS[info.votes.model.source] if info.votes else ()
+        pieces = _pieces(shards, sizes[0], settings, cache, columns)
 
         torch.manual_seed(settings.seed)
         if name == SMALL_STUDENT:
@@ -61,8 +74,8 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
             model = fine_tuning.pretrained(shards, task, settings, view)
 
         schema = pieces[0].schema
-        for each in others:
-            pieces += [_without_labels(piece, schema, task) for piece in _pieces(each, settings, cache, columns)]
+        for each, size in zip(others, sizes[1:], strict=True):
+            pieces += [_without_labels(piece, schema, task) for piece in _pieces(each, size, settings, cache, columns)]
         outputs = teacher.outputs(pieces, machine)
         taught = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
         rows = Examples(SplitRows(taught), view, shards.max_length, seed=settings.seed, training=True)
@@ -78,12 +91,30 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
     )
 
 
-def _pieces(shards: Shards, settings: TrainingSettings, cache: Path, columns: tuple[str, ...]) -> list[pa.RecordBatch]:
-    rows = shards.rows("train", cache, columns, unlabelled=True)
-    chosen = sample(len(rows), settings.max_train_rows, settings.seed)
-    if len(chosen) == len(rows):
-        return list(rows.pieces(_ROWS_IN_A_PIECE))
-    return list(map(rows.take, np.split(chosen, range(_ROWS_IN_A_PIECE, len(chosen), _ROWS_IN_A_PIECE))))
+def _rows_to_learn(shards: Shards, given: Given) -> dict[str, int]:
+    """Of each split, before --max-train-rows."""
+    splits = shards.manifest.splits
+    sizes = {"train": splits["train"].rows} if "train" in splits else {}
+    if (split := splits.get(UNLABELLED)) and not given.get("no_unlabelled"):
+        sizes[UNLABELLED] = min(split.rows, rows_with(given.get("unlabelled_tokens", STUDENTS_TOKENS), split))
+    if not sizes:
+        advice = f"Give {console.command('inject')} its rows with --train or --unlabelled."
+        raise InputError(f"{shards.folder} has no train split.\n{advice}")
+    return sizes
+
+
+def _pieces(
+    shards: Shards, sizes: dict[str, int], settings: TrainingSettings, cache: Path, columns: tuple[str, ...]
+) -> list[pa.RecordBatch]:
+    pieces: list[pa.RecordBatch] = []
+    for split, size in sizes.items():
+        rows = open_split(shards.folder, with_few_shards(shards.manifest, split, size), split, cache, columns, True)
+        chosen = sample(len(rows), min(size, settings.max_train_rows or size), settings.seed)
+        if len(chosen) == len(rows):
+            pieces += rows.pieces(_ROWS_IN_A_PIECE)
+        else:
+            pieces += map(rows.take, np.split(chosen, range(_ROWS_IN_A_PIECE, len(chosen), _ROWS_IN_A_PIECE)))
+    return pieces
 
 
 def _without_labels(piece: pa.RecordBatch, schema: pa.Schema, task: Task) -> pa.RecordBatch:

@@ -27,8 +27,13 @@ from training.model.inference import infer
 class Teacher:
     def __init__(self, folder: Path) -> None:
         self.folder, self.info = folder, runs.read_run(folder, "--teacher")
-        if shown := self.info.training.view.as_control:
+        if shown := self.info.training.as_control:
             raise InputError(f"{folder} was trained on {shown}, as a control.\nGive --teacher another run.")
+        if self.info.training.graph_only:
+            raise InputError(
+                f"{folder} has no encoder, and is smaller than any student.\n"
+                "For an encoder that has learnt from the graph, inject with --unlabelled, and train."
+            )
         runs.verify(folder, self.info)
 
     @functools.cached_property
@@ -53,8 +58,6 @@ class Teacher:
 
     def _check_rows(self, shards: str, manifest: Manifest, tokenizer: bytes) -> None:
         info = self.info
-        if "train" not in manifest.splits:
-            raise InputError(f"{shards} has no train split.\nGive {console.command('inject')} its rows with --train.")
         if manifest.texts != info.texts:
             raise InputError(
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
@@ -93,7 +96,8 @@ class Teacher:
         with console.progress("Teacher", left, "row", shown=machine.is_main) as bar:
             for index in missing:
                 examples = self.info.examples(pieces[index])
-                logits.write(paths[index], infer(self.model.to(machine.device), examples, machine))
+                outputs = infer(self.model.to(machine.device), examples, machine)
+                logits.write(paths[index], self.info.with_votes(outputs, pieces[index]))
                 bar.update(len(examples))
         self.__dict__.pop("model", None)  # Its memory is the student's from here on.
         return [logits.read(path) for path in paths]

@@ -90,6 +90,10 @@ class Classifier(nn.Module):
             "inputs_embeds": self.view.embed(self.encoder.get_input_embeddings()(ids), self.tables, inputs),
         }
 
+    def shared_weights(self) -> Tensors:
+        """All but the view's tables, whose shapes depend on the train rows."""
+        return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("tables.")}
+
     def head_weights(self) -> Tensors:
         """By transformers' names. It knows of no scale, so a task's is worked into the last layer, kept in 64 bits."""
         weights = self._named_head.state_dict()

@@ -48,9 +48,9 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
 
     def run_timed(outputs_of: Callable[[Examples], list[Array]], *files: Path) -> tuple[list[Array], Measured]:
         """The rows' outputs, and then the first row's when it is alone."""
-        alone = outputs_of(first)
+        alone = info.with_votes(outputs_of(first), rows[:1])
         started = time.perf_counter()
-        outputs = outputs_of(whole)
+        outputs = info.with_votes(outputs_of(whole), rows)
         rate = len(rows) / (time.perf_counter() - started)
         return outputs + alone, Measured(sum(file.stat().st_size for file in files), rate, _score(task, outputs, rows))
 

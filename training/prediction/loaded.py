@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Generator
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from kg.errors import InputError
 from kg.support import console
-from kg.support.ragged import Array
+from kg.support.ragged import Array, offsets_of
 from pipeline.api import text_columns
 from pipeline.injector.batch import BatchInjector
 from pipeline.shards.manifest import TOKENIZER
@@ -53,7 +54,7 @@ class LoadedRun:
         if backend == "onnx" and device not in ("auto", "cpu"):
             raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
         self.info = info = runs.read_run(folder)
-        if shown := info.training.view.as_control:
+        if shown := info.training.as_control:
             raise InputError(f"{folder} was trained on {shown}, as a control.\nPredict with another view's run.")
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
         self.task, self._given_store, self._strict = info.to_task(), store, strict_store
@@ -63,7 +64,9 @@ class LoadedRun:
         self._injector = self._open_injector()
         self.rows_at_once = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self.task.output_names))
         self.export: Path | None = None
-        self._infer: Callable[[Examples], list[Array]]
+        self._infer: Callable[[Examples], list[Array]] | None = None
+        if info.training.graph_only:
+            return
         if backend == "onnx":
             from training.onnx_backend import runtime
 
@@ -102,19 +105,18 @@ class LoadedRun:
     def infer(self, texts: dict[str, pa.Array]) -> Inferred:
         """`texts` are the columns `text_a`, and `text_b` for pairs."""
         rows, truncated = self._inject(texts)
-        return Inferred(rows, self._infer(self.info.examples(rows)), truncated)
+        return Inferred(rows, self._outputs(rows), truncated)
 
     def infer_in_steps(self, texts: dict[str, pa.Array], tokens: int) -> Generator[None, None, Inferred]:
-        """As `infer`, but if the model has more than about `tokens` to read, it pauses after each such piece."""
+        """As `infer`, but if the encoder has more than about `tokens` to read, it pauses after each such piece."""
         rows, truncated = self._inject(texts)
-        examples = self.info.examples(rows)
-        if len(pieces := group_by_length(examples, tokens)) == 1:
-            return Inferred(rows, self._infer(examples), truncated)
+        if not self._infer or len(pieces := group_by_length(examples := self.info.examples(rows), tokens)) == 1:
+            return Inferred(rows, self._outputs(rows), truncated)
         results: list[tuple[Array, Any]] = []
         for piece in pieces:
             results.append((piece, self._infer(self.info.examples(examples.take(piece)[1]))))
             yield
-        return Inferred(rows, ungroup(examples, results), truncated)
+        return Inferred(rows, self.info.with_votes(ungroup(examples, results), rows), truncated)
 
     def warm_up(self) -> None:
         """Predict one short text."""
@@ -122,13 +124,16 @@ class LoadedRun:
 
     def predictions(self, inferred: Inferred, top_k: int | None) -> list[Prediction]:
         rows, outputs, truncated = inferred
-        seen = {name: rows[name].to_pylist() for name in _SHOWN if name in rows.schema.names}
-        return [
-            decision._asdict()
-            | {name: [{key: item[key] for key in _SHOWN[name]} for item in seen[name][index]] for name in seen}
-            | {"truncated": bool(truncated[index])}
-            for index, decision in enumerate(self.task.decide(outputs, rows, top_k))
-        ]
+        seen = {name: _as_dicts(rows[name], keys) for name, keys in _SHOWN.items() if name in rows.schema.names}
+        columns = zip(self.task.decide(outputs, rows, top_k), *seen.values(), truncated.tolist(), strict=True)
+        names = ("label", "scores", *seen, "truncated")
+        return [dict(zip(names, (*decision, *others), strict=True)) for decision, *others in columns]
+
+    def _outputs(self, rows: pa.RecordBatch) -> list[Array]:
+        if self._infer:
+            return self.info.with_votes(self._infer(self.info.examples(rows)), rows)
+        assert self.info.votes
+        return self.info.votes.model.outputs(rows)
 
     def _inject(self, texts: dict[str, pa.Array]) -> tuple[pa.RecordBatch, Array]:
         injected = self._injector.inject(*texts.values())
@@ -154,7 +159,15 @@ class LoadedRun:
                 if not self._given_store:
                     console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
             opened = self._open_store(self.store, found)
-        return BatchInjector(opened, self._tokenizer, replace(info.injection, marks=False), info.view.kinds)
+        return BatchInjector(opened, self._tokenizer, replace(info.injection, marks=False), info.kinds)
+
+
+def _as_dicts(lists: pa.Array, keys: tuple[str, ...]) -> list[list[dict[str, Any]]]:
+    """Some fields of lists of structs. Arrow's own conversion takes several times as long."""
+    fields = [lists.flatten().field(key) for key in keys]
+    values = [field.to_numpy().tolist() if pa.types.is_integer(field.type) else field.to_pylist() for field in fields]
+    items = [dict(zip(keys, item, strict=True)) for item in zip(*values, strict=True)]
+    return [items[start:end] for start, end in pairwise(offsets_of(lists.value_lengths().to_numpy()).tolist())]
 
 
 def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:

@@ -68,7 +68,7 @@ def schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
     label, scores = _TYPES[TASKS[info.task].labels]
     marks = pa.list_(pa.struct([*_PLACE, ("kinds", pa.list_(pa.string()))]))
     columns = dict.fromkeys(strings, pa.string()) | {"label": label, "scores": scores}
-    columns |= {"facts": pa.list_(pa.struct(_WORDS + _PLACE))} | ({} if info.view.kinds is None else {"marks": marks})
+    columns |= {"facts": pa.list_(pa.struct(_WORDS + _PLACE))} | ({} if info.kinds is None else {"marks": marks})
     return pa.schema(columns | {"truncated": pa.bool_(), "error": pa.string()})
 
 

@@ -1,5 +1,6 @@
 """One label for a text or a pair, and so the defaults of every task. Only a loss may import torch."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -76,9 +77,9 @@ class Task:
         """Warnings about the labels of these train rows."""
         return []
 
-    def sample(self, rows: SplitRows, most: int | None) -> Array:
+    def sample(self, rows: SplitRows, most: int | None, seed: int = EVALUATION_SEED) -> Array:
         """The indices of the rows to score, in order."""
-        return sample(len(rows), most, EVALUATION_SEED)
+        return sample(len(rows), most, seed)
 
     def targets(self, batch: pa.RecordBatch) -> Array:
         return self._numbers(batch["label"])
@@ -99,6 +100,12 @@ class Task:
             [np.bincount(numbers[numbers >= 0], minlength=len(self.output_names)) for numbers in targets], axis=0
         )
         self._weights = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+    def weighted(self, weights: Array | None) -> "Task":
+        """A copy whose loss gives each output these weights."""
+        task = copy.copy(self)
+        task._weights = weights
+        return task
 
     def weights_for(self, logits: Any) -> Any:
         """None, unless it is balanced. They are moved to the device once."""

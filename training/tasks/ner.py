@@ -1,18 +1,45 @@
 """Spans of text, learnt as BIO tags of words, each at its first token."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support.ragged import Array
+from kg.support.ragged import Array, offsets_of, positions_within
 from training.tasks import metrics
 from training.tasks.classification import IGNORED, Decision, Task, softmax
 from training.tasks.metrics import Metrics
-from training.tasks.tagging import Span, Words, best_valid_tags, tag_names, to_spans, to_tags, words_of
+from training.tasks.tagging import Span, best_valid_tags, continues_nothing, entities_in, tag_names, to_tags, words_of
 from training.tasks.tally import Tally
+
+
+class _RowWords(NamedTuple):
+    """The words of some rows, one after another: each one's row, its first token there, and its start and end."""
+
+    row: Array
+    token: Array
+    spans: Array
+    offsets: Array  # Where each row's words begin, and the last one's end.
+
+    def of(self, row: int) -> slice:
+        return slice(self.offsets[row], self.offsets[row + 1])
+
+    def begins_row(self) -> Array:
+        return np.diff(self.row, prepend=-1) != 0
+
+    def logits(self, outputs: list[Array]) -> Array:
+        first_tokens = offsets_of(np.array([len(logits) for logits in outputs], np.int64))
+        return np.concatenate(outputs)[first_tokens[self.row] + self.token]
+
+
+class _Entities(NamedTuple):
+    row: Array
+    start: Array
+    end: Array
+    type: Array
+    words: Array  # How many each has.
 
 
 class Ner(Task):
@@ -31,26 +58,24 @@ class Ner(Task):
             raise InputError("The shards have no entity: every tag is O.\nCheck the dataset's label column.")
 
     def unlearnable(self, rows: pa.RecordBatch) -> list[str]:
-        lost, total = 0, 0
-        for words, spans in zip(self._words(rows), map(self._spans, rows["label"].to_pylist()), strict=True):
-            kept = {span for span, _ in to_spans(to_tags(spans, words.spans), words.spans)}
-            lost, total = lost + len(set(spans) - kept), total + len(set(spans))
+        words = self._words(rows)
+        correct, _, actual = self._counts_of(self._entities(self._true_tags(words, rows), words), rows).sum(axis=1)
         why = "they overlap another, or start or end inside a word or on a space"
-        return [f"{lost:,} of {total:,} train spans checked can't be learnt: {why}."] if lost else []
+        lost = actual - correct
+        return [f"{lost:,} of {actual:,} train spans checked can't be learnt: {why}."] if lost else []
 
     def targets(self, batch: pa.RecordBatch) -> Array:
-        targets = np.full((len(batch), batch["text_length"].to_numpy().max()), IGNORED)
-        for row, (words, spans) in enumerate(zip(self._words(batch), batch["label"].to_pylist(), strict=True)):
-            targets[row, 1 + words.token] = to_tags(self._spans(spans), words.spans)
+        targets, words = np.full((len(batch), batch["text_length"].to_numpy().max()), IGNORED), self._words(batch)
+        targets[words.row, words.token] = self._true_tags(words, batch)
         return targets
 
     def tagged(self, rows: pa.RecordBatch) -> Array:
         """Rows that were injected for another task have no offsets to tell their words by."""
         tagged, known = super().tagged(rows), rows["offsets"].is_valid().to_numpy(zero_copy_only=False)
-        for row, words in zip(
-            np.flatnonzero(known), self._words(rows.filter(known)) if known.any() else [], strict=True
-        ):
-            tagged[row] = np.isin(np.arange(tagged.shape[1]), 1 + words.token)
+        if known.any():
+            words = self._words(rows.filter(known))
+            tagged[known] = False
+            tagged[np.flatnonzero(known)[words.row], words.token] = True
         return tagged
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
@@ -61,35 +86,56 @@ class Ner(Task):
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """An entity's score is the mean probability of its words' tags."""
-        for logits, words, text in zip(outputs, self._words(rows), rows["text_a"].to_pylist(), strict=True):
-            tags = self._tags(logits, words)
-            found, scores = to_spans(tags, words.spans), softmax(logits)[1 + words.token, tags]
-            entities = [
-                {"start": start, "end": end, "type": self.labels[kind], "text": text[start:end]}
-                for (start, end, kind), _ in found
-            ]
-            yield Decision(entities, [round(float(scores[covered].mean()), 6) for _, covered in found])
+        words, texts = self._words(rows), rows["text_a"].to_pylist()
+        logits = words.logits(outputs)
+        found = self._entities(tags := self._best_tags(logits, words), words)
+        chosen = softmax(logits[tags > 0])[np.arange(found.words.sum()), tags[tags > 0]]
+        means = np.bincount(np.repeat(np.arange(len(found.row)), found.words), chosen) / found.words
+        decisions = [Decision([], []) for _ in texts]
+        for row, start, end, kind, _, mean in zip(*(part.tolist() for part in (*found, means)), strict=True):
+            entities, scores = decisions[row]
+            entities.append({"start": start, "end": end, "type": self.labels[kind], "text": texts[row][start:end]})
+            scores.append(round(mean, 6))
+        return decisions
 
     def _counts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        words = self._words(rows)
+        return self._counts_of(self._entities(self._best_tags(words.logits(outputs), words), words), rows)
+
+    def _counts_of(self, found: _Entities, rows: pa.RecordBatch) -> Array:
         """Lines of each row's correct, predicted and actual spans."""
-        counts = []
-        for logits, words, spans in zip(outputs, self._words(rows), rows["label"].to_pylist(), strict=True):
-            predicted = {span for span, _ in to_spans(self._tags(logits, words), words.spans)}
-            actual = set(self._spans(spans))
-            counts.append((len(predicted & actual), len(predicted), len(actual)))
-        return np.array(counts).T
+        predicted = set(zip(*(part.tolist() for part in found[:4]), strict=True))
+        actual = {(row, *span) for row, spans in enumerate(rows["label"].to_pylist()) for span in self._spans(spans)}
+        owners = (np.array([span[0] for span in spans], np.int64) for spans in (predicted & actual, predicted, actual))
+        return np.array([np.bincount(owner, minlength=len(rows)) for owner in owners])
 
-    def _tags(self, logits: Array, words: Words) -> Array:
-        by_word = logits[1 + words.token]
-        return best_valid_tags(by_word) if self.whole_words else by_word.argmax(axis=1)
-
-    def _words(self, batch: pa.RecordBatch) -> list[Words]:
-        offsets = batch["offsets"].flatten()
-        pairs = np.column_stack([offsets.field("start").to_numpy(), offsets.field("end").to_numpy()])
-        rows = [tokens[1:-1] for tokens in np.split(pairs, np.cumsum(batch["text_length"].to_numpy())[:-1])]
+    def _best_tags(self, logits: Array, words: _RowWords) -> Array:
+        tags = logits.argmax(axis=1)
         if self.whole_words:
-            return list(map(words_of, rows, batch["text_a"].to_pylist()))
-        return [Words(tokens, np.arange(len(tokens))) for tokens in rows]
+            for row in np.unique(words.row[continues_nothing(tags, words.begins_row())]):
+                tags[words.of(row)] = best_valid_tags(logits[words.of(row)])
+        return tags
+
+    def _true_tags(self, words: _RowWords, rows: pa.RecordBatch) -> Array:
+        labels = enumerate(rows["label"].to_pylist())
+        return np.concatenate([to_tags(self._spans(spans), words.spans[words.of(row)]) for row, spans in labels])
+
+    def _entities(self, tags: Array, words: _RowWords) -> _Entities:
+        first, after, types = entities_in(tags, words.begins_row())
+        return _Entities(words.row[first], words.spans[first, 0], words.spans[after - 1, 1], types, after - first)
+
+    def _words(self, batch: pa.RecordBatch) -> _RowWords:
+        lengths, offsets = batch["text_length"].to_numpy().astype(np.int64), batch["offsets"].flatten()
+        row, token = np.repeat(np.arange(len(batch)), lengths), positions_within(lengths)
+        spans = np.column_stack([offsets.field("start").to_numpy(), offsets.field("end").to_numpy()])
+        is_text = (token > 0) & (token < lengths[row] - 1)
+        row, token, spans = row[is_text], token[is_text], spans[is_text].astype(np.int64)
+        if self.whole_words:
+            texts = batch["text_a"].to_pylist()
+            origins = offsets_of(np.array([len(text) + 1 for text in texts], np.int64))
+            spans, first = words_of(spans + origins[row, None], "\n".join(texts), origins[1:] - 1)
+            row, token, spans = row[first], token[first], spans - origins[row[first], None]
+        return _RowWords(row, token, spans, np.searchsorted(row, np.arange(len(batch) + 1)))
 
     def _spans(self, spans: list[dict[str, Any]]) -> list[Span]:
         return [(span["start"], span["end"], self.labels.index(span["type"])) for span in spans]

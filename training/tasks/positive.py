@@ -18,7 +18,8 @@ def number_of(labels: list[str], given: str | None) -> int | None:
         return None if len(labels) != 2 else 0 if labels[0].lower() in _YES and labels[1] != "2" else 1
     if len(labels) != 2 or given not in labels:
         raise InputError(
-            f"--positive-label is {given!r}, but must be one of exactly two labels. These are: {console.listed(labels)}."
+            f"--positive-label is {given!r}, but must be one of exactly two labels. "
+            f"These are: {console.listed(labels)}."
         )
     return labels.index(given)
 

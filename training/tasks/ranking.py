@@ -29,11 +29,11 @@ class Ranking(Task):
                 "Inject the dataset with --task pair."
             )
 
-    def sample(self, rows: SplitRows, most: int | None) -> Array:
+    def sample(self, rows: SplitRows, most: int | None, seed: int = EVALUATION_SEED) -> Array:
         """Whole questions, at least one: leaving out a question's answers would change its rank."""
         question = _questions(rows)
         sizes = np.bincount(question)
-        drawn = np.random.default_rng(EVALUATION_SEED).permutation(len(sizes))
+        drawn = np.random.default_rng(seed).permutation(len(sizes))
         count = np.searchsorted(np.cumsum(sizes[drawn]), most or len(rows), side="right")
         return np.flatnonzero(np.isin(question, drawn[: max(count, 1)]))
 

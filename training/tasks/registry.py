@@ -1,11 +1,14 @@
 """The tasks, by name."""
 
+from dataclasses import replace
+
 from kg.errors import InputError
 from kg.support import console
+from kg.support.ragged import Array
 from pipeline.shards.manifest import Manifest
-from training.data.splits import labelled_rows
+from training.data.splits import SplitRows, labelled_rows
 from training.settings import TrainingSettings
-from training.tasks import positive
+from training.tasks import kind_labels, positive
 from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
@@ -29,14 +32,27 @@ def task_for(
     return TASKS[name](labels, thresholds, settings.metric, settings.whole_words, settings.positive_label)
 
 
+def task_of(manifest: Manifest, settings: TrainingSettings) -> Task:
+    """With the shards' labels, and those that --kind-labels adds."""
+    labels = sorted({*manifest.labels, *kind_labels.labels_of(settings.kind_labels)})
+    return task_for(manifest.task, labels if settings.kind_labels else manifest.labels, None, settings)
+
+
 def task_to_train(shards: str, manifest: Manifest, settings: TrainingSettings | None = None) -> Task:
+    """For what can learn only from labels."""
     if not labelled_rows(manifest, "train"):
         advice = f"Give {console.command('inject')} a train file with labels."
         raise InputError(f"{shards} has no labelled train rows.\n{advice}")
-    settings = settings or TrainingSettings()
-    task = TASKS[manifest.task](manifest.labels, metric=settings.metric, positive_label=settings.positive_label)
+    task = task_of(manifest, replace(settings or TrainingSettings(), whole_words=True))
     task.check()
     return task
+
+
+def scored_rows(task: Task, rows: SplitRows, split: str, settings: TrainingSettings) -> Array:
+    """The indices of the rows of dev or test that a run is scored on."""
+    if split == "dev" and settings.max_dev_rows:
+        return task.sample(rows, settings.max_dev_rows, settings.seed)
+    return task.sample(rows, settings.max_eval_rows)
 
 
 def default_positive(shards: str, manifest: Manifest) -> str | None:

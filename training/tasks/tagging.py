@@ -18,10 +18,11 @@ class Words(NamedTuple):
     token: Array
 
 
-def words_of(tokens: Array, text: str) -> Words:
+def words_of(tokens: Array, text: str, text_ends: Array | None = None) -> Words:
     """Tokens that meet between two letters or digits are one word. In Han, every character is a word of its own.
 
     So are tokens that share a character, as its bytes do. The space that a token begins with is no part of a word.
+    `text` may be several, with a line end after each; they then end at `text_ends`.
     """
     codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     in_word = np.append(word_characters()[codes], False)
@@ -32,8 +33,11 @@ def words_of(tokens: Array, text: str) -> Words:
     goes_on = (starts[1:] < ends[:-1]) | ((starts[1:] == ends[:-1]) & in_word[starts[1:]] & in_word[ends[:-1] - 1])
     first = np.flatnonzero(np.append(True, ~goes_on)[: len(real)])
     spans = np.column_stack([starts[first], ends[np.append(first[1:], len(real))[: len(first)] - 1]])
-    if len(spans) and in_word[spans[-1, 1] - 1]:  # The length limit may have cut the last word.
-        spans[-1, 1] += np.argmin(in_word[spans[-1, 1] :])
+    # The length limit may have cut a text's last word.
+    last = np.searchsorted(spans[:, 0], [len(text)] if text_ends is None else text_ends) - 1
+    last, breaks = last[last >= 0], np.flatnonzero(~in_word)
+    last = last[in_word[spans[last, 1] - 1]]
+    spans[last, 1] = breaks[np.searchsorted(breaks, spans[last, 1])]
     return Words(spans, real[first])
 
 
@@ -51,23 +55,27 @@ def to_tags(spans: list[Span], words: Array) -> Array:
     return tags
 
 
-def to_spans(tags: Array, words: Array) -> list[tuple[Span, slice]]:
-    """Each span with its words. As in conlleval, an I that continues nothing begins an entity."""
-    kinds = (tags - 1) // 2
-    begins = np.flatnonzero((tags % 2 == 1) | (np.diff(kinds, prepend=-2) != 0)).tolist()
-    return [
-        ((int(words[first, 0]), int(words[after - 1, 1]), int(kinds[first])), slice(first, after))
-        for first, after in zip(begins, [*begins[1:], len(tags)], strict=False)
-        if tags[first]
-    ]
+def entities_in(tags: Array, begins_row: Array) -> tuple[Array, Array, Array]:
+    """Each entity's first word, the one after its last, and its type, among the words of some rows.
+
+    As in conlleval, an I that continues nothing begins an entity.
+    """
+    types = (tags - 1) // 2
+    first = np.flatnonzero((tags % 2 == 1) | (np.diff(types, prepend=-2) != 0) | begins_row)
+    after, is_entity = np.append(first[1:], len(tags))[: len(first)], tags[first] > 0
+    return first[is_entity], after[is_entity], types[first[is_entity]]
+
+
+def continues_nothing(tags: Array, begins_row: Array) -> Array:
+    """Whether each word's tag is an I that follows no B or I of its type."""
+    before = np.where(begins_row, 0, np.roll(tags, 1))
+    return (tags > 0) & (tags % 2 == 0) & (tags != before) & (tags != before + 1)
 
 
 def best_valid_tags(logits: Array) -> Array:
     """The likeliest tags in which every I follows a B or an I of its type (Viterbi)."""
-    tags = logits.argmax(axis=1)
-    before = np.append(0, tags)[:-1]
-    if ((tags == 0) | (tags % 2 == 1) | (tags == before) | (tags == before + 1)).all():
-        return tags
+    if not len(logits):
+        return np.empty(0, np.int64)
     # O and B follow the best path so far, and an I the better of its own B and I. With so few choices for each word,
     # plain floats are several times faster than arrays.
     inside_tags = range(2, logits.shape[1], 2)

@@ -12,20 +12,25 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from kg.support import console
-from pipeline.settings import TASKS
+from pipeline.settings import TASKS, UNLABELLED
 from pipeline.shards.manifest import Manifest
 from training.data.shards import Shards
+from training.data.splits import labelled_rows
 from training.data.views.base import BASELINE
+from training.data.views.registry import VIEWS
 from training.model.encoders import load_config
 from training.runs import RunInfo
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings, parts_of
 from training.tasks.registry import default_positive
+from training.trainer.baseline import why_impossible
 
 FEW, LARGE = 2_000, 20_000
 _LEAST_STEPS = 250
+STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
 _HEAD_RATE, _SMALL_STUDENT_RATE = 2e-3, 1e-3
 # Over the encoder's layers times its width. For BERT-base that gives the paper's 5e-5.
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
+_FIRST_RATE_BY_SIZE, _HIGHEST_FIRST_RATE = 0.553, 1.5e-4
 
 
 class Situation(NamedTuple):
@@ -47,7 +52,7 @@ class Situation(NamedTuple):
 
     def rows(self, given: Given) -> int:
         """About how many examples there are. A long text is several."""
-        train, most = self.manifest.splits["train"], given.get("max_train_rows") or sys.maxsize
+        train, most = next(iter(self.manifest.splits.values())), given.get("max_train_rows") or sys.maxsize
         windows = max(train.counts["text_tokens"] / train.rows / self.manifest.settings["max_length"], 1)
         return round(sum(min(rows, most) for rows in self.train_rows) * windows)
 
@@ -60,19 +65,43 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
         given = _for_a_student(given["model"], teacher.training, tags_tokens) | given
     chosen: Given = {"recipe": "auto", "whole_words": tags_tokens, "positive_label": situation.positive_label}
     settings, distillation = parts_of(chosen | given)
+    has_labels = bool(teacher or rows)
     if not manifest.graph:
         chosen["knowledge"] = BASELINE
-    elif settings.recipe == "auto" and tags_tokens and manifest.settings.get("marks"):
+    elif tags_tokens and manifest.settings.get("marks") and (settings.recipe == "auto" or not has_labels):
         chosen["knowledge"] = "marks"
+    elif not has_labels:
+        chosen["knowledge"] = BASELINE
+    if not teacher:
+        chosen["votes"] = default_votes(settings.recipe, (chosen | given).get("knowledge", "append"), manifest, rows)
     if settings.recipe == "auto" and rows < LARGE:
         chosen |= _for_few_rows(settings, given, rows, situation.config and situation.config())
     softening = {"temperature": distillation.temperature, "teacher_weight": distillation.teacher_weight}
     return asdict(settings) | (softening if teacher else {}) | chosen | given
 
 
+def takes_votes(view: str, manifest: Manifest) -> bool:
+    """K-BERT's view has none, so that it stays that paper's method; nor has a classifier's control."""
+    if TASKS[manifest.task].labels == "spans":
+        return bool(VIEWS[view].voters)
+    return view in ("append", "marks") and not why_impossible(manifest)
+
+
+def default_votes(recipe: str | None, view: str, manifest: Manifest, rows: int) -> bool | None:
+    """None, as in earlier runs, gives votes to a tagger of marks alone."""
+    is_classifier = TASKS[manifest.task].labels != "spans"
+    return True if is_classifier and recipe == "auto" and rows < LARGE and takes_votes(view, manifest) else None
+
+
+def reads_unlabelled(settings: TrainingSettings, manifest: Manifest) -> bool:
+    """Whether training begins with the unlabelled split."""
+    is_of_use = TASKS[manifest.task].labels == "spans" or not labelled_rows(manifest, "train")
+    return UNLABELLED in manifest.splits and is_of_use and not (settings.no_unlabelled or why_impossible(manifest))
+
+
 def _for_a_student(student: str, teacher: TrainingSettings, tags_tokens: bool) -> Given:
     """These count as flags: the recipe leaves them as they are."""
-    chosen: Given = {"knowledge": teacher.knowledge, "metric": teacher.metric}
+    chosen: Given = {"knowledge": teacher.knowledge, "metric": teacher.metric, "unlabelled_tokens": STUDENTS_TOKENS}
     if teacher.positive_label is not None:
         chosen["positive_label"] = teacher.positive_label
     if student == SMALL_STUDENT:
@@ -91,10 +120,16 @@ def _for_few_rows(settings: TrainingSettings, given: Given, rows: int, config: A
         return chosen
     rate = min(_RATE_BY_SIZE / ((settings.layers or config.num_hidden_layers) * config.hidden_size), _HIGHEST_RATE)
     # Between few rows and many, the rates move to the paper's.
-    share, papers = max(math.log(rows / FEW) / math.log(LARGE / FEW), 0), TrainingSettings.learning_rate
+    share, papers = max(math.log(max(rows, 1) / FEW) / math.log(LARGE / FEW), 0), TrainingSettings.learning_rate
     rate, head_rate = (float(f"{first ** (1 - share) * papers**share:.2g}") for first in (rate, _HEAD_RATE))
+    if not rows:
+        rate = first_stage_rate(settings.layers or config.num_hidden_layers, config.hidden_size)
     chosen |= {"learning_rate": rate, "head_learning_rate": max(head_rate, given.get("learning_rate", rate))}
     return chosen | {"freeze_embeddings": True} | ({} if "dropout" in given else {"attention_dropout": 0.0})
+
+
+def first_stage_rate(layers: int, width: int) -> float:
+    return float(f"{min(_FIRST_RATE_BY_SIZE / (layers * width), _HIGHEST_FIRST_RATE):.2g}")
 
 
 def announce(settings: TrainingSettings, rows: int, steps: int) -> None:

@@ -1,6 +1,7 @@
 """From shards to a finished run."""
 
 import contextlib
+import functools
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,23 +9,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
-from pipeline.settings import InjectionSettings
-from pipeline.shards.manifest import TOKENIZER, Manifest
+from pipeline.shards.manifest import Manifest
 from pipeline.storage import folders, fs
-from pipeline.tokenizer.template import transformers_settings
 from training import runs
-from training.data import logits
-from training.data.examples import Examples
-from training.model.classifier import Classifier, save_model
+from training.graph_model.registry import Votes
+from training.model.classifier import save_model
 from training.model.devices import Machine
 from training.model.inference import infer
-from training.tasks.registry import default_positive
-from training.trainer import defaults, voting
+from training.trainer import defaults, saving, shared_stages, voting
 from training.trainer.checkpoints import Checkpoints, Progress
 from training.trainer.loop import Loop
 from training.trainer.recipe import Recipe, Stage
@@ -47,7 +42,7 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
         machine.gather(None)
         if not job.overwrite and runs.is_finished(job.output, recipe.identity()):
             if machine.is_main:
-                _say_finished(job)
+                saving.say_finished(recipe, job.output)
             return fs.read_json(str(job.output / runs.METRICS))
         folders.check_unread(str(job.output), "--output", recipe.folders_read)
         stages = recipe.stages(unfinished / "cache", machine)
@@ -57,32 +52,48 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
             runs.begin(job.output, recipe.identity(), job.overwrite)
         machine.gather(None)
 
-        earlier_seconds, folder = 0.0, unfinished / "checkpoints"
+        earlier_seconds, folder, about_shared = 0.0, unfinished / "checkpoints", {}
         for stage in chain([first], stages):
             stepper = Stepper(stage, machine)
-            if machine.is_main:
-                defaults.announce(stage.schedule, recipe.rows, stepper.steps_per_epoch)
             checkpoints = Checkpoints(folder, disposable=job.overwrite)
-            progress = Loop(stepper, stage.dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG).run()
+            loop = Loop(stepper, stage.dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG)
+            if stage.shared:
+                progress = _run_or_reuse(loop, stage.shared)
+                about = {"rows": len(stage.rows), "steps": progress.step, "tokens": progress.tokens}
+                about_shared = {"first_stage": about | {"seconds": round(progress.training_seconds, 3)}}
+            else:
+                if machine.is_main:
+                    defaults.announce(stage.schedule, recipe.rows, stepper.steps_per_epoch)
+                progress = loop.run()
             progress.training_seconds += earlier_seconds
             # A stage's checkpoints lie inside those of the one before, and so go whenever those do.
             earlier_seconds, folder = progress.training_seconds, folder / "next-stage"
-        voted = _add_votes(stepper, stage.dev, progress) if stage.fits_votes and "votes" in stage.model.tables else {}
-        metrics, outputs = _measure(stepper, stage.test, progress, recipe.shards.manifest)
-        metrics |= voted
+        metrics, votes, outputs = _measure(stage, stepper, progress, recipe.shards.manifest)
+        metrics |= about_shared
         if machine.is_main:
-            _save(job, stage.model, metrics, outputs)
+            model, save_encoder = stage.model, functools.partial(save_model, stage.model)
+            saving.save(recipe, job.output, model.task, dict(model.view.state), votes, metrics, outputs, save_encoder)
     return metrics
 
 
-def _say_finished(job: TrainingJob) -> None:
-    console.note(f"{job.output} already holds this run, so it is not trained again.")
-    if not runs.holds(job.output, job.recipe.identity()):
-        console.note("It learnt from an earlier release's shards of these files; --overwrite uses today's.")
-    if job.recipe.settings.positive_label is None:
-        label = default_positive(job.recipe.shards.folder, job.recipe.shards.manifest)
-        if label not in (None, runs.read_run(job.output).to_task().positive_label):
-            console.warn(f"Its scores take the commoner label for the right answer, not {label}. Add --overwrite.")
+def _run_or_reuse(loop: Loop, entry: Path) -> Progress:
+    """Train a stage and keep its weights in this entry of the cache, or take them from there."""
+    machine, stepper = loop.machine, loop.stepper
+    with folders.in_use(entry):
+        found = shared_stages.read(entry)
+        is_shared = all(machine.gather(found is not None))
+        if machine.is_main:
+            work = f"{len(stepper.examples):,} rows in {stepper.total_steps:,} steps"
+            console.note(
+                f"Learning the graph's kinds from unlabelled text: {work}" + f", taken from {entry}" * is_shared
+            )
+        if found and is_shared:
+            loop.model.load_state_dict(found[0], strict=False)
+            return found[1]
+        progress = loop.run()
+        if machine.is_main:
+            shared_stages.write(entry, loop.model.shared_weights(), progress)
+        return progress
 
 
 def _first_stage(stages: Iterator[Stage], cache: Path) -> Stage:
@@ -96,75 +107,38 @@ def _first_stage(stages: Iterator[Stage], cache: Path) -> Stage:
         raise
 
 
-def _add_votes(stepper: Stepper, dev: Examples | None, progress: Progress) -> dict[str, float]:
-    clock = stepper.machine.clock
-    started, table, fitted = clock(), voting.fit(stepper.model, stepper.examples), clock()
-    weight, progress.best_dev = voting.add(stepper.model, table, dev, stepper.machine)
-    progress.training_seconds += fitted - started
-    progress.evaluation_seconds += clock() - fitted
-    return {"vote_weight": weight}
-
-
 def _measure(
-    stepper: Stepper, test: Examples | None, progress: Progress, manifest: Manifest
-) -> tuple[dict[str, Any], list[Array]]:
-    """The run's metrics, and its outputs on test."""
-    machine, task = stepper.machine, stepper.model.task
-    started, outputs = machine.clock(), []
-    scores = {"dev": progress.best_dev} if progress.best_dev else {}
-    if test:
-        outputs = infer(stepper.model, test, machine, "Scoring test")
-        scores["test"] = task.report(outputs, test.whole_rows())
+    stage: Stage, stepper: Stepper, progress: Progress, manifest: Manifest
+) -> tuple[dict[str, Any], Votes | None, list[Array]]:
+    """Add the votes. Returns the run's metrics, the votes that aren't in the model, and its outputs on test."""
+    machine, model, task, baseline = stepper.machine, stage.model, stage.model.task, stage.baseline
+    started, votes, outputs, dev, more = machine.clock(), None, [], progress.best_dev, dict[str, Any]()
+    if baseline and stage.fits_votes:
+        more["vote_weight"], votes, dev = voting.add(model, stage.rows, stage.dev, baseline, machine)
+    scores = {"dev": dev} if dev else {}
+    if stage.test:
+        outputs = infer(model, stage.test, machine, "Scoring test")
+        outputs = votes.added_to(outputs, baseline.scored["test"]) if votes and baseline else outputs
+        scores["test"] = task.report(outputs, stage.test.whole_rows())
+    if baseline:
+        more["graph_only"] = baseline.scores() | {"rules": baseline.describe()}
     evaluation = progress.evaluation_seconds + machine.clock() - started
-    return {
-        **scores,
-        "seconds": {
-            "injection": manifest.seconds["injection"],
-            "training": round(progress.training_seconds, 3),
-            "evaluation": round(evaluation, 3),
+    return (
+        {
+            **scores,
+            "seconds": {
+                "injection": manifest.seconds["injection"],
+                "training": round(progress.training_seconds, 3),
+                "evaluation": round(evaluation, 3),
+            },
+            "main_metric": task.main_metric,
+            "positive_label": task.positive_label,
+            "best_epoch": (progress.best_step or progress.step) // stepper.steps_per_epoch,
+            "train": {"rows": len(stepper.examples), "steps": progress.step, "tokens": progress.tokens},
+            "parameters": sum(parameter.numel() for parameter in stepper.model.parameters()),
+            "device": machine.describe(),
+            **more,
         },
-        "main_metric": task.main_metric,
-        "positive_label": task.positive_label,
-        "best_epoch": (progress.best_step or progress.step) // stepper.steps_per_epoch,
-        "train": {"rows": len(stepper.examples), "steps": progress.step, "tokens": progress.tokens},
-        "parameters": sum(parameter.numel() for parameter in stepper.model.parameters()),
-        "device": machine.describe(),
-    }, outputs
-
-
-def _save(job: TrainingJob, model: Classifier, metrics: dict[str, Any], outputs: list[Array]) -> None:
-    recipe, manifest = job.recipe, job.recipe.shards.manifest
-    draft = job.output / runs.UNFINISHED / "draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    save_model(model, draft)
-    (draft / TOKENIZER).write_bytes(recipe.shards.tokenizer)
-    fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe))
-    info = runs.RunInfo(
-        shards=manifest.fingerprint,
-        task=manifest.task,
-        texts=manifest.texts,
-        labels=model.task.labels,
-        thresholds=model.task.thresholds,
-        training=recipe.settings,
-        injection=InjectionSettings(**manifest.settings),
-        store=(manifest.graph or {}).get("store"),
-        store_fingerprint=manifest.inputs["graph"],
-        files={path.name: fs.sha256(str(path)) for path in sorted(draft.iterdir())},
-        shards_folder=fs.absolute(recipe.shards.folder),
-        distillation=recipe.distillation,
-        view_state=dict(model.view.state),
-        scale=model.task.scale,
-        request=recipe.identity().request,
+        votes,
+        outputs,
     )
-    fs.write_json(str(draft / runs.METRICS), metrics)
-    if outputs:
-        logits.write(draft / runs.TEST_LOGITS, outputs)
-    shutil.copy(job.output / runs.UNFINISHED / runs.LOSS_LOG, draft)
-    runs.publish(job.output, draft, info)
-
-
-def _tokenizer_config(recipe: Recipe) -> dict[str, Any]:
-    """Makes AutoTokenizer use tokenizer.json as it is, where the model's type would choose other settings."""
-    settings = transformers_settings(Tokenizer.from_buffer(recipe.shards.tokenizer), recipe.shards.max_length)
-    return {"tokenizer_class": "PreTrainedTokenizerFast", **settings}

@@ -3,37 +3,43 @@
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
-import torch
 
 from kg.support.ragged import Array
 from training import request, runs
 from training.data.examples import Examples
 from training.data.shards import Shards
-from training.model.classifier import Classifier
-from training.model.devices import Machine
 from training.settings import Given, TrainingSettings
+
+if TYPE_CHECKING:  # A run with no encoder is made without torch.
+    import torch
+
+    from training.model.classifier import Classifier
+    from training.model.devices import Machine
+    from training.trainer.baseline import Baseline
 
 
 class Objective(NamedTuple):
     """What training minimises. `loss_sum` takes the logits, and by name the arrays that `targets` makes of the rows."""
 
     targets: Callable[[pa.RecordBatch], dict[str, Array]]
-    loss_sum: Callable[..., torch.Tensor]
+    loss_sum: "Callable[..., torch.Tensor]"
 
 
 class Stage(NamedTuple):
     """One spell of training, which changes `model` in place. It ends on the weights that did best on `dev`, if any."""
 
-    model: Classifier
+    model: "Classifier"
     rows: Examples
     objective: Objective
     schedule: TrainingSettings  # Its epochs, batches and rates are used.
     dev: Examples | None = None
     test: Examples | None = None
+    baseline: "Baseline | None" = None  # The graph alone, which is scored beside the model.
     fits_votes: bool = False
+    shared: Path | None = None  # An entry of the cache, where other runs may have left the weights that it ends on.
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Recipe:
     shards: Shards
     given: Given
     settings: TrainingSettings
-    stages: Callable[[Path, Machine], Iterator[Stage]]
+    stages: Callable[[Path, "Machine"], Iterator[Stage]]
     rows: int  # About how many examples the defaults were chosen for.
     folders_read: list[str]  # Which the run must not replace.
     unlabelled: list[Shards] = field(default_factory=list)

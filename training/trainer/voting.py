@@ -1,39 +1,96 @@
-"""Giving a trained tagger its votes: fitting them to the train rows, and choosing on dev how much they weigh."""
+"""Giving a trained encoder the graph's votes, and choosing how much they weigh."""
 
 import numpy as np
 import torch
 
+from kg.support.ragged import Array
 from training.data.examples import Examples
 from training.data.splits import sample
+from training.graph_model.registry import Votes
+from training.graph_model.shares import Shares
 from training.model import votes
 from training.model.classifier import Classifier
 from training.model.devices import Machine
 from training.model.inference import infer
+from training.tasks.classification import Task
+from training.trainer.baseline import Baseline, hot
 
-_MOST_ROWS = 2_000
+_MOST_ROWS, _MOST_CELLS = 2_000, 1 << 20
 _WEIGHTS, _WEIGHT_WITHOUT_DEV = (0.0, 0.3, 0.6, 1.0), 0.3
+_CLASSIFIER_WEIGHTS, _SHARPNESSES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.25, 0.35, 0.5, 0.7, 1.0, 1.4)
+_PRICE_OF_WEIGHT = 0.5  # In the log-likelihood of all rows, so that a few of them can't earn a large weight by luck.
 
 
-def fit(model: Classifier, train: Examples) -> torch.Tensor:
+def add(
+    model: Classifier, train: Examples, dev: Examples | None, baseline: Baseline, machine: Machine
+) -> tuple[float, Votes | None, dict[str, float] | None]:
+    """The votes' weight; the votes, unless they are now in the model's own table; and dev's scores with them."""
+    task, outputs = model.task, None if dev is None else infer(model, dev, machine, "Scoring dev")
+    if task.per_token and baseline.has_labels:
+        weight, scores = _add_to_tagger(model, train, dev, outputs or [])
+        return weight, None, scores
+    weight = 1.0
+    if isinstance(shares := baseline.model, Shares) and baseline.has_labels:
+        weight = _weight_on_dev(shares, baseline, outputs) if outputs else _cross_validated_weight(shares, baseline)
+    found = Votes(baseline.model, weight)
+    if not outputs:
+        return weight, found if weight else None, None
+    outputs = found.added_to(outputs, rows := baseline.scored["dev"])
+    task.tune(outputs, rows)
+    return weight, found if weight else None, task.report(outputs, rows)
+
+
+def _add_to_tagger(
+    model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array]
+) -> tuple[float, dict[str, float] | None]:
+    """Its votes are by token, and are fitted to the train rows' tags. They get the weight that does best on dev."""
     sequences, rows = train.take(sample(len(train), _MOST_ROWS, 0))
     features = np.concatenate([sequence.values[model.view.voters or ""] for sequence in sequences])
     padded = model.task.targets(rows)
     tags = padded[np.arange(padded.shape[1]) < rows["text_length"].to_numpy()[:, None]]
-    return votes.fit(model.tables["votes"].shape, features[tags >= 0], tags[tags >= 0])
-
-
-def add(
-    model: Classifier, table: torch.Tensor, dev: Examples | None, machine: Machine
-) -> tuple[float, dict[str, float] | None]:
-    """Give the model these votes, at the weight that does best on dev. Returns that weight, and dev's scores."""
+    table = votes.fit(model.tables["votes"].shape, features[tags >= 0], tags[tags >= 0])
     task, best, scores = model.task, _WEIGHT_WITHOUT_DEV, {}
     if dev is not None:
-        outputs, rows = infer(model, dev, machine, "Scoring dev"), dev.whole_rows()
-        features = (sequence.values[model.view.voters or ""] for sequence in dev.take(np.arange(len(dev)))[0])
-        voted = dev.by_row([votes.forward(table, torch.from_numpy(lines)).numpy() for lines in features])
+        of_dev = (sequence.values[model.view.voters or ""] for sequence in dev.take(np.arange(len(dev)))[0])
+        voted = dev.by_row([votes.forward(table, torch.from_numpy(lines)).numpy() for lines in of_dev])
         for weight in _WEIGHTS:
             both = [logits + weight * row_votes for logits, row_votes in zip(outputs, voted, strict=True)]
-            scores[weight] = task.report(both, rows)
+            scores[weight] = task.report(both, dev.whole_rows())
         best = max(scores, key=lambda weight: task.sign * scores[weight][task.main_metric])
     model.tables["votes"].copy_(best * table)
     return best, scores.get(best)
+
+
+def _weight_on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:
+    """By likelihood, which few rows tell better than accuracy. An encoder may be too sure, so the sum is scaled."""
+    chosen = sample(len(outputs), _most_rows(baseline.task), 0)
+    rows, logits = baseline.scored["dev"].take(chosen), np.array([outputs[row] for row in chosen])
+    voted, truth = np.array(shares.votes(rows)), hot(baseline.task, rows)
+
+    def cost(weight: float) -> float:
+        losses = (_loss(baseline.task, scale * (logits + weight * voted), truth) for scale in _SHARPNESSES)
+        return min(losses) + _PRICE_OF_WEIGHT * weight
+
+    return min(_CLASSIFIER_WEIGHTS, key=cost)
+
+
+def _cross_validated_weight(shares: Shares, baseline: Baseline) -> float:
+    """How far the votes hold for each train row when it is left out of their counts."""
+    rows = baseline.train.take(sample(len(baseline.train), _most_rows(baseline.task), 0))
+    truth = hot(baseline.task, rows)
+    voted = np.array(shares.votes(rows, truth))
+
+    def cost(weight: float) -> float:
+        return _loss(baseline.task, shares.prior_logits() + weight * voted, truth) + _PRICE_OF_WEIGHT * weight
+
+    return min((weight for weight in _CLASSIFIER_WEIGHTS if weight <= 1), key=cost)
+
+
+def _most_rows(task: Task) -> int:
+    return min(_MOST_ROWS, _MOST_CELLS // len(task.labels))
+
+
+def _loss(task: Task, logits: Array, truth: Array) -> float:
+    chances = task.probabilities(logits)
+    of_truth = np.where(truth > 0, chances, 1 - chances if task.several_labels else 1)
+    return float(-np.log(np.maximum(of_truth, 1e-4)).sum())

@@ -3,20 +3,20 @@
 import posixpath
 from dataclasses import asdict, replace
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kg.support import kernels
 from pipeline.jobs import launcher
 from pipeline.jobs.build import Build
 from pipeline.jobs.dataset import output_folder, totals
 from pipeline.jobs.dataset.plan import DatasetPlan
-from pipeline.jobs.dataset.units import InjectorSpec, InjectUnit
+from pipeline.jobs.dataset.units import InjectorSpec, InjectUnit, write_graph_names
 from pipeline.jobs.graph.build import Graph
 from pipeline.jobs.stage import run_stage
 from pipeline.readers import chunks
 from pipeline.reporting import diagnosis, report
-from pipeline.settings import Runner
-from pipeline.shards.manifest import REPORT, SIDECAR_FILES, TOKENIZER, Manifest, Source
+from pipeline.settings import UNLABELLED, Runner
+from pipeline.shards.manifest import GRAPH_NAMES, REJECTED, REPORT, TOKENIZER, Manifest, Source
 from pipeline.storage import fs
 from pipeline.worker import Receipt
 
@@ -52,7 +52,10 @@ class ShardsBuild(Build[Manifest]):
         with launcher.head_start(self.runner, self.runner.workers_for(plan.size, _BYTES_PER_WORKER)):
             layout = plan.open()[0].layout
             settings = asdict(plan.job.injection.for_task(layout.task)) | ({} if self.graph else {"marks": False})
-            sources = self._inject({"tokenizer": plan.tokenizer, "settings": settings}, started)
+            parts = {"tokenizer": plan.tokenizer, "settings": settings}
+            spec = InjectorSpec(plan.store, plan.inputs["graph"], fs.join(self.work, fs.fingerprint(parts)))
+            fs.write_json(spec.path, parts)
+            sources = self._inject(spec, started)
         sources = totals.without_empty_shares(sources) if plan.job.dataset.split else sources
         splits = totals.splits_of(sources, plan.job.dataset.max_rejected)
         output_folder.gather_rejected(self.folder, sources, self._earlier)
@@ -81,7 +84,11 @@ class ShardsBuild(Build[Manifest]):
         page = report.render(manifest, sample, plan.tokenizer, output_folder.first_rejected(self.folder))
         fs.write(fs.join(self.work, REPORT), page.encode(errors="replace"))
         fs.write(fs.join(self.work, TOKENIZER), plan.tokenizer.encode())
-        return replace(manifest, files={name: fs.sha256(fs.join(self.work, name)) for name in SIDECAR_FILES})
+        beside = [TOKENIZER, REJECTED, REPORT]
+        if UNLABELLED in splits and settings["marks"]:
+            write_graph_names(spec, fs.join(self.work, GRAPH_NAMES))
+            beside.append(GRAPH_NAMES)
+        return replace(manifest, files={name: fs.sha256(fs.join(self.work, name)) for name in beside})
 
     def commit(self, record: Manifest) -> None:
         output_folder.publish(self.folder, record, self._earlier)
@@ -89,10 +96,8 @@ class ShardsBuild(Build[Manifest]):
     def tidy(self) -> None:
         output_folder.tidy(self.folder)
 
-    def _inject(self, parts: dict[str, Any], started: float) -> list[Source]:
+    def _inject(self, spec: InjectorSpec, started: float) -> list[Source]:
         """Run the units that can't be reused. Returns the sources, with their units' receipts."""
-        spec = InjectorSpec(self.plan.store, self.plan.inputs["graph"], fs.join(self.work, fs.fingerprint(parts)))
-        fs.write_json(spec.path, parts)
         receipts = self._earlier.whole_units()
         sources, units = self._plan_units(spec, set(receipts))
         todo = [unit for unit in units if unit.name not in receipts]

@@ -12,6 +12,7 @@ from kg.support.versioned_json import NewerFormatError
 from pipeline.readers.formats.syntax import Rejected
 from pipeline.settings import SPLITS
 from pipeline.shards.manifest import (
+    GRAPH_NAMES,
     MANIFEST,
     REJECTED,
     SHARD_NAME,
@@ -109,7 +110,7 @@ def first_rejected(folder: str) -> list[Rejected]:
 def publish(folder: str, manifest: Manifest, earlier: PreviousOutput) -> None:
     """Move the files beside the manifest out of the work folder, and write the manifest. The shards are in place."""
     work, before = folders.work_folder(folder), earlier.manifest.files if earlier.manifest else {}
-    changed = [name for name in SIDECAR_FILES if before.get(name) != manifest.files[name] or name in earlier.damaged]
+    changed = [name for name in manifest.files if before.get(name) != manifest.files[name] or name in earlier.damaged]
     for name in changed:
         if name in before and name not in earlier.damaged:
             fs.copy(fs.join(folder, name), spare_path(folder, before[name]))
@@ -129,7 +130,7 @@ def restore(folder: str) -> None:
 def tidy(folder: str) -> None:
     """Remove the shards that the manifest doesn't list, and all scratch files. Nothing else is touched."""
     manifest = _read(folder)
-    for relative in set(_shards_in(folder)) - set(manifest.hashes() if manifest else ()):
+    for relative in {*_shards_in(folder), GRAPH_NAMES} - set(manifest.hashes() if manifest else ()):
         fs.remove(fs.join(folder, relative))
     folders.remove_drafts(folder)
     for split in (fs.join(folder, split) for split in SPLITS):

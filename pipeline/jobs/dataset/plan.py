@@ -9,9 +9,9 @@ from kg.support import console
 from kg.support.settings import declared
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
-from pipeline.readers.datasets.files import DataFile, inspect_dataset
+from pipeline.readers.datasets.files import DataFile, inspect_dataset, inspect_unlabelled
 from pipeline.readers.paths import digests, find_splits, size
-from pipeline.settings import DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.settings import UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
@@ -71,11 +71,17 @@ class DatasetPlan:
     def open(self) -> list[DataFile]:
         """Each source's syntax, columns and task. A job that is up to date never needs them."""
         if not self._opened:
-            files = inspect_dataset(self._paths, self.job.reading, self.job.injection.task)
-            by_path, shares = dict(zip(self._paths, files, strict=True)), self.job.dataset.shares()
+            reading, task, shares = self.job.reading, self.job.injection.task, self.job.dataset.shares()
+            paths = list(dict.fromkeys(path for split, path, _ in self.sources if split != UNLABELLED))
+            files = inspect_dataset(paths, reading, task) if paths else []
+            by_path, opened = dict(zip(paths, files, strict=True)), []
             for split, path, _ in self.sources:
-                table, layout = by_path[path]
-                self._opened.append(DataFile(table, replace(layout, share=shares.get(split))))
+                if split == UNLABELLED:
+                    opened.append(inspect_unlabelled(path, reading, task, files[0].layout if files else None))
+                else:
+                    table, layout = by_path[path]
+                    opened.append(DataFile(table, replace(layout, share=shares.get(split))))
+            self._opened = opened
         return self._opened
 
     def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from kg.errors import CagbertError
 from kg.gaps import lacking_terms
@@ -81,6 +82,14 @@ class InjectUnit:
             "rejected": len(rejected),
             "examples": [row.describe() for row in rejected[:EXAMPLES]],
         }
+
+
+def write_graph_names(spec: InjectorSpec, path: str) -> None:
+    """A sample of the graph's names with their kinds, which the trainer swaps into unlabelled texts."""
+    with _starting:
+        injector = _injector(spec)
+    with fs.create(path) as file:
+        pq.write_table(injector.sample_names(), file)
 
 
 def _lacking(injector: BatchInjector, texts: pa.Array) -> dict[str, int]:

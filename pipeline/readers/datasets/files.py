@@ -81,6 +81,22 @@ def inspect_dataset(
     return _with_labels(files, [label for _, label in rows], task)
 
 
+def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like: Layout | None) -> DataFile:
+    """Open a file of texts that go with a dataset of the layout `like`, if there is one. Else they are to be tagged.
+
+    Flags such as --columns may be meant for the labelled files alone, so a file that they don't fit is read without.
+    """
+    task, texts = (like.task, like.columns.texts) if like else (task or "ner", None)
+    try:
+        [(table, layout)] = inspect_dataset([path], settings, task, texts, labelled=False)
+    except InputError:
+        if not like:
+            raise
+        [(table, layout)] = inspect_dataset([path], ReadSettings(encoding=settings.encoding), task, texts, False)
+    span_rules = layout.span_rules._replace(has_ids=bool(like and like.span_rules.has_ids))
+    return DataFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
+
+
 def _with_columns(
     chosen: NamedLayout, sample: Sample, earlier: columns.Columns | None, task: str | None, labelled: bool
 ) -> DataFile:

@@ -34,6 +34,7 @@ class Layout:
     empty_lists: str = "keep"  # As --empty-lists; or `unclear`, where the tool writes `[]` for both meanings.
     name: str = "table"  # As --layout has it.
     share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
+    drops_labels: bool = False  # In the unlabelled split.
 
 
 class DatasetRows(NamedTuple):
@@ -49,8 +50,9 @@ def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> 
     cells, rows = _by_role(records, layout.columns, to_predict)
     if "title" in cells:  # Law_QA and Insurance_QA leave the question empty where the title says it all.
         cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
-    cells.setdefault("label", pa.repeat("", len(rows)))
     kind = TASKS[layout.task].labels
+    if "label" not in cells or (layout.drops_labels and kind != "spans"):  # Tags show how to join a text's tokens.
+        cells["label"] = pa.repeat("", len(rows))
     if "verdict" in cells:
         cells["label"] = exports.accepted_labels(cells["label"], cells.pop("verdict"))
     for role in layout.listed if kind != "spans" else ():
@@ -60,13 +62,15 @@ def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> 
         if role in roles and not to_predict:
             rows = rows.reject(is_blank(rows.columns[roles.index(role)]), f"empty {role}")
     if kind == "spans":
-        rows = _with_spans(rows, roles, layout, to_predict)
+        rows = _with_spans(rows, roles, layout, to_predict or layout.drops_labels)
     elif not to_predict:
         rows = _with_labels(rows, roles.index("label"), layout.labels, kind)
     if layout.share:
         rows = _share_of(rows, rows.columns[roles.index("text_a")], *layout.share)
     columns = dict(zip(roles, rows.columns, strict=True))
-    if layout.empty_lists == "unlabelled" and pa.types.is_list((labels := columns["label"]).type):
+    if layout.drops_labels:
+        columns["label"] = pa.nulls(len(rows), columns["label"].type)
+    elif layout.empty_lists == "unlabelled" and pa.types.is_list((labels := columns["label"]).type):
         columns["label"] = pc.if_else(pc.equal(labels.value_lengths(), 0), None, labels)
     return DatasetRows(columns, rows.lines, rows.rejected)
 

@@ -7,7 +7,7 @@ from training.data.splits import SplitRows
 from training.settings import TrainingSettings
 from training.tasks import metrics
 from training.tasks.registry import task_for
-from training.tasks.tagging import to_spans, to_tags
+from training.tasks.tagging import entities_in, to_tags
 
 
 def one_hot(values, size):
@@ -68,7 +68,8 @@ def test_the_best_threshold_equals_a_search(seed):
 def test_tags_and_spans_convert_both_ways():
     tokens, spans = np.array([[0, 1], [1, 3], [3, 4], [5, 6], [6, 7]]), [(0, 3, 0), (3, 4, 0), (6, 7, 1)]
     assert to_tags(spans, tokens).tolist() == [1, 2, 1, 0, 3]
-    assert [span for span, _ in to_spans(np.array([2, 2, 1, 0, 4]), tokens)] == spans
+    first, after, types = entities_in(np.array([2, 2, 1, 0, 4]), np.arange(5) == 0)
+    assert list(zip(tokens[first, 0], tokens[after - 1, 1], types, strict=True)) == spans
 
 
 def test_an_entity_cut_off_by_the_length_limit_counts_as_missed():

@@ -1,0 +1,110 @@
+"""Tagging by rules: a name of such a kind, and at least so long, is an entity of such a type."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kg.support.ragged import Array, offsets_of, ranges
+from training.graph_model.matches import Matches, longest_in, matches_in, numbered_kinds
+
+# In characters. In a noisy list it is mostly the short names that are also ordinary words.
+_LEAST_LENGTHS = np.array([0, 3, 4, 6])
+# A match raises F1 if it is right more often than half of that F1. The graph's alone is seldom over two thirds.
+WORTH_TAGGING = 1 / 3
+_LEAST_RIGHT, _MOST_RULES = 2, 64
+_PRICE_OF_A_LENGTH = 1.0  # In right matches. It keeps a few labelled rows from making up a limit.
+_CERTAIN = 1 - 1e-7
+
+
+class Rule(NamedTuple):
+    kind: str
+    least_length: int
+    label: str
+    precision: float  # On the labelled rows. It is 1 for a rule that the user gave.
+
+
+class Rules:
+    """The first rule that fits a name gives its type. Of the names that have one, the leftmost longest are tagged."""
+
+    def __init__(self, labels: list[str], source: str, rules: Sequence[Sequence[Any]]) -> None:
+        self.labels, self.source, self.rules = labels, source, [Rule(*rule) for rule in rules]
+        self.kinds = [rule.kind for rule in self.rules]
+        self.label_numbers = np.array([labels.index(rule.label) for rule in self.rules], np.int64)
+
+    @staticmethod
+    def given(labels: list[str], source: str, kind_labels: dict[str, str]) -> "Rules":
+        return Rules(labels, source, [Rule(kind, 0, label, 1.0) for kind, label in kind_labels.items()])
+
+    @staticmethod
+    def fit(labels: list[str], source: str, rows: pa.RecordBatch, least_precision: float = WORTH_TAGGING) -> "Rules":
+        """Each next rule is the one that gains most on the names that are left, until none gains."""
+        matches = longest_in(rows, source)
+        kinds = sorted(set(matches.kinds.flatten().to_pylist()))
+        match, kind = numbered_kinds(matches.kinds, kinds)
+        truth = _true_labels(matches, rows, labels)[match]
+        band = np.searchsorted(_LEAST_LENGTHS, (matches.end - matches.start)[match], side="right") - 1
+        rules: list[Rule] = []
+        while len(match) and len(rules) < _MOST_RULES:
+            counts = np.zeros((len(kinds), len(_LEAST_LENGTHS), len(labels) + 1))  # The last is for no entity.
+            np.add.at(counts, (kind, band, truth), 1)
+            counts = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+            right, found = counts[..., :-1], counts.sum(axis=2, keepdims=True)
+            gains = right - least_precision * (found + 1) - _PRICE_OF_A_LENGTH * (_LEAST_LENGTHS > 0)[:, None]
+            gains[right < _LEAST_RIGHT] = 0
+            if gains.max() <= 0:
+                break
+            best, least, label = np.unravel_index(gains.argmax(), gains.shape)
+            precision = round(float(right[best, least, label] / (found[best, least, 0] + 1)), 4)
+            rules.append(Rule(kinds[best], int(_LEAST_LENGTHS[least]), labels[label], precision))
+            left = (kind != best) & ~np.isin(match, match[(kind == best) & (band >= least)])
+            match, kind, truth, band = match[left], kind[left], truth[left], band[left]
+        return Rules(labels, source, rules)
+
+    def state(self) -> dict[str, Any]:
+        return {"source": self.source, "rules": self.rules}
+
+    def describe(self) -> list[str]:
+        return [
+            f"{kind} → {label}" + f", from {least} characters" * bool(least) + f" ({share:.0%} right)" * (share < 1)
+            for kind, least, label, share in self.rules
+        ]
+
+    def rule_of(self, kinds: pa.Array, lengths: Array) -> Array:
+        """For each name, the number of the first rule that fits it, or -1."""
+        name, rule = numbered_kinds(kinds, self.kinds)
+        fits = lengths[name] >= np.array([each.least_length for each in self.rules], np.int64)[rule]
+        first = np.full(len(lengths), len(self.rules))
+        np.minimum.at(first, name[fits], rule[fits])
+        return np.where(first < len(self.rules), first, -1)
+
+    def entities(self, rows: pa.RecordBatch) -> tuple[Matches, Array]:
+        """The names that are tagged, and the rule of each."""
+        matches = matches_in(rows, self.source)
+        rule = self.rule_of(matches.kinds, matches.end - matches.start)
+        ruled = np.flatnonzero(rule >= 0)
+        tagged = ruled[matches.only(ruled).longest()]
+        return matches.only(tagged), rule[tagged]
+
+    def outputs(self, rows: pa.RecordBatch) -> list[Array]:
+        """Logits that give each entity's tags its rule's precision. Elsewhere they are zeros, which read as O."""
+        (matches, rule), tags = self.entities(rows), 1 + 2 * len(self.labels)
+        precision = np.minimum([each.precision for each in self.rules], _CERTAIN)
+        logit = np.log(precision / (1 - precision) * (tags - 1))
+        bounds, sizes = offsets_of(rows["text_length"].to_numpy()), matches.end_token - matches.first_token
+        token, rule = ranges(bounds[matches.row] + matches.first_token, sizes), np.repeat(rule, sizes)
+        goes_on = token > np.repeat(bounds[matches.row] + matches.first_token, sizes)
+        logits = np.zeros((bounds[-1], tags), np.float32)
+        logits[token, 2 * self.label_numbers[rule] + 1 + goes_on] = logit[rule]
+        return [logits[start:end] for start, end in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)]
+
+    votes = outputs
+
+
+def _true_labels(matches: Matches, rows: pa.RecordBatch, labels: list[str]) -> Array:
+    """The number of the label of the span that each match is, or one past the last."""
+    spans = enumerate(rows["label"].to_pylist())
+    truth = {(row, span["start"], span["end"]): labels.index(span["type"]) for row, found in spans for span in found}
+    places = zip(matches.row.tolist(), matches.start.tolist(), matches.end.tolist(), strict=True)
+    return np.array([truth.get(place, len(labels)) for place in places], np.int64)

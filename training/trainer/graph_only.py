@@ -1,0 +1,73 @@
+"""A run with no encoder: the graph's model is all of it. Neither making it nor using it needs torch."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.settings import declared
+from pipeline.settings import TASKS
+from pipeline.storage import folders, fs
+from training import runs
+from training.data.shards import Shards
+from training.data.views.registry import check_view
+from training.graph_model.matches import MARKS
+from training.graph_model.registry import Votes
+from training.settings import Given, TrainingSettings, parts_of
+from training.trainer import baseline, saving
+from training.trainer.recipe import Recipe
+
+_USED = {"graph_only", "kind_labels", "knowledge", "metric", "positive_label", "no_unlabelled", "seed"}
+_USED |= {"max_train_rows", "max_eval_rows", "max_dev_rows"}
+
+
+def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str, Any]:
+    """Make the run, or find it made. Returns the content of its metrics.json."""
+    shards = Shards(folder)
+    settings = _settings(shards, given, None if overwrite else runs.last_begun(output))
+    recipe = Recipe(shards, given, settings, lambda *_: iter(()), 0, [folder])
+    runs.check_place(output, folder)
+    with runs.claim(output), tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
+        if not overwrite and runs.is_finished(output, recipe.identity()):
+            saving.say_finished(recipe, output)
+            return fs.read_json(str(output / runs.METRICS))
+        folders.check_unread(str(output), "--output", recipe.folders_read)
+        started, alone = time.perf_counter(), baseline.Baseline(shards, settings, Path(cache))
+        model, fitted = alone.model, time.perf_counter()
+        if not model.kinds:
+            console.warn("No kind of name tells a label in the train rows. Label more, or give --kind-labels.")
+        scores = alone.scores()
+        seconds = {"training": round(fitted - started, 3), "evaluation": round(time.perf_counter() - fitted, 3)}
+        metrics = scores | {
+            "seconds": {"injection": shards.manifest.seconds["injection"], **seconds},
+            "main_metric": alone.task.main_metric,
+            "positive_label": alone.task.positive_label,
+            "best_epoch": 0,
+            "train": {"rows": len(alone.train) if alone.has_labels else 0, "steps": 0, "tokens": 0},
+            "parameters": 0,
+            "device": "cpu",
+            "graph_only": scores | {"rules": alone.describe()},
+        }
+        runs.begin(output, recipe.identity(), overwrite)
+        saving.save(recipe, output, alone.task, {}, Votes(model, 1.0), metrics, alone.outputs.get("test", []))
+    return metrics
+
+
+def _settings(shards: Shards, given: Given, earlier: runs.Identity | None) -> TrainingSettings:
+    manifest = shards.manifest
+    if reason := baseline.why_impossible(manifest):
+        raise InputError(f"--graph-only can't be used: {reason}")
+    if unused := sorted(given.keys() - _USED):
+        flag = declared(TrainingSettings)[unused[0]].flag
+        raise InputError(f"{flag} is for an encoder, and --graph-only has none.\nLeave one of them out.")
+    if earlier and earlier.request and earlier.request["given"] == given:
+        return parts_of(earlier.settings)[0]
+    tags_tokens = TASKS[manifest.task].labels == "spans"
+    views = [MARKS] if tags_tokens and manifest.settings.get("marks") else ["append", MARKS]
+    settings = TrainingSettings(**{"knowledge": views[0], "whole_words": tags_tokens} | given)
+    if settings.knowledge not in views:
+        raise InputError(f"With --graph-only, --knowledge can only be {' or '.join(views)}.")
+    check_view(settings.knowledge, manifest)
+    return settings

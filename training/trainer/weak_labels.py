@@ -1,0 +1,125 @@
+"""Unlabelled texts, labelled by the graph and made harder, so that an encoder can't learn them by heart."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from tokenizers import Tokenizer
+
+from kg.support.ragged import Array, offsets_of, positions_within
+from pipeline.settings import UNLABELLED
+from pipeline.shards.manifest import GRAPH_NAMES, read_verified
+from pipeline.shards.schema import FACT, MARK
+from pipeline.tokenizer.template import unknown_id
+from training.data.shards import Shards
+from training.data.splits import read_sample, rows_with
+from training.graph_model.registry import GraphModel
+from training.graph_model.rules import Rules
+from training.graph_model.shares import Shares
+from training.tasks.classification import Task
+
+_SWAPPED, _HIDDEN = 0.5, 0.15  # Of the names, and of the tokens.
+_MOST_COPIES = 3  # Of a text, where there are few. Each has other names swapped and other tokens hidden.
+_NEAR_IN_LENGTH = 0.1  # A name is swapped for one within this share of all those of its label, in order of length.
+_SURE = 0.5  # The least probability of a class that is taught.
+Columns = dict[str, pa.Array]
+
+
+def rows(shards: Shards, teacher: GraphModel, task: Task, tokens: int, wrong: bool) -> pa.RecordBatch | None:
+    """Rows of about so many `tokens`, with no mark and no fact; None if the graph labels nothing in them.
+
+    If `wrong`, as a control, each has the labels of another.
+    """
+    wanted, random = rows_with(tokens, shards.manifest.splits[UNLABELLED]), np.random.default_rng(0)
+    texts = read_sample(shards.folder, shards.manifest, UNLABELLED, wanted)
+    texts = texts.take(np.arange(min(wanted, _MOST_COPIES * len(texts))) % len(texts))
+    tokenizer = Tokenizer.from_buffer(shards.tokenizer)
+    tokenizer.encode_special_tokens = True
+    if isinstance(teacher, Rules):
+        columns = _tagged(texts, teacher, _Namesakes(shards, teacher, random), tokenizer, tokens)
+    else:
+        columns = _classified(texts, teacher, task)
+    if not columns:
+        return None
+    count = len(columns["label"])
+    if wrong:
+        columns["label"] = columns["label"].take(np.roll(np.arange(count), 1 + count // (2 * _MOST_COPIES)))
+    columns["input_ids"] = _with_some_hidden(columns["input_ids"], tokenizer, random)
+    columns |= {name: pa.array([[]] * count, pa.list_(kind)) for name, kind in (("facts", FACT), ("marks", MARK))}
+    return pa.record_batch(columns | {"text_hash": pa.array(np.arange(count))})
+
+
+class _Namesakes:
+    """The sample of the graph's names that lies beside the shards, by the label that the rules give them."""
+
+    def __init__(self, shards: Shards, rules: Rules, random: np.random.Generator) -> None:
+        self._random, self._by_label = random, dict[int, tuple[list[str], Array]]()
+        if GRAPH_NAMES in shards.manifest.files:
+            data = read_verified(shards.folder, GRAPH_NAMES, shards.manifest.files[GRAPH_NAMES])
+            names, kinds = (column.combine_chunks() for column in pq.ParquetFile(pa.BufferReader(data)).read().columns)
+            lengths = pc.utf8_length(names).to_numpy()
+            labels = np.append(rules.label_numbers, -1)[rules.rule_of(kinds, lengths)]
+            order = random.permutation(len(names))
+            order = order[np.argsort(lengths[order], kind="stable")]
+            for label in np.unique(labels[labels >= 0]).tolist():
+                chosen = order[labels[order] == label]
+                self._by_label[label] = names.take(chosen).to_pylist(), lengths[chosen]
+
+    def maybe_swap(self, name: str, label: int) -> str:
+        if label not in self._by_label or self._random.random() >= _SWAPPED:
+            return name
+        names, lengths = self._by_label[label]
+        (low, high), reach = np.searchsorted(lengths, [len(name), len(name) + 1]), 1 + _NEAR_IN_LENGTH * len(names)
+        return names[self._random.integers(max(low - int(reach), 0), min(high + int(reach), len(names)))]
+
+
+def _tagged(rows: pa.RecordBatch, rules: Rules, namesakes: _Namesakes, tokenizer: Tokenizer, tokens: int) -> Columns:
+    matches, rule = rules.entities(rows)
+    if not len(rule):
+        return {}
+    entities = np.column_stack([matches.start, matches.end, rules.label_numbers[rule]])
+    by_row = np.split(entities, np.searchsorted(matches.row, np.arange(1, len(rows))))
+    texts, labels, lengths = [], [], rows["text_length"].to_pylist()
+    for text, found, length in zip(rows["text_a"].to_pylist(), by_row, lengths, strict=True):
+        limit = len(text) * min(tokens, length) // length  # One text may be longer than all that is wanted.
+        parts, spans, size, reached = [], [], 0, 0
+        for start, end, label in found[found[:, 0] < limit].tolist():
+            parts += [text[reached:start], name := namesakes.maybe_swap(text[start:end], label)]
+            size, reached = size + start - reached + len(name), end
+            spans.append({"start": size - len(name), "end": size, "type": rules.labels[label]})
+        texts.append("".join(parts) + text[reached:limit])
+        labels.append(spans)
+    encoded = [tokenizer.encode(text) for text in texts]
+    places = pa.list_(pa.struct([("start", pa.int32()), ("end", pa.int32())]))
+    return {
+        "text_a": pa.array(texts),
+        "label": pa.array(labels, pa.list_(pa.struct([*places.value_type, ("type", pa.string())]))),
+        "input_ids": pa.array([each.ids for each in encoded], pa.list_(pa.int32())),
+        "token_type_ids": pa.array([each.type_ids for each in encoded], pa.list_(pa.int8())),
+        "text_length": pa.array(map(len, encoded), pa.int32()),
+        "offsets": pa.array([each.offsets for each in encoded], places),
+    }
+
+
+def _classified(rows: pa.RecordBatch, shares: Shares, task: Task) -> Columns:
+    """Only the rows of whose class the graph is sure."""
+    votes = np.array(shares.votes(rows))
+    outputs = shares.prior_logits() + votes
+    sure = np.flatnonzero(votes.any(axis=1) & (task.probabilities(outputs).max(axis=1) > _SURE))
+    if not len(sure):
+        return {}
+    rows = rows.take(sure)
+    columns = {"label": pa.array([decision.label for decision in task.decide(list(outputs[sure]), rows, 1)])}
+    for name in ("input_ids", "token_type_ids"):
+        pairs = zip(rows[name].to_pylist(), rows["text_length"].to_pylist(), strict=True)
+        columns[name] = pa.array([values[:length] for values, length in pairs], pa.list_(pa.int32()))
+    return columns | {"text_length": rows["text_length"]}
+
+
+def _with_some_hidden(lists: pa.Array, tokenizer: Tokenizer, random: np.random.Generator) -> pa.Array:
+    masks = (tokenizer.token_to_id(token) for token in ("[MASK]", "<mask>"))
+    mask = next((found for found in masks if found is not None), unknown_id(tokenizer))
+    ids, lengths = lists.flatten().to_numpy(), lists.value_lengths().to_numpy()
+    place = positions_within(lengths)
+    is_hidden = (random.random(len(ids)) < _HIDDEN) & (place > 0) & (place < np.repeat(lengths, lengths) - 1)
+    return pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), np.where(is_hidden & (mask >= 0), mask, ids))
