@@ -37,7 +37,7 @@ def test_the_example_runs_with_no_other_flag(tmp_path, monkeypatch, hub):
 def test_the_manifest_keeps_the_contract(job, out):
     job("--input", EXAMPLE)
     manifest = read_json(out / "manifest.json")
-    assert (manifest["format_version"], manifest["task"]) == (2, "single")
+    assert (manifest["format_version"], manifest["task"]) == (3, "single")
     assert manifest["labels"] == sorted(["美食", "旅行", "文学", "科技"])
     assert {"triples", "entities", "dropped"} <= manifest["graph"].keys()
     assert min(manifest["seconds"]["graph"], manifest["seconds"]["injection"]) > 0

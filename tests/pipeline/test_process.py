@@ -83,7 +83,7 @@ def test_no_job_writes_over_what_it_reads(job, out, tmp_path):
     job("--input", EXAMPLE)
     before = snapshot(out)
     (link := tmp_path / "link").symlink_to(out)
-    refused(job.attempt("--input", out, "--output", tmp_path / "again"), "holds shards", "training.train --shards")
+    refused(job.attempt("--input", out, "--output", tmp_path / "again"), "holds shards", "cagbert train --shards")
     refused(job.attempt("--train", link / "train/*.parquet"), "holds the input")
     refused(job.attempt("--input", EXAMPLE, "--store", link / "store", "--kg", EXAMPLE / "graph.spo"), "overlap")
     assert snapshot(out) == before

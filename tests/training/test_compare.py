@@ -31,7 +31,7 @@ def compare(example_shards, encoders, folder):
 @pytest.fixture
 def whole(made_once, shards_for):
     """The folder and the output of a comparison of the views that read facts, where only the graph knows."""
-    flags = ["--shards", shards_for("single"), *FLAGS, "--epochs", 4, "--views", "append,kbert,cag,shuffled"]
+    flags = ["--shards", shards_for("single"), *FLAGS, "--epochs", 6, "--views", "append,kbert,cag,shuffled"]
 
     def make(folder):
         write(folder / "printed.txt", succeed(command.main, *flags, "--output", folder / "compared").out)

@@ -103,11 +103,11 @@ def test_a_missing_damaged_or_stale_export_is_refused(student, fit):
     flags, latest = ["--run", student, "--backend", "onnx", "--text", "去"], student / "exports/latest.json"
     refused(call(predict.main, *flags, "--device", "cuda"), "runs on the CPU")
     write(student / "exports/model-int8.onnx", "x")
-    refused(call(predict.main, *flags), "missing or damaged", "training.export")
+    refused(call(predict.main, *flags), "missing or damaged", "cagbert export")
     write(latest, json.dumps(read_json(latest) | {"run": "0"}))
     refused(call(predict.main, *flags), "another model")
     fit("--overwrite")
-    refused(call(predict.main, *flags), "no ONNX export", "training.export")
+    refused(call(predict.main, *flags), "no ONNX export", "cagbert export")
 
 
 def test_the_rows_to_check_on_must_be_found_and_fit(student, shards_for, example_shards, tmp_path):

@@ -176,10 +176,10 @@ def test_files_of_a_split_may_differ_in_their_ids(job, out, encoders, run, tmp_p
 def test_a_comparison_holds_one_model_at_a_time(example_shards, encoders, run, monkeypatch):
     models, alive, start = [], [], steps.Stepper.__init__
 
-    def counting(stepper, model, *rest):
+    def counting(stepper, stage, *rest):
         alive.append(sum(earlier() is not None for earlier in models))
-        models.append(weakref.ref(model.encoder.get_input_embeddings().weight))
-        start(stepper, model, *rest)
+        models.append(weakref.ref(stage.model.encoder.get_input_embeddings().weight))
+        start(stepper, stage, *rest)
 
     monkeypatch.setattr(steps.Stepper, "__init__", counting)
     flags = ["--model", encoders["bert"], "--epochs", 1, "--views", "none", "--seeds", 3]

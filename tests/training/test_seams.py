@@ -14,7 +14,7 @@ from training.tasks.classification import Task
 from training.tasks.registry import TASKS
 from training.tasks.tally import Tally
 
-FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 4]
+FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
 
 
 class ObjectOnEveryToken(View):

@@ -134,7 +134,7 @@ def test_a_reader_of_replaced_shards_is_told_so(job, out):
     job("--input", EXAMPLE)
     shard = read_manifest(str(out)).splits["train"].files[0]
     job("--input", EXAMPLE, "--max-facts", 1)
-    with pytest.raises(InputError, match="was rewritten"):
+    with pytest.raises(InputError, match="was injected again"):
         read_verified(str(out), shard.path, shard.sha256)
 
 

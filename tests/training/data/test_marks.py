@@ -68,7 +68,7 @@ def test_the_table_stays_small_on_a_graph_of_many_kinds(store_of, vocabulary):
 
 @pytest.mark.parametrize("task", ["pair", "ner"])
 def test_marks_go_through_predict_distill_and_export(run_for, shards_for, task, run):
-    shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 3]
+    shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 6]
     teacher = run_for(task, "--knowledge", "marks", "--view-learning-rate", 0.01)
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert min(main_score(teacher), main_score(run)) > 0.95

@@ -68,11 +68,11 @@ def test_training_starts_by_naming_its_device_and_precision(fit):
     assert first.startswith("Device cpu") and first.endswith("in bfloat16")
 
 
-def on_a_card(*_):
+def on_a_card(*_, **__):
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
 
-@pytest.mark.parametrize("forward", [on_a_card, lambda *_: torch.empty(1 << 60, dtype=torch.uint8)])
+@pytest.mark.parametrize("forward", [on_a_card, lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8)])
 def test_out_of_memory_names_the_flags_to_change(fit, run, monkeypatch, forward):
     fit()
     monkeypatch.setattr(Classifier, "forward", forward)

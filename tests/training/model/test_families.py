@@ -151,7 +151,7 @@ def test_a_run_exports_and_teaches(run_of, shards_of, run, family):
     teacher, shards = run_of(family), shards_of(family, "pair")
     succeed(export.main, "--run", teacher)
     assert read_json(teacher / "exports/latest.json")["checked"]["max_error"] < 1e-4
-    flags = ["--device", "cpu", "--epochs", 2, "--batch-size", 16, "--head", "linear"]
+    flags = ["--device", "cpu", "--epochs", 4, "--batch-size", 16, "--head", "linear"]
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert main_score(run) > 0.9
 

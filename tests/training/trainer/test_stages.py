@@ -1,4 +1,4 @@
-"""A recipe of two stages, with another head in each, which no command has yet."""
+"""A recipe of two stages, with another head in each."""
 
 from dataclasses import replace
 
