@@ -1,6 +1,5 @@
 """Spans of text, learnt as BIO tags of words, each at its first token."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +83,7 @@ class Ner(Task):
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
         return metrics.tally(self.main_metric, *self._counts(outputs, rows))
 
-    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
+    def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> list[Decision]:
         """An entity's score is the mean probability of its words' tags."""
         words, texts = self._words(rows), rows["text_a"].to_pylist()
         logits = words.logits(outputs)

@@ -77,9 +77,7 @@ def _in_transformers(info: RunInfo, job: str, metrics: dict[str, Any]) -> str:
     if info.training.graph_only:
         return "There is nothing for transformers to load."
     if info.training.head == "bigru":
-        return (
-            "**transformers loads only the encoder.** It doesn't read the Bi-GRU head in `head.safetensors`."
-        )
+        return "**transformers loads only the encoder.** It doesn't read the Bi-GRU head in `head.safetensors`."
     seen = "marks" if "marks" in info.view.columns else "facts"
     if info.view.needs_graph:
         return (

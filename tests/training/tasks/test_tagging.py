@@ -40,9 +40,9 @@ def test_words_are_learnt_at_their_first_token_and_come_back_whole():
     rows = pa.record_batch({"label": [label], "offsets": [offsets], "text_length": [6], "text_a": [TEXT[:10]]})
     task, logits = task_for("ner", ["DRUG"]), 9 * np.eye(3)[[0, 0, 1, 0, 2, 0]]
     assert task.targets(rows).tolist() == [[-100, 0, 1, -100, -100, -100]]
-    assert [entity["text"] for entity in next(task.decide([logits], rows)).label] == ["aspirin"]
+    assert [entity["text"] for entity in task.decide([logits], rows)[0].label] == ["aspirin"]
     task.whole_words = False
-    assert [entity["text"] for entity in next(task.decide([logits], rows)).label] == ["as", "in"]
+    assert [entity["text"] for entity in task.decide([logits], rows)[0].label] == ["as", "in"]
 
 
 @pytest.mark.parametrize(
