@@ -74,7 +74,7 @@ class TrainingSettings(Settings, group="training (a flag that is given wins over
         metavar="KIND=LABEL,…",
     )
     no_unlabelled: bool = setting("don't learn from the shards' unlabelled split", default=False)
-    unlabelled_tokens: int = setting("how much of that split to learn from", default=150_000, least=1)
+    unlabelled_tokens: int = setting("how much of that split to learn from", default=100_000, least=1)
     whole_words: bool = False  # No flag: every new NER run has it.
     wrong_kinds: bool = False  # No flag: a comparison's control, whose unlabelled rows get each other's labels.
 

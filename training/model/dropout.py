@@ -34,14 +34,18 @@ def _dropout(values: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
-    """With dropout, torch has no fused kernel for the CPU, and its other one works in float32 whatever it is given."""
-    if more or not options.get("dropout_p") or options.get("is_causal") or options.get("enable_gqa"):
+    """With dropout, torch has no fused kernel for the CPU, and its other one works in float32 whatever it is given.
+
+    In bfloat16, the fused kernel's backward pass takes about four times as long as these plain products on an AMD CPU.
+    """
+    is_fused_quicker = not options.get("dropout_p") and query.dtype != torch.bfloat16
+    if more or is_fused_quicker or options.get("is_causal") or options.get("enable_gqa"):
         return functional.scaled_dot_product_attention(query, key, value, *more, **options)
     scores = (query * (options.get("scale") or query.shape[-1] ** -0.5)) @ key.mT
     if (mask := options.get("attn_mask")) is not None:
         hidden = torch.finfo(scores.dtype).min
         scores = scores.masked_fill_(~mask, hidden) if mask.dtype == torch.bool else scores.add_(mask)
-    return _dropout(scores.softmax(-1), options["dropout_p"]) @ value
+    return _dropout(scores.softmax(-1), options.get("dropout_p", 0.0)) @ value
 
 
 _STAND_INS: dict[Any, Callable[..., Any]] = {
