@@ -28,4 +28,4 @@ class Votes(NamedTuple):
         return {"weight": self.weight, **self.model.state()}
 
     def added_to(self, outputs: list[Array], rows: pa.RecordBatch) -> list[Array]:
-        return [logits + self.weight * votes for logits, votes in zip(outputs, self.model.votes(rows), strict=True)]
+        return self.model.added_to(outputs, rows, self.weight)

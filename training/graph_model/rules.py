@@ -1,13 +1,15 @@
 """Tagging by rules: a name of such a kind, and at least so long, is an entity of such a type."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array, offsets_of, ranges
+from kg.support.ragged import Array, offsets_of, positions_within, ranges
 from training.graph_model.matches import Matches, longest_in, matches_in, numbered_kinds
+from training.tasks.ner import Ner
 
 # In characters. In a noisy list it is mostly the short names that are also ordinary words.
 _LEAST_LENGTHS = np.array([0, 3, 4, 6])
@@ -15,7 +17,9 @@ _LEAST_LENGTHS = np.array([0, 3, 4, 6])
 WORTH_TAGGING = 1 / 3
 _LEAST_RIGHT, _MOST_RULES = 2, 64
 _PRICE_OF_A_LENGTH = 1.0  # In right matches. It keeps a few labelled rows from making up a limit.
-_CERTAIN = 1 - 1e-7
+_CERTAIN, _OVERRULING = 1 - 1e-7, 8.0  # A probability, and a lead in logits.
+# In the loss of an encoder that learns from rules, since many of those words are names that the graph lacks.
+WEIGHT_OF_OTHER_WORDS = 0.6
 
 
 class Rule(NamedTuple):
@@ -88,18 +92,39 @@ class Rules:
         return matches.only(tagged), rule[tagged]
 
     def outputs(self, rows: pa.RecordBatch) -> list[Array]:
-        """Logits that give each entity's tags its rule's precision. Elsewhere they are zeros, which read as O."""
+        return _by_row(self._logits(rows), rows)
+
+    def added_to(self, outputs: list[Array], rows: pa.RecordBatch, weight: float) -> list[Array]:
+        """The rules' entities, and then those of an encoder that has learnt from them, where they stand apart.
+
+        One that touches a rule's entity is nearly always the rest of a longer name, and wrong by itself.
+        """
+        votes = self._logits(rows)
+        logits = np.concatenate(outputs) + weight * votes
+        logits[:, 0] -= np.log(WEIGHT_OF_OTHER_WORDS)
+        row, token = Ner(self.labels).first_tokens(rows)
+        words = offsets_of(rows["text_length"].to_numpy())[row] + token
+        is_ruled = votes[words].any(axis=1)
+        is_outside = logits[words].argmax(axis=1) == 0
+        stretch = np.cumsum(is_outside | (np.diff(row, prepend=-1) != 0))
+        touching = words[np.isin(stretch, stretch[is_ruled]) & ~is_ruled & ~is_outside]
+        logits[touching, 0] = logits[touching].max(axis=1) + _OVERRULING
+        return _by_row(logits, rows)
+
+    def _logits(self, rows: pa.RecordBatch) -> Array:
+        """For all tokens. They give an entity's tags its rule's precision; elsewhere they are zeros, which read as O."""
         (matches, rule), tags = self.entities(rows), 1 + 2 * len(self.labels)
         precision = np.minimum([each.precision for each in self.rules], _CERTAIN)
         logit = np.log(precision / (1 - precision) * (tags - 1))
         bounds, sizes = offsets_of(rows["text_length"].to_numpy()), matches.end_token - matches.first_token
         token, rule = ranges(bounds[matches.row] + matches.first_token, sizes), np.repeat(rule, sizes)
-        goes_on = token > np.repeat(bounds[matches.row] + matches.first_token, sizes)
         logits = np.zeros((bounds[-1], tags), np.float32)
-        logits[token, 2 * self.label_numbers[rule] + 1 + goes_on] = logit[rule]
-        return [logits[start:end] for start, end in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)]
+        logits[token, 2 * self.label_numbers[rule] + 1 + (positions_within(sizes) > 0)] = logit[rule]
+        return logits
 
-    votes = outputs
+
+def _by_row(logits: Array, rows: pa.RecordBatch) -> list[Array]:
+    return [logits[start:end] for start, end in pairwise(offsets_of(rows["text_length"].to_numpy()).tolist())]
 
 
 def _true_labels(matches: Matches, rows: pa.RecordBatch, labels: list[str]) -> Array:

@@ -67,12 +67,15 @@ class Shares:
         return [f"{kind} → {max(of['labels'], key=of['labels'].get)}" for kind, of in commonest if of["labels"]]
 
     def outputs(self, rows: pa.RecordBatch) -> list[Array]:
-        return list(self.prior_logits() + np.array(self.votes(rows)))
+        return list(self.prior_logits() + self.votes(rows))
+
+    def added_to(self, outputs: list[Array], rows: pa.RecordBatch, weight: float) -> list[Array]:
+        return list(np.array(outputs) + weight * self.votes(rows))
 
     def prior_logits(self) -> Array:
         return self._logits(self._prior).astype(np.float32)
 
-    def votes(self, rows: pa.RecordBatch, own_labels: Array | None = None) -> list[Array]:
+    def votes(self, rows: pa.RecordBatch, own_labels: Array | None = None) -> Array:
         """How far each row's kinds move the logits. With the 0s and 1s of its `own_labels`, a row isn't counted."""
         row, kind = _kinds_of_rows(rows, self.source, self.kinds)
         summed = np.zeros((len(rows), len(self._prior)), np.float32)
@@ -84,7 +87,7 @@ class Shares:
                 others = np.maximum(self._with_label[lines] - own_labels[of], 0)
                 np.add.at(summed, of, self._move(others, self._rows[lines] - 1))
         # The kinds of one row say much the same, so they don't add up in full.
-        return list(summed / np.sqrt(np.maximum(np.bincount(row, minlength=len(rows)), 1), dtype=np.float32)[:, None])
+        return summed / np.sqrt(np.maximum(np.bincount(row, minlength=len(rows)), 1), dtype=np.float32)[:, None]
 
     def _move(self, with_label: Array, rows: Array) -> Array:
         shares = (with_label + _SMOOTHING * self._prior) / (np.maximum(rows, with_label) + _SMOOTHING)

@@ -70,12 +70,18 @@ class Ner(Task):
 
     def tagged(self, rows: pa.RecordBatch) -> Array:
         """Rows that were injected for another task have no offsets to tell their words by."""
-        tagged, known = super().tagged(rows), rows["offsets"].is_valid().to_numpy(zero_copy_only=False)
-        if known.any():
-            words = self._words(rows.filter(known))
-            tagged[known] = False
-            tagged[np.flatnonzero(known)[words.row], words.token] = True
+        tagged = super().tagged(rows)
+        tagged[rows["offsets"].is_valid().to_numpy(zero_copy_only=False)] = False
+        tagged[self.first_tokens(rows)] = True
         return tagged
+
+    def first_tokens(self, rows: pa.RecordBatch) -> tuple[Array, Array]:
+        """The row and the first token of each word, in the rows that have offsets."""
+        known = np.flatnonzero(rows["offsets"].is_valid().to_numpy(zero_copy_only=False))
+        if not len(known):
+            return known, known
+        words = self._words(rows.select([*self.columns, "text_length"]).take(known))
+        return known[words.row], words.token
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
         return metrics.precision_recall_f1(*self._counts(outputs, rows).sum(axis=1).tolist())

@@ -15,7 +15,7 @@ from kg.support import console
 from pipeline.storage import folders, fs
 from training.data.examples import Examples
 from training.data.splits import SplitRows
-from training.graph_model.rules import Rules
+from training.graph_model.rules import WEIGHT_OF_OTHER_WORDS, Rules
 from training.model.classifier import Classifier
 from training.trainer import weak_labels
 from training.trainer.baseline import Baseline
@@ -23,7 +23,6 @@ from training.trainer.defaults import first_stage_rate
 from training.trainer.recipe import Objective, Stage
 
 _WORTH_TEACHING = 0.5  # The least precision of a rule, on the labelled rows.
-_WEIGHT_OF_OTHER_WORDS = 0.6  # Many of them are names that the graph lacks.
 _TOKENS_IN_A_BATCH, _LARGEST_BATCH = 512, 32
 _HEAD_RATE = 2e-3
 
@@ -55,7 +54,7 @@ def stage(model: Classifier, baseline: Baseline) -> Stage | None:
     )
     if not baseline.has_labels:  # It is the only stage, so the rate that was asked for is meant for it.
         schedule = replace(schedule, learning_rate=settings.learning_rate)
-    weights = np.append(_WEIGHT_OF_OTHER_WORDS, np.ones(len(model.task.output_names) - 1))
+    weights = np.append(WEIGHT_OF_OTHER_WORDS, np.ones(len(model.task.output_names) - 1))
     task = model.task.weighted(weights if model.task.per_token else None)
     objective = Objective(lambda batch: {"targets": task.targets(batch)}, task.loss_sum)
     shared = folders.cache_folder() / "first-stages" / _key(model, rows, asdict(schedule), shards.max_length)
@@ -69,5 +68,5 @@ def _key(model: Classifier, rows: pa.RecordBatch, schedule: dict[str, object], m
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
     read = ("batch_size", "learning_rate", "warmup", "weight_decay", "max_grad_norm", "freeze_embeddings")
     how = [schedule[name] for name in (*read, "dropout", "attention_dropout")]
-    constants = [_WEIGHT_OF_OTHER_WORDS, _HEAD_RATE, model.task.labels, max_length, model.view.shows_facts]
+    constants = [WEIGHT_OF_OTHER_WORDS, _HEAD_RATE, model.task.labels, max_length, model.view.shows_facts]
     return fs.fingerprint(digest.hexdigest(), how, constants)[:32]

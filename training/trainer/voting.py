@@ -65,7 +65,7 @@ def _weight_on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> 
     """By likelihood, which few rows tell better than accuracy. An encoder may be too sure, so the sum is scaled."""
     chosen = sample(len(outputs), _most_rows(baseline.task), 0)
     rows, logits = baseline.scored["dev"].take(chosen), np.array([outputs[row] for row in chosen])
-    voted, truth = np.array(shares.votes(rows)), hot(baseline.task, rows)
+    voted, truth = shares.votes(rows), hot(baseline.task, rows)
 
     def cost(weight: float) -> float:
         losses = (_loss(baseline.task, scale * (logits + weight * voted), truth) for scale in _SHARPNESSES)
@@ -78,7 +78,7 @@ def _cross_validated_weight(shares: Shares, baseline: Baseline) -> float:
     """How far the votes hold for each train row when it is left out of their counts."""
     rows = baseline.train.take(sample(len(baseline.train), _most_rows(baseline.task), 0))
     truth = hot(baseline.task, rows)
-    voted = np.array(shares.votes(rows, truth))
+    voted = shares.votes(rows, truth)
 
     def cost(weight: float) -> float:
         return _loss(baseline.task, shares.prior_logits() + weight * voted, truth) + _PRICE_OF_WEIGHT * weight

@@ -103,7 +103,7 @@ def _tagged(rows: pa.RecordBatch, rules: Rules, namesakes: _Namesakes, tokenizer
 
 def _classified(rows: pa.RecordBatch, shares: Shares, task: Task) -> Columns:
     """Only the rows of whose class the graph is sure."""
-    votes = np.array(shares.votes(rows))
+    votes = shares.votes(rows)
     outputs = shares.prior_logits() + votes
     sure = np.flatnonzero(votes.any(axis=1) & (task.probabilities(outputs).max(axis=1) > _SURE))
     if not len(sure):
