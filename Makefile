@@ -2,15 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 MAKEFLAGS += --jobs=2
 
-.PHONY: example test lint setup browser
+.PHONY: example test quick lint setup browser
 
 example: setup
 	$(BIN)/python -m pipeline.inject --runner DirectRunner
-	$(BIN)/python -m training.train --shards out/example --output out/example-run --layers 2 --epochs 5 --overwrite
-	$(BIN)/python -m training.predict --run out/example-run --text 周末想去泰山
+	$(BIN)/cagbert train --shards out/example --output out/example-run --layers 2 --epochs 5 --overwrite
+	$(BIN)/cagbert predict --run out/example-run --text 周末想去泰山
 
 test: setup lint browser
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+# The linters, and the tests that train no encoder and start no cluster.
+QUICK := tests/kg tests/pipeline/readers tests/pipeline/injector tests/pipeline/cli tests/test_settings.py
+QUICK += tests/training/data/test_views.py tests/training/tasks/test_metrics.py tests/training/graph_model/test_rules.py
+quick: setup lint
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal $(QUICK)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,7 +26,7 @@ lint: .venv/installed
 
 setup: .venv/installed
 	$(BIN)/python -m compileall -q cagbert kg pipeline training
-	$(BIN)/python -m pipeline.compile
+	$(BIN)/cagbert compile
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -112,7 +112,7 @@ class Rules:
         return _by_row(logits, rows)
 
     def _logits(self, rows: pa.RecordBatch) -> Array:
-        """For all tokens. They give an entity's tags its rule's precision; elsewhere they are zeros, which read as O."""
+        """For all tokens. An entity's tags get its rule's precision. Elsewhere they are zeros, which read as O."""
         (matches, rule), tags = self.entities(rows), 1 + 2 * len(self.labels)
         precision = np.minimum([each.precision for each in self.rules], _CERTAIN)
         logit = np.log(precision / (1 - precision) * (tags - 1))

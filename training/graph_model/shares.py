@@ -15,7 +15,7 @@ from training.tasks.classification import Task
 from training.tasks.kind_labels import object_of
 
 _MOST_KINDS, _MOST_CELLS, _LONGEST_KIND = 4096, 1 << 20, 80
-_SMOOTHING = 2.0  # Each kind is taken to have so many more rows, with the labels' overall shares.
+_SMOOTHING = 1.0  # Each kind is taken to have so many more rows, with the labels' overall shares.
 # A kind that is named as a label is, or that --kind-labels gives one, counts as seen with it in so many rows.
 _ROWS_OF_A_NAMESAKE, _ROWS_OF_A_RULE = 2, 20
 _PAIRS_AT_ONCE = 4096
