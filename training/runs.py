@@ -35,6 +35,7 @@ TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
 VIEW_TABLES, _CONFIG = "view.safetensors", "config.json"
 _FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, VIEW_TABLES, TOKENIZER, TOKENIZER_CONFIG, _CONFIG)
 _STARTED = "started.json"
+_SOURCES = ("shards", "teacher", "unlabelled")
 
 
 class Identity(NamedTuple):
@@ -47,7 +48,7 @@ class Identity(NamedTuple):
     @staticmethod
     def of(values: dict[str, Any], request: RunRequest | None) -> "Identity":
         settings = asdict(TrainingSettings()) | released.TRAINING_DEFAULTS | values  # It may lack the newer ones.
-        sources = {name: settings.pop(name) for name in ("shards", "teacher", "unlabelled") if name in settings}
+        sources: dict[str, Any] = {name: settings.pop(name) for name in _SOURCES if name in settings}
         return Identity(settings, sources, request)
 
     def changed_in(self, now: "Identity", allow_rewritten_shards: bool = False) -> list[str]:

@@ -98,7 +98,7 @@ class DistillationSettings(Settings, group="distillation"):
 
 
 def parts_of(values: dict[str, Any]) -> tuple[TrainingSettings, DistillationSettings]:
-    training, distillation = (
-        {name: values.get(name) for name in declared(part)} for part in (TrainingSettings, DistillationSettings)
-    )
-    return TrainingSettings(**training), DistillationSettings(**distillation)
+    def values_of(part: type[Settings]) -> dict[str, Any]:
+        return {name: values.get(name) for name in declared(part)}
+
+    return TrainingSettings(**values_of(TrainingSettings)), DistillationSettings(**values_of(DistillationSettings))

@@ -101,6 +101,9 @@ class Table:
 
     @cached_property
     def first_records(self) -> ParsedRows:
+        return self._parse_start()
+
+    def _parse_start(self) -> ParsedRows:
         for piece in self.pieces(_SAMPLE_BYTES):
             if piece.data.strip():
                 return piece.syntax.parse(piece.data, self.path, piece.first_line)

@@ -43,8 +43,8 @@ def torchrun(module, *arguments):
     subprocess.run(list(map(str, command)), check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300)
 
 
-def run_without(libraries, module, *arguments):
-    """A command in a process that can't import `libraries`. Returns its standard output."""
+def command_without(libraries, module, *arguments):
+    """A command whose process can't import `libraries`."""
     program = f"""
 import importlib.machinery, runpy, sys
 class Hiding(importlib.machinery.PathFinder):
@@ -54,5 +54,10 @@ class Hiding(importlib.machinery.PathFinder):
 sys.meta_path[sys.meta_path.index(importlib.machinery.PathFinder)] = Hiding
 runpy.run_module({module!r}, run_name="__main__")
 """
-    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return [sys.executable, "-c", program, *map(str, arguments)]
+
+
+def run_without(libraries, module, *arguments):
+    """Returns the command's standard output."""
+    command = command_without(libraries, module, *arguments)
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout

@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ import transformers
 import cagbert
 from pipeline import inject
 from tests.support import call, json_lines, read_json, refused, shard_rows, succeed, write
-from tests.training.support import main_score, run_without, scores, weights
+from tests.training.serving.support import ask
+from tests.training.support import command_without, main_score, run_without, scores, weights
 from training import compare, distill, evaluate, export, runs, train
 from training.data.shards import Shards
 from training.predictor import Predictor
@@ -100,8 +102,10 @@ def test_with_no_labels_the_message_has_a_flag_that_works(shards_with, run):
 
 
 def test_the_graph_alone_is_a_run_that_needs_no_torch(shards_with, files, run, tmp_path):
+    hidden = ["torch", "transformers", "onnxruntime", "sklearn"]
+
     def without_torch(module, *flags):
-        return run_without(["torch", "transformers", "onnxruntime", "sklearn"], f"training.{module}", *flags)
+        return run_without(hidden, f"training.{module}", *flags)
 
     flags = ["--shards", shards_with("train", "test"), "--output", run, "--graph-only"]
     assert "type: hill → HILL" in without_torch("train", *flags)
@@ -110,6 +114,14 @@ def test_the_graph_alone_is_a_run_that_needs_no_torch(shards_with, files, run, t
     assert [bool(row["label"]) for row in predicted] == [True] * 50 + [False] * 50
     without_torch("evaluate", "--run", run, "--input", files / "test.jsonl", "--output", tmp_path / "scored")
     assert read_json(tmp_path / "scored/evaluation.json")["scores"]["f1"] == main_score(run)
+    serving = command_without(hidden, "training.serve", "--run", run, "--port", 0)
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline().partition("http://127.0.0.1:")[2])
+            status, answer = ask(port, {"texts": [json_lines((files / "test.jsonl").read_text("utf-8"))[0]["text"]]})
+        finally:
+            server.terminate()
+    assert (status, answer["predictions"][0]["label"]) == (200, predicted[0]["label"])
     assert "already holds" in succeed(train.main, *flags).err
     refused(call(train.main, *flags, "--layers", 2), "--layers is for an encoder")
     refused(call(export.main, "--run", run), "no encoder")

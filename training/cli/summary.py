@@ -17,7 +17,8 @@ def describe(run: Path, settings: TrainingSettings, metrics: dict[str, Any], mor
         lines = [f"Run        {run} ({settings.knowledge} view, {settings.head} head)", *_work(metrics)]
     if alone:
         lines.append(f"Graph      {alone['rules']}")
-    if scored := {split: metrics[split] for split in ("dev", "test") if split in metrics}:
+    scored: dict[str, Any] = {split: metrics[split] for split in ("dev", "test") if split in metrics}
+    if scored:
         if not settings.graph_only:
             scored |= {f"{split}, graph only": alone[split] for split in scored if split in alone}
         names = list(next(iter(scored.values())))

@@ -79,7 +79,7 @@ class FullTrials:
 
     def _flags(self, view: str, seed: int) -> Given:
         """--votes is only for the views that can take them."""
-        given = self.given | settings_of(view, self._manifest) | {"seed": seed}
+        given: Given = self.given | settings_of(view, self._manifest) | {"seed": seed}
         takes_them = takes_votes(given["knowledge"], self._manifest)
         return {name: value for name, value in given.items() if name != "votes" or takes_them}
 

@@ -116,7 +116,8 @@ class Routes:
 async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Prediction]]) -> list[Prediction]:
     leaving = asyncio.ensure_future(request.receive())  # After the body, the only message is that the client has left.
     try:
-        await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [answer, leaving]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
             raise ClientDisconnect
         return answer.result()

@@ -66,7 +66,8 @@ def _settings(shards: Shards, given: Given, earlier: runs.Identity | None) -> Tr
         return parts_of(earlier.settings)[0]
     tags_tokens = TASKS[manifest.task].labels == "spans"
     views = [MARKS] if tags_tokens and manifest.settings.get("marks") else ["append", MARKS]
-    settings = TrainingSettings(**{"knowledge": views[0], "whole_words": tags_tokens} | given)
+    chosen: Given = {"knowledge": views[0], "whole_words": tags_tokens}
+    settings = TrainingSettings(**chosen | given)
     if settings.knowledge not in views:
         raise InputError(f"With --graph-only, --knowledge can only be {' or '.join(views)}.")
     check_view(settings.knowledge, manifest)

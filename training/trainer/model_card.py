@@ -59,7 +59,7 @@ def _about(info: RunInfo, manifest: Manifest, metrics: dict[str, Any]) -> list[s
 
 
 def _scores(metrics: dict[str, Any]) -> str:
-    rows = {split: metrics[split] for split in ("dev", "test") if split in metrics}
+    rows: dict[str, Any] = {split: metrics[split] for split in ("dev", "test") if split in metrics}
     if not rows:
         return "There was no labelled dev or test split. `cagbert evaluate` scores it on a file."
     if metrics["parameters"]:

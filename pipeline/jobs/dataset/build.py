@@ -39,7 +39,8 @@ class ShardsBuild(Build[Manifest]):
     def __init__(self, plan: DatasetPlan, graph: Graph | None, runner: Runner) -> None:
         super().__init__(plan.folder, runner)
         self.plan, self.units = plan, 0
-        self.graph, self._graph_compiling = (graph.info, graph.compiling) if graph else (None, 0.0)
+        self.graph = graph.info if graph else None
+        self._graph_compiling = graph.compiling if graph else 0.0
 
     def inspect(self) -> Manifest | None:
         output_folder.restore(self.folder)

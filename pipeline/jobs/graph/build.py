@@ -104,7 +104,11 @@ class StoreBuild(Build[store.StoreInfo]):
                 for path, digest in plan.sources.items()
             ],
             filter=plan.settings.kg_filter,
-            **{name: totals[name] for name in ("triples", "entities", "names", "aliases", "ids")},
+            triples=totals["triples"],
+            entities=totals["entities"],
+            names=totals["names"],
+            aliases=totals["aliases"],
+            ids=totals["ids"],
             dropped=dict(sorted((+dropped).items())),
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),

@@ -48,7 +48,7 @@ def _blocks(table: Table) -> Iterator[list[Gathering]]:
 
 def _document(block: list[Gathering]) -> Gathering:
     """Its text is the passages with a space between, as the offsets count it. Relations are left out."""
-    document_id, passages, spans = block[0][1][0].partition("|")[0], [], []
+    document_id, passages, spans = block[0][1][0].partition("|")[0], list[str](), []
     for line, cells, fault in block:
         passage = _PASSAGE.fullmatch("\t".join(cells))
         is_mention = len(cells) > 4 and cells[1].strip().isdecimal() and cells[2].strip().isdecimal()

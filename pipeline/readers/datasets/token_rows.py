@@ -79,7 +79,7 @@ def _blocks(sample: Sample, keys: list[int], counter: tuple[int, str] | None) ->
             continue
         named = {at: cells[at].strip() for at in keys if at < len(cells) and cells[at].strip()}
         is_new = not named.items() <= sentence.items() if keys else bool(block) and line > block[-1][0] + 1
-        if block and (is_new or counter in enumerate(cells)):
+        if block and (is_new or (counter and counter in enumerate(cells))):
             yield block
             block = []
         block.append((line, cells, fault))

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from itertools import takewhile
 
 from pipeline.readers.formats import delimited, rdf, unread
@@ -52,9 +51,8 @@ class Commented(Table):
 
     last_comment: int = 0
 
-    @cached_property
-    def first_records(self) -> ParsedRows:
-        records = Table.first_records.func(self)
+    def _parse_start(self) -> ParsedRows:
+        records = super()._parse_start()
         return records.only(records.lines > self.last_comment)
 
 

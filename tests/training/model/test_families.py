@@ -12,7 +12,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from pipeline import inject
-from tests.support import call, read_json, refused, shard_rows, succeed
+from tests.support import call, read_json, refused, shard_rows, succeed, write
 from tests.training.support import main_score, weights
 from training import compare, distill, export, train
 from training.data.packing import cuts_by_length, pack
@@ -165,6 +165,19 @@ def test_entities_have_no_leading_space(shards_of, run, family):
     assert not transformers.AutoModelForTokenClassification.from_pretrained(run, output_loading_info=True)[1][
         "missing_keys"
     ]
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_the_first_stage_teaches_where_the_graphs_names_stand(encoder_of, tmp_path, out, run, family):
+    """With no labelled row, and a plain model, so the encoder alone finds them."""
+    names = [f"n{number}" for number in range(10, 40)]
+    graph = write(tmp_path / "graph.spo", [(name, "type", "hill") for name in names])
+    texts = [f"{'去 ' * (1 + place)}{name} 玩" for name in names for place in range(3)]
+    flags = ["--kg", graph, "--store", tmp_path / "store", "--tokenizer", encoder_of(family), "--output", out]
+    succeed(inject.main, *flags, "--unlabelled", write(tmp_path / "raw.txt", "\n".join(texts * 5)))
+    flags = ["--kind-labels", "hill=HILL", "--knowledge", "none", "--unlabelled-tokens", 15_000, "--layers", 1]
+    succeed(train.main, "--shards", out, "--output", run, "--device", "cpu", "--learning-rate", 5e-3, *flags)
+    assert [entity["text"] for entity in Predictor(run).predict(["去 去 n25 玩"])[0]["label"]] == ["n25"]
 
 
 def test_a_tree_is_refused_or_left_out_where_it_cannot_be_expressed(shards_of, run, out):
