@@ -45,7 +45,8 @@ class Rules:
     def fit(labels: list[str], source: str, rows: pa.RecordBatch, least_precision: float = WORTH_TAGGING) -> "Rules":
         """Each next rule is the one that gains most on the names that are left, until none gains."""
         matches = longest_in(rows, source)
-        kinds = sorted(set(matches.kinds.flatten().to_pylist()))
+        # In this order, "type: drug" wins a tie with "type", which would also fit names of types not yet seen.
+        kinds = sorted(set(matches.kinds.flatten().to_pylist()), reverse=True)
         match, kind = numbered_kinds(matches.kinds, kinds)
         truth = _true_labels(matches, rows, labels)[match]
         band = np.searchsorted(_LEAST_LENGTHS, (matches.end - matches.start)[match], side="right") - 1
