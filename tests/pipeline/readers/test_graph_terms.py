@@ -387,7 +387,8 @@ def test_medics_synonyms_and_ids_survive(tmp_path):
     succeed(load_kg.main, "--kg", shared("graphs/en_medic.spo.gz"), "--store", tmp_path)
     assert opened(tmp_path).info.ids == 14_942
     assert dropped(tmp_path)["unusable_alias"] == 1
-    assert {predicate for _, predicate, _ in stored(tmp_path)} == {"type", "alias"}
+    others = [triple for triple in stored(tmp_path) if triple[1] not in ("type", "alias")]
+    assert others == [("Diseases", "id", "C")]  # The root's id has no digit, so it could be a word.
 
 
 def test_a_graph_that_looks_reversed_is_doubted(tmp_path):

@@ -63,6 +63,11 @@ def test_labels_choose_the_kinds_and_lengths_that_are_mostly_right():
     assert Rules.fit(["FILM"], "marks", rows_of([[]], [truth[:1]])).rules == []
 
 
+def test_a_rule_is_no_wider_than_its_evidence():
+    rows = rows_of([[(0, 4, ["t", "t: film"])]] * 9, [[{"start": 0, "end": 4, "type": "FILM"}]] * 9)
+    assert Rules.fit(["FILM"], "marks", rows).kinds == ["t: film"]
+
+
 def test_the_facts_of_one_mention_make_one_match():
     def fact(start, end, object_):
         return dict.fromkeys(FACT.names, 0) | {
