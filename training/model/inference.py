@@ -24,13 +24,18 @@ def infer(model: Classifier, examples: Examples, machine: Machine, label: str | 
     def prepare(indices: Array) -> Tensors:
         return machine.stage(pack(examples.take(indices)[0], machine.width_multiple, model.family.packs))
 
+    # One block for all results. Small ones, kept among each batch's large tensors, would fragment the heap.
+    places = examples.text_lengths if model.task.per_token else np.ones(len(examples), np.int64)
+    padded = sum(len(group) * int(places[group].max(initial=0)) for group in groups)
+    room = machine.stage({"logits": np.empty(padded * len(model.task.output_names), np.float32)})["logits"]
     model.eval()
     results = []
     shown = bool(label) and machine.is_main
     with torch.no_grad(), machine.autocast(), console.progress(label or "", len(groups), "batch", shown=shown) as bar:
         for inputs in prefetch(prepare, groups):
             logits = model(machine.send(inputs), as_logits=True)
-            results.append(logits.float().to("cpu", non_blocking=machine.is_cuda))
+            kept, room = room[: logits.numel()].view(logits.shape), room[logits.numel() :]
+            results.append(kept.copy_(logits, non_blocking=machine.is_cuda))
             bar.update()
     machine.clock()  # Waits for the copies.
     outputs = [logits.numpy() for logits in results]
