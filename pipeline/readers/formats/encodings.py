@@ -18,7 +18,7 @@ _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 _GUESSED = ["utf-16-le", "utf-16-be", "gb18030", "big5"]
 _NONE_FITS = "ascii"  # The lines that chardet sees never are.
 _WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
-_NOT_ASCII = re.compile(rb"[\0\x80-\xff]")
+_NOT_ASCII = re.compile(rb"[\x80-\xff]|\0[^\0]\0")  # UTF-16 has a NUL beside each letter. A stray one tells nothing.
 
 # Undecodable bytes come out as 0xFF, which no UTF-8 has, so that their row is rejected and named like any other.
 codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))

@@ -196,6 +196,13 @@ def test_the_flag_leaves_unicode_files_alone(read, given):
     assert pairs(read("label\ttext\n1\tplain\n", encoding=given)[1]) == [("1", "plain")]
 
 
+@pytest.mark.parametrize("padding", ["\0", "\0\0\0"])
+@pytest.mark.parametrize("place", ["Malmö", "Lund"])
+def test_a_stray_nul_does_not_make_a_file_utf_16(read, place, padding):
+    content = f"label\ttext\nperson\tAnn{padding}\nplace\t{place}\n"
+    assert [row["text_a"] for row in read(content.encode())[1]] == [f"Ann{padding}", place]
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-be"])
 def test_the_flag_settles_a_wide_encoding_without_a_bom(read, encoding):
     assert pairs(read(CLEAN.encode(encoding), encoding=encoding)[1]) == ROWS
