@@ -170,7 +170,7 @@ def test_a_users_own_readme_is_kept(shards_with, run):
 
 @pytest.mark.parametrize("dies_at", [3, 9])
 def test_either_stage_resumes_and_other_seeds_share_the_first(shards_with, tmp_path, monkeypatch, empty_cache, dies_at):
-    flags = ["--shards", shards_with("train", "unlabelled"), *RULES, "--unlabelled-tokens", 2000, "--epochs", 2]
+    flags = ["--shards", shards_with("train", "unlabelled"), *RULES, "--unlabelled-tokens", 600, "--epochs", 2]
     flags += ["--checkpoint-steps", 2, "--device", "cpu"]
     succeed(train.main, *flags, "--output", tmp_path / "whole")
     first, second = (scores(tmp_path / "whole")[stage]["steps"] for stage in ("first_stage", "train"))

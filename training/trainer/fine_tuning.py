@@ -78,7 +78,8 @@ def recipe(folder: str, given: Given, earlier: Path | None = None, settings: Tra
         if first:
             yield first
         objective = Objective(lambda rows: {"targets": task.targets(rows)}, task.loss_sum)
-        yield Stage(model, examples, objective, settings, dev, test, baseline, votes)
+        schedule = first_stage.schedule_after(settings, len(examples)) if first else settings
+        yield Stage(model, examples, objective, schedule, dev, test, baseline, votes)
 
     return Recipe(shards, given, settings, stages, situation.rows(given), [folder, *filter(os.path.isdir, [encoder])])
 

@@ -17,6 +17,7 @@ from training.data.examples import Examples
 from training.data.splits import SplitRows
 from training.graph_model.rules import WEIGHT_OF_OTHER_WORDS, Rules
 from training.model.classifier import Classifier
+from training.settings import TrainingSettings
 from training.trainer import weak_labels
 from training.trainer.baseline import Baseline
 from training.trainer.defaults import first_stage_rate
@@ -24,7 +25,9 @@ from training.trainer.recipe import Objective, Stage
 
 _WORTH_TEACHING = 0.5  # The least precision of a rule, on the labelled rows.
 _TOKENS_IN_A_BATCH, _LARGEST_BATCH = 512, 32
+_LEAST_STEPS, _FEWEST_TOKENS_IN_A_BATCH = 100, 96  # Little text gets smaller batches, and so more steps.
 _HEAD_RATE = 2e-3
+_ROWS_FOR_FULL_RATE = 50
 
 
 def stage(model: Classifier, baseline: Baseline) -> Stage | None:
@@ -42,13 +45,14 @@ def stage(model: Classifier, baseline: Baseline) -> Stage | None:
         return None
     examples = Examples(SplitRows([rows]), model.view, shards.max_length, training=True)
     config = model.encoder.config
+    tokens = np.clip(examples.text_lengths.sum() / _LEAST_STEPS, _FEWEST_TOKENS_IN_A_BATCH, _TOKENS_IN_A_BATCH)
     schedule = replace(
         settings,
         seed=0,
         epochs=1,
         steps_per_epoch=None,
         gradient_accumulation=1,
-        batch_size=int(np.clip(round(_TOKENS_IN_A_BATCH / examples.text_lengths.mean()), 1, _LARGEST_BATCH)),
+        batch_size=int(np.clip(round(tokens / examples.text_lengths.mean()), 1, _LARGEST_BATCH)),
         learning_rate=first_stage_rate(config.num_hidden_layers, config.hidden_size),
         head_learning_rate=_HEAD_RATE,
     )
@@ -59,6 +63,11 @@ def stage(model: Classifier, baseline: Baseline) -> Stage | None:
     objective = Objective(lambda batch: {"targets": task.targets(batch)}, task.loss_sum)
     shared = folders.cache_folder() / "first-stages" / _key(model, rows, asdict(schedule), shards.max_length)
     return Stage(model, examples, objective, schedule, shared=shared)
+
+
+def schedule_after(settings: TrainingSettings, rows: int) -> TrainingSettings:
+    """For the labels. A few rows are fitted at once, and the optimiser then drifts, undoing the first stage."""
+    return replace(settings, learning_rate=settings.learning_rate * min(rows / _ROWS_FOR_FULL_RATE, 1))
 
 
 def _key(model: Classifier, rows: pa.RecordBatch, schedule: dict[str, object], max_length: int) -> str:
