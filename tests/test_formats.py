@@ -64,6 +64,14 @@ def test_a_run_predicts_as_it_did(sample):
         assert row["scores"] == pytest.approx(read_json(SAMPLES / f"scores-{sample.name}.json"), abs=tolerance)
 
 
+def test_a_run_of_the_graph_alone_predicts_as_it_did():
+    tagger, classifier = (
+        Predictor(SAMPLES / f"graph-only-{model}-v3", SAMPLES / "store-v3") for model in ("rules", "shares")
+    )
+    assert tagger.predict(["读李白"])[0]["label"] == [{"start": 1, "end": 3, "type": "POET", "text": "李白"}]
+    assert classifier.predict(["去泰山"])[0]["scores"]["旅行"] == pytest.approx(0.8645, abs=1e-4)
+
+
 RELEASED_FLAGS = ["--epochs", 2, "--learning-rate", 0.01]
 
 
