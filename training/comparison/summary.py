@@ -60,7 +60,8 @@ def _view(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, enough:
     seconds, sign = _mean_seconds(by_seed), by_seed[0].task.sign
     gains = [difference.as_gain(sign) for difference in (over_baseline, over_control) if difference]
     verdict = judge(view, gains[0], gains[1] if over_control else None, enough)
-    is_open = verdict.verdict == "unclear" and view != BASELINE
+    is_winning_control = not control and gains[0].low > 0  # More seeds would give it no other verdict.
+    is_open = verdict.verdict == "unclear" and view != BASELINE and not is_winning_control
     return {
         "scores": {
             split: _scores([trial.metrics for trial in by_seed], split)
