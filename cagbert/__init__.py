@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kg.errors import InputError as InputError
     from pipeline.api import Injector as Injector
     from pipeline.beam.transforms import InjectKnowledge as InjectKnowledge
+    from training.linker import Linker as Linker
     from training.predictor import Predictor as Predictor
 else:
     # Each name's module, and the highest of our packages that it needs.
@@ -37,6 +38,7 @@ else:
         **dict.fromkeys(("compare", "distill", "evaluate", "export", "train"), ("cagbert.training_steps", "training")),
         "Injector": ("pipeline.api", "pipeline"),
         "InjectKnowledge": ("pipeline.beam.transforms", "pipeline"),
+        "Linker": ("training.linker", "training"),
         "Predictor": ("training.predictor", "training"),
         "load_shards": ("cagbert.hugging_face", "training"),
     }

@@ -22,9 +22,8 @@ def sampled_names(store: Store) -> Array:
     return np.unique(np.linspace(0, store.info.names - 1, min(store.info.names, _NAMES_COUNTED)).astype(np.int64))
 
 
-def spellings(store: Store, names: Array) -> pa.Array:
-    """Each name as the graph first writes it, without its sense."""
-    facts = store.facts(names)
+def spellings(facts: Facts) -> pa.Array:
+    """Each name of some records as the graph first writes it, without its sense."""
     subjects, _, objects = facts.triples(first := facts.offsets[:-1])
     return pc.if_else(facts.is_pointer()[first], objects, names_of(subjects))
 

@@ -17,6 +17,7 @@ _KINDS = {
     "stores": "a store built without --store",
     "copies": "a copy of a remote store",
     "building": "an unfinished remote store",
+    "indexes": "an index of a store's names, for linking",
     "teachers": "a teacher's outputs",
     "first-stages": "an encoder that has learnt from unlabelled text",
 }

@@ -1,13 +1,15 @@
 """The step that scores a run on labelled rows, and its command."""
 
+import functools
 import sys
 from pathlib import Path
+from typing import Any
 
 from kg.support import cli, console
 from pipeline.settings import ReadSettings
 from pipeline.storage import folders
 from training import runs
-from training.evaluation import mistakes, report, scoring
+from training.evaluation import links, mistakes, report, scoring
 from training.prediction import files
 from training.prediction.loaded import LoadedRun
 from training.results import Evaluation
@@ -22,16 +24,20 @@ def main(argv: list[str]) -> None:
 
 def run(settings: EvaluateSettings) -> Evaluation:
     info, folder = runs.read_run(settings.run), settings.output
-    inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=True)
-    paths = inputs.paths
+    if split := settings.split:
+        shards = scoring.own_shards(info, settings.shards, split)
+        paths, score = [shards.folder], functools.partial(scoring.of_split, shards=shards, split=split)
+    else:
+        inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=True)
+        paths, score = inputs.paths, functools.partial(scoring.of_files, inputs=inputs)
     if folder:
         _check_output(folder, [*paths, str(settings.run)])
 
     loaded = LoadedRun.from_flags(settings)
-    scored = scoring.score(loaded, inputs)
+    scored = score(loaded)
     findings = mistakes.find(scored)
-    about_it = {"run": str(settings.run), "input": paths, "task": info.task, "graph": loaded.graph}
-    evaluation = report.summarise(scored, findings, about_it)
+    about_it = {"run": str(settings.run), "input": paths, "split": split, "task": info.task, "graph": loaded.graph}
+    evaluation = report.summarise(scored, findings, about_it) | {"links": links.score(loaded, scored)}
     wrong_rows = report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
     if folder:
         with folders.lock(str(folder)):
@@ -39,10 +45,11 @@ def run(settings: EvaluateSettings) -> Evaluation:
             report.write(folder, evaluation, scored, findings.mistakes, wrong_rows)
     for warning in report.warnings(evaluation):
         console.warn(warning)
-    summary, scores = report.for_terminal(folder, evaluation), evaluation["scores"]
-    return Evaluation(
-        str(folder) if folder else None, summary, scores, findings.labels, findings.confusions, wrong_rows
-    )
+    parts: dict[str, Any] = {
+        name: evaluation[name] for name in ("scores", "labels", "confusions", "links", "calibration")
+    }
+    summary = report.for_terminal(folder, evaluation)
+    return Evaluation(str(folder) if folder else None, summary, mistakes=wrong_rows, **parts)
 
 
 def _check_output(folder: Path, inputs: list[str]) -> None:

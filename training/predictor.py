@@ -39,17 +39,22 @@ class Predictor:
         """Take up the store's new graph if it was rebuilt, and say whether it was. Other threads may be predicting."""
         return self._run.refresh()
 
-    def predict(self, texts: Any, top_k: int | None = None, columns: str | None = None) -> list[Prediction]:
+    def predict(
+        self, texts: Any, top_k: int | None = None, columns: str | None = None, min_confidence: float = 0
+    ) -> list[Prediction]:
         """A dict of `label`, `scores`, `facts` and `truncated` for each text, pair or table row, in order.
 
         `top_k` keeps only so many labels' scores, the highest first. `columns` are a table's roles, as in --columns.
+        Below `min_confidence`, an entity is left out and a label is None.
         """
-        return list(self.stream(texts, top_k, columns))
+        return list(self.stream(texts, top_k, columns, min_confidence))
 
-    def stream(self, texts: Any, top_k: int | None = None, columns: str | None = None) -> Iterator[Prediction]:
+    def stream(
+        self, texts: Any, top_k: int | None = None, columns: str | None = None, min_confidence: float = 0
+    ) -> Iterator[Prediction]:
         """As `predict`, but it holds only a few results at a time."""
         run = self._run
         rows = as_tuples(texts, columns, run.info.task, run.info.texts)
-        run.check(rows, top_k)
+        run.check(rows, top_k, min_confidence)
         pieces = (text_columns(rows[at : at + run.rows_at_once]) for at in range(0, len(rows), run.rows_at_once))
-        return (result for piece in pieces for result in run.predictions(run.infer(piece), top_k))
+        return (result for piece in pieces for result in run.predictions(run.infer(piece), top_k, min_confidence))

@@ -33,16 +33,24 @@ class Comparison(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Result[str | None]):
-    """The first three are as in evaluation.json. `mistakes` has the rows of errors.csv, the worst first."""
+    """`mistakes` has the rows of errors.csv, the worst first. The others are as in evaluation.json."""
 
     scores: dict[str, float]
     labels: dict[str, dict[str, float]]
     confusions: list[dict[str, Any]]
     mistakes: pa.Table
+    links: dict[str, Any] | None = None
+    calibration: dict[str, Any] | None = None
 
     def _tables(self) -> dict[str, Rows]:
         labels = [{"label": label, **scores} for label, scores in self.labels.items()]
-        return {"Scores": [self.scores], "Labels": labels, "Mistakes": self.mistakes[: SHOWN_ROWS + 1].to_pylist()}
+        return {
+            "Scores": [self.scores],
+            "Labels": labels,
+            "Links": [{"type": name, **scores} for name, scores in self.links["types"].items()] if self.links else [],
+            "Precision against coverage": self.calibration["coverage"] if self.calibration else [],
+            "Mistakes": self.mistakes[: SHOWN_ROWS + 1].to_pylist(),
+        }
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from kg.entries.lessons import LabelledName, Lessons
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
@@ -32,8 +33,20 @@ FORMAT_VERSION = 3
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
 TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
-VIEW_TABLES, _CONFIG = "view.safetensors", "config.json"
-_FILES = (RUN, METRICS, LOSS_LOG, TEST_LOGITS, WEIGHTS, GRU_HEAD, VIEW_TABLES, TOKENIZER, TOKENIZER_CONFIG, _CONFIG)
+VIEW_TABLES, LINKING, _CONFIG = "view.safetensors", "linking.json", "config.json"
+_FILES = (
+    RUN,
+    METRICS,
+    LOSS_LOG,
+    TEST_LOGITS,
+    WEIGHTS,
+    GRU_HEAD,
+    VIEW_TABLES,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    _CONFIG,
+    LINKING,
+)
 _STARTED = "started.json"
 _SOURCES = ("shards", "teacher", "unlabelled")
 
@@ -84,6 +97,7 @@ class RunInfo:
     scale: tuple[float, float] | None = None  # Of a regression's scores.
     request: RunRequest | None = None
     graph_model: dict[str, Any] | None = None  # The whole of a --graph-only run; else votes beside the encoder's.
+    calibration: list[float] | None = None  # As `training.tasks.calibration` fitted it on dev.
 
     @property
     def graph(self) -> GraphRequest:
@@ -114,7 +128,7 @@ class RunInfo:
 
     def to_task(self) -> Task:
         task = task_for(self.task, self.labels, self.thresholds, self.training)
-        task.scale = self.scale
+        task.scale, task.calibration = self.scale, self.calibration
         return task
 
     def examples(self, rows: pa.RecordBatch) -> Examples:
@@ -144,6 +158,15 @@ def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
     for name in [only] if only else info.files:
         if not (folder / name).is_file() or fs.sha256(str(folder / name)) != info.files.get(name):
             raise InputError(f"{folder / name} is missing or damaged.\nCopy the run again, or train it again.")
+
+
+def read_lessons(folder: Path, info: RunInfo) -> Lessons:
+    """A run of format 1 or 2 has none, and each type then goes with the kind of its own name."""
+    if LINKING not in info.files:
+        return Lessons({label: [label] for label in info.labels})
+    verify(folder, info, only=LINKING)
+    stored = fs.read_json(str(folder / LINKING))
+    return Lessons(stored["kinds"], [LabelledName(*name) for name in stored["names"]])
 
 
 def last_begun(folder: Path) -> Identity | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kg.errors import InputError
 from kg.support.settings import Kind, LocalFolder, Location, Names, Pretrained, Settings, setting
-from pipeline.settings import ReadSettings
+from pipeline.settings import SPLITS, ReadSettings
 from pipeline.settings.kinds import Sources
 from training.data.views.registry import VIEWS
 from training.settings import BACKENDS, SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
@@ -121,12 +121,22 @@ class LoadingSettings(DeviceSettings):
 
 
 class EvaluateSettings(LoadingSettings, ReadSettings):
-    """Score a finished run on a labelled file, in any format that inject reads, and show its mistakes."""
+    """Score a finished run on a labelled file, or on its own held-out rows, and show its mistakes."""
 
-    input: Sources = setting("labelled rows", kw_only=False)
+    input: Sources = setting("labelled rows", default=(), kw_only=False)
+    split: str | None = setting("score this split of the run's own shards instead", default=None, choices=SPLITS[:3])
+    shards: Location[str | None] = setting(
+        "where those shards are now, if they were moved", default=None, metavar="DIR"
+    )
     output: LocalFolder[Path | None] = setting(
         "a folder for the scores, every mistake, and a page that shows them", default=None, metavar="DIR"
     )
+
+    def __post_init__(self) -> None:
+        if bool(self.input) == bool(self.split):
+            raise InputError("Give either --input, or --split test for the run's own held-out rows.")
+        if self.shards and not self.split:
+            raise InputError("--shards needs --split, to say which of their rows to score.")
 
 
 class Texts(Kind[tuple[tuple[str, ...], ...], Sequence[Sequence[str]]]):
@@ -150,6 +160,17 @@ class PredictSettings(LoadingSettings, ReadSettings):
         "a .csv, .tsv, .parquet or .xlsx file; else JSON Lines (default: standard output)", default=None, metavar="FILE"
     )
     top_k: int | None = setting("give only the N highest labels' scores (default: all)", default=None, least=1)
+    min_confidence: float = setting(
+        "leave out entities, and withhold labels, that are less likely than this to be right",
+        default=0.0,
+        least=0,
+        most=1,
+        metavar="P",
+    )
+    pick: int | None = setting("keep only the N rows that are most worth labelling", default=None, least=1)
+    for_tool: str | None = setting(
+        "write pre-annotations for this tool", default=None, choices=("doccano", "label-studio"), spelling="for"
+    )
 
     def __post_init__(self) -> None:
         if bool(self.input) == bool(self.text):

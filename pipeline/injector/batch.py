@@ -147,7 +147,7 @@ class BatchInjector:
         assert self.store
         names = marking.sampled_names(self.store)
         kinds = kinds_column(self._prepare_kinds(names).kinds, self._kinds, coded=False)
-        return pa.table({"name": marking.spellings(self.store, names), "kinds": kinds})
+        return pa.table({"name": marking.spellings(self.store.facts(names)), "kinds": kinds})
 
     def _prepare(self, names: Array) -> Prepared:
         facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))

@@ -8,7 +8,6 @@ import numpy as np
 from kg.support.ragged import Array
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 468, 10, 220
-_BARS_LEFT, _BARS_RIGHT = 250, 960
 
 
 class Axis(NamedTuple):
@@ -53,5 +52,5 @@ def lines(title: str, across_title: str, points: dict[str, list[Array]]) -> dict
 
 def intervals(bars: list[tuple[str, str]], values: Array) -> dict[str, Any]:
     """Each bar has a series and a label, and in `values` its middle, low and high."""
-    axis = Axis.over(np.append(values, 0), _BARS_LEFT, _BARS_RIGHT)
+    axis = Axis.over(np.append(values, 0), _LEFT, _RIGHT)
     return {"axis": axis, "bars": [(*bar, *map(axis.place, row)) for bar, row in zip(bars, values, strict=True)]}

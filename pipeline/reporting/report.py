@@ -16,7 +16,7 @@ from pipeline.shards.manifest import Manifest
 from pipeline.storage import fs
 from pipeline.tokenizer.template import unknown_id
 
-_TOP, _SHOWN_ROWS, _BINS = 8, 12, 16
+_TOP, _SHOWN_ROWS, _SHOWN_LABELS, _BINS = 8, 12, 30, 16
 _ROWS, _SHARDS, _ROWS_FOR_UNKNOWN = 4_000, 3, 300
 _COLUMNS = ["text_a", "text_b", "label", "facts", "input_ids", "text_length"]
 
@@ -29,6 +29,7 @@ def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, reje
         "injection.html",
         manifest=manifest,
         sampled=len(rows),
+        labels=_labels(manifest),
         lengths=_lengths(rows),
         entities=_top(pc.struct_field(facts, "subject")),
         predicates=_top(pc.struct_field(facts, "predicate")),
@@ -38,6 +39,18 @@ def render(manifest: Manifest, sample: dict[str, pa.Table], tokenizer: str, reje
         rejected=rejected,
         examples=[{"split": name, **row} for name, table in sample.items() for row in _examples(table, len(sample))],
     )
+
+
+def _labels(manifest: Manifest) -> list[list[str]]:
+    """A table of how often each split has each label, or each type of entity. Empty if there are none."""
+    by_split = {name: Counter[str]() for name in manifest.splits}
+    for source in manifest.sources:
+        for unit in source.units:
+            by_split[source.split].update(dict(zip(unit["labels"], unit.get("label_counts", ()), strict=False)))
+    by_split = {name: counts for name, counts in by_split.items() if counts}
+    commonest = sum(by_split.values(), Counter[str]()).most_common(_SHOWN_LABELS)
+    rows = [[label, *(f"{counts[label]:,}" for counts in by_split.values())] for label, _ in commonest]
+    return [["entities" if manifest.task == "ner" else "rows", *by_split], *rows] if rows else []
 
 
 def _lengths(rows: pa.Table) -> dict[str, Any]:

@@ -54,6 +54,21 @@ def run_to_use(comparison: dict[str, Any]) -> str | None:
     return f"Use {comparison['run_to_use']} ({why})."
 
 
+def advice(comparison: dict[str, Any]) -> str | None:
+    """Where the verdicts, which go by test, and the choice on dev don't agree."""
+    helping = [name for name, view in comparison["views"].items() if view["verdict"] == "helps"]
+    if not helping or (best := comparison["best_on_dev"]) in (None, *helping):
+        return None
+    metric, views = comparison["main_metric"], comparison["views"]
+    theirs, ours = (number(views[name]["scores"]["dev"][metric]["mean"], metric) for name in (best, helping[0]))
+    step = (
+        f"To settle it, compare again without --quick, with --views {','.join(helping)}."
+        if comparison["quick"]
+        else f"If dev is the smaller split, trust the verdict and use {views[helping[0]]['runs'][0]}. Else add --seeds."
+    )
+    return f"Test favours {helping[0]}, but on dev it has {ours}, and {best} has {theirs}. {step}"
+
+
 def scores(comparison: dict[str, Any]) -> Table:
     metric, splits = comparison["main_metric"], list(comparison["views"][BASELINE]["scores"])
     table = [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
@@ -155,7 +170,7 @@ def for_terminal(comparison: dict[str, Any], page: str) -> str:
     parts = [
         method(comparison),
         console.table(scores(comparison)),
-        "\n".join([*reasons, selection(comparison)]),
+        "\n".join(filter(None, [*reasons, selection(comparison), advice(comparison)])),
         comparison["curve"] and console.table(curve(comparison)),
         console.table(subsets(comparison)),
         console.table(times(comparison)),

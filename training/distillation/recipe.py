@@ -14,6 +14,7 @@ from kg.support import console
 from kg.support.settings import declared
 from pipeline.settings import UNLABELLED
 from pipeline.tokenizer.load import canonical_name
+from training import runs
 from training.data import logits
 from training.data.examples import Examples
 from training.data.shards import Shards
@@ -86,9 +87,8 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
 
     fingerprints = {"teacher": info.fingerprint(), "unlabelled": [each.manifest.fingerprint for each in others]}
     read = [folder, *unlabelled, str(teacher.folder), *filter(os.path.isdir, [name])]
-    return Recipe(
-        shards, given, settings, stages, situation.rows(given), read, others, asdict(softening) | fingerprints
-    )
+    distillation, lessons = asdict(softening) | fingerprints, runs.read_lessons(teacher.folder, info)
+    return Recipe(shards, given, settings, stages, situation.rows(given), read, others, distillation, lessons)
 
 
 def _rows_to_learn(shards: Shards, given: Given) -> dict[str, int]:

@@ -31,10 +31,10 @@ class Findings(NamedTuple):
 
 
 def find(scored: Scored) -> Findings:
-    task, rows, outputs = scored[:3]
+    task, rows = scored[:2]
     correct, predicted, actual, confused = Counter[str](), Counter[str](), Counter[str](), Counter[tuple[Any, Any]]()
     mistakes = []
-    for row, (gold, decision) in enumerate(zip(rows["label"].to_pylist(), task.decide(outputs, rows, 1), strict=True)):
+    for row, (gold, decision) in enumerate(zip(rows["label"].to_pylist(), scored.decisions, strict=True)):
         if task.scale:
             mistakes += [Mistake(row, gold, decision.label, None, abs(gold - decision.label))] * (
                 gold != decision.label

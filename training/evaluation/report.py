@@ -1,21 +1,24 @@
-"""evaluation.json, errors.csv and evaluation.html."""
+"""An evaluation's summary, and its files."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from kg.support import console
 from pipeline.reporting import pages
 from pipeline.storage import fs
-from training.evaluation.mistakes import Findings, Item, Mistake, items_of
+from training.evaluation import page, tables
+from training.evaluation.mistakes import Findings, Mistake
 from training.evaluation.scoring import Scored
 from training.prediction import spreadsheets
+from training.tasks import calibration
 from training.tasks.metrics import COUNTS
 
 FORMAT_VERSION = 1
 EVALUATION, ERRORS, PAGE = "evaluation.json", "errors.csv", "evaluation.html"
-_SHOWN_MISTAKES, _SHOWN_LABELS, _SHOWN_CONFUSIONS, _PRINTED = 50, 100, 20, 10
+_PRINTED = 10
 
 
 def summarise(scored: Scored, findings: Findings, about: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +31,7 @@ def summarise(scored: Scored, findings: Findings, about: dict[str, Any]) -> dict
         "scores": task.report(scored.outputs, scored.rows),
         "labels": findings.labels,
         "confusions": findings.confusions,
+        "calibration": _calibration(scored),
         "unknown_labels": scored.unknown,
         "rows": {
             "wrong": len(findings.mistakes),
@@ -36,6 +40,17 @@ def summarise(scored: Scored, findings: Findings, about: dict[str, Any]) -> dict
         },
         "rejected": [row._asdict() for row in scored.rejected],
     }
+
+
+def _calibration(scored: Scored) -> dict[str, Any] | None:
+    """Of the answers' calibrated confidences; or of their scores, if the run has no calibration."""
+    task, decisions = scored.task, scored.decisions
+    if not len(confidences := task.confidences(decisions)):
+        return None
+    are_right = task.are_right(decisions, scored.rows)
+    scores = np.array([evidence[0] for decision in decisions for evidence in decision.evidence])
+    about = {"calibrated": bool(task.calibration), "error_of_scores": calibration.report(scores, are_right)["error"]}
+    return about | calibration.report(confidences, are_right)
 
 
 def warnings(evaluation: dict[str, Any]) -> list[str]:
@@ -55,18 +70,8 @@ def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: li
     fs.remove(str(folder / EVALUATION))
     with fs.create(str(folder / ERRORS)) as file:
         spreadsheets.write_delimited(file, [table.column_names, *(list(row.values()) for row in table.to_pylist())])
-    page = pages.render(
-        "training.evaluation",
-        "evaluation.html",
-        evaluation=evaluation,
-        warnings=warnings(evaluation),
-        scores=_scores(evaluation),
-        labels=list(evaluation["labels"].items())[:_SHOWN_LABELS],
-        confusions=evaluation["confusions"][:_SHOWN_CONFUSIONS],
-        tags_tokens=scored.task.per_token,
-        mistakes=[_shown(scored, mistake) for mistake in mistakes[:_SHOWN_MISTAKES]],
-    )
-    fs.write(str(folder / PAGE), page.encode(errors="backslashreplace"))
+    html = page.render(evaluation, warnings(evaluation), scored, mistakes)
+    fs.write(str(folder / PAGE), html.encode(errors="backslashreplace"))
     fs.write_json(str(folder / EVALUATION), evaluation)
 
 
@@ -83,6 +88,10 @@ def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
                 for row in [["precision", "recall", "f1", "support", "label"], *rows]
             )
         )
+    if links := evaluation["links"]:
+        parts.append(console.table(tables.links(links, console.score)))
+    if found := evaluation["calibration"]:
+        parts.append(f"{console.table(tables.coverage(found, console.score))}\n{tables.error(found, console.score)}")
     places = f" in {folder / ERRORS}\nPage       {folder / PAGE}" if folder else ""
     parts.append(f"Mistakes   {evaluation['rows']['wrong']:,} rows{places}")
     return console.printable("\n\n".join(parts))
@@ -108,50 +117,7 @@ def table_of_mistakes(scored: Scored, mistakes: list[Mistake], with_files: bool)
         columns[side] = [label if isinstance(label, float) else pages.label_text(label, text) for label, text in labels]
     columns["confidence"] = pa.array([mistake.confidence for mistake in mistakes], pa.float64())
     columns["facts"] = [
-        spreadsheets.facts_text(of_row + _kinds(rows, mistake.row))
+        spreadsheets.facts_text(of_row + page.marks_as_facts(rows, mistake.row))
         for of_row, mistake in zip(facts, mistakes, strict=True)
     ]
     return pa.table(columns)
-
-
-def _kinds(rows: Any, index: int) -> list[dict[str, Any]]:
-    """A row's marks, as facts: they are what that view is shown."""
-    if "marks" not in rows.schema.names:
-        return []
-    texts = [rows[name][index].as_py() for name in ("text_a", "text_b")]
-    return [
-        {
-            "subject": texts[mark["field"]][mark["start"] : mark["end"]],
-            "predicate": "is",
-            "object": " / ".join(mark["kinds"]),
-        }
-        for mark in rows["marks"][index].as_py()
-        if mark["kinds"]
-    ]
-
-
-def _shown(scored: Scored, mistake: Mistake) -> dict[str, Any]:
-    [row] = (
-        scored.rows[mistake.row : mistake.row + 1].select(["line", "text_a", "text_b", "label", "facts"]).to_pylist()
-    )
-    shown = pages.shown_row(row) | {"line": row["line"], "confidence": mistake.confidence}
-    shown["facts"] = (row["facts"] + _kinds(scored.rows, mistake.row))[:8]
-    if not scored.task.per_token:
-        return shown | {"prediction": pages.label_text(mistake.prediction, row["text_a"])}
-    gold, ours = items_of(mistake.gold), items_of(mistake.prediction)
-    start = max(min(start for _, start, _ in gold ^ ours) - pages.SHOWN_CHARACTERS // 3, 0)
-    return shown | {
-        "gold": _spanned(row["text_a"], start, gold, ours),
-        "ours": _spanned(row["text_a"], start, ours, gold),
-    }
-
-
-def _spanned(text: str, at: int, spans: set[Item], other: set[Item]) -> list[tuple[str, str | None, bool]]:
-    """Some of the text from `at`, in parts, each with its type if it is a span, and whether the `other` side has it."""
-    parts: list[tuple[str, str | None, bool]] = [("…", None, True)] * (at > 0)
-    last = at + pages.SHOWN_CHARACTERS
-    for kind, start, end in sorted(spans, key=lambda item: (item[1], -item[2])):
-        if at <= start < last:
-            parts += [(text[at:start], None, True), (text[start:end], kind, (kind, start, end) in other)]
-            at = end
-    return [*parts, (text[at:last] + "…" * (max(at, last) < len(text)), None, True)]

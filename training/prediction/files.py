@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -26,6 +27,13 @@ class Answered(NamedTuple):
 
     texts: tuple[str, ...]
     prediction: Prediction
+    doubt: float = 0.0  # Only where rows are picked.
+
+
+class Wishes(NamedTuple):
+    top_k: int | None = None
+    min_confidence: float = 0.0
+    doubts: bool = False
 
 
 class Inputs:
@@ -62,15 +70,21 @@ def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:
         yield run.infer({name: column.slice(start, run.rows_at_once) for name, column in texts.items()})
 
 
-def answer(run: LoadedRun, rows: DatasetRows, top_k: int | None) -> Iterator[Answered]:
+def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], wishes: Wishes) -> Iterator[Answered]:
+    values = {name: columns[name].to_pylist() for name in ("text_a", "text_b", "id", "qid") if name in columns}
+    texts, index = [values.pop(name) for name in ("text_a", "text_b") if name in values], 0
+    for inferred in infer(run, columns):
+        results = run.predictions(inferred, wishes.top_k, wishes.min_confidence)
+        doubts = run.task.doubts(inferred.outputs, inferred.rows).tolist() if wishes.doubts else repeat(0.0)
+        for result, doubt in zip(results, doubts, strict=False):
+            ids = {name: column[index] for name, column in values.items()}
+            yield Answered(tuple(column[index] for column in texts), ids | result, doubt)
+            index += 1
+
+
+def answer(run: LoadedRun, rows: DatasetRows, wishes: Wishes) -> Iterator[Answered]:
     """A row that can't be read keeps its place, so that the output lines up with the input."""
-    values = {name: column.to_pylist() for name, column in rows.columns.items()}
-    texts = zip(*(values[name] for name in ("text_a", "text_b") if name in values), strict=True)
-    results = (result for inferred in infer(run, rows.columns) for result in run.predictions(inferred, top_k))
-    predicted = (
-        (line, Answered(row_texts, {name: values[name][index] for name in ("id", "qid") if name in values} | result))
-        for index, (line, row_texts, result) in enumerate(zip(rows.lines, texts, results, strict=True))
-    )
+    predicted = zip(rows.lines, answer_columns(run, rows.columns, wishes), strict=True)
     rejected = [
         (row.line, Answered((), {"label": None, "scores": None, "facts": [], "error": row.describe()}))
         for row in sorted(rows.rejected)

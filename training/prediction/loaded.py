@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Callable, Generator
 from dataclasses import asdict, replace
-from itertools import pairwise
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from kg.errors import InputError
+from kg.entries.linker import Link, SpanLinker
+from kg.errors import CagbertError, InputError
+from kg.store import Store
 from kg.support import console
 from kg.support.ragged import Array, offsets_of
 from pipeline.api import text_columns
@@ -21,10 +23,12 @@ from pipeline.tokenizer.batch import BatchTokenizer
 from training import request, runs
 from training.data.examples import Examples
 from training.data.packing import group_by_length, ungroup
+from training.prediction import linking
 from training.settings import BACKENDS
 from training.step_settings import LoadingSettings
 
 Prediction = dict[str, Any]
+CONFIDENCE = "calibrated_confidence"
 _SHOWN = {
     "facts": ("subject", "predicate", "object", "field", "start", "end"),
     "marks": ("field", "start", "end", "kinds"),
@@ -48,7 +52,10 @@ class LoadedRun:
     def __init__(
         self, folder: Path, store: str | None, device: str, backend: str, strict_store: bool, copies_store: bool = False
     ) -> None:
-        """With `copies_store`, it reads a private copy of the store, which nothing can write over."""
+        """With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once.
+
+        A tagger whose view reads no graph uses the store only for its entities' entries, and can do without.
+        """
         if backend not in BACKENDS:
             raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
         if backend == "onnx" and device not in ("auto", "cpu"):
@@ -58,10 +65,22 @@ class LoadedRun:
             raise InputError(f"{folder} was trained on {shown}, as a control.\nPredict with another view's run.")
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
         self.task, self._given_store, self._strict = info.to_task(), store, strict_store
-        self.store = (store or info.store) if info.training.view.needs_graph else None
+        self._reads_graph, self._is_lasting = info.training.view.needs_graph, copies_store
+        self.store = (store or info.store) if self._reads_graph or self.task.per_token else None
+        self._lessons = runs.read_lessons(folder, info) if self.task.per_token else None
         self._tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
         self._open_store = store_folder.open_private_copy if copies_store else store_folder.open_store
-        self._injector = self._open_injector()
+        self.graph: str | None = None  # The fingerprint of the store in use.
+        self.linker: SpanLinker | None = None
+        try:
+            self._take_up(self._opened_store() if self.store else None)
+        except (CagbertError, OSError) as error:
+            if self._reads_graph:
+                raise
+            cause = str(error).splitlines()[0].removeprefix("This run needs its store, but ")
+            console.note(f"Entities get no entry: {cause} --store names another.")
+            self.store = None
+            self._take_up(None)
         self.rows_at_once = min(_ROWS_AT_ONCE, 1 + _SCORES_AT_ONCE // len(self.task.output_names))
         self.export: Path | None = None
         self._infer: Callable[[Examples], list[Array]] | None = None
@@ -82,25 +101,23 @@ class LoadedRun:
             console.note(f"Running {run.export}")
         return run
 
-    @property
-    def graph(self) -> str | None:
-        """The fingerprint of the store in use."""
-        store = self._injector.store
-        return store.info.fingerprint if store else None
-
     def refresh(self) -> bool:
         """Open the store again if it was rebuilt. Calls under way finish with the earlier one."""
         if self.store is None or store_folder.read_info(self.store).fingerprint == self.graph:
             return False
-        self._injector = self._open_injector()
+        self._take_up(self._opened_store())
         return True
 
-    def check(self, rows: list[tuple[str, ...]], top_k: int | None) -> None:
+    def check(self, rows: list[tuple[str, ...]], top_k: int | None, min_confidence: float = 0) -> None:
         if wrong := [index for index, row in enumerate(rows) if len(row) != self.info.texts]:
             wanted = "a pair of texts" if self.info.texts == 2 else "one text"
             raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
         if top_k is not None and top_k < 1:
             raise InputError(f"--top-k is {top_k}, but must be at least 1.")
+        if not 0 <= min_confidence <= 1:
+            raise InputError(f"--min-confidence is {min_confidence}, but must be a share from 0 to 1, such as 0.9.")
+        if min_confidence and self.task.scale:
+            raise InputError("--min-confidence is for labels, and this run gives a score.\nLeave it out.")
 
     def infer(self, texts: dict[str, pa.Array]) -> Inferred:
         """`texts` are the columns `text_a`, and `text_b` for pairs."""
@@ -122,12 +139,33 @@ class LoadedRun:
         """Predict one short text."""
         self.predictions(self.infer(text_columns([("北京 is far",) * self.info.texts])), None)
 
-    def predictions(self, inferred: Inferred, top_k: int | None) -> list[Prediction]:
+    def predictions(self, inferred: Inferred, top_k: int | None, min_confidence: float = 0) -> list[Prediction]:
+        """Below `min_confidence`, an entity is left out and a label is null. `withheld` then counts them."""
         rows, outputs, truncated = inferred
+        decisions = list(self.task.decide(outputs, rows, top_k))
         seen = {name: _as_dicts(rows[name], keys) for name, keys in _SHOWN.items() if name in rows.schema.names}
-        columns = zip(self.task.decide(outputs, rows, top_k), *seen.values(), truncated.tolist(), strict=True)
+        columns = zip(decisions, *seen.values(), truncated.tolist(), strict=True)
         names = ("label", "scores", *seen, "truncated")
-        return [dict(zip(names, (*decision, *others), strict=True)) for decision, *others in columns]
+        results = [dict(zip(names, (*decision[:2], *others), strict=True)) for decision, *others in columns]
+        answers = [entity for result in results for entity in result["label"]] if self.task.per_token else results
+        if self.task.per_token:
+            labels = [result["label"] for result in results]
+            for entity, entry in zip(answers, chain(*self.entries(rows["text_a"], labels)), strict=True):
+                entity["entry"] = entry
+        confidences = self.task.confidences(decisions).tolist()
+        for answer, confidence in zip(answers, confidences, strict=False):
+            answer[CONFIDENCE] = confidence if self.task.calibration else None
+        if min_confidence:
+            are_kept = (confidence >= min_confidence for confidence in confidences)
+            for result, decision in zip(results, decisions, strict=True):
+                _withhold(result, list(islice(are_kept, len(decision.evidence))), self.task.per_token)
+        return results
+
+    def entries(self, texts: pa.Array, entities: list[list[dict[str, Any]]]) -> list[list[Link | None]]:
+        """For each text's entities."""
+        if not self.linker:
+            return [[None] * len(of_text) for of_text in entities]
+        return self.linker.link(texts.to_pylist(), list(map(linking.spans_of, entities)))
 
     def _outputs(self, rows: pa.RecordBatch) -> list[Array]:
         if self._infer:
@@ -140,26 +178,42 @@ class LoadedRun:
         [rows] = to_table({**texts, **injected.columns}).to_batches()
         return rows, injected.truncated
 
-    def _open_injector(self) -> BatchInjector:
-        info, opened = self.info, None
-        if self.store is not None:
-            try:
-                found = store_folder.read_checked(self.store)
-            except InputError as error:
-                if self._given_store:
-                    raise
-                cause = str(error).splitlines()[0]
-                raise InputError(
-                    f"This run needs its store, but {cause}\nGive --store the place where it is now."
-                ) from error
-            if not request.same_graph(info.graph, request.of_graph(asdict(found))):
-                changed = f"The store {self.store} has changed since this run was trained"
-                if self._strict:
-                    raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
-                if not self._given_store:
-                    console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
-            opened = self._open_store(self.store, found)
-        return BatchInjector(opened, self._tokenizer, replace(info.injection, marks=False), info.kinds)
+    def _take_up(self, store: Store | None) -> None:
+        info, linker = self.info, None
+        if store and self._lessons:
+            linker = linking.of_store(store, self._lessons, info.injection.blocked_names)
+            if self._is_lasting:
+                linker.prepare()
+        settings = replace(info.injection, marks=False)
+        self._injector = BatchInjector(store if self._reads_graph else None, self._tokenizer, settings, info.kinds)
+        self.linker, self.graph = linker, store.info.fingerprint if store else None
+
+    def _opened_store(self) -> Store:
+        assert self.store
+        try:
+            found = store_folder.read_checked(self.store)
+        except InputError as error:
+            if self._given_store:
+                raise
+            cause = str(error).splitlines()[0]
+            raise InputError(
+                f"This run needs its store, but {cause}\nGive --store the place where it is now."
+            ) from error
+        if not request.same_graph(self.info.graph, request.of_graph(asdict(found))):
+            changed = f"The store {self.store} has changed since this run was trained"
+            if self._strict:
+                raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
+            if not self._given_store:
+                console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
+        return self._open_store(self.store, found)
+
+
+def _withhold(result: Prediction, are_kept: list[bool], has_entities: bool) -> None:
+    if has_entities:
+        result |= {name: list(compress(result[name], are_kept)) for name in ("label", "scores")}
+    elif not all(are_kept):
+        result["label"] = None
+    result["withheld"] = are_kept.count(False)
 
 
 def _as_dicts(lists: pa.Array, keys: tuple[str, ...]) -> list[list[dict[str, Any]]]:

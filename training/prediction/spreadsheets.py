@@ -8,9 +8,9 @@ from typing import IO, Any
 
 from kg.errors import InputError
 from kg.support import console
+from pipeline.readers.datasets.predictions import FORMULA
 
 Rows = Iterable[Sequence[Any]]
-_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SHEET_ROWS, _CELL_CHARACTERS = 1 << 20, 32_767
 
@@ -19,7 +19,7 @@ def write_delimited(file: IO[bytes], rows: Rows, separator: str = ",") -> None:
     """With the BOM by which Excel knows UTF-8, and an apostrophe before what it would take for a formula."""
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"), delimiter=separator)
     for row in rows:
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row)
 
 
 def write_workbook(file: IO[bytes], rows: Rows) -> None:

@@ -1,6 +1,5 @@
 """Predictions in the format that a file's name asks for."""
 
-import json
 import posixpath
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -9,17 +8,30 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.readers.formats.json_records import to_cell
 from pipeline.reporting.pages import label_text
 from pipeline.settings import TASKS
 from pipeline.storage import fs
 from training import runs
-from training.prediction import spreadsheets
+from training.prediction import annotation_tools, spreadsheets
 from training.prediction.files import Answered
+from training.prediction.loaded import CONFIDENCE
+from training.step_settings import PredictSettings
 
 _PLACE = [(name, pa.int32()) for name in ("field", "start", "end")]
 _WORDS = [(name, pa.string()) for name in ("subject", "predicate", "object")]
 _BY_LABEL = pa.map_(pa.string(), pa.float64())
-_ENTITY = pa.struct([*_PLACE[1:], ("type", pa.string()), ("text", pa.string())])
+_ENTRY = pa.struct([("name", pa.string()), ("ids", pa.list_(pa.string())), ("score", pa.float64())])
+_CONFIDENCE = pa.field(CONFIDENCE, pa.float64())
+_ENTITY = pa.struct([*_PLACE[1:], ("type", pa.string()), ("text", pa.string()), ("entry", _ENTRY), _CONFIDENCE])
+TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+# A table's columns for each kind of label: those after `label`, and those at its end.
+_COLUMNS = {
+    "one": (["confidence", "scores"], [CONFIDENCE]),
+    "several": (["scores"], ["labels", CONFIDENCE]),
+    "score": ([], []),
+    "spans": (["entities"], ["entries"]),
+}
 # The types of `label` and `scores`.
 _TYPES = {
     "one": (pa.string(), _BY_LABEL),
@@ -29,16 +41,20 @@ _TYPES = {
 }
 
 
-def write(file: IO[bytes], name: str, answers: Iterable[Answered], info: runs.RunInfo, ids: list[str]) -> None:
-    """JSON Lines, unless `name` ends otherwise. `ids` are those of `id` and `qid` that the rows have."""
-    ending, texts = posixpath.splitext(name)[1].lower(), ["text"] if info.texts == 1 else ["text_a", "text_b"]
+def write(
+    file: IO[bytes], settings: PredictSettings, answers: Iterable[Answered], info: runs.RunInfo, ids: list[str]
+) -> None:
+    """JSON Lines, unless the output's name ends otherwise. `ids` are those of `id` and `qid` that the rows have."""
+    ending, texts = ending_of(settings.output), text_names(info)
     rows = (dict(zip(texts, answer.texts, strict=False)) | answer.prediction for answer in answers)
-    if ending == ".parquet":
-        _write_parquet(file, rows, schema([*ids, *texts], info))
-    elif ending in (".csv", ".tsv", ".xlsx"):
-        kind = TASKS[info.task].labels
-        about = {"one": ["confidence", "scores"], "several": ["scores"], "score": [], "spans": ["entities"]}[kind]
-        header = [*ids, *texts, "label", *about, "facts", "truncated", "error"]
+    if settings.for_tool:
+        annotation_tools.write(settings.for_tool, file, rows, texts, info)
+    elif ending == ".parquet":
+        _write_parquet(file, rows, schema([*ids, *texts], info, bool(settings.min_confidence)))
+    elif ending in TABLES:
+        about, last = _COLUMNS[TASKS[info.task].labels]
+        header = [*ids, *texts, "label", *about, "facts", "truncated", "error", *last]
+        header += ["withheld"] * bool(settings.min_confidence)
         cells: spreadsheets.Rows = chain(
             [header], ([row.get(column) for column in header] for row in map(_for_people, rows))
         )
@@ -46,8 +62,16 @@ def write(file: IO[bytes], name: str, answers: Iterable[Answered], info: runs.Ru
             spreadsheets.write_workbook(file, cells)
         else:
             spreadsheets.write_delimited(file, cells, "," if ending == ".csv" else "\t")
-    else:
-        file.writelines(fs.json_line(answer.prediction) for answer in answers)
+    else:  # Picked rows don't line up with the input, so they need their texts.
+        file.writelines(map(fs.json_line, rows if settings.pick else (answer.prediction for answer in answers)))
+
+
+def ending_of(name: str | None) -> str:
+    return posixpath.splitext(name or "")[1].lower()
+
+
+def text_names(info: runs.RunInfo) -> list[str]:
+    return ["text"] if info.texts == 1 else ["text_a", "text_b"]
 
 
 def _for_people(row: dict[str, Any]) -> dict[str, Any]:
@@ -56,20 +80,26 @@ def _for_people(row: dict[str, Any]) -> dict[str, Any]:
     label, scores = row["label"], row["scores"]
     changed: dict[str, Any] = {"facts": spreadsheets.facts_text(row["facts"])}
     if isinstance(scores, list):
-        entities = [entity | {"score": score} for entity, score in zip(label, scores, strict=True)]
-        changed["entities"] = json.dumps(entities, ensure_ascii=False)
+        changed["entities"] = to_cell([entity | {"score": score} for entity, score in zip(label, scores, strict=True)])
+        changed["entries"] = "; ".join(dict.fromkeys(entity["entry"]["name"] for entity in label if entity["entry"]))
     else:
-        changed |= {"confidence": max(scores.values(), default=None), "scores": json.dumps(scores, ensure_ascii=False)}
+        changed |= {
+            "confidence": max(scores.values(), default=None),
+            "scores": to_cell(scores),
+            "labels": to_cell(label),
+        }
     return row | changed | {"label": label_text(label, row.get("text", "")) if isinstance(label, list) else label}
 
 
-def schema(strings: list[str], info: runs.RunInfo) -> pa.Schema:
+def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> pa.Schema:
     """Of a run's predictions, after some columns of `strings`."""
-    label, scores = _TYPES[TASKS[info.task].labels]
+    label, scores = _TYPES[kind := TASKS[info.task].labels]
     marks = pa.list_(pa.struct([*_PLACE, ("kinds", pa.list_(pa.string()))]))
     columns = dict.fromkeys(strings, pa.string()) | {"label": label, "scores": scores}
     columns |= {"facts": pa.list_(pa.struct(_WORDS + _PLACE))} | ({} if info.kinds is None else {"marks": marks})
-    return pa.schema(columns | {"truncated": pa.bool_(), "error": pa.string()})
+    columns |= {"truncated": pa.bool_(), "error": pa.string()}
+    columns |= {CONFIDENCE: _CONFIDENCE.type} if CONFIDENCE in _COLUMNS[kind][1] else {}
+    return pa.schema(columns | ({"withheld": pa.int32()} if withholds else {}))
 
 
 def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:

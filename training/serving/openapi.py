@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from training import runs
 from training.prediction import writers
+from training.prediction.loaded import CONFIDENCE
 from training.serving.settings import ServeSettings
 
 Schema = dict[str, Any]
@@ -86,8 +87,10 @@ def _of_arrow(kind: pa.DataType) -> Schema:
 
 
 def _of_field(field: pa.Field) -> Schema:
-    """An object within another may be absent."""
-    return _of_arrow(field.type) | ({"type": ["object", "null"]} if pa.types.is_struct(field.type) else {})
+    """An object within another may be absent, and a run may have no calibration."""
+    described = _of_arrow(field.type)
+    may_be_null = pa.types.is_struct(field.type) or field.name == CONFIDENCE
+    return described | ({"type": [described["type"], "null"]} if may_be_null else {})
 
 
 def _object(properties: dict[str, Schema]) -> Schema:

@@ -1,7 +1,7 @@
 """One label for a text or a pair, and so the defaults of every task. Only a loss may import torch."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
 from training.data.splits import EVALUATION_SEED, SplitRows, sample
-from training.tasks import metrics, positive
+from training.tasks import calibration, metrics, positive
 from training.tasks.metrics import Metrics
 from training.tasks.tally import Tally
 
@@ -20,8 +20,11 @@ IGNORED = -100
 
 
 class Decision(NamedTuple):
+    """A row has one *answer*, its label; but in NER each entity is one, and a regression has none."""
+
     label: Any
     scores: Any
+    evidence: Sequence[tuple[float, ...]] = ()  # For each answer: probabilities, of which the first is its score.
 
 
 class Task:
@@ -35,6 +38,7 @@ class Task:
     problem_type: str | None = None  # As transformers names it.
     tallies_add_up = True  # Else a subset of the rows needs a tally of its own.
     scale: tuple[float, float] | None = None  # If its outputs are numbers: their mean and deviation in train.
+    calibration: list[float] | None = None
     scores_any_rows = True  # Else its main metric means nothing on a sample of rows.
     less_common_is_positive = False
     columns: tuple[str, ...] = ()  # Of the shards, beside the label.
@@ -156,7 +160,28 @@ class Task:
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """`top` keeps only so many labels' scores, the highest first."""
         for scores in softmax(np.array(outputs)):
-            yield Decision(self.labels[scores.argmax()], self._named(scores, top))
+            yield Decision(self.labels[scores.argmax()], self._named(scores, top), [(scores.max(),)])
+
+    def are_right(self, decisions: list[Decision], rows: pa.RecordBatch) -> Array:
+        """For each of the rows' answers."""
+        pairs = zip(decisions, rows["label"].to_pylist(), strict=True)
+        return np.array([right for pair in pairs for right in self._are_right(*pair)], np.bool_)
+
+    def calibrate(self, outputs: list[Array], rows: pa.RecordBatch) -> None:
+        decisions = list(self.decide(outputs, rows, 1))
+        if evidence := [each for decision in decisions for each in decision.evidence]:
+            self.calibration = calibration.fit(np.array(evidence), self.are_right(decisions, rows))
+
+    def confidences(self, decisions: list[Decision]) -> Array:
+        """For each answer, the chance that it is right. Without a calibration, that is its score."""
+        evidence = np.array([each for decision in decisions for each in decision.evidence])
+        if not len(evidence):
+            return evidence
+        return calibration.apply(self.calibration, evidence) if self.calibration else evidence[:, 0]
+
+    def doubts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """For each row, how many mistakes the model expects to have made in it."""
+        return 1 - softmax(np.array(outputs)).max(axis=1)
 
     def agree(self, one: Decision, other: Decision) -> bool:
         return one.label == other.label
@@ -164,6 +189,9 @@ class Task:
     def answer(self, outputs: list[Array], rows: pa.RecordBatch, place: int) -> Any:
         """What a comparison's page shows as the answer for one of a case's rows."""
         return list(self.decide(outputs, rows))[place].label
+
+    def _are_right(self, decision: Decision, gold: Any) -> list[bool]:
+        return [decision.label == gold]
 
     def _numbers(self, labels: pa.Array) -> Array:
         return pc.index_in(labels, pa.array(self.labels, pa.string())).to_numpy().astype(np.int64)

@@ -75,8 +75,15 @@ class Multilabel(Task):
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         for scores in sigmoid(np.array(outputs)):
-            chosen = [self.labels[index] for index in np.flatnonzero(self._chosen(scores))]
-            yield Decision(chosen, self._named(scores, top))
+            is_chosen = self._chosen(scores)
+            chosen = [self.labels[index] for index in np.flatnonzero(is_chosen)]
+            yield Decision(chosen, self._named(scores, top), [(np.where(is_chosen, scores, 1 - scores).prod(),)])
+
+    def doubts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        return sigmoid(-np.abs(outputs)).sum(axis=1)
+
+    def _are_right(self, decision: Decision, gold: Any) -> list[bool]:
+        return [set(decision.label) == set(gold)]
 
     def _chosen(self, scores: Array) -> Array:
         return scores > np.asarray(self.thresholds or 0.5)

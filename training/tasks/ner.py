@@ -39,6 +39,7 @@ class _Entities(NamedTuple):
     end: Array
     type: Array
     words: Array  # How many each has.
+    first_word: Array
 
 
 class Ner(Task):
@@ -90,18 +91,38 @@ class Ner(Task):
         return metrics.tally(self.main_metric, *self._counts(outputs, rows))
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> list[Decision]:
-        """An entity's score is the mean probability of its words' tags."""
+        """An entity's score is the mean probability of its words' tags.
+
+        Its further evidence is the chance that all those tags are right, and that the next word doesn't go on with it.
+        """
         words, texts = self._words(rows), rows["text_a"].to_pylist()
         logits = words.logits(outputs)
         found = self._entities(tags := self._best_tags(logits, words), words)
         chosen = softmax(logits[tags > 0])[np.arange(found.words.sum()), tags[tags > 0]]
-        means = np.bincount(np.repeat(np.arange(len(found.row)), found.words), chosen) / found.words
-        decisions = [Decision([], []) for _ in texts]
-        for row, start, end, kind, _, mean in zip(*(part.tolist() for part in (*found, means)), strict=True):
-            entities, scores = decisions[row]
+        owner, after = np.repeat(np.arange(len(found.row)), found.words), found.first_word + found.words
+        means = np.bincount(owner, chosen) / found.words
+        goes_on = softmax(logits[np.minimum(after, len(tags) - 1)])[np.arange(len(after)), 2 * found.type + 2]
+        wholes = np.exp(np.bincount(owner, np.log(chosen + 1e-30))) * (
+            1 - goes_on * (after < words.offsets[found.row + 1])
+        )
+        decisions: list[tuple[list[Any], ...]] = [([], [], []) for _ in texts]
+        for row, start, end, kind, mean, whole in zip(
+            *(part.tolist() for part in (*found[:4], means, wholes)), strict=True
+        ):
+            entities, scores, evidence = decisions[row]
             entities.append({"start": start, "end": end, "type": self.labels[kind], "text": texts[row][start:end]})
             scores.append(round(mean, 6))
-        return decisions
+            evidence.append((mean, whole))
+        return list(map(Decision._make, decisions))
+
+    def doubts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+        """Of all its words' tags, so that a row with no entity may have as many as any."""
+        words = self._words(rows)
+        return np.bincount(words.row, 1 - softmax(words.logits(outputs)).max(axis=1), len(rows))
+
+    def _are_right(self, decision: Decision, gold: Any) -> list[bool]:
+        spans = {(span["start"], span["end"], span["type"]) for span in gold}
+        return [(entity["start"], entity["end"], entity["type"]) in spans for entity in decision.label]
 
     def _counts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         words = self._words(rows)
@@ -127,7 +148,9 @@ class Ner(Task):
 
     def _entities(self, tags: Array, words: _RowWords) -> _Entities:
         first, after, types = entities_in(tags, words.begins_row())
-        return _Entities(words.row[first], words.spans[first, 0], words.spans[after - 1, 1], types, after - first)
+        return _Entities(
+            words.row[first], words.spans[first, 0], words.spans[after - 1, 1], types, after - first, first
+        )
 
     def _words(self, batch: pa.RecordBatch) -> _RowWords:
         lengths, offsets = batch["text_length"].to_numpy().astype(np.int64), batch["offsets"].flatten()

@@ -110,12 +110,16 @@ def _first_stage(stages: Iterator[Stage], cache: Path) -> Stage:
 def _measure(
     stage: Stage, stepper: Stepper, progress: Progress, manifest: Manifest
 ) -> tuple[dict[str, Any], Votes | None, list[Array]]:
-    """Add the votes. Returns the run's metrics, the votes that aren't in the model, and its outputs on test."""
+    """Add the votes, and calibrate. Returns the metrics, the votes that aren't in the model, and test's outputs."""
     machine, model, task, baseline = stepper.machine, stage.model, stage.model.task, stage.baseline
-    started, votes, outputs, dev, more = machine.clock(), None, [], progress.best_dev, dict[str, Any]()
+    started, votes, outputs, scores, more = machine.clock(), None, [], {}, dict[str, Any]()
+    on_dev = infer(model, stage.dev, machine, "Scoring dev") if stage.dev else []
     if baseline and stage.fits_votes:
-        more["vote_weight"], votes, dev = voting.add(model, stage.rows, stage.dev, baseline, machine)
-    scores = {"dev": dev} if dev else {}
+        more["vote_weight"], votes, on_dev = voting.add(model, stage.rows, stage.dev, on_dev, baseline)
+    if stage.dev:
+        task.tune(on_dev, rows := stage.dev.whole_rows())
+        task.calibrate(on_dev, rows)
+        scores["dev"] = task.report(on_dev, rows)
     if stage.test:
         outputs = infer(model, stage.test, machine, "Scoring test")
         outputs = votes.added_to(outputs, baseline.scored["test"]) if votes and baseline else outputs

@@ -39,6 +39,8 @@ def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str,
         if not model.kinds:
             console.warn("No kind of name tells a label in the train rows. Label more, or give --kind-labels.")
         scores = alone.scores()
+        if "dev" in scores:
+            alone.task.calibrate(alone.outputs["dev"], alone.scored["dev"])
         seconds = {"training": round(fitted - started, 3), "evaluation": round(time.perf_counter() - fitted, 3)}
         metrics = scores | {
             "seconds": {"injection": shards.manifest.seconds["injection"], **seconds},

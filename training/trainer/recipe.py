@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
+from kg.entries.lessons import Lessons
 from kg.support.ragged import Array
 from training import request, runs
 from training.data.examples import Examples
@@ -57,6 +58,7 @@ class Recipe:
     folders_read: list[str]  # Which the run must not replace.
     unlabelled: list[Shards] = field(default_factory=list)
     distillation: dict[str, Any] | None = None  # As `RunInfo.distillation`.
+    lessons: Lessons | None = None  # A student's, which are its teacher's.
 
     def identity(self) -> runs.Identity:
         values = {"shards": self.shards.manifest.fingerprint, **asdict(self.settings), **(self.distillation or {})}

@@ -18,7 +18,8 @@ from training.data import logits
 from training.graph_model.registry import Votes
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive
-from training.trainer import model_card
+from training.trainer import lessons, model_card
+from training.trainer.baseline import Baseline
 from training.trainer.recipe import Recipe
 
 
@@ -49,6 +50,9 @@ def save(
     if save_encoder:
         save_encoder(draft)
         fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe))
+    if task.per_token and manifest.graph:
+        learnt = recipe.lessons or lessons.learn(Baseline(recipe.shards, recipe.settings, output / runs.UNFINISHED))
+        fs.write(str(draft / runs.LINKING), fs.json_line(learnt._asdict()))
     info = runs.RunInfo(
         shards=manifest.fingerprint,
         task=manifest.task,
@@ -66,6 +70,7 @@ def save(
         scale=task.scale,
         request=recipe.identity().request,
         graph_model=votes.stored() if votes else None,
+        calibration=task.calibration,
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if test_outputs:

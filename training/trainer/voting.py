@@ -10,8 +10,6 @@ from training.graph_model.registry import Votes
 from training.graph_model.shares import Shares
 from training.model import votes
 from training.model.classifier import Classifier
-from training.model.devices import Machine
-from training.model.inference import infer
 from training.tasks.classification import Task
 from training.trainer.baseline import Baseline, hot
 
@@ -22,43 +20,40 @@ _PRICE_OF_WEIGHT = 0.5  # In the log-likelihood of all rows, so that a few of th
 
 
 def add(
-    model: Classifier, train: Examples, dev: Examples | None, baseline: Baseline, machine: Machine
-) -> tuple[float, Votes | None, dict[str, float] | None]:
-    """The votes' weight; the votes, unless they are now in the model's own table; and dev's scores with them."""
-    task, outputs = model.task, None if dev is None else infer(model, dev, machine, "Scoring dev")
-    if task.per_token and baseline.has_labels:
-        weight, scores = _add_to_tagger(model, train, dev, outputs or [])
-        return weight, None, scores
+    model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array], baseline: Baseline
+) -> tuple[float, Votes | None, list[Array]]:
+    """The votes' weight; the votes, unless they are now in the model's own table; and dev's `outputs` with them."""
+    if model.task.per_token and baseline.has_labels:
+        weight, outputs = _add_to_tagger(model, train, dev, outputs)
+        return weight, None, outputs
     weight = 1.0
     if isinstance(shares := baseline.model, Shares) and baseline.has_labels:
         weight = _weight_on_dev(shares, baseline, outputs) if outputs else _cross_validated_weight(shares, baseline)
     found = Votes(baseline.model, weight)
-    if not outputs:
-        return weight, found if weight else None, None
-    outputs = found.added_to(outputs, rows := baseline.scored["dev"])
-    task.tune(outputs, rows)
-    return weight, found if weight else None, task.report(outputs, rows)
+    return weight, found if weight else None, outputs and found.added_to(outputs, baseline.scored["dev"])
 
 
 def _add_to_tagger(
     model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array]
-) -> tuple[float, dict[str, float] | None]:
+) -> tuple[float, list[Array]]:
     """Its votes are by token, and are fitted to the train rows' tags. They get the weight that does best on dev."""
     sequences, rows = train.take(sample(len(train), _MOST_ROWS, 0))
     features = np.concatenate([sequence.values[model.view.voters or ""] for sequence in sequences])
     padded = model.task.targets(rows)
     tags = padded[np.arange(padded.shape[1]) < rows["text_length"].to_numpy()[:, None]]
     table = votes.fit(model.tables["votes"].shape, features[tags >= 0], tags[tags >= 0])
-    task, best, scores = model.task, _WEIGHT_WITHOUT_DEV, {}
+    task, best = model.task, _WEIGHT_WITHOUT_DEV
     if dev is not None:
         of_dev = (sequence.values[model.view.voters or ""] for sequence in dev.take(np.arange(len(dev)))[0])
         voted = dev.by_row([votes.forward(table, torch.from_numpy(lines)).numpy() for lines in of_dev])
-        for weight in _WEIGHTS:
-            both = [logits + weight * row_votes for logits, row_votes in zip(outputs, voted, strict=True)]
-            scores[weight] = task.report(both, dev.whole_rows())
-        best = max(scores, key=lambda weight: task.sign * scores[weight][task.main_metric])
+
+        def both(weight: float) -> list[Array]:
+            return [logits + weight * row_votes for logits, row_votes in zip(outputs, voted, strict=True)]
+
+        best = max(_WEIGHTS, key=lambda weight: task.score(both(weight), dev.whole_rows())[task.main_metric])
+        outputs = both(best)
     model.tables["votes"].copy_(best * table)
-    return best, scores.get(best)
+    return best, outputs
 
 
 def _weight_on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:

@@ -16,7 +16,7 @@ from pipeline.injector.batch import BatchInjector
 from pipeline.jobs.dataset import output_folder
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.datasets import guard
-from pipeline.readers.datasets.labels import distinct_labels
+from pipeline.readers.datasets.labels import label_counts
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.formats import limits
 from pipeline.settings import InjectionSettings
@@ -61,7 +61,7 @@ class InjectUnit:
 
     def run(self) -> Receipt:
         columns, _, rejected = read_rows(self.chunk.records(), self.layout)
-        labels = distinct_labels(columns["label"])
+        labels = label_counts(columns["label"])
         if len(labels) > limits.LABELS:
             raise limits.too_many_labels(self.chunk.source)
         with _starting:
@@ -75,7 +75,8 @@ class InjectUnit:
             "name": self.name,
             "rows": len(table),
             "sha256": write_shard(self.path, table),
-            "labels": labels.to_pylist(),
+            "labels": list(labels),
+            "label_counts": list(labels.values()),
             "counts": counts | _overlaps(columns["label"]) | guard.counts(columns["label"], self.layout),
             "first": next(map(guard.shown, table.select(["text_a", "text_b", "label"])[:1].to_pylist()), None),
             **({"lacking": _lacking(injector, columns["text_a"])} if self.name.startswith("00000") else {}),

@@ -17,7 +17,7 @@ from pipeline.readers.headers import IGNORED, plain_name
 from pipeline.readers.layouts import choose
 from pipeline.readers.paths import is_brat
 from pipeline.readers.tables import Table, open_table
-from pipeline.settings import TASKS, ReadSettings
+from pipeline.settings import SPAN_OFFSETS, TASKS, ReadSettings
 
 _ROWS_TRIED = 200  # For the signs that take parsing a cell.
 
@@ -67,16 +67,14 @@ def inspect_dataset(
         files.append(file)
     if not labelled:
         return files
-    rows = [
-        (text, label.strip())
-        for file in files
-        for text, label in file.sampled("text_a", "label")
-        if label.strip() not in ("", file.layout.labels.blank)
-    ]
+    rows = _labelled_rows(files)
     if TASKS[task].labels == "spans" if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
         _require_tag_names(paths[0], rows, settings)
-        span_rules = spans.find_rules(paths[0], rows, settings.span_offsets)
-        layouts = (replace(file.layout, task=task or "ner", span_rules=span_rules) for file in files)
+        stated = [file.layout.span_rules.offsets for file in files]
+        unstated = _labelled_rows([file for file, way in zip(files, stated, strict=True) if not way])
+        found = spans.find_rules(paths[0], unstated, settings.span_offsets)
+        rules = (found._replace(offsets=way or found.offsets) for way in stated)
+        layouts = (replace(file.layout, task=task or "ner", span_rules=next(rules)) for file in files)
         return [DataFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
     return _with_labels(files, [label for _, label in rows], task)
 
@@ -97,6 +95,15 @@ def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like
     return DataFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
 
 
+def _labelled_rows(files: list[DataFile]) -> list[tuple[str, str]]:
+    return [
+        (text, label.strip())
+        for file in files
+        for text, label in file.sampled("text_a", "label")
+        if label.strip() not in ("", file.layout.labels.blank)
+    ]
+
+
 def _with_columns(
     chosen: NamedLayout, sample: Sample, earlier: columns.Columns | None, task: str | None, labelled: bool
 ) -> DataFile:
@@ -111,6 +118,8 @@ def _with_columns(
     layout = Layout(
         found, task or ("single", "pair")[found.texts - 1], rules, empty_lists=empty_lists, name=chosen.name
     )
+    if (way := "".join(sample.by_name.get("spanoffsets", [])[:1])) in SPAN_OFFSETS:  # As predict writes for doccano.
+        layout = replace(layout, span_rules=spans.SpanRules(way))
     listed = tuple(role for role in guessing.TEXTS if _is_listed(DataFile(sample.table, layout), role))
     return DataFile(sample.table, replace(layout, listed=listed))
 
@@ -191,6 +200,8 @@ def _open(path: str, settings: ReadSettings, texts: int | None) -> tuple[NamedLa
         table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=() if settings.layout else UNREAD))
     sample = columns.with_header(Sample(table, settings, texts))
     chosen = choose(LAYOUTS, sample, settings.layout, "--layout")
+    if chosen.task_in:
+        chosen = chosen._replace(task=chosen.task_in(sample))
     if chosen.read:
         settings = replace(settings, columns=None) if chosen.picks_columns else settings
         sample = columns.with_header(Sample(chosen.read(sample), settings, texts))

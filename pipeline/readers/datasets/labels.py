@@ -156,13 +156,14 @@ def detect_task(cells: list[str], rules: LabelRules, first_texts: list[str], is_
     )
 
 
-def distinct_labels(labels: pa.Array) -> pa.Array:
+def label_counts(labels: pa.Array) -> dict[str, int]:
     """Of a column as it is read. Scores have none."""
     if pa.types.is_floating(labels.type):
-        return pa.array([])
+        return {}
     if pa.types.is_list(labels.type):
         labels = labels.flatten()
-    return pc.unique(labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null()
+    counted = pc.value_counts((labels.field("type") if pa.types.is_struct(labels.type) else labels).drop_null())
+    return dict(zip(counted.field("values").to_pylist(), counted.field("counts").to_pylist(), strict=True))
 
 
 def _combines_others(labels: set[str], sign: str) -> bool:

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pipeline.readers.datasets import brat, conll, exports, fasttext, inline_tags, lines, pubtator, token_rows
+from pipeline.readers.datasets import (
+    brat,
+    conll,
+    exports,
+    fasttext,
+    inline_tags,
+    lines,
+    predictions,
+    pubtator,
+    token_rows,
+)
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.unread import BIOC, Unread
 from pipeline.readers.tables import Table
@@ -14,6 +24,7 @@ class NamedLayout(NamedTuple):
     fits: Callable[[Sample], object]
     read: Callable[[Sample], Table] | None = None  # Makes a table of a file that isn't one.
     task: str | None = None  # Where the layout has only one.
+    task_in: Callable[[Sample], str | None] | None = None  # Where a file says which it has.
     picks_columns: bool = False  # Whether --columns is for its reader, and not for the table that it makes.
     bookkeeping: str = ""  # The columns that a tool adds, which are neither text nor label.
     verdict: str = ""  # The column that says whether a row's label was accepted.
@@ -23,6 +34,7 @@ class NamedLayout(NamedTuple):
 
 # The first that fits is taken.
 LAYOUTS = (
+    NamedLayout("predictions", predictions.fits, predictions.read, task_in=predictions.task),
     NamedLayout("brat", brat.fits, brat.read, "ner", empty_lists="unclear"),
     NamedLayout("pubtator", pubtator.fits, pubtator.read, "ner"),
     NamedLayout("fasttext", fasttext.fits, fasttext.read),
@@ -31,6 +43,13 @@ LAYOUTS = (
     NamedLayout("inline-tags", inline_tags.fits, inline_tags.read, "ner"),
     NamedLayout("lines", lines.fits, lines.read),
     NamedLayout("label-studio", exports.is_label_studio, blank="[]"),
+    NamedLayout(
+        "label-studio-tasks",
+        exports.are_label_studio_tasks,
+        exports.with_predictions_as_labels,
+        task_in=exports.task_of_predictions,
+        blank="[]",
+    ),
     NamedLayout(
         "label-studio-min",
         lambda sample: "annotationid" in sample.by_name,

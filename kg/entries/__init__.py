@@ -1,0 +1,1 @@
+"""From a span of text to its entry in the graph."""

@@ -1,0 +1,113 @@
+"""Whatever predict writes with its texts, inject reads back as the same labels. The data is constructed."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import cagbert
+from tests.support import call, json_lines, read_json, refused, shard_rows, succeed, write
+from training import predict
+
+ODD = {"HILL": '=hill, "<high>"', "LAKE": "'-lake"}
+NAMES = {"泰山": "HILL", "华山": "HILL", "西湖": "LAKE", "太湖": "LAKE"}
+TEXTS = ["😀😀去泰山和西湖𠮷", "=华山", "'=太湖", "第一行\n太湖 007", "没有名字"]
+WAYS = {
+    **{ending: ["--output", f"new.{ending}"] for ending in ("csv", "tsv", "xlsx", "parquet")},
+    "picked": ["--pick", 9, "--output", "new.jsonl"],
+    "doccano": ["--for", "doccano", "--output", "new.jsonl"],
+    "label-studio": ["--for", "label-studio", "--output", "new.json"],
+}
+
+
+@pytest.fixture(scope="module")
+def graph_run(made_once, vocabulary):
+    def make(task, folder):
+        def label(name, kind):
+            return {"ner": [[1, 3, ODD[kind]]], "multilabel": [ODD[kind], *["大"] * ("山" in name)]}.get(
+                task, ODD[kind]
+            )
+
+        rows = [
+            {"text": f"去{name}{'玩' * n}", "label": label(name, kind)} for name, kind in NAMES.items() for n in (1, 2)
+        ]
+        graph = write(folder / "graph.spo", [(name, "类别", kind) for name, kind in NAMES.items()])
+        flags = {"tokenizer": vocabulary, "task": task, "store": folder / "store", "output": folder / "shards"}
+        cagbert.train(cagbert.inject(kg=graph, train=rows, dev=rows, **flags), output=folder / "run", graph_only=True)
+
+    return lambda task: made_once(f"round-trip-{task}", lambda folder: make(task, folder)) / "run"
+
+
+def plain(label):
+    if not isinstance(label, list):
+        return label
+    return sorted(item if isinstance(item, str) else (item["start"], item["end"], item["type"]) for item in label)
+
+
+def check_round_trip(run, texts, flags, vocabulary, tmp_path):
+    given = [word for text in texts for word in ([f"--text={text}"] if isinstance(text, str) else ["--text", *text])]
+    succeed(predict.main, "--run", run, *given, *flags[:-1], tmp_path / flags[-1])
+    cagbert.inject(train=tmp_path / flags[-1], tokenizer=vocabulary, output=tmp_path / "shards")
+    expected = {
+        text: plain(found["label"]) for text, found in zip(texts, cagbert.Predictor(run).predict(texts), strict=True)
+    }
+    rows = shard_rows(tmp_path / "shards")
+    found = {(row["text_a"], row["text_b"]) if row["text_b"] else row["text_a"]: plain(row["label"]) for row in rows}
+    assert found == pytest.approx(expected) if isinstance(rows[0]["label"], float) else found == expected
+    assert read_json(tmp_path / "shards/manifest.json")["task"] == read_json(run / "run.json")["task"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("task", ["ner", "single", "multilabel"])
+def test_predictions_are_read_back(graph_run, task, way, vocabulary, tmp_path):
+    check_round_trip(graph_run(task), TEXTS, WAYS[way], vocabulary, tmp_path)
+
+
+@pytest.mark.parametrize("way", ["csv", "parquet", "label-studio"])
+@pytest.mark.parametrize("task", ["pair", "regression"])
+def test_pairs_and_scores_are_read_back(run_for, task, way, vocabulary, tmp_path):
+    texts = [(f"去 n{n}x", "好") if task == "pair" else f"去 n{n}x" for n in range(0, 300, 10)]
+    check_round_trip(run_for(task), texts, WAYS[way], vocabulary, tmp_path)
+
+
+def test_doccano_counts_an_emoji_as_two_and_label_studio_as_one(graph_run, tmp_path):
+    flags = ["--run", graph_run("ner"), "--text", TEXTS[0]]
+    [line] = json_lines(succeed(predict.main, *flags, "--for", "doccano").out)
+    assert line["label"] == [[5, 7, ODD["HILL"]], [8, 10, ODD["LAKE"]]]
+    summary = succeed(predict.main, *flags, "--for", "label-studio", "--output", tmp_path / "tasks.json").out
+    [task] = read_json(tmp_path / "tasks.json")
+    first = task["predictions"][0]["result"][0]
+    assert first["value"] == {"start": 3, "end": 5, "text": "泰山", "labels": [ODD["HILL"]]}
+    control, text = ElementTree.fromstring(summary[summary.index("<View>") :])
+    assert (control.get("name"), text.get("name")) == (first["from_name"], first["to_name"])
+    assert {label.get("value") for label in control} == set(ODD.values())
+
+
+def test_an_export_of_doccano_says_its_offsets_beside_a_file_that_counts_characters(vocabulary, tmp_path):
+    row = {"text": "😀去泰山玩吧"}
+    corrected = write(tmp_path / "a.jsonl", json.dumps(row | {"span_offsets": "utf-16", "label": [[3, 5, "A"]]}))
+    first = write(tmp_path / "b.jsonl", json.dumps(row | {"label": [[2, 4, "A"]]}))
+    cagbert.inject(train=[corrected, first], span_offsets="characters", tokenizer=vocabulary, output=tmp_path / "out")
+    assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(2, 4, "A")]] * 2
+
+
+def test_a_withheld_label_is_read_back_as_none(graph_run, vocabulary, tmp_path):
+    least = cagbert.Predictor(graph_run("single")).predict(["泰山"])[0]["calibrated_confidence"]
+    flags = ["--text", "泰山", "--text", "没有名字", "--min-confidence", least, "--output", tmp_path / "new.csv"]
+    assert "1 labels were withheld" in succeed(predict.main, "--run", graph_run("single"), *flags).err
+    cagbert.inject(train=tmp_path / "new.csv", tokenizer=vocabulary, output=tmp_path / "shards")
+    assert [row["label"] for row in shard_rows(tmp_path / "shards")] == [ODD["HILL"], None]
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--for", "doccano"], "Use --for label-studio"),
+        (["--for", "label-studio", "--output", "a.csv"], "Name a .json file"),
+        (["--pick", 3], "--pick goes by"),
+        (["--min-confidence", 0.5], "gives a score"),
+        (["--min-confidence", 90], "from 0 to 1"),
+    ],
+)
+def test_what_does_not_suit_a_run_is_refused(run_for, flags, phrase):
+    refused(call(predict.main, "--run", run_for("regression"), "--text", "去", *flags), phrase)

@@ -1,0 +1,50 @@
+"""What a tagger's train rows teach its linker: the kinds that go with each type, and further names for ids."""
+
+from collections import Counter
+
+import pyarrow as pa
+
+from kg.entries import abbreviations
+from kg.entries.lessons import LabelledName, Lessons
+from training.graph_model.matches import matches_in
+from training.tasks import kind_labels
+from training.trainer.baseline import Baseline
+
+_LEAST_SPANS = 10  # Of a type. Fewer can't show that the graph lacks that type.
+_LEAST_SHARE, _MOST_KINDS = 0.05, 32
+
+
+def learn(baseline: Baseline) -> Lessons:
+    kinds = _kinds_of_types(baseline.train, baseline.source) if baseline.has_labels else {}
+    for kind, label in kind_labels.parse(given) if (given := baseline.settings.kind_labels) else ():
+        kinds.setdefault(label, []).append(kind)
+    return Lessons(kinds, _names(baseline.train) if baseline.has_labels else [])
+
+
+def _kinds_of_types(rows: pa.RecordBatch, source: str) -> dict[str, list[str]]:
+    spans = enumerate(rows["label"].to_pylist())
+    type_at = {(row, span["start"], span["end"]): span["type"] for row, found in spans for span in found}
+    totals, matches = Counter(type_at.values()), matches_in(rows, source)
+    counts = {type_: Counter[str]() for type_ in sorted(totals)}
+    places = zip(matches.row.tolist(), matches.start.tolist(), matches.end.tolist(), strict=True)
+    for index, place in enumerate(places):
+        if place in type_at:
+            counts[type_at[place]].update(kind for kind in matches.kinds[index].as_py() if ": " in kind)
+    return {
+        type_: [kind for kind, count in of_type.most_common(_MOST_KINDS) if count > _LEAST_SHARE * totals[type_]]
+        for type_, of_type in counts.items()
+        if totals[type_] >= _LEAST_SPANS
+    }
+
+
+def _names(rows: pa.RecordBatch) -> list[LabelledName]:
+    """Of the spans with one id, each as it is written and with its abbreviations spelt out."""
+    counts = Counter[tuple[str, str]]()
+    for text, spans in zip(rows["text_a"].to_pylist(), rows["label"].to_pylist(), strict=True):
+        linked = [span for span in spans if len(span.get("ids") or ()) == 1]
+        defined = abbreviations.defined_in(text) if linked else {}
+        for span in linked:
+            words = text[span["start"] : span["end"]]
+            forms = {words.lower(), abbreviations.spelt_out(words, defined).lower()}
+            counts.update((form, span["ids"][0]) for form in sorted(forms))
+    return [LabelledName(words, id_, times) for (words, id_), times in counts.most_common()]
