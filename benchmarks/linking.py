@@ -1,0 +1,107 @@
+"""Tying spans to entries: how often it is right, what it adds to a prediction, and what it costs on a large graph."""
+
+import functools
+import json
+import os
+import random
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import huggingface_hub.constants
+import numpy as np
+import pyarrow.parquet as pq
+
+import cagbert
+from benchmarks import harness
+from benchmarks.harness import fresh, measure, module
+from kg import marking
+from pipeline.api import text_columns
+from pipeline.storage import name_index, store_folder
+from training.prediction.loaded import LoadedRun
+
+_MINILM, _SPANS = "sentence-transformers/all-MiniLM-L6-v2", 1000
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--split", default="test", choices=("dev", "test"))
+    parser.add_argument("--run", type=Path, help="a MiniLM tagger of cdr_pubtator with en_medic (default: train one)")
+    parser.add_argument("--part", nargs=2, help="one timed part and its input, as this command runs it on one core")
+    given = parser.parse_args()
+    if given.part:
+        print(json.dumps({"added": _added, "index": _index, "spans": _spans}[given.part[0]](given.part[1])))
+        return
+    work = given.work / "linking"
+    os.environ |= {"HF_HOME": huggingface_hub.constants.HF_HOME, "XDG_CACHE_HOME": str(fresh(work / "cache"))}
+    inputs = {"kg": given.data / "graphs/en_medic.spo.gz", "input": given.data / "datasets/cdr_pubtator"}
+    shards = cagbert.inject(**inputs, tokenizer=_MINILM, store=work / "store", output=work / "shards")
+    run = given.run or cagbert.train(shards, output=work / "run")
+    _print_accuracy(work, run, given.split)
+
+    def part(name: str, argument: object) -> harness.Measured:
+        return measure(module("benchmarks.linking", "--part", name, argument), one_core=True)
+
+    predicting, linking = part("added", os.fspath(run)).last_json()
+    print(f"One of {harness.machine()}")
+    print(f"Predicting {predicting:.1f} s, and linking {linking:.2f} s: {linking / predicting:.1%} more")
+    store = cagbert.load_kg(kg=harness.graph_file(given.work), store=work / "large")
+    built = part("index", store.path)
+    print(f"The large graph's index: {built.last_json():.1f} s, {harness.gigabytes(built.peak_bytes)}")
+    opening, alone, together, share = (linked := part("spans", store.path)).last_json()
+    print(f"Opening it: {opening:.1f} s, {harness.gigabytes(linked.peak_bytes)}")
+    print(f"A span that is no name: {alone:.2f} ms alone, {together:.2f} ms among {_SPANS:,}; {share:.1%} get an entry")
+
+
+def _print_accuracy(work: Path, run: os.PathLike[str], split: str) -> None:
+    rows = pq.read_table(work / "shards" / split, columns=["text_a", "label"]).to_pylist()
+    spans = [[span for span in row["label"] if span["type"] == "Disease" and len(span["ids"]) == 1] for row in rows]
+    links = cagbert.Linker(work / "store").link_many([row["text_a"] for row in rows], spans)
+    pairs = (pair for both in zip(spans, links, strict=True) for pair in zip(*both, strict=True))
+    right = [link is not None and span["ids"][0] in link["ids"] for span, link in pairs]
+    print(f"With no labels, {statistics.fmean(right):.2%} of {len(right):,} gold diseases get their id")
+    print(cagbert.evaluate(run, split=split, shards=work / "shards").summary)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _added(folder: str) -> list[float]:
+    """The index is on disk, but not yet open, and no span has been seen."""
+    run = LoadedRun(Path(folder), None, "cpu", "torch", strict_store=False)
+    texts = pq.read_table(f"{run.info.shards_folder}/test")["text_a"].combine_chunks()
+    run.infer(text_columns([("Warm up.",)]))
+    started = time.perf_counter()
+    inferred = run.infer({"text_a": texts})
+    entities = [decision.label for decision in run.task.decide(inferred.outputs, inferred.rows)]
+    return [time.perf_counter() - started, _seconds(lambda: run.entries(texts, entities))]
+
+
+def _index(folder: str) -> float:
+    store = store_folder.open_store(folder, store_folder.read_info(folder))
+    return _seconds(lambda: name_index.open_index(store))
+
+
+def _spans(folder: str) -> list[float]:
+    """Names of four characters or more, each with one of those replaced by another name's."""
+    store, chooser = store_folder.open_store(folder, store_folder.read_info(folder)), random.Random(0)
+    numbers = np.sort(chooser.sample(range(store.info.names), 4 * _SPANS))
+    names = [name for name in marking.spellings(store.facts(numbers)).to_pylist() if len(name) >= 4]
+    chooser.shuffle(names)
+    places = (chooser.randrange(len(name)) for name in names)
+    texts = [name[: (at := next(places))] + chooser.choice(chooser.choice(names)) + name[at + 1 :] for name in names]
+    linker, many = cagbert.Linker(folder), texts[:_SPANS]
+    opening = _seconds(lambda: linker.link("第一个不是名字的词", [(0, 9)]))
+    alone = [_seconds(functools.partial(linker.link, text, [(0, len(text))])) for text in texts[_SPANS : 2 * _SPANS]]
+    started = time.perf_counter()
+    links = linker.link_many(many, [[(0, len(text))] for text in many])
+    together = (time.perf_counter() - started) / _SPANS
+    return [opening, 1000 * statistics.fmean(alone), 1000 * together, statistics.fmean(bool(link) for [link] in links)]
+
+
+if __name__ == "__main__":
+    main()
