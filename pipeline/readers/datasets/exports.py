@@ -42,8 +42,12 @@ def is_prodigy(sample: Sample) -> bool:
 
 
 def accepted_labels(labels: pa.Array, verdicts: pa.Array) -> pa.Array:
-    """In Prodigy, an accepted row without a label has no entity, and a row that wasn't accepted says nothing."""
-    return pc.if_else(pc.equal(verdicts, "accept"), pc.if_else(is_blank(labels), "[]", labels), "")
+    """An accepted row without a label has no entity, and a row that wasn't accepted says nothing.
+
+    Prodigy writes "accept". In Label Studio's short exports, it is enough that the row has an annotation's number.
+    """
+    is_accepted = pc.match_substring_regex(verdicts, r"^(accept|[\d.]+)$")
+    return pc.if_else(is_accepted, pc.if_else(is_blank(labels), "[]", labels), "")
 
 
 def is_doccano(sample: Sample) -> bool:

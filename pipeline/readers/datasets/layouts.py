@@ -54,6 +54,7 @@ LAYOUTS = (
         "label-studio-min",
         lambda sample: "annotationid" in sample.by_name,
         bookkeeping="annotationid annotator createdat updatedat leadtime agreement",
+        verdict="annotationid",
     ),
     NamedLayout(
         "prodigy",

@@ -111,3 +111,11 @@ def test_a_withheld_label_is_read_back_as_none(graph_run, vocabulary, tmp_path):
 )
 def test_what_does_not_suit_a_run_is_refused(run_for, flags, phrase):
     refused(call(predict.main, "--run", run_for("regression"), "--text", "去", *flags), phrase)
+
+
+def test_in_label_studios_short_export_an_annotation_with_no_span_is_a_row_with_no_entity(vocabulary, tmp_path):
+    span = {"start": 1, "end": 3, "text": "泰山", "labels": ["A"]}
+    rows = [{"text": "去泰山", "label": [span], "annotation_id": 1}, {"text": "去玩", "annotation_id": 2}]
+    export = write(tmp_path / "a.json", json.dumps([*rows, {"text": "没人看过", "annotation_id": None}]))
+    cagbert.inject(train=export, tokenizer=vocabulary, output=tmp_path / "out")
+    assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 3, "A")], [], None]
