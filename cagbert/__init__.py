@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     from cagbert.training_steps import distill as distill
     from cagbert.training_steps import evaluate as evaluate
     from cagbert.training_steps import export as export
+    from cagbert.training_steps import predict as predict
     from cagbert.training_steps import train as train
     from kg.errors import CagbertError as CagbertError
     from kg.errors import InputError as InputError
     from pipeline.api import Injector as Injector
     from pipeline.beam.transforms import InjectKnowledge as InjectKnowledge
+    from training.corpus.transform import Predict as Predict
     from training.linker import Linker as Linker
     from training.predictor import Predictor as Predictor
 else:
@@ -35,10 +37,13 @@ else:
     _HOMES = {
         **dict.fromkeys(("CagbertError", "InputError"), ("kg.errors", "kg")),
         **dict.fromkeys(("explain", "inject", "load_kg"), ("cagbert.pipeline_steps", "pipeline")),
-        **dict.fromkeys(("compare", "distill", "evaluate", "export", "train"), ("cagbert.training_steps", "training")),
+        **dict.fromkeys(
+            ("compare", "distill", "evaluate", "export", "predict", "train"), ("cagbert.training_steps", "training")
+        ),
         "Injector": ("pipeline.api", "pipeline"),
         "InjectKnowledge": ("pipeline.beam.transforms", "pipeline"),
         "Linker": ("training.linker", "training"),
+        "Predict": ("training.corpus.transform", "training"),
         "Predictor": ("training.predictor", "training"),
         "load_shards": ("cagbert.hugging_face", "training"),
     }

@@ -1,8 +1,16 @@
 """The steps that make or use a run, as functions. Each imports its step when it is called."""
 
 from cagbert.keywords import taking
-from training.results import Comparison, Evaluation, Export, Run
-from training.step_settings import CompareSettings, DistillSettings, EvaluateSettings, ExportSettings, TrainSettings
+from kg.errors import InputError
+from training.results import Comparison, Evaluation, Export, Predictions, Run
+from training.step_settings import (
+    CompareSettings,
+    DistillSettings,
+    EvaluateSettings,
+    ExportSettings,
+    PredictSettings,
+    TrainSettings,
+)
 
 
 @taking(TrainSettings)
@@ -18,6 +26,16 @@ def compare(settings: CompareSettings) -> Comparison:
     """Find out whether the graph helps: train several views over several seeds, and judge each against `none`."""
     from training.compare import run
 
+    return run(settings)
+
+
+@taking(PredictSettings)
+def predict(settings: PredictSettings) -> Predictions:
+    """Predict files or a table, into an `output` file or an `output_dir`. For results in memory, use `Predictor`."""
+    from training.predict import run
+
+    if not (settings.output or settings.output_dir):
+        raise InputError("Give output or output_dir.\nFor predictions in memory, use cagbert.Predictor.")
     return run(settings)
 
 

@@ -16,6 +16,7 @@ from pipeline.storage import folders, fs, store_folder
 _KINDS = {
     "stores": "a store built without --store",
     "copies": "a copy of a remote store",
+    "runs": "a copy of a remote run",
     "building": "an unfinished remote store",
     "indexes": "an index of a store's names, for linking",
     "teachers": "a teacher's outputs",

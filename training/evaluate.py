@@ -10,7 +10,7 @@ from pipeline.settings import ReadSettings
 from pipeline.storage import folders
 from training import runs
 from training.evaluation import links, mistakes, report, scoring
-from training.prediction import files
+from training.prediction import files, remote
 from training.prediction.loaded import LoadedRun
 from training.results import Evaluation
 from training.step_settings import EvaluateSettings
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> None:
 
 
 def run(settings: EvaluateSettings) -> Evaluation:
-    info, folder = runs.read_run(settings.run), settings.output
+    info, folder = runs.read_run(remote.local_folder(settings.run, settings.backend)), settings.output
     if split := settings.split:
         shards = scoring.own_shards(info, settings.shards, split)
         paths, score = [shards.folder], functools.partial(scoring.of_split, shards=shards, split=split)
@@ -31,12 +31,12 @@ def run(settings: EvaluateSettings) -> Evaluation:
         inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=True)
         paths, score = inputs.paths, functools.partial(scoring.of_files, inputs=inputs)
     if folder:
-        _check_output(folder, [*paths, str(settings.run)])
+        _check_output(folder, [*paths, settings.run])
 
     loaded = LoadedRun.from_flags(settings)
     scored = score(loaded)
     findings = mistakes.find(scored)
-    about_it = {"run": str(settings.run), "input": paths, "split": split, "task": info.task, "graph": loaded.graph}
+    about_it = {"run": settings.run, "input": paths, "split": split, "task": info.task, "graph": loaded.graph}
     evaluation = report.summarise(scored, findings, about_it) | {"links": links.score(loaded, scored)}
     wrong_rows = report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
     if folder:

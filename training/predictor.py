@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from kg.support import cli
 from pipeline.api import as_tuples, text_columns
-from training.prediction.loaded import LoadedRun, Prediction
+from training.prediction import remote
+from training.prediction.loaded import LoadedRun, Prediction, check_confidence
 
 PathLike = str | os.PathLike[str]
 
@@ -28,7 +28,8 @@ class Predictor:
         strict_store: bool = False,
     ) -> None:
         with cli.as_our_errors():
-            self._run = LoadedRun(Path(run), None if store is None else os.fspath(store), device, backend, strict_store)
+            folder = remote.local_folder(os.fspath(run), backend)
+            self._run = LoadedRun(folder, None if store is None else os.fspath(store), device, backend, strict_store)
         self.export = self._run.export
 
     @property
@@ -55,6 +56,7 @@ class Predictor:
         """As `predict`, but it holds only a few results at a time."""
         run = self._run
         rows = as_tuples(texts, columns, run.info.task, run.info.texts)
-        run.check(rows, top_k, min_confidence)
+        run.check(rows, top_k)
+        check_confidence(min_confidence, run.info)
         pieces = (text_columns(rows[at : at + run.rows_at_once]) for at in range(0, len(rows), run.rows_at_once))
         return (result for piece in pieces for result in run.predictions(run.infer(piece), top_k, min_confidence))

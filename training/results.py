@@ -66,4 +66,7 @@ class Export(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Predictions(Result[str | None]):
+    """`files` are those that were written, or a folder's parts, in input order."""
+
     rows: int
+    files: list[str]

@@ -202,6 +202,11 @@ def check_place(folder: Path, shards: str) -> None:
         )
 
 
+def read_by(backend: str) -> tuple[str, ...]:
+    """The files that predicting may need, beside run.json and an export."""
+    return (TOKENIZER, LINKING) if backend == "onnx" else _FILES
+
+
 def own_files(folder: Path) -> list[str]:
     return [str(folder / name) for name in (*_FILES, EXPORTS, UNFINISHED)]
 

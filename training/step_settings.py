@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from kg.errors import InputError
-from kg.support.settings import Kind, LocalFolder, Location, Names, Pretrained, Settings, setting
-from pipeline.settings import SPLITS, ReadSettings
+from kg.support.settings import Kind, LocalFolder, Location, Names, Pretrained, Settings, declared, setting
+from pipeline.settings import SPLITS, ReadSettings, Runner
 from pipeline.settings.kinds import Sources
 from training.data.views.registry import VIEWS
 from training.settings import BACKENDS, SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
@@ -114,7 +114,7 @@ class ExportSettings(Settings):
 class LoadingSettings(DeviceSettings):
     """What every step that uses a finished run takes."""
 
-    run: LocalFolder[Path] = setting(_ABOUT_RUN, kw_only=False)
+    run: Location[str] = setting(_ABOUT_RUN, kw_only=False)
     store: Location[str | None] = setting("use this store in place of the run's", default=None, metavar="DIR")
     strict_store: bool = setting("refuse a graph that has changed since training", default=False)
     backend: str = setting("onnx runs the latest export", default="torch", choices=BACKENDS)
@@ -147,25 +147,29 @@ class Texts(Kind[tuple[tuple[str, ...], ...], Sequence[Sequence[str]]]):
         return tuple(map(tuple, value))
 
 
-class PredictSettings(LoadingSettings, ReadSettings):
-    """Predict with a finished run, on a file in any format that inject reads, or on texts.
+class PredictSettings(LoadingSettings, ReadSettings, Runner):
+    """Predict with a finished run, on files in any format that inject reads, or on texts.
 
     Each row gives one line of JSON, or one row of a table, in input order, with its label, its scores and the facts
-    that the model saw.
+    that the model saw. With --output-dir it runs as a Beam job, which uses every core or a cluster, and resumes.
     """
 
-    input: Location[str | None] = setting("rows to predict; labels in it are ignored", default=None, metavar="FILE")
+    run: Location[str] = setting(_ABOUT_RUN, default="", kw_only=False)
+    input: Sources = setting("files or folders to predict; labels in them are ignored", default=(), kw_only=False)
     text: Texts = setting("a text, or the two of a pair; may be repeated", default=())
     output: Location[str | None] = setting(
         "a .csv, .tsv, .parquet or .xlsx file; else JSON Lines (default: standard output)", default=None, metavar="FILE"
     )
+    output_dir: Location[str | None] = setting(
+        "for a whole corpus: a folder of Parquet parts", default=None, metavar="DIR"
+    )
+    keep: Names = setting("with --output-dir: columns of the input to copy", default=())
     top_k: int | None = setting("give only the N highest labels' scores (default: all)", default=None, least=1)
     min_confidence: float = setting(
         "leave out entities, and withhold labels, that are less likely than this to be right",
         default=0.0,
         least=0,
         most=1,
-        metavar="P",
     )
     pick: int | None = setting("keep only the N rows that are most worth labelling", default=None, least=1)
     for_tool: str | None = setting(
@@ -173,5 +177,24 @@ class PredictSettings(LoadingSettings, ReadSettings):
     )
 
     def __post_init__(self) -> None:
+        fields, given = declared(PredictSettings), self.given()
+        if not self.run:
+            raise InputError(f"--run is missing: {_ABOUT_RUN}.")
         if bool(self.input) == bool(self.text):
             raise InputError("Give either --input or --text.")
+        if self.output_dir and (unfit := [name for name in ("text", "output", "pick", "for_tool") if given.get(name)]):
+            raise InputError(f"{fields[unfit[0]].flag} can't be used with --output-dir.\nLeave one of them out.")
+        if not self.output_dir and (unfit := [name for name in ("keep", *declared(Runner)) if given.get(name)]):
+            raise InputError(f"{fields[unfit[0]].flag} is for a job that writes a folder.\nGive --output-dir.")
+
+
+class PredictCommandSettings(PredictSettings):
+    __doc__ = PredictSettings.__doc__
+
+    config: Location[str | None] = setting(
+        "a jobs.toml, whose [predictions.NAME] tables are run; flags override it", default=None, metavar="FILE"
+    )
+    json: bool = setting("with --output-dir or --config: print the summary as JSON", default=False)
+
+    def __post_init__(self) -> None:
+        """Each job's settings are checked once jobs.toml has had its say."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
 
 from kg.entries.grams import GRAMS, grams_of
 from kg.support.ragged import Array, offsets_of
@@ -63,6 +63,8 @@ class Names:
             yield found.indices[low:high][best]
 
 
-def _matrix(values: Array, grams: Array, offsets: Array, width: int = GRAMS) -> csr_array:
+def _matrix(values: Array, grams: Array, offsets: Array, width: int = GRAMS) -> Any:
     """With 64-bit offsets, scipy would widen the grams too."""
+    from scipy.sparse import csr_array  # A command that finds no near name is spared the import.
+
     return csr_array((values, grams, offsets.astype(np.int32)), (len(offsets) - 1, width))

@@ -18,7 +18,7 @@ from kg.support.settings import REQUIRED, Setting, Settings, Switch, interpreted
 
 Step = TypeVar("Step", bound=Settings)
 _EXTRA_OF_MODULE = {
-    **dict.fromkeys(("torch", "transformers", "safetensors", "scipy", "sklearn"), "train"),
+    **dict.fromkeys(("torch", "transformers", "safetensors", "sklearn"), "train"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
     **dict.fromkeys(("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"), "serve"),
     "dask": "dask",

@@ -55,6 +55,11 @@ def skip_optional_imports() -> None:
     sys.meta_path[:] = [_WithoutOptional if finder is PathFinder else finder for finder in sys.meta_path]
 
 
+def allow_optional_imports() -> None:
+    """For a worker that runs a model, whose libraries need some of them."""
+    sys.meta_path[:] = [PathFinder if finder is _WithoutOptional else finder for finder in sys.meta_path]
+
+
 @functools.cache
 def tune() -> None:
     # Imports make millions of objects and no garbage, and searching them costs a second.

@@ -6,7 +6,7 @@ import importlib.metadata
 import zipfile
 from pathlib import Path
 
-_PACKAGES = ("kg", "pipeline")
+_PACKAGES = ("kg", "pipeline", "training")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: cagbert\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 

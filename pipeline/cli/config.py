@@ -1,25 +1,23 @@
 """The job that `inject` is asked for: its settings, over those of a jobs.toml."""
 
-import os
-import tomllib
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from kg.support.settings import Pretrained, Setting, declared, interpreted, public, read_written, suggestion
+from kg.support.settings import declared
+from pipeline.cli import jobs_toml
 from pipeline.cli.beam_flags import checked_runner
+from pipeline.cli.jobs_toml import Given
 from pipeline.jobs.dataset.plan import DatasetJob
-from pipeline.readers.paths import NO_DATASET, expand
+from pipeline.readers.paths import NO_DATASET
 from pipeline.readers.word_lists import with_lines_read
 from pipeline.settings import SPLITS, DatasetSettings, GraphSettings, InjectionSettings, ReadSettings, Runner
-from pipeline.settings.kinds import Lines
 from pipeline.settings.steps import InjectSettings
 from pipeline.storage import fs
 
 EXAMPLE = Path(__file__).parents[1] / "example"
-Given = dict[str, Any]
 _PER_DATASET = {name for group in (DatasetSettings, ReadSettings, InjectionSettings) for name in declared(group)}
 
 
@@ -71,17 +69,10 @@ def _check_apart(folders: list[str]) -> None:
 
 def _read_config(path: str) -> tuple[Given, dict[str, Given]]:
     """The settings that all datasets share, and those of each."""
-    expand((path,), "--config")
-    try:
-        config = tomllib.loads(fs.read(path).decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    tables = config.pop("datasets", None)
-    if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
-        raise InputError(
-            f'{path} names no dataset.\nAdd a table for each, such as [datasets.reviews] with input = "reviews".'
-        )
-    sections = {name: _read_table(path, table, f"[datasets.{name}]") for name, table in tables.items()}
+    top, tables = jobs_toml.read(path, "datasets")
+    sections = {
+        name: jobs_toml.settings_in(path, table, f"[datasets.{name}]", InjectSettings) for name, table in tables.items()
+    }
     for name, section in sections.items():
         if not name or "/" in name or name.startswith("."):
             raise InputError(f"{path}: {name!r} can't name a dataset, since it names its folder too.")
@@ -89,31 +80,4 @@ def _read_config(path: str) -> tuple[Given, dict[str, Given]]:
             raise InputError(
                 f"{path}: {misplaced[0]} is in [datasets.{name}], but all datasets share it.\nMove it to the top."
             )
-    return _read_table(path, config, "the top level"), sections
-
-
-def _read_table(path: str, table: dict[str, Any], where: str) -> Given:
-    for key, value in table.items():
-        if key == "config" or isinstance(value, dict) != (key == "beam"):
-            raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are [datasets.NAME] and [beam].")
-    values, unknown = read_written(InjectSettings, table)
-    try:
-        for key in unknown:
-            raise InputError(f"unknown key {key}.{suggestion(key, [field.name for field in public(InjectSettings)])}")
-        fields, folder = declared(InjectSettings), os.path.dirname(path)
-        values = {name: _from_folder(folder, fields[name], value) for name, value in values.items()}
-        return InjectSettings(**interpreted(InjectSettings, values)).given()
-    except InputError as error:
-        raise InputError(f"{path}, in {where}: {error}") from error
-
-
-def _from_folder(folder: str, field: Setting, value: Any) -> Any:
-    """A path in jobs.toml starts from that file's folder. What may be a path or a name is a path if it exists."""
-    if not (field.kind.is_path or field.kind is Pretrained):
-        return value
-    items = [str(item) for item in (value if isinstance(value, list) else [value])]
-    paths = [item if "://" in item else fs.join(folder, os.path.expanduser(item)) for item in items]
-    may_be_names = field.kind is Pretrained or (field.kind is Lines and isinstance(value, list))
-    if may_be_names and not (len(paths) == 1 and os.path.exists(paths[0])):
-        return value
-    return paths[0] if len(paths) == 1 else paths
+    return jobs_toml.settings_in(path, top, "the top level", InjectSettings), sections

@@ -6,6 +6,7 @@ Receipts give the progress bar, the final check and resuming, on every runner al
 import contextlib
 import pickle
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +17,7 @@ from pipeline.settings import Runner
 from pipeline.storage import fs
 from pipeline.worker import Receipt, Unit, process_name, receipt_path
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LOG_SECONDS = 0.25, 30.0
 
 
 def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, bytes_per_worker: int) -> list[Receipt]:
@@ -33,7 +34,7 @@ def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, byte
         failure = fs.join(folder, f"failure-{uuid.uuid4().hex}")
         pickled_units = [pickle.dumps((unit, folder, failure, process_name())) for unit in todo]
         workers = min(len(todo), runner.workers_for(sum(unit.size for unit in todo), bytes_per_worker))
-        with _progress(label, units, folder):
+        with _progress(label, units, folder, sum(unit.size for unit in units if unit.name in earlier)):
             launcher.launch(pickled_units, runner, workers)
         if fs.is_file(failure):
             note = fs.read_json(failure)
@@ -73,18 +74,29 @@ def _read_receipt(unit: Unit, folder: str) -> Receipt:
     except FileNotFoundError as error:
         raise CagbertError(
             f"The runner finished, but a unit's receipt is not in {folder}.\n"
-            "Workers on other machines need --store and --output on S3, or on a disk that they share."
+            "Workers on other machines need the store and the output on S3, or on a disk that they share."
         ) from error
 
 
 @contextlib.contextmanager
-def _progress(label: str, units: Sequence[Unit], folder: str) -> Iterator[None]:
+def _progress(label: str, units: Sequence[Unit], folder: str, resumed: int) -> Iterator[None]:
+    """`resumed` is the size of the units that were done before."""
     sizes, finished = {f"{unit.name}.json": unit.size for unit in units}, threading.Event()
+    total, started = sum(sizes.values()), time.monotonic()
 
     def watch() -> None:
-        with console.progress(label, sum(sizes.values()), "B") as bar, contextlib.suppress(OSError):
-            while not bar.disable and not finished.wait(_POLL_SECONDS * (8 if fs.is_remote(folder) else 1)):
-                bar.update(sum(sizes.get(name, 0) for name in fs.names_in(folder)) - bar.n)
+        """A bar on a terminal, and elsewhere a line now and then."""
+        with console.progress(label, total, "B") as bar, contextlib.suppress(OSError):
+            while not finished.wait(
+                _LOG_SECONDS if bar.disable else _POLL_SECONDS * (8 if fs.is_remote(folder) else 1)
+            ):
+                done = [sizes[name] for name in fs.names_in(folder) if name in sizes]
+                if not bar.disable:
+                    bar.update(sum(done) - bar.n)
+                    continue
+                rate = (sum(done) - resumed) / (time.monotonic() - started)
+                left = f", about {bar.format_interval((total - sum(done)) / rate)} left" if rate > 0 else ""
+                console.note(f"{label}: {len(done):,} of {len(sizes):,} units{left}")
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

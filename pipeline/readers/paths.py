@@ -54,6 +54,19 @@ def expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
     return list(dict.fromkeys(sources))
 
 
+def expand_folders(patterns: tuple[str, ...], flag: str) -> list[str]:
+    """As `expand_dataset`, but a folder stands for all the visible files under it, in order of their names."""
+
+    def inside(path: str) -> list[str]:
+        if not fs.is_folder(path) or is_brat(path):
+            return [path]
+        return [file for name in sorted(_visible(path)) for file in inside(fs.join(path, name))]
+
+    if empty := [pattern for pattern in patterns if not inside(pattern)]:
+        raise InputError(f"The folder {empty[0]} holds no file.\nCheck the path given to {flag}.")
+    return expand_dataset(tuple(path for pattern in patterns for path in inside(pattern)), flag)
+
+
 def is_brat(source: str) -> bool:
     """Whether it is a folder with .ann files in it, or one of those with its .txt beside it."""
     if fs.is_folder(source):
@@ -72,6 +85,16 @@ def files_of(source: str) -> list[str]:
 
 def size(source: str) -> int:
     return sum(fs.size(path) or 0 for path in files_of(source))
+
+
+def not_empty(paths: list[str]) -> list[str]:
+    """One empty file among several, as on a day without data, is passed over."""
+    filled = [path for path in paths if size(path)]
+    if not filled:
+        raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
+    if len(filled) < len(paths):
+        console.warn(f"{console.listed_paths([path for path in paths if path not in filled])} is empty.")
+    return filled
 
 
 def digests(sources: list[str]) -> list[str | None]:

@@ -1,12 +1,16 @@
 """Helpers for the trainer's tests."""
 
+import json
 import os
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.torch
 
 from benchmarks.harness import free_port
+from pipeline.storage import fs
 from tests.support import read_json
 
 PIPELINE_LIBRARIES = ["apache_beam", "lmdb", "jieba", "numba", "opencc"]
@@ -34,6 +38,16 @@ def scores(run):
 
 def main_score(run):
     return scores(run)["test"][scores(run)["main_metric"]]
+
+
+def corpus_rows(place):
+    """Of a folder of predictions, or of one Parquet file. Scores are rounded, since the batch sways them a little."""
+    place = str(place)
+    parts = (
+        [""] if fs.is_file(place) else [f"/{part['path']}" for part in fs.read_json(f"{place}/manifest.json")["files"]]
+    )
+    rows = [row for part in parts for row in pq.read_table(pa.BufferReader(fs.read(place + part))).to_pylist()]
+    return json.loads(json.dumps(rows), parse_float=lambda number: round(float(number), 2))
 
 
 def torchrun(module, *arguments):

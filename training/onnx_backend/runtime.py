@@ -64,16 +64,25 @@ def publish(run: Path, info: runs.RunInfo, draft: Path, checked: dict[str, float
     return path / export.file
 
 
-def latest(run: Path, info: runs.RunInfo) -> Path:
-    """The latest export, which must be whole and of this very model."""
-    folder, advice = run / runs.EXPORTS, f"Run: {console.command('export', '--run', str(run))}"
+def described(run: Path, info: runs.RunInfo) -> Export:
+    """The latest export, which must be of this very model."""
+    folder, advice = run / runs.EXPORTS, _advice(run)
     if not (folder / LATEST).is_file():
         raise InputError(f"{run} has no ONNX export.\n{advice}")
     data = (folder / LATEST).read_bytes()
     export = read_versioned(str(folder / LATEST), data, FORMAT_VERSION, lambda fields: Export(**fields), advice)
     if export.run != info.fingerprint() or export.file not in (FLOAT, INT8):
         raise InputError(f"The export in {folder} is of another model than the run's.\n{advice}")
-    path = folder / export.file
+    return export
+
+
+def latest(run: Path, info: runs.RunInfo) -> Path:
+    """Its file, which must be whole."""
+    path = run / runs.EXPORTS / (export := described(run, info)).file
     if not path.is_file() or fs.sha256(str(path)) != export.sha256:
-        raise InputError(f"{path} is missing or damaged.\n{advice}")
+        raise InputError(f"{path} is missing or damaged.\n{_advice(run)}")
     return path
+
+
+def _advice(run: Path) -> str:
+    return f"Run: {console.command('export', '--run', str(run))}"

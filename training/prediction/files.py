@@ -1,7 +1,8 @@
 """Reading a file for a run, piece by piece."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from kg.support import console
 from pipeline.readers import paths
 from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.files import DataFile, inspect_dataset
-from pipeline.readers.datasets.rows import DatasetRows, read_rows
+from pipeline.readers.datasets.rows import KEPT, DatasetRows, read_rows
 from pipeline.settings import ReadSettings
 from pipeline.storage import fs
 from training import runs
@@ -40,8 +41,10 @@ class Inputs:
     """Files that are open for a run. They are read more than once, so one that changes meanwhile is refused."""
 
     def __init__(self, patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> None:
-        self.paths = paths.expand_dataset(tuple(patterns), "--input")
-        self._at_first = {path: (fs.size(path), paths.digests([path])) for path in self.paths}
+        self.paths = paths.expand_folders(tuple(patterns), "--input")
+        self.paths = paths.not_empty(self.paths) if len(self.paths) > 1 else self.paths
+        self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
+        self._sizes = {path: fs.size(path) for path in self.paths}
         self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled)
         table, layout = self.files[0]
         console.note(f"Reading {table.path}: {self.files[0].describe()}")
@@ -49,9 +52,14 @@ class Inputs:
         for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
             console.warn(doubt)
 
+    @property
+    def ids(self) -> list[str]:
+        """Those of `id` and `qid` that any file has."""
+        return [name for name in ("id", "qid") if any(name in file.layout.columns.roles for file in self.files)]
+
     def pieces(self, file: DataFile, to_predict: bool) -> Iterator[DatasetRows]:
         """A new size shows at the next piece, and any other change once the file has been read."""
-        table, (size, digests) = file.table, self._at_first[file.table.path]
+        table, size = file.table, self._sizes[file.table.path]
         changed = InputError(f"{table.path} changed while it was being read.\nRun the command again.")
         with console.progress("Predicting", 0, "row") as bar:
             for piece in table.pieces(_PIECE_BYTES):
@@ -60,7 +68,7 @@ class Inputs:
                 rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
-        if paths.digests([table.path]) != digests:
+        if paths.digests([table.path]) != [self.digests[table.path]]:
             raise changed
 
 
@@ -71,22 +79,42 @@ def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:
 
 
 def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], wishes: Wishes) -> Iterator[Answered]:
-    values = {name: columns[name].to_pylist() for name in ("text_a", "text_b", "id", "qid") if name in columns}
+    """Columns that are no text, such as `id`, are copied into each prediction."""
+    values = {name: columns[name].to_pylist() for name in sorted(columns) if name != "label"}
     texts, index = [values.pop(name) for name in ("text_a", "text_b") if name in values], 0
     for inferred in infer(run, columns):
         results = run.predictions(inferred, wishes.top_k, wishes.min_confidence)
         doubts = run.task.doubts(inferred.outputs, inferred.rows).tolist() if wishes.doubts else repeat(0.0)
         for result, doubt in zip(results, doubts, strict=False):
-            ids = {name: column[index] for name, column in values.items()}
+            ids = {name.removeprefix(KEPT): column[index] for name, column in values.items()}
             yield Answered(tuple(column[index] for column in texts), ids | result, doubt)
             index += 1
 
 
-def answer(run: LoadedRun, rows: DatasetRows, wishes: Wishes) -> Iterator[Answered]:
-    """A row that can't be read keeps its place, so that the output lines up with the input."""
+def answer(run: LoadedRun, rows: DatasetRows, wishes: Wishes) -> Iterator[tuple[int, Answered]]:
+    """With each row's line. One that can't be read keeps its place, so that the output lines up with the input."""
     predicted = zip(rows.lines, answer_columns(run, rows.columns, wishes), strict=True)
     rejected = [
         (row.line, Answered((), {"label": None, "scores": None, "facts": [], "error": row.describe()}))
         for row in sorted(rows.rejected)
     ]
-    return map(itemgetter(1), heapq.merge(predicted, rejected, key=itemgetter(0)))
+    return heapq.merge(predicted, rejected, key=itemgetter(0))
+
+
+def counted(answers: Iterable[Answered], counts: Counter[str]) -> Iterator[Answered]:
+    for each in answers:
+        counts.update(["rows", *(key for key in ("error", "truncated") if each.prediction.get(key))])
+        counts["withheld"] += each.prediction.get("withheld", 0)
+        yield each
+
+
+def warn_of(
+    counts: Counter[str], info: runs.RunInfo, unreadable: str = "Their lines have a null label and an error."
+) -> None:
+    if counts["error"]:
+        console.warn(f"{counts['error']:,} rows can't be read. {unreadable}")
+    if counts["truncated"]:
+        limit = info.injection.max_length
+        console.warn(f"{counts['truncated']:,} texts were cut at {limit} tokens. Their predictions say truncated.")
+    if counts["withheld"]:
+        console.note(f"{counts['withheld']:,} {'entities' if info.task == 'ner' else 'labels'} were withheld.")

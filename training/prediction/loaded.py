@@ -23,7 +23,7 @@ from pipeline.tokenizer.batch import BatchTokenizer
 from training import request, runs
 from training.data.examples import Examples
 from training.data.packing import group_by_length, ungroup
-from training.prediction import linking
+from training.prediction import linking, remote
 from training.settings import BACKENDS
 from training.step_settings import LoadingSettings
 
@@ -50,11 +50,19 @@ class Inferred(NamedTuple):
 
 class LoadedRun:
     def __init__(
-        self, folder: Path, store: str | None, device: str, backend: str, strict_store: bool, copies_store: bool = False
+        self,
+        folder: Path,
+        store: str | None,
+        device: str,
+        backend: str,
+        strict_store: bool,
+        copies_store: bool = False,
+        with_encoder: bool = True,
     ) -> None:
         """With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once.
 
-        A tagger whose view reads no graph uses the store only for its entities' entries, and can do without.
+        A tagger whose view reads no graph uses the store only for its entities' entries, and can do without. A job's
+        driver only checks the run, and so does without its encoder.
         """
         if backend not in BACKENDS:
             raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
@@ -90,13 +98,14 @@ class LoadedRun:
             from training.onnx_backend import runtime
 
             self.export = runtime.latest(folder, info)
-            self._infer = runtime.OnnxModel(self.export).infer
-        else:
+            self._infer = runtime.OnnxModel(self.export).infer if with_encoder else None
+        elif with_encoder:
             self._infer = _load_in_torch(folder, info, device)
 
     @staticmethod
     def from_flags(flags: LoadingSettings, copies_store: bool = False) -> "LoadedRun":
-        run = LoadedRun(flags.run, flags.store, flags.device, flags.backend, flags.strict_store, copies_store)
+        folder = remote.local_folder(flags.run, flags.backend)
+        run = LoadedRun(folder, flags.store, flags.device, flags.backend, flags.strict_store, copies_store)
         if run.export:
             console.note(f"Running {run.export}")
         return run
@@ -108,16 +117,12 @@ class LoadedRun:
         self._take_up(self._opened_store())
         return True
 
-    def check(self, rows: list[tuple[str, ...]], top_k: int | None, min_confidence: float = 0) -> None:
+    def check(self, rows: list[tuple[str, ...]], top_k: int | None) -> None:
         if wrong := [index for index, row in enumerate(rows) if len(row) != self.info.texts]:
             wanted = "a pair of texts" if self.info.texts == 2 else "one text"
             raise InputError(f"This run was trained on {wanted} a row, and item {wrong[0]} is not.")
         if top_k is not None and top_k < 1:
             raise InputError(f"--top-k is {top_k}, but must be at least 1.")
-        if not 0 <= min_confidence <= 1:
-            raise InputError(f"--min-confidence is {min_confidence}, but must be a share from 0 to 1, such as 0.9.")
-        if min_confidence and self.task.scale:
-            raise InputError("--min-confidence is for labels, and this run gives a score.\nLeave it out.")
 
     def infer(self, texts: dict[str, pa.Array]) -> Inferred:
         """`texts` are the columns `text_a`, and `text_b` for pairs."""
@@ -206,6 +211,13 @@ class LoadedRun:
             if not self._given_store:
                 console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
         return self._open_store(self.store, found)
+
+
+def check_confidence(min_confidence: float, info: runs.RunInfo) -> None:
+    if not 0 <= min_confidence <= 1:
+        raise InputError(f"--min-confidence is {min_confidence}, but must be a share from 0 to 1, such as 0.9.")
+    if min_confidence and info.scale:
+        raise InputError("--min-confidence is for labels, and this run gives a score.\nLeave it out.")
 
 
 def _withhold(result: Prediction, are_kept: list[bool], has_entities: bool) -> None:

@@ -46,11 +46,11 @@ def write(
 ) -> None:
     """JSON Lines, unless the output's name ends otherwise. `ids` are those of `id` and `qid` that the rows have."""
     ending, texts = ending_of(settings.output), text_names(info)
-    rows = (dict(zip(texts, answer.texts, strict=False)) | answer.prediction for answer in answers)
+    rows = (row_of(answer, texts) for answer in answers)
     if settings.for_tool:
         annotation_tools.write(settings.for_tool, file, rows, texts, info)
     elif ending == ".parquet":
-        _write_parquet(file, rows, schema([*ids, *texts], info, bool(settings.min_confidence)))
+        write_parquet(file, rows, schema([*ids, *texts], info, bool(settings.min_confidence)))
     elif ending in TABLES:
         about, last = _COLUMNS[TASKS[info.task].labels]
         header = [*ids, *texts, "label", *about, "facts", "truncated", "error", *last]
@@ -64,6 +64,10 @@ def write(
             spreadsheets.write_delimited(file, cells, "," if ending == ".csv" else "\t")
     else:  # Picked rows don't line up with the input, so they need their texts.
         file.writelines(map(fs.json_line, rows if settings.pick else (answer.prediction for answer in answers)))
+
+
+def row_of(answer: Answered, texts: list[str]) -> dict[str, Any]:
+    return dict(zip(texts, answer.texts, strict=False)) | answer.prediction
 
 
 def ending_of(name: str | None) -> str:
@@ -102,7 +106,7 @@ def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> p
     return pa.schema(columns | ({"withheld": pa.int32()} if withholds else {}))
 
 
-def _write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:
+def write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:
     with pq.ParquetWriter(file, columns) as writer:
         while batch := list(islice(rows, 4096)):
             writer.write_table(pa.Table.from_pylist(batch, columns))

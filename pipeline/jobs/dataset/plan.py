@@ -10,7 +10,7 @@ from kg.support.settings import declared
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset, inspect_unlabelled
-from pipeline.readers.paths import digests, find_splits, size
+from pipeline.readers.paths import digests, find_splits, not_empty, size
 from pipeline.settings import UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
@@ -34,6 +34,10 @@ class DatasetJob:
     reading: ReadSettings
     injection: InjectionSettings
 
+    @property
+    def output(self) -> str:
+        return self.dataset.output
+
 
 class DatasetPlan:
     """`sources` has each input file's split, path and SHA-256, and `tokenizer` the content of its tokenizer.json."""
@@ -44,7 +48,7 @@ class DatasetPlan:
             _refuse_graph_flags(job.injection)
         if job.dataset.input:
             output_folder.refuse_as_input(job.dataset.input)
-        found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in _filled(paths)]
+        found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in not_empty(paths)]
         folders.check_unread(self.folder, "--output", [*(path for _, path in found), *(graph.sources if graph else ())])
         if graph and graph.sources:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
@@ -122,16 +126,6 @@ def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
                 flags[flag := _FLAGS.get(name, name)] = fs.fingerprint(value) if isinstance(value, tuple) else value
                 given += [flag] * (name in settings.given())
     return flags, given
-
-
-def _filled(paths: list[str]) -> list[str]:
-    """One empty file among several, as on a day without data, is passed over."""
-    filled = [path for path in paths if size(path)]
-    if not filled:
-        raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
-    if len(filled) < len(paths):
-        console.warn(f"{console.listed_paths([path for path in paths if path not in filled])} is empty.")
-    return filled
 
 
 def _tokenizer(name: str) -> str:

@@ -19,6 +19,7 @@ from pipeline.readers.formats.syntax import CELLS, ParsedRows, Rejected, Unreada
 from pipeline.readers.headers import IGNORED
 from pipeline.settings import TASKS
 
+KEPT = "kept "  # Before the name of a column that is only copied, so that it is taken for no role.
 _SPANS_WITH_IDS = pa.list_(pa.struct([*SPANS.value_type, pa.field("ids", CELLS)]))
 
 
@@ -35,6 +36,7 @@ class Layout:
     name: str = "table"  # As --layout has it.
     share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
     drops_labels: bool = False  # In the unlabelled split.
+    kept: tuple[tuple[str, int], ...] = ()  # The new name and the place of each column that is copied as it is.
 
 
 class DatasetRows(NamedTuple):
@@ -47,7 +49,7 @@ class DatasetRows(NamedTuple):
 
 def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> DatasetRows:
     """A blank label is null. A blank text or an unreadable label rejects its row, unless it is `to_predict`."""
-    cells, rows = _by_role(records, layout.columns, to_predict)
+    cells, rows = _by_role(records, layout.columns, layout.kept, to_predict)
     if "title" in cells:  # Law_QA and Insurance_QA leave the question empty where the title says it all.
         cells["text_a"] = pc.if_else(is_blank(cells["text_a"]), cells.pop("title"), cells["text_a"])
     kind = TASKS[layout.task].labels
@@ -75,8 +77,12 @@ def read_rows(records: ParsedRows, layout: Layout, to_predict: bool = False) -> 
     return DatasetRows(columns, rows.lines, rows.rejected)
 
 
-def _by_role(records: ParsedRows, found: Columns, keep_blank: bool) -> tuple[dict[str, pa.Array], ParsedRows]:
+def _by_role(
+    records: ParsedRows, found: Columns, kept: tuple[tuple[str, int], ...], keep_blank: bool
+) -> tuple[dict[str, pa.Array], ParsedRows]:
     wanted = [index for index, role in enumerate(found.roles) if role != IGNORED]
+    names = [found.roles[index] for index in wanted] + [KEPT + name for name, _ in kept]
+    wanted += [index for _, index in kept]
     records = replace(records, rejected=[row for row in records.rejected if row.line > found.header_line])
     if found.folds:
         records = replace(records, columns=[pa.array(map(found.fold, records.columns[0].to_pylist()), CELLS)])
@@ -84,7 +90,7 @@ def _by_role(records: ParsedRows, found: Columns, keep_blank: bool) -> tuple[dic
     if found.header_line and len(wanted) > 1 and len(found.names) == len(found.roles):
         same = [mask(pc.equal(column, found.names[index])) for index, column in zip(wanted, rows.columns, strict=True)]
         rows = rows.reject(np.all(same, axis=0), "a repeated header")
-    return {found.roles[index]: column for index, column in zip(wanted, rows.columns, strict=True)}, rows
+    return dict(zip(names, rows.columns, strict=True)), rows
 
 
 def _joined(cell: str) -> str:

@@ -24,6 +24,7 @@ from pipeline.storage import folders, fs, s3_lock, store_folder
 from tests.pipeline.support import stored, wait_for_receipts
 from tests.support import (
     EXAMPLE,
+    ROOT,
     call,
     example_rows,
     inject_command,
@@ -31,6 +32,8 @@ from tests.support import (
     succeed,
     write,
 )
+from tests.training.support import corpus_rows
+from training import predict
 from training.data.splits import open_split
 
 SECRET = "dummy-secret-for-tests"
@@ -235,6 +238,22 @@ def test_dask_gives_the_local_result_on_s3_and_when_workers_die(s3, local, tmp_p
                 [result] = json.loads(running.communicate(timeout=120)[0])["datasets"]
             assert (running.returncode, shards_of(out)) == (status, shards_of(tmp_path / "expected"))
         assert "no worker" in result["error"]
+
+
+def test_dask_predicts_a_corpus_on_s3_with_a_run_that_is_there_too(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("training.corpus.job.CHUNK_BYTES", 4096)
+    run, samples = ROOT / "tests/samples/run-v2", ROOT / "tests/samples"
+    for folder in (run, samples / "store-v2"):
+        for path in (path for path in folder.rglob("*") if path.is_file()):
+            fs.copy(str(path), f"{s3}/tagging/{path.relative_to(samples)}")
+    rows = write(tmp_path / "rows.tsv", [row[1:] for row in example_rows(200)])
+    flags = ["--input", rows, "--backend", "onnx", "--store", f"{s3}/tagging/store-v2"]
+    succeed(predict.main, *flags, "--run", run, "--output-dir", tmp_path / "local")
+    with dask_cluster() as (address, _):
+        dask = ["--runner", "DaskRunner", "--dask_client_address", address]
+        succeed(predict.main, *flags, *dask, "--run", f"{s3}/tagging/run-v2", "--output-dir", f"{s3}/tagging/out")
+    assert corpus_rows(f"{s3}/tagging/out") == corpus_rows(tmp_path / "local")
+    assert len(corpus_rows(tmp_path / "local")) == 200
 
 
 def test_an_absent_scheduler_is_reported(job):

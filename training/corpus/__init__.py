@@ -1,0 +1,1 @@
+"""Predicting a whole corpus, as a Beam job."""

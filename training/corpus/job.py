@@ -1,0 +1,192 @@
+"""Bringing a folder of predictions up to date: only new or changed input is predicted."""
+
+import contextlib
+import posixpath
+import time
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kg.errors import InputError
+from kg.support import console
+from kg.support.process import usable_cores
+from kg.support.settings import suggestion
+from pipeline.jobs.build import Build
+from pipeline.jobs.stage import run_stage
+from pipeline.readers import chunks
+from pipeline.readers.datasets.files import DataFile
+from pipeline.settings import ReadSettings, Runner
+from pipeline.storage import folders, fs
+from training import runs
+from training.corpus import manifest, models
+from training.corpus.manifest import Manifest, Part, part_path
+from training.corpus.units import PredictUnit
+from training.prediction import files, writers
+from training.results import Predictions
+from training.step_settings import PredictSettings
+
+# Raise this when the same run and rows would give other predictions, so that earlier ones count as stale.
+RULES_VERSION = 1
+# A few seconds of a small encoder's work. It is the same on every runner, so that the rows' batches are too.
+CHUNK_BYTES = 256 << 10
+_BYTES_PER_WORKER, _WITH_NO_ENCODER = 200 << 10, 8 << 20
+
+
+class Outcome(NamedTuple):
+    folder: str
+    manifest: Manifest
+    written: int  # How many parts.
+    seconds: float
+
+    def summary(self) -> str:
+        found = f"{self.manifest.rows:,} predictions in {self.folder}"
+        parts = f"{self.written:,} of {len(self.manifest.files):,} parts written in {self.seconds:,.1f} s"
+        return console.printable(f"{found} ({parts if self.written else 'up to date'})")
+
+    def values(self) -> dict[str, Any]:
+        counts = self.manifest.counts()
+        return {
+            "status": "written" if self.written else "up to date",
+            "parts": len(self.manifest.files),
+            "parts_written": self.written,
+            "rows": self.manifest.rows,
+            "rejected": counts["error"],
+            **{name: counts[name] for name in ("truncated", "withheld")},
+            "seconds": round(self.seconds, 3),
+        }
+
+    def result(self) -> Predictions:
+        paths = [fs.join(self.folder, part["path"]) for part in self.manifest.files]
+        return Predictions(self.folder, self.summary(), self.manifest.rows, paths)
+
+
+def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: Runner) -> Outcome:
+    started, build = time.perf_counter(), CorpusBuild(settings, run_folder, info, runner)
+    try:
+        made = build.up_to_date()
+    finally:
+        models.release()
+    files.warn_of(made.counts(), info, "They have a null label and an error.")
+    return Outcome(build.folder, made, build.written, time.perf_counter() - started)
+
+
+class CorpusBuild(Build[Manifest]):
+    def __init__(self, settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: Runner) -> None:
+        super().__init__(settings.output_dir or "", runner)
+        self._info, self.written = info, 0
+        self._model = models.ModelSpec.of(settings, run_folder)
+        folders.check_unread(
+            self.folder, "--output-dir", [*settings.input, settings.run, *filter(None, [self._model.store])]
+        )
+        if around := [
+            path for path in (*settings.input, self._model.store) if path and fs.is_within(self.folder, path)
+        ]:
+            raise InputError(f"--output-dir {self.folder} lies inside the input {around[0]}.\nName a folder beside it.")
+        manifest.check_folder(self.folder)
+        self._inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=False)
+        self._wishes = files.Wishes(settings.top_k, settings.min_confidence)
+        kept = _new_names(settings.keep, self._inputs.files, info)
+        self._strings = tuple(dict.fromkeys(["id", *self._inputs.ids, *kept.values()]))
+        self._files = [_keeping(file, kept) for file in self._inputs.files]
+
+    def inspect(self) -> Manifest | None:
+        self._earlier = manifest.read(self.folder)
+        self._whole = manifest.whole_parts(self.folder, self._earlier)
+        return None  # Planning finds what can be reused, and reads no file that is unchanged.
+
+    def run(self) -> Manifest:
+        parts, units = self._plan()
+        receipts = {part_path(receipt["name"]): receipt for receipt in self._perform(units)}
+        for part in parts:
+            done = receipts.get(part["path"]) or self._whole[part["path"]]
+            part.update({"sha256": done["sha256"], "counts": done["counts"], "rows": done["counts"].get("rows", 0)})
+        info, rows = self._info, sum(part["rows"] for part in parts)
+        made = Manifest(self._model.run, self._model.graph, info.task, info.labels, rows, parts)
+        if made.counts()["error"] == rows:
+            paths = console.listed_paths(self._inputs.paths)
+            raise InputError(f"{paths} has no row that can be read.\nCheck the file, --columns and --separator.")
+        self.written = sum(not receipt.get("resumed") for receipt in receipts.values())
+        return made
+
+    def commit(self, record: Manifest) -> None:
+        if record != self._earlier:
+            manifest.write(self.folder, record)
+
+    def tidy(self) -> None:
+        listed = manifest.read(self.folder)
+        for path in manifest.parts_in(self.folder) - {part["path"] for part in (listed.files if listed else ())}:
+            fs.remove(fs.join(self.folder, path))
+        for folder in (self.folder, fs.join(self.folder, manifest.PARTS)):
+            folders.remove_drafts(folder)
+        with contextlib.suppress(OSError):  # A worker of a failed job may still be writing there.
+            fs.remove(self.work)
+
+    def _plan(self) -> tuple[list[Part], list[PredictUnit]]:
+        """Every part, as yet without its results; and the units of those that aren't there."""
+        known: dict[str, list[str]] = {}
+        for part in self._earlier.files if self._earlier else ():
+            known.setdefault(part["key"], []).append(part["path"])
+        common = [RULES_VERSION, self._model.fingerprint, self._model.graph, self._wishes, self._strings]
+        base_names, parts, units = Counter(map(posixpath.basename, self._inputs.paths)), [], []
+        for table, layout in self._files:
+            short = table.path if base_names[posixpath.basename(table.path)] > 1 else posixpath.basename(table.path)
+            rules = [common, short, asdict(layout)]
+            key = fs.fingerprint(rules, self._inputs.digests[table.path], repr(table.syntax), table.describe())[:16]
+            if not (paths := known.get(key, [])) or not self._whole.keys() >= set(paths):
+                cut, paths = (
+                    chunks.cut(table, self.work, CHUNK_BYTES, self.runner.needs_copy(table.path, self.work)),
+                    [],
+                )
+                for index, chunk in enumerate(cut):
+                    paths.append(part_path(name := f"{index:05d}-{fs.fingerprint(rules, chunk.identity())[:16]}"))
+                    if paths[-1] not in self._whole:
+                        how = layout, short, self._strings, self._wishes, self._model
+                        units.append(PredictUnit(name, fs.absolute(self.folder), chunk, *how))
+            parts += [Part(path=path, rows=0, sha256="", source=table.path, key=key, counts={}) for path in paths]
+        return parts, units
+
+    def _perform(self, units: list[PredictUnit]) -> list[dict[str, Any]]:
+        """On this machine, workers share the cards, or else the cores. On a cluster, each has one thread."""
+        runner, model = self.runner, self._model
+        if units and runner.is_local:
+            has_encoder = not self._info.training.graph_only
+            workers = runner.workers_for(
+                sum(unit.size for unit in units), _BYTES_PER_WORKER if has_encoder else _WITH_NO_ENCODER
+            )
+            if has_encoder and runner.direct_num_workers is None:
+                on_cards = models.cards_for(model.device, model.backend) or model.device not in ("auto", "cpu")
+                workers = min(workers, on_cards) if on_cards else workers
+            workers = min(workers, len(units))
+            runner, model = (
+                replace(runner, direct_num_workers=workers),
+                replace(model, threads=max(usable_cores() // workers, 1)),
+            )
+        return run_stage(
+            "Predicting", [replace(unit, model=model) for unit in units], self.work, runner, _BYTES_PER_WORKER
+        )
+
+
+def _new_names(keep: tuple[str, ...], opened: list[DataFile], info: runs.RunInfo) -> dict[str, str]:
+    """For each column of --keep, its name in the output. One that is written anyway under its name is left out."""
+    taken, found = writers.schema(["id", "qid", *writers.text_names(info)], info, withholds=True).names, {}
+    for name in keep:
+        having = (file.layout.columns for file in opened if name in file.layout.columns.names)
+        roles = [columns.roles[columns.names.index(name)] for columns in having]
+        if not roles:
+            names = opened[0].layout.columns.names
+            has = f"It has: {console.listed(names, 12)}.{suggestion(name, names)}" if names else "It has no header."
+            raise InputError(f"--keep has {name}, but {opened[0].table.path} has no such column.\n{has}")
+        if len(roles) < len(opened):
+            console.warn(
+                f"{len(opened) - len(roles):,} of the files have no column {name}, so it is null in their rows."
+            )
+        if set(roles) != {"text_a" if name == "text" and info.texts == 1 else name} or name == "label":
+            found[name] = f"input_{name}" if name in taken else name
+    return found
+
+
+def _keeping(file: DataFile, new_names: dict[str, str]) -> DataFile:
+    names = file.layout.columns.names
+    kept = tuple((new, names.index(name)) for name, new in new_names.items() if name in names)
+    return DataFile(file.table, replace(file.layout, kept=kept))

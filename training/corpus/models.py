@@ -1,0 +1,97 @@
+"""A worker's model: loaded once, on its share of the cores or on one card."""
+
+import contextlib
+import functools
+import os
+import shutil
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from kg.errors import CagbertError
+from kg.support import process
+from pipeline.storage import folders, fs
+from pipeline.worker import process_name
+from training import runs
+from training.prediction import remote
+from training.prediction.loaded import LoadedRun
+from training.step_settings import LoadingSettings
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What a worker needs to load a run. It must find a run of this `fingerprint`, and a store of this `graph`."""
+
+    run: str
+    backend: str
+    device: str
+    store: str | None
+    fingerprint: str
+    graph: str | None
+    driver: str
+    threads: int = 1  # For a worker that is another process than the `driver`, unless OMP_NUM_THREADS says.
+
+    @staticmethod
+    def of(settings: LoadingSettings, folder: Path) -> "ModelSpec":
+        """Raises what loading the run would, but for faults of the encoder itself."""
+        run = LoadedRun(
+            folder, settings.store, settings.device, settings.backend, settings.strict_store, with_encoder=False
+        )
+        store = fs.absolute(run.store) if run.store else None
+        where = fs.absolute(settings.run), settings.backend, settings.device, store
+        return ModelSpec(*where, _fingerprint(folder, run), run.graph, process_name())
+
+
+def loaded(spec: ModelSpec) -> LoadedRun:
+    with _loading:
+        return _load(spec)
+
+
+def release() -> None:
+    _load.cache_clear()
+
+
+def cards_for(device: str, backend: str) -> int:
+    """How many cards the workers of this machine can share out."""
+    if backend != "torch" or device not in ("auto", "cuda") or not shutil.which("nvidia-smi"):
+        return 0
+    import torch
+
+    return torch.cuda.device_count() * torch.cuda.is_available()
+
+
+# A cache, and not DoFn.setup, which the Dask runner calls again for every partition.
+@functools.lru_cache(maxsize=1)
+def _load(spec: ModelSpec) -> LoadedRun:
+    device = spec.device
+    if process_name() != spec.driver:
+        process.allow_optional_imports()
+        os.environ.setdefault("OMP_NUM_THREADS", str(spec.threads))
+        if (cards := cards_for(device, spec.backend)) > 1:
+            device = f"cuda:{_place_on_machine()[0] % cards}"
+    for what, place in (("run", spec.run), ("store", spec.store)):
+        if place and not fs.is_folder(place):
+            raise CagbertError(f"A worker can't find the {what} {place}.\nGive a --{what} on S3 or on a shared disk.")
+    run = LoadedRun(folder := remote.local_folder(spec.run, spec.backend), spec.store, device, spec.backend, False)
+    if (_fingerprint(folder, run), run.graph) != (spec.fingerprint, spec.graph):
+        raise CagbertError(f"The run {spec.run} or its store changed while this job ran.\nRun the job again.")
+    return run
+
+
+@functools.cache
+def _place_on_machine() -> tuple[int, filelock.BaseFileLock]:
+    """The lowest number that no other living worker of this user has. The lock lasts as long as the process."""
+    number = 0
+    while True:
+        lock = filelock.FileLock(folders.cache_folder() / "workers" / f"{number}.lock", thread_local=False)
+        with contextlib.suppress(filelock.Timeout):
+            return number, lock.acquire(blocking=False).lock
+        number += 1
+
+
+def _fingerprint(folder: Path, run: LoadedRun) -> str:
+    return fs.fingerprint([fs.sha256(str(path)) for path in (folder / runs.RUN, run.export) if path])
