@@ -4,7 +4,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
@@ -109,9 +108,3 @@ class Baseline:
         split = next(split for split in ("unlabelled", "train", "dev", "test") if split in manifest.splits)
         rows = read_sample(self.shards.folder, manifest, split, _ROWS_FOR_KINDS)
         return rows.set_column(rows.schema.get_field_index("label"), "label", pa.nulls(len(rows)))
-
-
-def hot(task: Task, rows: pa.RecordBatch) -> Array:
-    """A 0 or a 1 for each label of each row."""
-    targets = task.targets(rows)
-    return targets if task.several_labels else (targets[:, None] == np.arange(len(task.labels))).astype(np.float32)

@@ -7,8 +7,10 @@
 import functools
 import math
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kg.support import console
@@ -22,9 +24,10 @@ from training.model.encoders import load_config
 from training.runs import RunInfo
 from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings, parts_of
 from training.tasks.registry import default_positive
-from training.trainer.baseline import why_impossible
+from training.trainer import vote_weights
+from training.trainer.baseline import Baseline, why_impossible
 
-FEW, LARGE = 2_000, 20_000
+VERY_FEW, FEW, LARGE = 100, 2_000, 20_000
 _LEAST_STEPS = 250
 STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
 _HEAD_RATE, _SMALL_STUDENT_RATE = 2e-3, 1e-3
@@ -41,6 +44,7 @@ class Situation(NamedTuple):
     config: Callable[[], Any] | None  # Loads the encoder's, if it is a pretrained one.
     positive_label: str | None = None
     teacher: RunInfo | None = None
+    shards: Shards | None = None
 
     @staticmethod
     def of(
@@ -48,7 +52,7 @@ class Situation(NamedTuple):
     ) -> "Situation":
         config = functools.partial(load_config, encoder) if encoder else None
         positive = None if "positive_label" in given else default_positive(shards.folder, shards.manifest)
-        return Situation(shards.manifest, train_rows, config, positive, teacher)
+        return Situation(shards.manifest, train_rows, config, positive, teacher, shards)
 
     def rows(self, given: Given) -> int:
         """About how many examples there are. A long text is several."""
@@ -70,7 +74,7 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
         chosen["knowledge"] = BASELINE
     elif tags_tokens and manifest.settings.get("marks") and (settings.recipe == "auto" or not has_labels):
         chosen["knowledge"] = "marks"
-    elif not has_labels:
+    elif not has_labels or facts_would_distract(given, situation):
         chosen["knowledge"] = BASELINE
     if not teacher:
         chosen["votes"] = default_votes(settings.recipe, (chosen | given).get("knowledge", "append"), manifest, rows)
@@ -78,6 +82,21 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
         chosen |= _for_few_rows(settings, given, rows, situation.config and situation.config())
     softening = {"temperature": distillation.temperature, "teacher_weight": distillation.teacher_weight}
     return asdict(settings) | (softening if teacher else {}) | chosen | given
+
+
+def facts_would_distract(given: Given, situation: Situation) -> bool:
+    """Very few rows can't teach a classifier to pass over facts that say little of its labels.
+
+    A pair's label may lie in how a fact bears on its two texts, which kinds can't show.
+    """
+    shards, manifest = situation.shards, situation.manifest
+    if not shards or situation.teacher or manifest.task not in ("single", "multilabel") or why_impossible(manifest):
+        return False
+    is_asked_for = given.get("recipe") == "paper" or given.keys() & {"knowledge", "votes", "kind_labels"}
+    if is_asked_for or not 0 < situation.rows(given) <= VERY_FEW:
+        return False
+    with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
+        return not vote_weights.tells_labels(Baseline(shards, parts_of(given)[0], Path(cache)))
 
 
 def takes_votes(view: str, manifest: Manifest) -> bool:

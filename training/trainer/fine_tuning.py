@@ -27,11 +27,12 @@ from training.tasks.classification import Task
 from training.tasks.registry import scored_rows, task_of, task_to_train
 from training.trainer import first_stage, recognition
 from training.trainer.baseline import Baseline, why_impossible
-from training.trainer.defaults import Situation, reads_unlabelled, takes_votes
+from training.trainer.defaults import Situation, facts_would_distract, reads_unlabelled, takes_votes
 from training.trainer.recipe import Objective, Recipe, Stage
 
 _ROWS_CHECKED, _ROWS_AT_ONCE = 5_000, 1024
 _NOTHING_TO_TEACH = "no kind of name tells a label in the train rows. Label more, or give --kind-labels."
+_POOR_GRAPH = "The graph says little of the labels in these few rows, so it is left out. --knowledge append uses it."
 _ONLY_FOR_TAGGING = "a classifier learns from it only if there is no labelled row."
 
 
@@ -71,6 +72,8 @@ def recipe(folder: str, given: Given, earlier: Path | None = None, settings: Tra
         if machine.is_main and not first and UNLABELLED in manifest.splits and not settings.no_unlabelled:
             why = no_baseline or (_NOTHING_TO_TEACH if has_first else _ONLY_FOR_TAGGING)
             console.note(f"The unlabelled split is not used: {why.splitlines()[0]}")
+        if machine.is_main and settings.knowledge == BASELINE and facts_would_distract(given, situation):
+            console.note(_POOR_GRAPH)
         if examples is None:
             assert first
             yield first._replace(dev=dev, test=test, baseline=baseline, fits_votes=votes)

@@ -10,13 +10,11 @@ from training.graph_model.registry import Votes
 from training.graph_model.shares import Shares
 from training.model import votes
 from training.model.classifier import Classifier
-from training.tasks.classification import Task
-from training.trainer.baseline import Baseline, hot
+from training.trainer import vote_weights
+from training.trainer.baseline import Baseline
 
-_MOST_ROWS, _MOST_CELLS = 2_000, 1 << 20
+_MOST_ROWS = 2_000
 _WEIGHTS, _WEIGHT_WITHOUT_DEV = (0.0, 0.3, 0.6, 1.0), 0.3
-_CLASSIFIER_WEIGHTS, _SHARPNESSES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.25, 0.35, 0.5, 0.7, 1.0, 1.4)
-_PRICE_OF_WEIGHT = 0.5  # In the log-likelihood of all rows, so that a few of them can't earn a large weight by luck.
 
 
 def add(
@@ -28,7 +26,11 @@ def add(
         return weight, None, outputs
     weight = 1.0
     if isinstance(shares := baseline.model, Shares) and baseline.has_labels:
-        weight = _weight_on_dev(shares, baseline, outputs) if outputs else _cross_validated_weight(shares, baseline)
+        weight = (
+            vote_weights.on_dev(shares, baseline, outputs)
+            if outputs
+            else vote_weights.cross_validated(shares, baseline)
+        )
     found = Votes(baseline.model, weight)
     return weight, found if weight else None, outputs and found.added_to(outputs, baseline.scored["dev"])
 
@@ -54,38 +56,3 @@ def _add_to_tagger(
         outputs = both(best)
     model.tables["votes"].copy_(best * table)
     return best, outputs
-
-
-def _weight_on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:
-    """By likelihood, which few rows tell better than accuracy. An encoder may be too sure, so the sum is scaled."""
-    chosen = sample(len(outputs), _most_rows(baseline.task), 0)
-    rows, logits = baseline.scored["dev"].take(chosen), np.array([outputs[row] for row in chosen])
-    voted, truth = shares.votes(rows), hot(baseline.task, rows)
-
-    def cost(weight: float) -> float:
-        losses = (_loss(baseline.task, scale * (logits + weight * voted), truth) for scale in _SHARPNESSES)
-        return min(losses) + _PRICE_OF_WEIGHT * weight
-
-    return min(_CLASSIFIER_WEIGHTS, key=cost)
-
-
-def _cross_validated_weight(shares: Shares, baseline: Baseline) -> float:
-    """How far the votes hold for each train row when it is left out of their counts."""
-    rows = baseline.train.take(sample(len(baseline.train), _most_rows(baseline.task), 0))
-    truth = hot(baseline.task, rows)
-    voted = shares.votes(rows, truth)
-
-    def cost(weight: float) -> float:
-        return _loss(baseline.task, shares.prior_logits() + weight * voted, truth) + _PRICE_OF_WEIGHT * weight
-
-    return min((weight for weight in _CLASSIFIER_WEIGHTS if weight <= 1), key=cost)
-
-
-def _most_rows(task: Task) -> int:
-    return min(_MOST_ROWS, _MOST_CELLS // len(task.labels))
-
-
-def _loss(task: Task, logits: Array, truth: Array) -> float:
-    chances = task.probabilities(logits)
-    of_truth = np.where(truth > 0, chances, 1 - chances if task.several_labels else 1)
-    return float(-np.log(np.maximum(of_truth, 1e-4)).sum())

@@ -67,6 +67,10 @@ def test_a_graph_that_says_nothing_of_the_labels_gets_no_vote(
     files = ["--train", write(tmp_path / "train.tsv", [("label", "text"), *rows[:100]])]
     files += ["--dev", write(tmp_path / "dev.tsv", [("label", "text"), *rows[100:]])] * with_dev
     job(*files, "--store", store_of([(name, "类别", f"k{kind}") for name, kind in kinds.items()]))
-    succeed(train.main, "--shards", out, "--output", run, "--model", encoders["bert"], *UNTRAINED)
+    flags = ["--shards", out, "--model", encoders["bert"], *UNTRAINED]
+    if not with_dev:  # By default, so few rows aren't shown its facts either.
+        assert ("so it is left out" in succeed(train.main, *flags, "--output", tmp_path / "default").err) != telling
+        assert read_json(tmp_path / "default/run.json")["training"]["knowledge"] == ("append" if telling else "none")
+    succeed(train.main, *flags, "--output", run, "--knowledge", "append")
     assert (read_json(run / "metrics.json")["vote_weight"] > 0) == telling
     assert (read_json(run / "run.json")["graph_model"] is not None) == telling

@@ -1,0 +1,65 @@
+"""How far a classifier should trust the graph's kinds."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from kg.support.ragged import Array
+from training.data.splits import sample
+from training.graph_model.shares import Shares
+from training.tasks.classification import Task
+from training.trainer.baseline import Baseline
+
+_MOST_ROWS, _MOST_CELLS = 2_000, 1 << 20
+_WEIGHTS, _SHARPNESSES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.25, 0.35, 0.5, 0.7, 1.0, 1.4)
+_WEIGHTS_WITHOUT_DEV = _WEIGHTS[:4]
+_PRICE_OF_WEIGHT = 0.5  # In the log-likelihood of all rows, so that a few of them can't earn a large weight by luck.
+_LEAST_EXPLAINED = 0.2  # Of the train labels' loss, for a graph that tells them.
+
+
+def on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:
+    """By likelihood, which few rows tell better than accuracy. An encoder may be too sure, so the sum is scaled."""
+    chosen = sample(len(outputs), _most_rows(baseline.task), 0)
+    rows, logits = baseline.scored["dev"].take(chosen), np.array([outputs[row] for row in chosen])
+    voted, truth = shares.votes(rows), _hot(baseline.task, rows)
+
+    def cost(weight: float) -> float:
+        losses = (_loss(baseline.task, scale * (logits + weight * voted), truth) for scale in _SHARPNESSES)
+        return min(losses) + _PRICE_OF_WEIGHT * weight
+
+    return min(_WEIGHTS, key=cost)
+
+
+def cross_validated(shares: Shares, baseline: Baseline) -> float:
+    loss = _left_out_loss(shares, baseline)
+    return min(_WEIGHTS_WITHOUT_DEV, key=lambda weight: loss(weight) + _PRICE_OF_WEIGHT * weight)
+
+
+def tells_labels(baseline: Baseline) -> bool:
+    assert isinstance(baseline.model, Shares)
+    loss = _left_out_loss(baseline.model, baseline)
+    return min(map(loss, _WEIGHTS_WITHOUT_DEV)) <= (1 - _LEAST_EXPLAINED) * loss(0)
+
+
+def _left_out_loss(shares: Shares, baseline: Baseline) -> Callable[[float], float]:
+    """For a weight: the graph's loss on the train rows, when each is left out of its counts."""
+    rows = baseline.train.take(sample(len(baseline.train), _most_rows(baseline.task), 0))
+    voted = shares.votes(rows, truth := _hot(baseline.task, rows))
+    return lambda weight: _loss(baseline.task, shares.prior_logits() + weight * voted, truth)
+
+
+def _most_rows(task: Task) -> int:
+    return min(_MOST_ROWS, _MOST_CELLS // len(task.labels))
+
+
+def _loss(task: Task, logits: Array, truth: Array) -> float:
+    chances = task.probabilities(logits)
+    of_truth = np.where(truth > 0, chances, 1 - chances if task.several_labels else 1)
+    return float(-np.log(np.maximum(of_truth, 1e-4)).sum())
+
+
+def _hot(task: Task, rows: pa.RecordBatch) -> Array:
+    """A 0 or a 1 for each label of each row."""
+    targets = task.targets(rows)
+    return targets if task.several_labels else (targets[:, None] == np.arange(len(task.labels))).astype(np.float32)
