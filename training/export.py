@@ -37,8 +37,8 @@ def run(settings: ExportSettings) -> Export:
     from training.onnx_backend import verify  # Mistakes are reported before the seconds that importing torch takes.
 
     done = verify.export(settings.run, info, rows, settings.int8)
-    if done.checked["same_label"] < _LEAST_AGREEMENT:
-        console.warn(f"The export changes {1 - done.checked['same_label']:.1%} of the answers. Check that it will do.")
+    if done.checked["same_answers"] < _LEAST_AGREEMENT:
+        console.warn(f"The export changes {1 - done.checked['same_answers']:.1%} of the answers. Check that it will do.")
     return _result(settings.run, info, split, done)
 
 
@@ -69,7 +69,7 @@ def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> E
     checked = done.checked
     lines = [
         f"Export     {done.path}",
-        f"Agreement  the same answer for {checked['same_label']:.1%} of {checked['rows']:,} {split} rows; "
+        f"Agreement  {checked['same_answers']:.1%} of the answers are the same, in {checked['rows']:,} {split} rows; "
         f"probabilities differ by at most {checked['max_error']:.2g}",
         f"\n{console.table(table)}\n",
         "Speeds are the model's alone, on this CPU, without injection.",

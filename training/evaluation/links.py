@@ -19,7 +19,7 @@ def score(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
         return None
     texts, found = scored.rows["text_a"], [decision.label for decision in scored.decisions]
     seen, counts = {name.words for name in run.linker.lessons.names}, defaultdict[str, Counter[str]](Counter)
-    wrong, left_out = Counter[tuple[str, str, str | None]](), 0
+    wrong, left_out = Counter[tuple[str, str, str, str | None]](), 0
     rows = zip(texts.to_pylist(), golds, run.entries(texts, golds), found, run.entries(texts, found), strict=True)
     for text, gold, gold_links, entities, links in rows:
         ids: dict[tuple[int, int, str], list[str]] = {_place(span): span["ids"] or [] for span in gold}
@@ -30,11 +30,12 @@ def score(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
             words, right = text[span["start"] : span["end"]].lower(), _has(link, own[0])
             is_new = words not in seen
             counts[span["type"]].update(spans=1, right=right, unseen=is_new, unseen_right=right and is_new)
-            wrong[words, own[0], link["name"] if link else None] += not right
+            wrong[span["type"], words, own[0], link["name"] if link else None] += not right
         for entity, link in zip(entities, links, strict=True):
             if link and len(own := ids.get(_place(entity), [""])) == 1:
                 counts[entity["type"]].update(linked=1, both_right=bool(own[0]) and _has(link, own[0]))
-    mistakes = (+wrong).most_common(_SHOWN_MISTAKES)
+    # A type that the graph lacks altogether would fill the list.
+    mistakes = [(key[1:], n) for key, n in (+wrong).most_common() if counts[key[0]]["right"]][:_SHOWN_MISTAKES]
     return _scores(sum(counts.values(), Counter[str]())) | {
         "left_out": left_out,
         "types": {type_: _scores(counts[type_]) for type_ in sorted(counts) if counts[type_]["spans"]},

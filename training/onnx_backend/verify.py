@@ -21,10 +21,10 @@ from training.model.classifier import load_model
 from training.model.devices import Machine
 from training.model.inference import infer
 from training.onnx_backend import convert, runtime
-from training.tasks.classification import Task
+from training.tasks.classification import Decision, Task
 
-# In probability. Float rounding stays far below the first, on any output. The second is for the mean over the rows.
-_MOST_FLOAT_ERROR, _MOST_MEAN_INT8_ERROR = 1e-3, 0.1
+_MOST_FLOAT_ERROR = 1e-3  # In probability. Float rounding stays far below this, on any output.
+_LEAST_SAME_ANSWERS = 0.85  # For int8, which moves probabilities, and so is judged by what users get.
 _DRAFTS = ".export-"
 
 
@@ -66,11 +66,15 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
         expected, before = run_timed(in_torch, *(run / name for name in info.files if name.endswith(".safetensors")))
         found, after = run_timed(runtime.OnnxModel(draft).infer, draft)
         checked = _agreement(task, expected, found, rows)
-        error, most = ("mean_error", _MOST_MEAN_INT8_ERROR) if int8 else ("max_error", _MOST_FLOAT_ERROR)
-        if not checked[error] <= most:
-            advice = "Export without --int8." if int8 else "Install the versions in requirements.txt, or use torch."
+        if int8 and not (checked["same_answers"] >= _LEAST_SAME_ANSWERS and np.isfinite(checked["max_error"])):
             raise CagbertError(
-                f"The export's probabilities differ from torch's by {checked[error]:.2g}, so it is not kept.\n{advice}"
+                f"The export gives only {checked['same_answers']:.1%} of torch's answers, so it is not kept.\n"
+                "Export without --int8."
+            )
+        if not int8 and not checked["max_error"] <= _MOST_FLOAT_ERROR:
+            raise CagbertError(
+                f"The export's probabilities differ from torch's by {checked['max_error']:.2g}, so it is not kept.\n"
+                "Install the versions in requirements.txt, or use torch."
             )
         return Exported(runtime.publish(run, info, draft, checked), checked, before, after)
 
@@ -81,10 +85,19 @@ def _score(task: Task, outputs: list[Array], rows: pa.RecordBatch) -> float | No
 
 def _agreement(task: Task, expected: list[Array], found: list[Array], rows: pa.RecordBatch) -> dict[str, float]:
     errors = [np.abs(task.probabilities(a) - task.probabilities(b)).max() for a, b in zip(expected, found, strict=True)]
-    decisions = zip(*(task.decide(outputs[: len(rows)], rows) for outputs in (expected, found)), strict=True)
+    decisions = list(zip(*(task.decide(outputs[: len(rows)], rows) for outputs in (expected, found)), strict=True))
+    same = sum(task.agree(a, b) for a, b in decisions) / len(rows)
     return {
         "rows": len(rows),
-        "same_label": sum(task.agree(a, b) for a, b in decisions) / len(rows),
+        "same_label": same,
+        "same_answers": _same_items(decisions) if task.per_token or task.several_labels else same,
         "max_error": float(np.max(errors)),
         "mean_error": float(np.mean(errors)),
     }
+
+
+def _same_items(decisions: list[tuple[Decision, ...]]) -> float:
+    """The F1 of one model's entities, or labels, against the other's. A long row has many, so few whole rows agree."""
+    both = sum(item in other.label for one, other in decisions for item in one.label)
+    total = sum(len(decision.label) for pair in decisions for decision in pair)
+    return 2 * both / total if total else 1.0
