@@ -38,7 +38,9 @@ def run(settings: ExportSettings) -> Export:
 
     done = verify.export(settings.run, info, rows, settings.int8)
     if done.checked["same_answers"] < _LEAST_AGREEMENT:
-        console.warn(f"The export changes {1 - done.checked['same_answers']:.1%} of the answers. Check that it will do.")
+        console.warn(
+            f"The export changes {1 - done.checked['same_answers']:.1%} of the answers. Check that it will do."
+        )
     return _result(settings.run, info, split, done)
 
 

@@ -6,15 +6,18 @@ import stat
 import subprocess
 import sys
 
+import numpy as np
 import onnx
+import pyarrow as pa
 import pytest
 import torch
 
 from tests.support import ROOT, call, json_lines, read_json, refused, shard_rows, succeed, write
 from tests.training.support import run_without
 from training import distill, export, predict
-from training.onnx_backend import convert
+from training.onnx_backend import convert, verify
 from training.predictor import Predictor
+from training.tasks.registry import task_for
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +84,14 @@ def test_prediction_needs_no_torch_beam_or_weights(student, shards_for):
     assert [row["label"] for row in json_lines(printed)] == [
         row["label"] for row in shard_rows(shards_for("single"), "test")
     ]
+
+
+def test_int8_is_judged_by_a_taggers_entities_and_not_by_its_worst_probability():
+    offsets = [{"start": 0, "end": 0}, *({"start": 2 * n, "end": 2 * n + 1} for n in range(20)), {"start": 0, "end": 0}]
+    rows = pa.RecordBatch.from_pylist([{"text_a": "a " * 20, "text_length": 22, "offsets": offsets}])
+    expected, found = (np.eye(3)[[0, *[1] * 19, last, 0]] * 9 for last in (1, 0))
+    checked = verify._agreement(task_for("ner", ["A"]), [expected], [found], rows)
+    assert (checked["same_label"], checked["same_answers"], round(checked["mean_error"])) == (0, 38 / 39, 1)
 
 
 def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):

@@ -1,6 +1,7 @@
 """A tagger's entries and confidences, in prediction and in evaluation. The data is constructed."""
 
 import json
+import re
 import shutil
 
 import pyarrow.parquet as pq
@@ -131,3 +132,13 @@ def test_without_a_calibration_min_confidence_goes_by_the_scores(folder, tmp_pat
     assert "not calibrated" in result.err
     assert [entity["calibrated_confidence"] for entity in json_lines(result.out)[0]["label"]] == [None]
     assert cagbert.Predictor(folder / "run").predict(["gout"], min_confidence=0.99)[0]["label"] == []
+
+
+def test_the_page_tells_missed_from_spurious_and_shows_no_temporary_path(folder, tmp_path):
+    rows = [row("gout or wheezing", ("wheezing", "Sign", "D2"))]
+    page = (cagbert.evaluate(folder / "run", rows, output=tmp_path / "out") / "evaluation.html").read_text("utf-8")
+    assert '<mark class="missed">wheezing <small>Sign</small>' in page
+    assert re.search(r'<mark class="spurious">gout <small>Event \d+\.\d%</small>', page)
+    assert 'gout <span class="predicate">type</span> disease' in page
+    assert "The run run on input.parquet." in page
+    assert not re.search(r">0\.\d{4}<", page)

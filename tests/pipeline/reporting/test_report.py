@@ -51,3 +51,10 @@ def test_rows_without_a_fact_and_the_terms_that_the_graph_lacks_are_listed(job, 
     bare, lacking = (out / "report.html").read_text("utf-8").split("Rows with no fact")[1].split("Frequent terms")
     assert [text in bare for _, text in rows] == [False, True, True, False]
     assert re.findall(r"<mark>(.*?)</mark> (\d+)", lacking) == [("糖尿病", "2"), ("metformin", "2")]
+
+
+def test_each_splits_labels_are_counted(job, out, tmp_path, small_units):
+    train = write(tmp_path / "a.tsv", [("label", "text"), *(("ab"[n % 4 > 0], f"泰山{n}") for n in range(2000))])
+    job("--train", train, "--test", write(tmp_path / "b.tsv", [("label", "text"), ("a", "泰山")]))
+    table = (out / "report.html").read_text("utf-8").partition('id="labels"')[2].partition("</table>")[0]
+    assert re.findall(r"<td>(.*?)</td>", table) == ["b", "1,500", "0", "a", "500", "1"]

@@ -3,6 +3,7 @@ import pytest
 import scipy.stats
 
 from benchmarks.verdicts import TRUTHS, Experiment
+from training.comparison import tables
 from training.comparison.advice import to_settle
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference
 from training.comparison.verdicts import judge
@@ -87,3 +88,14 @@ def test_a_few_rows_fixed_in_every_seed_prove_nothing():
 )
 def test_helps_needs_both_the_baseline_and_the_control_beaten(view, over_none, over_control, enough_seeds, verdict):
     assert judge(view, over_none, over_control, enough_seeds).verdict == verdict
+
+
+@pytest.mark.parametrize(("quick", "step"), [(True, "--views append"), (False, "use runs/append-0")])
+def test_a_view_that_helps_but_is_not_best_on_dev_gets_advice(quick, step):
+    def view(name, verdict, dev):
+        return {"verdict": verdict, "scores": {"dev": {"accuracy": {"mean": dev}}}, "runs": [f"runs/{name}-0"]}
+
+    views = {"none": view("none", "unclear", 0.9), "append": view("append", "helps", 0.9)}
+    comparison = {"views": views, "main_metric": "accuracy", "quick": quick, "best_on_dev": "none"}
+    assert step in tables.advice(comparison)
+    assert tables.advice(comparison | {"best_on_dev": "append"}) is None
