@@ -16,15 +16,15 @@ from kg.entries.nearest import Names
 from kg.spelling import normal_forms
 from kg.store import Store
 
-LEAST_SCORE = 0.4
+# The second is for an entry that only labelled spans give. Most others of its kind are missing, and may look like it.
+_LEAST_SCORE, _LEAST_FOR_NEW = 0.4, 0.7
 # Added to a cosine, to rank near names: an entity with many names, or with many labelled spans, is a common one.
 _FOR_NAMES, _FOR_LABELS = 0.02, 0.02
 _ENTITIES_OFFERED, _KEPT_SPANS = 6, 100_000
-NO_NAME = -1  # For words that are known to have no entry.
 
 
 class Candidate(NamedTuple):
-    """`name` is the store's number. A labelled name has the `entry` that its id led to."""
+    """`name` is the store's number, or negative for what the store lacks. A labelled name has the `entry` that its id led to."""
 
     name: int
     score: float = 1.0
@@ -45,7 +45,7 @@ class Candidates:
         self, store: Store, open_index: Callable[[], Index], labelled: Sequence[LabelledName], blocked: Sequence[str]
     ) -> None:
         self.entries, self._store = Entries(store), store
-        self._open_index, self._labelled_names = open_index, labelled if store.info.ids else ()
+        self._open_index, self._labelled_names = open_index, labelled
         self._blocked = set(store.numbers(pa.array(blocked, pa.string())).tolist()) - {-1} if blocked else set()
         self._opening, self._opened = threading.Lock(), dict[str, tuple[Index, _Labelled]]()
         self._kept: dict[str, dict[str, Any]] = {"exact": {}, "near": {}}
@@ -73,18 +73,18 @@ class Candidates:
     def _exact(self, spans: pa.Array) -> Iterator[Candidate | None]:
         labelled = self.indexes()[1].by_form if self._labelled_names else {}
         for form, name in zip(normal_forms(spans).to_pylist(), self._store.numbers(spans).tolist(), strict=True):
-            in_graph, taught = Candidate(name) if name >= 0 else None, labelled.get(form)
             if name in self._blocked:
-                yield Candidate(NO_NAME)
+                yield Candidate(-1)
             else:
-                yield taught if taught and (taught.entry or not in_graph) else in_graph
+                yield labelled.get(form) or (Candidate(name) if name >= 0 else None)
 
     def _near(self, spans: pa.Array) -> Iterator[list[Candidate]]:
         index, labelled = self.indexes()
         taught = list(labelled.by_form.values())
-        near_taught = labelled.names.nearest(spans, LEAST_SCORE) if labelled.names else [[]] * len(spans)
-        for of_graph, of_labels in zip(index.names.nearest(spans, LEAST_SCORE), near_taught, strict=True):
+        near_taught = labelled.names.nearest(spans, _LEAST_SCORE) if labelled.names else [[]] * len(spans)
+        for of_graph, of_labels in zip(index.names.nearest(spans, _LEAST_SCORE), near_taught, strict=True):
             found = [(-score, 0, taught[number].name, number) for number, score in of_labels]
+            found = [each for each in found if each[2] >= 0 or -each[0] >= _LEAST_FOR_NEW]
             found += [(-score, 1, name, 0) for name, score in of_graph if name not in self._blocked]
             by_entity: dict[int, Candidate] = {}
             for negated, is_graphs, name, number in sorted(found):
@@ -95,23 +95,45 @@ class Candidates:
             yield sorted(by_entity.values(), key=lambda each: -each.score - each.prior)[:_ENTITIES_OFFERED]
 
     def _read_labelled(self, index: Index) -> _Labelled:
-        """A name whose id the graph lacks has no entry, unless the graph knows none of the ids."""
-        names, by_form, firsts, times = self._labelled_names, dict[bytes, Candidate](), [], Counter[int]()
-        owners = index.names_with([name.id for name in names])
-        entries, words = self.entries.of(set(chain(*owners))), pa.array([name.words for name in names], pa.string())
-        for at, (name, form, numbers) in enumerate(zip(names, normal_forms(words).to_pylist(), owners, strict=True)):
+        """If the graph has ids, but none of theirs, the labelled spans are of another vocabulary, and are left out."""
+        names = self._labelled_names
+        by_id = self._entries_with(list(dict.fromkeys(name.id for name in names)), index)
+        if not names or (self._store.info.ids and not by_id):
+            return _Labelled({}, None, Counter())
+        words = pa.array([name.words for name in names], pa.string())
+        by_id |= self._new_entries([name for name in names if name.id not in by_id])
+        by_form, firsts, times = dict[bytes, Candidate](), [], Counter[int]()
+        for at, (name, form) in enumerate(zip(names, normal_forms(words).to_pylist(), strict=True)):
+            times[by_id[name.id].name] += name.times
+            if form not in by_form:
+                by_form[form] = by_id[name.id]
+                firsts.append(at)
+        return _Labelled(by_form, Names.of([words.take(firsts)], index.names.weights), times)
+
+    def _entries_with(self, ids: list[str], index: Index) -> dict[str, Candidate]:
+        """For each id that the graph has. Of several entities, it is the one that lists it earliest."""
+        owners = index.names_with(ids)
+        entries, found = self.entries.of(set(chain(*owners))), {}
+        for wanted, numbers in zip(ids, owners, strict=True):
             having = [
                 (place, Candidate(number, entry=entry))
                 for number in numbers
                 for entry in entries[number]
                 for place, id_ in enumerate(entry.ids)
-                if same_id(id_, name.id)
+                if same_id(id_, wanted)
             ]
-            found = min(having, key=lambda pair: pair[0])[1] if having else Candidate(NO_NAME)
-            times[found.name] += name.times * bool(having)
-            if form not in by_form:
-                by_form[form] = found
-                firsts.append(at)
-        if not times.total():
-            return _Labelled({}, None, times)
-        return _Labelled(by_form, Names.of([words.take(firsts)], index.names.weights), times)
+            if having:
+                found[wanted] = min(having, key=lambda pair: pair[0])[1]
+        return found
+
+    def _new_entries(self, names: list[LabelledName]) -> dict[str, Candidate]:
+        """For each id that the graph lacks: an entity with no id that is labelled with it, or else a new one."""
+        numbers = self._store.numbers(pa.array([name.words for name in names], pa.string())).tolist()
+        entries, found = self.entries.of(set(numbers) - {-1}), dict[str, Candidate]()
+        for name, number in zip(names, numbers, strict=True):
+            if name.id not in found and len(senses := entries.get(number, [])) == 1 and not senses[0].ids:
+                found[name.id] = Candidate(number, entry=senses[0]._replace(ids=(name.id,)))
+        for at, name in enumerate(names):
+            new = Entry(name.words, (name.id,), frozenset([name.type.casefold()]))
+            found.setdefault(name.id, Candidate(-1 - at, entry=new))
+        return found

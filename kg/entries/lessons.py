@@ -7,6 +7,7 @@ from typing import NamedTuple
 class LabelledName(NamedTuple):
     words: str
     id: str
+    type: str
     times: int
 
 

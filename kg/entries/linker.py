@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from kg.entries import abbreviations
-from kg.entries.candidates import NO_NAME, Candidate, Candidates
+from kg.entries.candidates import Candidate, Candidates
 from kg.entries.entries import Entry, Place
 from kg.entries.index import Index
 from kg.entries.lessons import Lessons
@@ -39,7 +39,7 @@ class SpanLinker:
         self.lessons, self._store = lessons, store
         self._candidates = Candidates(store, open_index, lessons.names, blocked)
         self._kinds = {type_: frozenset(map(str.casefold, kinds)) for type_, kinds in lessons.kinds.items()}
-        self._telling = frozenset(chain(*self._kinds.values()))
+        self._telling = frozenset(chain(map(str.casefold, self._kinds), *self._kinds.values()))
 
     def prepare(self) -> None:
         """Do now what the first spans would otherwise wait for."""
@@ -52,7 +52,7 @@ class SpanLinker:
         exact = self._candidates.exact(chain(*distinct))
         near = self._candidates.near(long for long, _ in distinct if not exact[long])
         offers = {(long, written): _offer(exact[long], near.get(long), exact[written]) for long, written in distinct}
-        entries = self._candidates.entries.of({each.name for each in chain(*offers.values())} - {NO_NAME})
+        entries = self._candidates.entries.of({each.name for each in chain(*offers.values()) if each.name >= 0})
 
         def senses_of(candidate: Candidate) -> list[Entry]:
             return [candidate.entry] if candidate.entry else entries.get(candidate.name, [])

@@ -57,6 +57,16 @@ def test_labelled_spans_are_further_names_and_teach_the_types(folder):
     assert names(cagbert.Linker(run=folder / "run")) == ["asthma", "kidney disease", "asthma", None]
 
 
+def test_an_id_that_the_graph_lacks_goes_to_an_entity_without_one_or_makes_an_entry(folder, store_of):
+    def links(store, *spans):
+        linker = cagbert.Linker(store, run=folder / "run")
+        found = [linker.link(words, [(0, len(words), type_)])[0] for words, type_ in spans]
+        return [link and (link["name"], link["ids"]) for link in found]
+
+    assert links(None, ("heroins", "Drug"), ("heroin rash", "Event")) == [("heroin", ["C9"]), None]
+    assert links(store_of([("Asthma", "type", "disease")]), ("wheezing", "Sign")) == [("Asthma", ["D2"])]
+
+
 def test_every_format_has_the_entries(folder, tmp_path):
     flags, expected = ["--run", folder / "run", "--text", "Gout?"], {"name": "gout", "ids": ["MESH:D1"], "score": 1.0}
     [entity] = json_lines(succeed(predict.main, *flags).out)[0]["label"]

@@ -18,7 +18,7 @@ def score(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
     if not run.linker or not any(span.get("ids") for gold in golds for span in gold):
         return None
     texts, found = scored.rows["text_a"], [decision.label for decision in scored.decisions]
-    seen, counts = {name.words for name in run.linker.lessons.names}, defaultdict[str, Counter[str]](Counter)
+    seen, counts = {name.words.lower() for name in run.linker.lessons.names}, defaultdict[str, Counter[str]](Counter)
     wrong, left_out = Counter[tuple[str, str, str, str | None]](), 0
     rows = zip(texts.to_pylist(), golds, run.entries(texts, golds), found, run.entries(texts, found), strict=True)
     for text, gold, gold_links, entities, links in rows:

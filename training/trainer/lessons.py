@@ -38,13 +38,14 @@ def _kinds_of_types(rows: pa.RecordBatch, source: str) -> dict[str, list[str]]:
 
 
 def _names(rows: pa.RecordBatch) -> list[LabelledName]:
-    """Of the spans with one id, each as it is written and with its abbreviations spelt out."""
-    counts = Counter[tuple[str, str]]()
+    """Of the spans with one id, each with its abbreviations spelt out and as it is written. Capitals don't count."""
+    counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], tuple[str, str, str]]()
     for text, spans in zip(rows["text_a"].to_pylist(), rows["label"].to_pylist(), strict=True):
         linked = [span for span in spans if len(span.get("ids") or ()) == 1]
         defined = abbreviations.defined_in(text) if linked else {}
         for span in linked:
-            words = text[span["start"] : span["end"]]
-            forms = {words.lower(), abbreviations.spelt_out(words, defined).lower()}
-            counts.update((form, span["ids"][0]) for form in sorted(forms))
-    return [LabelledName(words, id_, times) for (words, id_), times in counts.most_common()]
+            words, [id_] = text[span["start"] : span["end"]], span["ids"]
+            for form in dict.fromkeys([abbreviations.spelt_out(words, defined), words]):
+                counts[form.lower(), id_] += 1
+                firsts.setdefault((form.lower(), id_), (form, id_, span["type"]))
+    return [LabelledName(*firsts[key], times) for key, times in counts.most_common()]
