@@ -22,6 +22,8 @@ from pipeline.settings import GraphSettings, InjectionSettings, ReadSettings
 from pipeline.shards import manifest
 from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
 from training import compare, distill, runs, train
+from training.corpus import manifest as corpus_manifest
+from training.linker import Linker
 from training.model.encoders import load_config
 from training.onnx_backend import runtime
 from training.predictor import Predictor
@@ -68,8 +70,22 @@ def test_a_run_of_the_graph_alone_predicts_as_it_did():
     tagger, classifier = (
         Predictor(SAMPLES / f"graph-only-{model}-v3", SAMPLES / "store-v3") for model in ("rules", "shares")
     )
-    assert tagger.predict(["读李白"])[0]["label"] == [{"start": 1, "end": 3, "type": "POET", "text": "李白"}]
+    [entity] = tagger.predict(["读李白"])[0]["label"]
+    assert entity.items() >= {"start": 1, "end": 3, "type": "POET", "text": "李白"}.items()
+    assert (entity["entry"]["name"], entity["calibrated_confidence"]) == ("李白", None)
     assert classifier.predict(["去泰山"])[0]["scores"]["旅行"] == pytest.approx(0.8645, abs=1e-4)
+
+
+def test_a_run_keeps_its_calibration_and_its_labelled_names():
+    run = SAMPLES / "linking-run-v3"
+    assert Predictor(run, SAMPLES / "store-v3").predict(["李白"])[0]["label"][0]["calibrated_confidence"] == 0.7995
+    assert Linker(SAMPLES / "store-v2", run).link("诗仙", [(0, 2)]) == [{"name": "李白", "ids": ["P1"], "score": 1.0}]
+
+
+def test_a_folder_of_predictions_opens_whole():
+    folder = str(SAMPLES / "predictions-v1")
+    found = corpus_manifest.read(folder)
+    assert (found.rows, list(corpus_manifest.whole_parts(folder, found).values())) == (6, found.files)
 
 
 RELEASED_FLAGS = ["--epochs", 2, "--learning-rate", 0.01]

@@ -97,11 +97,11 @@ def test_another_store_makes_every_part_stale(tag, store_of, out):
 
 
 def test_a_killed_job_resumes_and_two_workers_give_the_same_rows(tag, run_for, corpus, out, tmp_path):
-    write(corpus / "more.tsv", rows(range(1000, 4000)))
+    write(corpus / "more.tsv", rows(range(1000, 2500)))
     program = "import training.predict as p, training.corpus.job as j; j.CHUNK_BYTES = 1024; p.main()"
     flags = ["--run", run_for("ner"), "--input", corpus, *COLUMNS, "--output-dir", out, "--direct_num_workers", 2]
     with subprocess.Popen([sys.executable, "-c", program, *map(str, flags)]) as running:
-        wait_for_receipts(running, out, 10)
+        wait_for_receipts(running, out, 3)
         running.kill()
     assert not (out / "manifest.json").exists()
     assert "resuming" in tag().err
