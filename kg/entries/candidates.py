@@ -24,7 +24,7 @@ _ENTITIES_OFFERED, _KEPT_SPANS = 6, 100_000
 
 
 class Candidate(NamedTuple):
-    """`name` is the store's number, or negative for what the store lacks. A labelled name has the `entry` that its id led to."""
+    """`name` is the store's number, or negative for what it lacks. A labelled name has its id's `entry`."""
 
     name: int
     score: float = 1.0

@@ -57,7 +57,12 @@ def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, ru
     assert read_json(run / "config.json")["model_type"] == "albert"
     assert (run / "head.safetensors").exists() == (task != "ner")
     texts = [("n1x", "高")] if task in ("pair", "ranking") else ["去 n1x"]
-    assert Predictor(run).predict(texts)[0].keys() == {"label", "scores", "facts", "truncated"}
+    assert Predictor(run).predict(texts)[0].keys() - {"calibrated_confidence"} == {
+        "label",
+        "scores",
+        "facts",
+        "truncated",
+    }
 
 
 @pytest.mark.parametrize("weight", [0, 1])

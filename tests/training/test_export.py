@@ -40,6 +40,9 @@ def assert_alike(run, texts, tolerance):
     for some in (texts, texts[:1], texts[-1:], texts[-3:]):
         for ours, theirs in zip(in_onnx.predict(some), in_torch.predict(some), strict=True):
             assert ours["scores"] == pytest.approx(theirs["scores"], abs=tolerance)
+            if isinstance(ours["scores"], list):
+                for entity in theirs["label"]:
+                    entity["calibrated_confidence"] = pytest.approx(entity["calibrated_confidence"], abs=1e-3)
             assert (ours["label"], ours["facts"]) == (theirs["label"], theirs["facts"])
 
 
@@ -57,7 +60,7 @@ def test_an_export_predicts_as_torch_at_any_batch_and_length(
     run_for, shards_for, encoders, run, task, family, head, view
 ):
     shutil.copytree(run_for(task, "--model", encoders[family], "--head", head, "--knowledge", view, "--epochs", 2), run)
-    assert "same answer for 100.0%" in succeed(export.main, "--run", run).out
+    assert "100.0% of the answers" in succeed(export.main, "--run", run).out
     texts = [row["text_a"] for row in shard_rows(shards_for(task), "test")]
     texts += ["，".join(texts[:9]), "去玩" * 300, ""]
     assert_alike(run, [(text, "高") for text in texts] if task in ("pair", "ranking") else texts, 1e-4)

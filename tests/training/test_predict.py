@@ -85,8 +85,9 @@ def test_ner_spans_are_in_the_text_and_never_in_a_fact(trained, fit, run, out, s
         == 1
     )
     row, blank = Predictor(run).predict(["去北京玩", ""])
+    assert row["label"][0].pop("calibrated_confidence") > 0.5
     assert (row["label"], triples(row)) == (
-        [{"start": 1, "end": 3, "type": "LOC", "text": "北京"}],
+        [{"start": 1, "end": 3, "type": "LOC", "text": "北京", "entry": {"name": "北京", "ids": [], "score": 1}}],
         [("北京", "类别", "首都")],
     )
     assert (len(row["scores"]), blank["label"]) == (1, [])

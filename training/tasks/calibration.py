@@ -11,6 +11,7 @@ from kg.support.ragged import Array
 
 _NEAREST_TO_CERTAIN = 1e-7
 _RIDGE, _ITERATIONS = 1.0, 50
+_USUAL_SLOPE = 0.5  # Of the score, where dev says little. So answers keep their order though dev has no mistake.
 _BINS = 10
 _THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -20,10 +21,11 @@ def fit(evidence: Array, is_right: Array) -> list[float]:
     right, wrong = is_right.sum(), (~is_right).sum()
     features, targets = _features(evidence), np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
     weights, ridge = np.zeros(features.shape[1]), np.append(np.full(evidence.shape[1], _RIDGE), 1e-3)
+    usual = np.eye(len(weights))[0] * _USUAL_SLOPE
     for _ in range(_ITERATIONS):  # Newton's method.
         chances = _sigmoid(features @ weights)
         curvature = (features.T * (chances * (1 - chances))) @ features + np.diag(ridge)
-        step = np.linalg.solve(curvature, features.T @ (chances - targets) + ridge * weights)
+        step = np.linalg.solve(curvature, features.T @ (chances - targets) + ridge * (weights - usual))
         weights -= step / max(np.abs(step).max(), 1)
     return weights.round(6).tolist()
 

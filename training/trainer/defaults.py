@@ -96,7 +96,7 @@ def facts_would_distract(given: Given, situation: Situation) -> bool:
     if is_asked_for or not 0 < situation.rows(given) <= VERY_FEW:
         return False
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
-        return not vote_weights.tells_labels(Baseline(shards, parts_of(given)[0], Path(cache)))
+        return vote_weights.is_shown_poor(Baseline(shards, parts_of(given)[0], Path(cache)))
 
 
 def takes_votes(view: str, manifest: Manifest) -> bool:

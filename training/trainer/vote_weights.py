@@ -16,6 +16,7 @@ _WEIGHTS, _SHARPNESSES = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0), (0.25, 0.35, 0.5, 0.7,
 _WEIGHTS_WITHOUT_DEV = _WEIGHTS[:4]
 _PRICE_OF_WEIGHT = 0.5  # In the log-likelihood of all rows, so that a few of them can't earn a large weight by luck.
 _LEAST_EXPLAINED = 0.2  # Of the train labels' loss, for a graph that tells them.
+_LEAST_VOTED_ON = 20
 
 
 def on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:
@@ -32,21 +33,23 @@ def on_dev(shares: Shares, baseline: Baseline, outputs: list[Array]) -> float:
 
 
 def cross_validated(shares: Shares, baseline: Baseline) -> float:
-    loss = _left_out_loss(shares, baseline)
+    loss = _left_out(shares, baseline)[0]
     return min(_WEIGHTS_WITHOUT_DEV, key=lambda weight: loss(weight) + _PRICE_OF_WEIGHT * weight)
 
 
-def tells_labels(baseline: Baseline) -> bool:
+def is_shown_poor(baseline: Baseline) -> bool:
+    """Whether enough train rows share kinds to judge the graph by, and those say little of their labels."""
     assert isinstance(baseline.model, Shares)
-    loss = _left_out_loss(baseline.model, baseline)
-    return min(map(loss, _WEIGHTS_WITHOUT_DEV)) <= (1 - _LEAST_EXPLAINED) * loss(0)
+    loss, voted_on = _left_out(baseline.model, baseline)
+    return voted_on >= _LEAST_VOTED_ON and min(map(loss, _WEIGHTS_WITHOUT_DEV)) > (1 - _LEAST_EXPLAINED) * loss(0)
 
 
-def _left_out_loss(shares: Shares, baseline: Baseline) -> Callable[[float], float]:
-    """For a weight: the graph's loss on the train rows, when each is left out of its counts."""
+def _left_out(shares: Shares, baseline: Baseline) -> tuple[Callable[[float], float], int]:
+    """With each train row left out of the counts: the graph's loss at a weight, and how many rows get any vote."""
     rows = baseline.train.take(sample(len(baseline.train), _most_rows(baseline.task), 0))
     voted = shares.votes(rows, truth := _hot(baseline.task, rows))
-    return lambda weight: _loss(baseline.task, shares.prior_logits() + weight * voted, truth)
+    voted_on = int((np.abs(voted).max(axis=1) > 1e-6).sum())
+    return lambda weight: _loss(baseline.task, shares.prior_logits() + weight * voted, truth), voted_on
 
 
 def _most_rows(task: Task) -> int:

@@ -47,7 +47,7 @@ def test_the_leftmost_longest_names_that_a_rule_fits_are_tagged(seed):
 
     rows = rows_of(marked)
     decisions = task_for("ner", ["A", "B"]).decide(Rules(["A", "B"], "marks", rules).outputs(rows), rows)
-    for row, (entities, scores) in zip(marked, decisions, strict=True):
+    for row, (entities, scores, _) in zip(marked, decisions, strict=True):
         found = [
             (each["start"], each["end"], each["type"], score) for each, score in zip(entities, scores, strict=True)
         ]

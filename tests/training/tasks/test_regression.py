@@ -51,7 +51,7 @@ def test_scores_of_any_range_are_learnt_distilled_and_exported(run_for, shards_f
         inputs = {name: torch.tensor([rows[0][name]]) for name in ("input_ids", "token_type_ids")}
         plain = transformers.AutoModelForSequenceClassification.from_pretrained(run)(**inputs).logits.item()
         assert plain == pytest.approx(answers[0], rel=1e-5)
-        assert "the same answer for 100.0%" in succeed(export.main, "--run", run).out
+        assert "100.0% of the answers" in succeed(export.main, "--run", run).out
 
 
 @pytest.mark.parametrize("flags", [["--quick"], ["--metric", "rmse", "--views", "append", "--seeds", 1, "--epochs", 5]])
