@@ -7,37 +7,40 @@ from pipeline.readers.datasets import values
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.formats.gathered import Gathering
+from pipeline.readers.headers import plain_name
 from pipeline.readers.tables import Table
 
 # What a spreadsheet would take for a formula. In CSV such a cell gets an apostrophe, also if it has some already.
 FORMULA = re.compile(r"'*(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
-_COPIED = ("id", "qid", "text", "text_a", "text_b")
+_COPIED = ("id", "qid", "text", "texta", "textb")
 _LABELS = ("entities", "labels", "label")  # Beside the first two, `label` is in words, for people.
 
 
 def fits(sample: Sample) -> bool:
-    names = set(sample.names)
-    return {"label", "facts", "truncated"} <= names and bool(names & {"text", "text_a"})
+    names = set(sample.by_name)
+    return {"label", "facts", "truncated"} <= names and bool(names & {"text", "texta"})
 
 
 def task(sample: Sample) -> str | None:
     """By a table's columns; else by the first row's `label` and `scores`."""
     label, scores = (values.parse("".join(sample.by_name.get(name, [])[:1])) for name in ("label", "scores"))
     are_numbers = isinstance(scores, list) and all(isinstance(score, str) for score in scores)
-    if "entities" in sample.names or (isinstance(label, list) and are_numbers):
+    if "entities" in sample.by_name or (isinstance(label, list) and are_numbers):
         return "ner"
-    if "labels" in sample.names or (isinstance(label, list) and "confidence" not in sample.names):
+    if "labels" in sample.by_name or (isinstance(label, list) and "confidence" not in sample.by_name):
         return "multilabel"
     if not scores:
         return "regression"
-    if "error" in sample.names and not {"confidence", "calibrated_confidence"} & set(sample.names):
+    if "error" in sample.by_name and not {"confidence", "calibratedconfidence"} & set(sample.by_name):
         return None  # An earlier release's.
-    return "single" if "text" in sample.names else "ranking" if "qid" in sample.names else "pair"
+    return "single" if "text" in sample.by_name else "ranking" if "qid" in sample.by_name else "pair"
 
 
 def read(sample: Sample) -> Table:
-    names = [name for name in sample.names if name in _COPIED]
-    places = [sample.names.index(name) for name in (*names, next(name for name in _LABELS if name in sample.names))]
+    plain = list(map(plain_name, sample.names))
+    places = [place for place, name in enumerate(plain) if name in _COPIED]
+    names = [sample.names[place] for place in places]
+    places.append(next(plain.index(name) for name in _LABELS if name in plain))
     is_escaped = isinstance(sample.table.syntax, Delimited)
 
     def as_written(cell: str) -> str:

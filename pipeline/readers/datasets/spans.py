@@ -29,6 +29,7 @@ _KEYS = {
 }
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")  # Emoji and rare Han characters, which UTF-16 counts as two.
 _OFFSET = re.compile(r"\d+(\.0*)?")  # pandas writes 5.0 in a column that has a missing value.
+_STRIPS = (str.lstrip, str.rstrip)
 _UNITS = ("characters", "utf-16")
 
 
@@ -173,8 +174,10 @@ class _Text:
         """Where the offsets lead to the words; else the nearest place that has them; without offsets, every one."""
         words = span.words or ""
         for way in (first_way, *SPAN_OFFSETS):
-            if (place := self.place(span, way)) and _squeezed(self.text[slice(*place)]) == _squeezed(words):
-                return [place]
+            if (place := self.place(span, way)) and _squeezed(there := self.text[slice(*place)]) == _squeezed(words):
+                # Offsets that are one off may take in a space that the span's own words don't have.
+                lead, trail = (max(len(there) - len(cut(there)) - len(words) + len(cut(words)), 0) for cut in _STRIPS)
+                return [(place[0] + lead, place[1] - trail)]
         found = [match.span() for match in re.finditer(re.escape(words), self.text)]
         if (start := span.start) is None:
             return [place for place in found if self._is_whole(*place)] or found

@@ -119,3 +119,13 @@ def test_in_label_studios_short_export_an_annotation_with_no_span_is_a_row_with_
     export = write(tmp_path / "a.json", json.dumps([*rows, {"text": "没人看过", "annotation_id": None}]))
     cagbert.inject(train=export, tokenizer=vocabulary, output=tmp_path / "out")
     assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 3, "A")], [], None]
+
+
+def test_a_table_with_its_header_in_capitals_and_a_text_moved_by_a_space_is_read_back(vocabulary, tmp_path):
+    entities = json.dumps([{"start": 0, "end": 4, "type": "A", "text": "gout"}])
+    table = write(
+        tmp_path / "a.tsv",
+        [("TEXT", "LABEL", "ENTITIES", "FACTS", "TRUNCATED"), (" gout", "gout (A)", entities, "", 0)],
+    )
+    cagbert.inject(train=table, tokenizer=vocabulary, output=tmp_path / "out")
+    assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 5, "A")]]
