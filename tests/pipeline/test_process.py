@@ -63,6 +63,12 @@ def test_a_program_that_calls_a_command_keeps_its_own_settings(job_flags):
     assert subprocess.run([sys.executable, "-c", program, *map(str, job_flags), "--input", EXAMPLE]).returncode == 0
 
 
+@pytest.mark.parametrize("module", ["pipeline.inject", "pipeline.load_kg", "pipeline.jobs.dataset.units"])
+def test_no_slow_library_is_imported_before_a_command_needs_it(module):
+    program = f"import sys, {module}; print(*{{'pandas', 'scipy', 'numba', 'apache_beam'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
+
+
 def test_compiling_is_timed_apart(job_flags, job, out, tmp_path):
     """Only one module's kernels are compiled anew, to keep this quick."""
     program = """import time, numba.core.dispatcher as d, numba.core.caching as c, pipeline.inject as i

@@ -1,7 +1,7 @@
 """A reader turns a file's records into statements, and sorts those into triples, aliases and ids."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -30,12 +30,17 @@ class Role(IntEnum):
 Statement = tuple[str, str, str, Role]
 
 
+def _no_rows(names: Iterable[str]) -> pa.Table:
+    """Arrow's `empty_table` imports pandas, before a command can tell it not to."""
+    return pa.Table.from_batches([], pa.schema(dict.fromkeys(names, pa.string())))
+
+
 class Read(NamedTuple):
     malformed: list[Rejected]
     dropped: Counter[str]  # The other rows that are left out, by reason.
-    triples: pa.Table = pa.schema(dict.fromkeys(PARTS, pa.string())).empty_table()
-    aliases: pa.Table = pa.schema(dict.fromkeys(ALIAS_PARTS, pa.string())).empty_table()
-    ids: pa.Table = pa.schema(dict.fromkeys(ID_PARTS, pa.string())).empty_table()
+    triples: pa.Table = _no_rows(PARTS)
+    aliases: pa.Table = _no_rows(ALIAS_PARTS)
+    ids: pa.Table = _no_rows(ID_PARTS)
 
 
 @dataclass(frozen=True)
