@@ -6,7 +6,7 @@ import socket
 import sys
 
 from kg.errors import InputError
-from kg.support import cli, console
+from kg.support import cli, console, process
 from training.prediction.loaded import LoadedRun
 from training.serving.settings import ServeSettings
 
@@ -23,6 +23,8 @@ def run(settings: ServeSettings) -> None:
     loaded = LoadedRun.from_flags(settings, copies_store=True)
     loaded.warm_up()  # So that no request waits for the kernels.
     server = Server(loaded, settings)
+    if process.is_tuned():  # After each batch, the encoder would else wait up to 5 ms for its thread's turn at Python.
+        sys.setswitchinterval(0.0003)
     with listen(settings.host, settings.port) as listener:
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has stopped.
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

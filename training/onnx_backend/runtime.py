@@ -1,8 +1,10 @@
 """A run's ONNX exports, and running one. Nothing here imports torch."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -20,6 +22,7 @@ FORMAT_VERSION = 1
 LATEST, FLOAT, INT8 = "latest.json", "model.onnx", "model-int8.onnx"
 PACKS = "packs"  # A key of the model's metadata.
 _TOKENS_IN_A_BATCH = 1024
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # On the CPU, it takes three times as long as the two steps that it replaces.
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,15 @@ class Export:
 
 
 class OnnxModel:
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
+    def __init__(self, path: Path, turn: AbstractContextManager[Any] | None = None) -> None:
+        """`turn` is held while the model runs."""
+        self._turn, options = turn or nullcontext(), onnxruntime.SessionOptions()
         # By itself, onnxruntime starts a thread for every core of the host, also in a container that may use one.
         options.intra_op_num_threads = usable_threads()
         options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            str(path), options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+        )
         self._inputs = [item.name for item in self._session.get_inputs()]
         self._packs = self._session.get_modelmeta().custom_metadata_map.get(PACKS) != "False"
 
@@ -48,7 +54,8 @@ class OnnxModel:
         packed = pack(examples.take(indices)[0], side_by_side=self._packs)
         # An export may declare the inputs of the kbert view, unread, whatever its own view.
         packed = {"branch": packed["sequence"], "anchors": packed["sequence"][..., None].repeat(2, -1), **packed}
-        return self._session.run(None, {name: packed[name] for name in self._inputs})[0]
+        with self._turn:
+            return self._session.run(None, {name: packed[name] for name in self._inputs})[0]
 
 
 def usable_threads() -> int:

@@ -1,6 +1,7 @@
 """A run's model, with the injector and the settings that it was trained with."""
 
-import functools
+import contextlib
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import asdict, replace
 from itertools import chain, compress, islice, pairwise
@@ -59,7 +60,8 @@ class LoadedRun:
         copies_store: bool = False,
         with_encoder: bool = True,
     ) -> None:
-        """With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once.
+        """With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once. Its
+        threads then take turns with the encoder, since one call of it uses all the cores.
 
         A tagger whose view reads no graph uses the store only for its entities' entries, and can do without. A job's
         driver only checks the run, and so does without its encoder.
@@ -94,13 +96,14 @@ class LoadedRun:
         self._infer: Callable[[Examples], list[Array]] | None = None
         if info.training.graph_only:
             return
+        turn = threading.Lock() if copies_store else contextlib.nullcontext()
         if backend == "onnx":
             from training.onnx_backend import runtime
 
             self.export = runtime.latest(folder, info)
-            self._infer = runtime.OnnxModel(self.export).infer if with_encoder else None
+            self._infer = runtime.OnnxModel(self.export, turn).infer if with_encoder else None
         elif with_encoder:
-            self._infer = _load_in_torch(folder, info, device)
+            self._infer = _load_in_torch(folder, info, device, turn)
 
     @staticmethod
     def from_flags(flags: LoadingSettings, copies_store: bool = False) -> "LoadedRun":
@@ -236,7 +239,9 @@ def _as_dicts(lists: pa.Array, keys: tuple[str, ...]) -> list[list[dict[str, Any
     return [items[start:end] for start, end in pairwise(offsets_of(lists.value_lengths().to_numpy()).tolist())]
 
 
-def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[Examples], list[Array]]:
+def _load_in_torch(
+    folder: Path, info: runs.RunInfo, device: str, turn: contextlib.AbstractContextManager[Any]
+) -> Callable[[Examples], list[Array]]:
     from training.model import memory
     from training.model.cards import choose_device
     from training.model.classifier import load_model
@@ -246,4 +251,9 @@ def _load_in_torch(folder: Path, info: runs.RunInfo, device: str) -> Callable[[E
     machine = Machine(choose_device(device))
     reporting = memory.reporting(machine.device, memory.IN_PREDICTION)
     model = reporting(lambda: load_model(folder, info).to(machine.device))()
-    return reporting(functools.partial(infer, model, machine=machine))
+
+    def outputs(examples: Examples) -> list[Array]:
+        with turn:
+            return infer(model, examples, machine)
+
+    return reporting(outputs)

@@ -1,8 +1,11 @@
-"""One thread runs the model, a bounded batch at a time, so that a small request never waits for all of a large one.
+"""The model runs a bounded batch at a time, so that a small request never waits for all of a large one.
 
-Requests queue in lanes by size, and the lanes take turns. The first lane's requests are small, and all that wait form
-its next batch, so a lone one is never held back. A request in another lane takes many turns. A lane works on one batch
-at a time, which bounds the memory whatever waits.
+Requests queue in lanes by size, and the lanes take turns. All small requests that wait form one batch, so a lone one is
+never held back. A larger request takes many turns. A lane works on one batch at a time, which bounds the memory whatever
+waits.
+
+Injecting a batch and reading its outputs take some milliseconds of Python, however small it is. So there are two threads,
+and two lanes share the small requests: one batch is prepared while the encoder has the other.
 """
 
 import asyncio
@@ -23,6 +26,7 @@ from training.prediction.loaded import LoadedRun, Prediction
 Answer = list[Prediction] | Exception
 _LANE_RATIO = 8  # Of the largest requests in one lane to those in the lane before.
 _TOKENS_OF_ANY_TEXT = 8
+_THREADS = 2
 _SECONDS_BETWEEN_PROBES = 1.0
 
 
@@ -43,6 +47,7 @@ class _Lane:
     queue: dict[_Request, None] = field(default_factory=dict)  # In order of arrival.
     batch: list[_Request] = field(default_factory=list)
     steps: Generator[None, None, list[Answer]] | None = None
+    is_taken: bool = False  # By a thread.
 
 
 class Batcher:
@@ -54,21 +59,23 @@ class Batcher:
         self.unanswered: set[_Request] = set()  # Only the event loop touches this.
         self.batches, self._on_batch = 0, on_batch
         self._changed = threading.Condition()  # Guards the lanes' queues, and whose turn it is.
-        self._lanes: dict[int, _Lane] = {}
-        self._turns = deque[_Lane]()
-        self._step_began: float | None = None
+        self._lanes = {0: _Lane()}
+        self._turns = deque([self._lanes[0], _Lane(self._lanes[0].queue)])
+        self._steps_began: list[float] = [math.inf] * _THREADS
         self._failure: str | None = None
         self._closed: str | None = None
-        self._thread = threading.Thread(target=self._work, name="model", daemon=True)
+        self._threads = [
+            threading.Thread(target=self._work, args=(number,), name="model", daemon=True) for number in range(_THREADS)
+        ]
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def problem(self) -> str | None:
         """Why no request can be answered now, if none can."""
-        began = self._step_began
-        if began is not None and (seconds := time.monotonic() - began) > self._stuck_seconds:
+        if (seconds := time.monotonic() - min(self._steps_began)) > self._stuck_seconds:
             return f"The model is stuck: one batch has taken {seconds:,.0f} seconds so far."
         return self._closed or self._failure
 
@@ -97,13 +104,13 @@ class Batcher:
         """Refuse what waits, and all that comes."""
         with self._changed:
             self._closed = self._closed or reason
-            self._changed.notify()
+            self._changed.notify_all()
         _deliver(list(self.unanswered), [UnavailableError(reason) for _ in self.unanswered])
 
     def has_ended(self, within_seconds: float) -> bool:
-        if self._thread.is_alive():
-            self._thread.join(within_seconds)
-        return not self._thread.is_alive()
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(within_seconds / _THREADS)
+        return not any(thread.is_alive() for thread in self._threads)
 
     def _about_tokens(self, row: tuple[str, ...]) -> int:
         """Before the tokenizer has run: a Han character is three bytes, and an English token a little more."""
@@ -112,19 +119,22 @@ class Batcher:
             tokens = min(tokens, self._run.info.injection.max_length + tokens // 64)
         return tokens + _TOKENS_OF_ANY_TEXT
 
-    def _work(self) -> None:
+    def _work(self, number: int) -> None:
         try:
             while not self._closed:
                 lane = self._next_lane()
-                self._step_began = began = time.monotonic()
+                self._steps_began[number] = began = time.monotonic()
                 if lane:
                     self._step(lane)
                     self._on_batch(time.monotonic() - began)
+                    with self._changed:
+                        lane.is_taken = False
+                        self._changed.notify()
                 elif self._failure:
                     self._probe()
-                self._step_began = None
+                self._steps_began[number] = math.inf
         finally:
-            self._step_began = None
+            self._steps_began[number] = math.inf
             self._call_in_loop(self.close, "The model's thread has died. Restart the server.")
 
     def _next_lane(self) -> _Lane | None:
@@ -133,9 +143,12 @@ class Batcher:
             for _ in range(len(self._turns)):
                 lane = self._turns[0]
                 self._turns.rotate(-1)
+                if lane.is_taken:
+                    continue
                 if all(request.answer.done() for request in lane.batch):  # Answered, or their clients have left.
                     self._begin_batch(lane)
                 if lane.batch:
+                    lane.is_taken, self.batches = True, self.batches + 1
                     return lane
             if not self._closed:
                 self._changed.wait(_SECONDS_BETWEEN_PROBES if self._failure else None)
@@ -144,14 +157,16 @@ class Batcher:
     def _begin_batch(self, lane: _Lane) -> None:
         totals = itertools.accumulate(request.tokens for request in lane.queue)
         fitting = sum(1 for _ in itertools.takewhile(lambda total: total <= self._batch_tokens, totals))
-        lane.batch = sorted(itertools.islice(lane.queue, max(fitting, 1)), key=attrgetter("top_k"))
+        # Beside a batch under way, a smaller one waits for more requests, or for that one's end. So the two even out.
+        ahead = sum(len(other.batch) for other in self._turns if other.is_taken and other.queue is lane.queue)
+        count = max(fitting, 1) if len(lane.queue) >= ahead else 0
+        lane.batch = sorted(itertools.islice(lane.queue, count), key=attrgetter("top_k"))
         for request in lane.batch:
             del lane.queue[request]
         lane.steps = self._answers(lane.batch) if lane.batch else None
 
     def _step(self, lane: _Lane) -> None:
         assert lane.steps
-        self.batches += 1
         try:
             next(lane.steps)
         except StopIteration as finished:

@@ -1,4 +1,4 @@
-"""uvicorn's server, with the model's thread and the store's watcher started and stopped beside it."""
+"""uvicorn's server, with the model's threads and the store's watcher started and stopped beside it."""
 
 import asyncio
 import functools

@@ -25,14 +25,16 @@ class Served:
         run = LoadedRun.from_flags(settings, copies_store=True)
         run.warm_up()
         self.port, self.batches, self.failure, self._allowed = listener.getsockname()[1], [], None, None
-        self._infer, run._infer = run._infer, self._watched
+        self._infer, run._infer, self._turn, self.prepared = run._infer, self._watched, threading.Lock(), []
         self.server = Server(run, settings)
         self.thread = threading.Thread(target=self.server.run, args=([listener],))
 
     def _watched(self, examples):
-        self.batches.append(int(examples.lengths().sum()))
-        if allowed := self._allowed:
-            allowed.acquire()
+        self.prepared.append(len(examples))
+        with self._turn:  # As in the encoder.
+            self.batches.append(int(examples.lengths().sum()))
+            if allowed := self._allowed:
+                allowed.acquire()
         if self.failure and self.failure[1] in "".join(examples.rows.column("text_a").to_pylist()):
             raise self.failure[0]
         return self._infer(examples)
@@ -110,6 +112,18 @@ def test_many_texts_and_many_requests_are_batched_by_tokens(start, run_for, shar
     assert max(served.batches) < 120 and len(served.batches) < 30
 
 
+def test_the_next_batch_is_prepared_while_the_encoder_runs(start):
+    served = start()
+    connections = [served.hold(), send(served.port, "好", "书")]
+    wait_until(lambda: served.prepared == [1, 2])
+    connections += [send(served.port, "好") for _ in range(4)]
+    served.wait_for(6)
+    assert len(served.batches) == 1
+    served.release()
+    assert [answer_on(connection)[0] for connection in connections] == [200] * 6
+    assert served.prepared == [1, 2, 4]
+
+
 def test_few_large_bodies_are_held_at_once_and_small_ones_still_get_in(start, monkeypatch):
     monkeypatch.setattr("training.serving.app._LARGE_BYTES", 100)
     monkeypatch.setattr("training.serving.app._MOST_LARGE", 2)
@@ -134,7 +148,7 @@ def test_requests_whose_clients_left_give_up_their_places_and_are_not_computed(s
     served.wait_for(0)
     served.release()
     assert [ask(served.port, {"texts": ["去"]})[0] for _ in range(2)] == [200, 200]
-    assert served.batches[1:] == [3, 3]
+    assert served.batches[2:] == [3, 3]  # After the batch under way, and the one that was prepared beside it.
     assert samples(served.port)["cagbert_requests_total", "499"] == 5
 
 
