@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from kg.support import cli
+from kg.support import cli, kernels
 from pipeline.cli import beam_flags
 from pipeline.cli.config import InjectJob, job_of
 from pipeline.cli.reporter import Reporter
@@ -14,7 +14,7 @@ from pipeline.jobs.graph.build import load_graph
 from pipeline.jobs.graph.plan import GraphPlan, plan_graph
 from pipeline.results import Shards
 from pipeline.settings.steps import InjectCommandSettings, InjectSettings
-from pipeline.storage import folders
+from pipeline.storage import folders, fs
 
 
 @cli.command
@@ -30,7 +30,10 @@ def main(argv: list[str]) -> int:
 def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str, Shards]:
     """Each dataset's shards, by its name in jobs.toml, or under "". Without a `reporter`, a failure is raised."""
     job, reporter, made = job_of(settings), reporter or Reporter(quiet=True), {}
-    graph_plan = _plan_graph(job)
+    # Only a new output is sure to need the kernels. Asking remote storage would take as long as this saves.
+    is_first = any(not fs.is_remote(each.output) and not fs.is_folder(each.output) for each in job.datasets)
+    with kernels.importing_meanwhile() if is_first else contextlib.nullcontext():
+        graph_plan = _plan_graph(job)
     with folders.in_use(graph_plan.folder) if graph_plan else contextlib.nullcontext():
         if plans := _plan_datasets(job, graph_plan, reporter, check_files=bool(graph_plan and not graph_plan.info)):
             graph = load_graph(graph_plan, job.runner) if graph_plan else None

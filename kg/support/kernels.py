@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import shutil
 import stat
@@ -9,7 +10,8 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -29,6 +31,14 @@ def kernel(function: Function) -> Function:
 
 def prefetch(values: Any, index: int) -> None:
     """In a kernel, start loading `values[index]` into the processor's cache. Any index is safe."""
+
+
+@contextlib.contextmanager
+def importing_meanwhile() -> Iterator[None]:
+    """Import numba on another core, while this thread waits for something that isn't Python, such as hashing."""
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(importlib.import_module, "numba")
+        yield
 
 
 def seconds_compiling() -> float:

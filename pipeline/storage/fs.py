@@ -23,7 +23,7 @@ from kg.errors import InputError
 DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")
 _URL = re.compile(r"([\w+]+)://([^/]*)/?(.*)", re.DOTALL)
 _WITH_FOLDERS = ("local", "hdfs")  # Unlike object stores, they show a file while it is written.
-_BLOCK = 1 << 20
+_BLOCK = 8 << 20  # Large, since after each a thread that hashes must wait for its turn at Python.
 
 
 def is_remote(path: str) -> bool:
@@ -182,7 +182,7 @@ def create(path: str) -> Iterator[IO[bytes]]:
             if by_draft := filesystem.type_name in _WITH_FOLDERS:
                 filesystem.create_dir(folder)
             with filesystem.open_output_stream(draft if by_draft else inner, compression=None) as stream:
-                shutil.copyfileobj(spool, stream, 8 * _BLOCK)
+                shutil.copyfileobj(spool, stream, _BLOCK)
             if by_draft:
                 filesystem.move(draft, inner)
         return

@@ -1,11 +1,11 @@
 """The model runs a bounded batch at a time, so that a small request never waits for all of a large one.
 
 Requests queue in lanes by size, and the lanes take turns. All small requests that wait form one batch, so a lone one is
-never held back. A larger request takes many turns. A lane works on one batch at a time, which bounds the memory whatever
-waits.
+never held back. A larger request takes many turns. A lane works on one batch at a time, which bounds the memory
+whatever waits.
 
-Injecting a batch and reading its outputs take some milliseconds of Python, however small it is. So there are two threads,
-and two lanes share the small requests: one batch is prepared while the encoder has the other.
+Injecting a batch and reading its outputs take some milliseconds of Python, however small it is. So there are two
+threads, and two lanes share the small requests: one batch is prepared while the encoder has the other.
 """
 
 import asyncio

@@ -14,6 +14,7 @@ from pipeline.jobs.dataset.units import InjectorSpec, InjectUnit, write_graph_na
 from pipeline.jobs.graph.build import Graph
 from pipeline.jobs.stage import run_stage
 from pipeline.readers import chunks
+from pipeline.readers.datasets.files import DataFile
 from pipeline.reporting import diagnosis, report
 from pipeline.settings import UNLABELLED, Runner
 from pipeline.shards.manifest import GRAPH_NAMES, REJECTED, REPORT, TOKENIZER, Manifest, Source
@@ -113,11 +114,10 @@ class ShardsBuild(Build[Manifest]):
         known = {source.key: source.units for source in (before.sources if before else [])}
         common = [self.plan.inputs["rules"], spec.store_fingerprint, posixpath.basename(spec.path)]
         sources, units, taken = [], [], set[str]()
-        for (split, path, digest), file in zip(self.plan.sources, self.plan.open(), strict=True):
+        for (split, path), file in zip(self.plan.files, self.plan.open(), strict=True):
             rules = [common, split, asdict(file.layout)]
-            key = fs.fingerprint(rules, digest, repr(file.table.syntax), file.table.describe())[:16]
-            names = [unit["name"] for unit in known.get(key, [])]
-            if key not in known or not all(name in whole and name not in taken for name in names):
+            names = [unit["name"] for unit in known.get(self._key(rules, path, file), [])] if known else []
+            if not names or not all(name in whole and name not in taken for name in names):
                 names, needs_copy = [], self.runner.needs_copy(path, self.work)
                 for index, chunk in enumerate(chunks.cut(file.table, self.work, CHUNK_BYTES, needs_copy)):
                     # Two copies of the same rows get a shard each.
@@ -125,8 +125,13 @@ class ShardsBuild(Build[Manifest]):
                     names.append(next(name for name in choices if name not in taken))
                     units.append(InjectUnit(names[-1], fs.absolute(self.folder), split, chunk, file.layout, spec))
             taken.update(names)
+            digest, key = self.plan.digest_of[path], self._key(rules, path, file)
             sources.append(Source(split, path, digest, file.describe(), key, [{"name": name} for name in names]))
         return sources, units
+
+    def _key(self, rules: object, path: str, file: DataFile) -> str:
+        """Of all that decides a file's shards. It waits for the file's hash."""
+        return fs.fingerprint(rules, self.plan.digest_of[path], repr(file.table.syntax), file.table.describe())[:16]
 
 
 def _scale_to_wall_time(seconds: float, receipts: list[Receipt]) -> None:

@@ -1,7 +1,9 @@
 """A dataset's inputs, and whether its output is stale. Nothing here writes."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from kg.errors import InputError
@@ -40,7 +42,7 @@ class DatasetJob:
 
 
 class DatasetPlan:
-    """`sources` has each input file's split, path and SHA-256, and `tokenizer` the content of its tokenizer.json."""
+    """`files` has each input file's split and path, and `tokenizer` the content of its tokenizer.json."""
 
     def __init__(self, job: DatasetJob, graph: GraphPlan | None) -> None:
         self.job, self.folder = job, job.dataset.output
@@ -53,9 +55,10 @@ class DatasetPlan:
         if graph and graph.sources:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
-        self._paths = list(dict.fromkeys(path for _, path in found))
-        digest_of = dict(zip(self._paths, digests(self._paths), strict=True))
-        self.sources = [(split, path, digest_of[path] or "") for split, path in found]
+        self.files, self._paths = found, list(dict.fromkeys(path for _, path in found))
+        # In the background, so that a first job opens and cuts the files during the same reading.
+        self._digests = (hasher := ThreadPoolExecutor(1)).submit(digests, self._paths)
+        hasher.shutdown(wait=False)
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
         self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
@@ -65,8 +68,16 @@ class DatasetPlan:
             "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
             "flags": flags,
         }
-        self.fingerprint = fs.fingerprint(self.inputs, [(split, digest) for split, _, digest in self.sources])
         self._opened: list[DataFile] = []
+
+    @cached_property
+    def digest_of(self) -> dict[str, str]:
+        """Each file's SHA-256, by its path."""
+        return {path: digest or "" for path, digest in zip(self._paths, self._digests.result(), strict=True)}
+
+    @property
+    def fingerprint(self) -> str:
+        return fs.fingerprint(self.inputs, [(split, self.digest_of[path]) for split, path in self.files])
 
     @property
     def size(self) -> int:
@@ -76,10 +87,10 @@ class DatasetPlan:
         """Each source's syntax, columns and task. A job that is up to date never needs them."""
         if not self._opened:
             reading, task, shares = self.job.reading, self.job.injection.task, self.job.dataset.shares()
-            paths = list(dict.fromkeys(path for split, path, _ in self.sources if split != UNLABELLED))
+            paths = list(dict.fromkeys(path for split, path in self.files if split != UNLABELLED))
             files = inspect_dataset(paths, reading, task) if paths else []
             by_path, opened = dict(zip(paths, files, strict=True)), []
-            for split, path, _ in self.sources:
+            for split, path in self.files:
                 if split == UNLABELLED:
                     opened.append(inspect_unlabelled(path, reading, task, files[0].layout if files else None))
                 else:
@@ -98,7 +109,7 @@ class DatasetPlan:
         changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
         reasons += [f"--{name.replace('_', '-')} changed" for name in changed]
         contents = {source.sha256 for source in manifest.sources}
-        if new := list(dict.fromkeys(path for _, path, digest in self.sources if digest not in contents)):
+        if new := [path for path, digest in self.digest_of.items() if digest not in contents]:
             reasons.append(f"new or changed: {console.listed_paths(new)}")
         elif not reasons and manifest.fingerprint != self.fingerprint:
             reasons.append("input files were removed or reordered")
