@@ -11,6 +11,7 @@ from training.data.views.base import ModelInput
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.
 _NARROWEST = 96
+_WIDTH_THAT_DOUBLES_COST = 1000  # Of a slot: in lanes about so wide, attention takes as long as all else.
 
 
 def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = True) -> dict[str, Array]:
@@ -21,13 +22,12 @@ def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = Tr
     lie `side_by_side`, each sequence has the lane of its own number.
     """
     lengths = [len(sequence.ids) for sequence in sequences]
+    plans = [([(lane, 0) for lane in range(len(lengths))], len(lengths), max(lengths))]  # Best for like lengths.
     if side_by_side:
         lanes = sum(lengths) // max(*lengths, _NARROWEST)
-        plans = (_fill_lanes(lengths, count) for count in (max(lanes, 1), min(lanes + 1, len(lengths))))
-        places, count, width = min(plans, key=lambda plan: plan[1] * plan[2])
-    else:
-        places, count, width = [(lane, 0) for lane in range(len(lengths))], len(lengths), max(lengths)
-    width = -(-width // multiple) * multiple
+        plans += (_fill_lanes(lengths, count) for count in (max(lanes, 1), min(lanes + 1, len(lengths))))
+    plans = [(places, count, -(-width // multiple) * multiple) for places, count, width in plans]
+    places, count, width = min(plans, key=lambda plan: plan[1] * plan[2] * (_WIDTH_THAT_DOUBLES_COST + plan[2]))
     packed: dict[str, Array] = {}
     for number, (sequence, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
         named = {"input_ids": sequence.ids, "token_type_ids": sequence.types, "position_ids": sequence.positions}
