@@ -7,7 +7,7 @@ from training.data.views.base import View
 from training.data.views.registry import VIEWS
 
 BACKENDS = ("torch", "onnx")
-SMALL_STUDENT, TEACHER_STUDENT = "small-albert", "teacher"
+SMALL_STUDENT, THIN_STUDENT, TEACHER_STUDENT = STUDENTS = "small-albert", "thin", "teacher"
 Given = dict[str, Any]  # The fields of the two classes below that the user gave.
 
 

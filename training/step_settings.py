@@ -9,7 +9,14 @@ from kg.support.settings import Kind, LocalFolder, Location, Names, Pretrained, 
 from pipeline.settings import SPLITS, ReadSettings, Runner
 from pipeline.settings.kinds import Sources
 from training.data.views.registry import VIEWS
-from training.settings import BACKENDS, SMALL_STUDENT, TEACHER_STUDENT, DistillationSettings, TrainingSettings
+from training.settings import (
+    BACKENDS,
+    SMALL_STUDENT,
+    TEACHER_STUDENT,
+    THIN_STUDENT,
+    DistillationSettings,
+    TrainingSettings,
+)
 
 _ABOUT_RUN = "the --output of train or distill"
 
@@ -81,12 +88,13 @@ class TeacherSettings(Settings):
 class DistillSettings(FittingSettings, TeacherSettings, DistillationSettings, TrainingSettings):
     """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
 
-    The view defaults to the teacher's. The default student, a small ALBERT, also defaults to --head bigru (linear for
-    NER) and --learning-rate 1e-3; `--student teacher` defaults to the teacher's head.
+    The view defaults to the teacher's. The default student is a small ALBERT with a Bi-GRU head. For NER it is a thin
+    one: the teacher's first layer, made narrower.
     """
 
     student: Pretrained[str | None] = setting(
-        f"{SMALL_STUDENT} (default), {TEACHER_STUDENT} to cut it down with --layers, or a hub name or folder",
+        f"{SMALL_STUDENT} (default), {THIN_STUDENT} (default for NER), {TEACHER_STUDENT} to cut it down with --layers, "
+        "or a hub name or folder",
         default=None,
         metavar="NAME",
     )

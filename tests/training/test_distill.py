@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from pipeline import cache as cache_command
-from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shard_rows, write
+from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shard_rows, snapshot, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits
@@ -19,6 +19,7 @@ from training.tasks.registry import task_for
 from training.trainer import steps
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--epochs", 1]
+FOR_TASK = {"ner": ["--learning-rate", 3e-3, "--epochs", 12]}  # A thin student is as narrow as its tiny teacher.
 
 
 @pytest.fixture(autouse=True)
@@ -50,11 +51,11 @@ def inject_again(job, out, shards_for, tmp_path):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, run, run_for, task):
-    result = distill("--teacher-weight", 1, "--epochs", 3, task=task)
+    result = distill("--teacher-weight", 1, "--epochs", 3, *FOR_TASK.get(task, ()), task=task)
     assert result.status == 0, result.err
     assert main_score(run) >= 0.95 * main_score(run_for(task)) > 0.85
     assert "the student keeps" in result.out
-    assert read_json(run / "config.json")["model_type"] == "albert"
+    assert read_json(run / "config.json")["model_type"] == ("bert" if task == "ner" else "albert")
     assert (run / "head.safetensors").exists() == (task != "ner")
     texts = [("n1x", "高")] if task in ("pair", "ranking") else ["去 n1x"]
     assert Predictor(run).predict(texts)[0].keys() - {"calibrated_confidence"} == {
@@ -63,6 +64,26 @@ def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, ru
         "facts",
         "truncated",
     }
+
+
+def test_a_thin_student_keeps_the_strongest_units_of_its_teachers_first_layer(distill, run, run_for, monkeypatch):
+    monkeypatch.setattr("training.distillation.student._THIN_RATIO", 1)
+    distill("--max-train-rows", 16, "--learning-rate", 1e-12, task="ner")
+    config = read_json(run / "config.json")
+    assert (config["num_hidden_layers"], config["intermediate_size"]) == (1, 32)
+    names = [f"bert.encoder.layer.0.{part}.dense.weight" for part in ("intermediate", "output")]
+    ours, theirs = (
+        each[names[0]].norm(dim=1) * each[names[1]].norm(dim=0) for each in (weights(run), weights(run_for("ner")))
+    )
+    torch.testing.assert_close(ours, theirs.topk(32).values)
+    assert len(Predictor(run).predict(["去 n1x"])) == 1
+
+
+def test_a_small_tagger_that_was_once_the_default_is_found_finished(distill, run):
+    distill("--student", "small-albert", "--max-train-rows", 16, task="ner")
+    before = snapshot(run)
+    distill("--max-train-rows", 16, task="ner")
+    assert snapshot(run) == before
 
 
 @pytest.mark.parametrize("weight", [0, 1])
@@ -78,7 +99,7 @@ def test_the_weight_decides_between_labels_and_teacher(distill, run, inject_agai
 @pytest.mark.parametrize("task", ["single", "multilabel", "ner"])
 def test_unlabelled_shards_teach_too(distill, run, inject_again, shards_for, task):
     unlabelled = inject_again([("text",), *((row["text_a"],) for row in shard_rows(shards_for(task)))])
-    flags = ["--teacher-weight", 0, "--epochs", 3]
+    flags = ["--teacher-weight", 0, "--epochs", 3, *FOR_TASK.get(task, ())]
     few = shutil.copytree(unlabelled, unlabelled.with_name("unlabelled"))
     lines = (shards_for(task).with_name(task) / "train.tsv").read_text("utf-8").splitlines(keepends=True)
     shards = inject_again("".join(lines[:3]), "--task", task, "--test", shards_for(task).with_name(task) / "test.tsv")

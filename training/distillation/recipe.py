@@ -25,7 +25,7 @@ from training.distillation.loss import SoftObjective
 from training.distillation.teacher import Teacher
 from training.graph_model.matches import COLUMNS
 from training.model.devices import Machine
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings
+from training.settings import SMALL_STUDENT, STUDENTS, THIN_STUDENT, Given, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 from training.trainer import fine_tuning, recognition
@@ -45,10 +45,10 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
     if unused := sorted(given.keys() & {"graph_only", "kind_labels", "votes"}):
         flag = declared(TrainingSettings)[unused[0]].flag
         raise InputError(f"{flag} is not for a student, which has its teacher's outputs.\nGive it to the teacher.")
-    name = given.get("model", SMALL_STUDENT)
-    name = name if name in (SMALL_STUDENT, TEACHER_STUDENT) else canonical_name(name)
+    name = given.get("model") or _default_student(teacher, earlier)
+    name = name if name in STUDENTS else canonical_name(name)
     given, info = given | {"model": name}, teacher.info
-    encoder = {SMALL_STUDENT: None, TEACHER_STUDENT: str(teacher.folder)}.get(name, name)
+    encoder = None if name == SMALL_STUDENT else str(teacher.folder) if name in STUDENTS else name
     sizes = [_rows_to_learn(each, given) for each in every]
     situation = Situation.of(shards, [count for each in sizes for count in each.values()], encoder, given, info)
     settings, softening = recognition.settle(given, situation, earlier)
@@ -69,8 +69,8 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
         torch.manual_seed(settings.seed)
         if name == SMALL_STUDENT:
             model = student.small(teacher, pieces, task, settings, view)
-        elif name == TEACHER_STUDENT:
-            model = student.cut_from(teacher, task, settings, view)
+        elif name in STUDENTS:
+            model = student.cut_from(teacher, task, settings, view, thin=name == THIN_STUDENT)
         else:
             model = fine_tuning.pretrained(shards, task, settings, view)
 
@@ -89,6 +89,16 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
     read = [folder, *unlabelled, str(teacher.folder), *filter(os.path.isdir, [name])]
     distillation, lessons = asdict(softening) | fingerprints, runs.read_lessons(teacher.folder, info)
     return Recipe(shards, given, settings, stages, situation.rows(given), read, others, distillation, lessons)
+
+
+def _default_student(teacher: Teacher, earlier: Path | None) -> str:
+    """A tagger must gather a word's pieces, which a pretrained layer can and a new one learns badly.
+
+    A small student that is there already stays one, so that the command that made it finds it finished.
+    """
+    begun = runs.last_begun(earlier) if earlier else None
+    is_small = not teacher.info.to_task().per_token or (begun and begun.settings["model"] == SMALL_STUDENT)
+    return SMALL_STUDENT if is_small else THIN_STUDENT
 
 
 def _rows_to_learn(shards: Shards, given: Given) -> dict[str, int]:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
+from transformers.pytorch_utils import prune_linear_layer
 
 from training.data.views.base import View
 from training.distillation.teacher import Teacher
@@ -15,21 +16,34 @@ from training.settings import TrainingSettings
 from training.tasks.classification import Task
 
 _LAYERS, _EMBEDDING, _HIDDEN, _HEADS, _INTERMEDIATE = 1, 384, 256, 4, 512
+_THIN_RATIO = 2  # Of a thin student's feed-forward width to its states'. BERT's is 4.
 _DROPOUT, _POSITIONS = 0.1, 512
 # The layer norm that follows hides the embeddings' size from the model, but not from Adam, whose steps have one size.
 # At a student's high learning rate, embeddings as small as the teacher's would soon be written over.
 _EMBEDDING_DEVIATION = 0.1
 
 
-def cut_from(teacher: Teacher, task: Task, settings: TrainingSettings, view: View) -> Classifier:
+def cut_from(teacher: Teacher, task: Task, settings: TrainingSettings, view: View, thin: bool) -> Classifier:
     """It also starts from the teacher's head and tables, where it has the same ones."""
     student, theirs = build_model(str(teacher.folder), task, settings, view), teacher.info.training
     if settings.knowledge == theirs.knowledge:
-        kept = {name: table for name, table in teacher.model.tables.state_dict().items() if name != "votes"}
-        student.tables.load_state_dict(kept, strict=False)
+        student.tables.load_state_dict(teacher.model.tables.state_dict())
     if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
         student.head.load_state_dict(teacher.model.head.state_dict())
+    if thin:
+        _narrow_feed_forward(student.encoder)
     return student
+
+
+def _narrow_feed_forward(encoder: Any) -> None:
+    """Keep the units with the largest weights, in layers that are built as BERT's are. Others stay as they are."""
+    for name in [name for name, _ in encoder.named_modules() if name.endswith(".intermediate.dense")]:
+        layer = encoder.get_submodule(name.removesuffix(".intermediate.dense"))
+        widen, narrow = layer.intermediate.dense, layer.output.dense
+        encoder.config.intermediate_size = width = min(_THIN_RATIO * widen.in_features, widen.out_features)
+        kept = (widen.weight.norm(dim=1) * narrow.weight.norm(dim=0)).topk(width).indices
+        layer.intermediate.dense = prune_linear_layer(widen, kept, dim=0)
+        layer.output.dense = prune_linear_layer(narrow, kept, dim=1)
 
 
 def small(

@@ -22,7 +22,7 @@ from training.data.views.base import BASELINE
 from training.data.views.registry import VIEWS
 from training.model.encoders import load_config
 from training.runs import RunInfo
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, Given, TrainingSettings, parts_of
+from training.settings import SMALL_STUDENT, TEACHER_STUDENT, THIN_STUDENT, Given, TrainingSettings, parts_of
 from training.tasks.registry import default_positive
 from training.trainer import vote_weights
 from training.trainer.baseline import Baseline, why_impossible
@@ -30,7 +30,7 @@ from training.trainer.baseline import Baseline, why_impossible
 VERY_FEW, FEW, LARGE = 100, 2_000, 20_000
 _LEAST_STEPS = 250
 STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
-_HEAD_RATE, _SMALL_STUDENT_RATE = 2e-3, 1e-3
+_HEAD_RATE, _SMALL_STUDENT_RATE, _THIN_STUDENT_RATE = 2e-3, 1e-3, 5e-4
 # Over the encoder's layers times its width. For BERT-base that gives the paper's 5e-5.
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
 _FIRST_RATE_BY_SIZE, _HIGHEST_FIRST_RATE = 0.553, 1.5e-4
@@ -125,8 +125,10 @@ def _for_a_student(student: str, teacher: TrainingSettings, tags_tokens: bool) -
         chosen["positive_label"] = teacher.positive_label
     if student == SMALL_STUDENT:
         chosen |= {"head": "linear" if tags_tokens else "bigru", "learning_rate": _SMALL_STUDENT_RATE}
-    elif student == TEACHER_STUDENT:
+    elif student in (TEACHER_STUDENT, THIN_STUDENT):
         chosen |= {"head": teacher.head, "gru_size": teacher.gru_size}
+    if student == THIN_STUDENT:
+        chosen |= {"layers": 1, "learning_rate": _THIN_STUDENT_RATE, "freeze_embeddings": True}
     return chosen
 
 
