@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,12 +20,14 @@ from typing import Any, NamedTuple
 from benchmarks import synthetic
 
 ROOT = Path(__file__).parents[1]
+TURNS = 5  # The sides of a ratio are timed in turns, so that the machine's drift falls on both.
 
 
 class Measured(NamedTuple):
     """The peaks are those of the largest process: with its mapped files, and without."""
 
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
     private_bytes: int
     output: str
@@ -55,14 +58,14 @@ def measure(command: Sequence[object], one_core: bool = False) -> Measured:
         peaks, done = [0, 0], threading.Event()
         watcher = threading.Thread(target=_watch_memory, args=(child.pid, peaks, done))
         watcher.start()
-        child.wait()
-        seconds = time.perf_counter() - started
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds, child.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
         done.set()
         watcher.join()
         if child.returncode:
             raise SystemExit(f"{command} exited with {child.returncode}")
         output.seek(0)
-        return Measured(seconds, peaks[0], peaks[1], output.read())
+        return Measured(seconds, usage.ru_utime + usage.ru_stime, peaks[0], peaks[1], output.read())
 
 
 def _watch_memory(pid: int, peaks: list[int], done: threading.Event) -> None:
@@ -125,6 +128,16 @@ def machine() -> str:
         line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
     ]
     return f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+
+
+def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:
+    """Turn by turn."""
+    return [this / that for this, that in zip(these, those, strict=True)]
+
+
+def with_range(values: Sequence[float], style: str) -> str:
+    """Their median, and the least and the greatest."""
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def gigabytes(count: int) -> str:

@@ -1,19 +1,45 @@
-"""Graph loading and injection on one core, on the synthetic 5.17M-triple graph, beside K-BERT's own injector."""
+"""Graph loading and injection on one core, on the synthetic 5.17M-triple graph, beside K-BERT's own injector.
 
+Times are the processor's, and the two sides take turns.
+"""
+
+import argparse
+import contextlib
+import json
 import os
 import statistics
+import subprocess
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import harness, synthetic
-from benchmarks.harness import Measured, fresh, gigabytes, measure, module
+from benchmarks.harness import TURNS, Measured, fresh, gigabytes, measure, module, with_range
 from kg.support import console, process
 from pipeline.reporting import diagnosis, report
 from pipeline.reporting.report import sample_rows
 from pipeline.shards import manifest
 from pipeline.storage import fs
 
-REPEATS = 3
+Found = dict[str, float]
+
+
+@contextlib.contextmanager
+def kbert(arguments: argparse.Namespace, graph: Path) -> Iterator[tuple[Found, Callable[[], Found]] | None]:
+    """What loading the graph took, and a function that takes a turn at book_review."""
+    if not arguments.kbert:
+        yield None
+        return
+    script, files = Path(__file__).with_name("kbert_injector.py"), harness.book_review(arguments.data)
+    command = list(map(str, [arguments.kbert_python, script, arguments.kbert, graph, TURNS, *files]))
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+
+        def answer(turn: str = "\n") -> Found:
+            assert child.stdin and child.stdout
+            print(end=turn, file=child.stdin, flush=True)
+            return json.loads(child.stdout.readline())
+
+        yield answer(""), answer
 
 
 def main() -> None:
@@ -25,65 +51,56 @@ def main() -> None:
     graph, store, shards = harness.graph_file(work), work / "store", work / "shards"
     few, many, most = (harness.rows_file(work, data, count) for count in (100, rows, 10 * rows))
     synthetic.write_tagged(tagged := work / "tagged.tsv", many, rows)
+    machine = harness.machine()
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ["NUMBA_CACHE_DIR"] = str(fresh(work / "kernels").absolute())
     compiling = measure(module("pipeline.compile"))
-    first, second = harness.warm_up(work), harness.warm_up(work)
+    harness.warm_up(work)
 
-    def inject(*source: object, repeats: int = REPEATS) -> Measured:
-        command = module("pipeline.inject", "--store", store, "--json", *source, "--output")
-        return statistics.median_low(measure([*command, fresh(shards)], one_core=True) for _ in range(repeats))
+    def inject(*source: object, again: bool = False) -> Measured:
+        output = shards if again else fresh(shards)
+        return measure(module("pipeline.inject", "--store", store, "--json", *source, "--output", output))
 
-    load = measure(module("pipeline.load_kg", "--kg", graph, "--store", fresh(store)), one_core=True)
+    load = measure(module("pipeline.load_kg", "--kg", graph, "--store", fresh(store)))
     book_review = ("--kg", graph, "--input", data / "datasets/book_review")
-    whole = inject(*book_review)
-    rerun = measure(module("pipeline.inject", "--store", store, *book_review, "--output", shards), one_core=True)
-    start, large = inject("--train", few), inject("--train", many)
+    ours, theirs = [], []
+    with kbert(arguments, graph) as peer:
+        for _ in range(TURNS):
+            ours.append((inject("--train", few), inject("--train", many), inject(*book_review)))
+            theirs += [peer[1]()] if peer else []
+    rerun, ner = inject(*book_review, again=True), inject("--train", tagged, "--marks")
+    larger = inject("--train", most)
     report_seconds = _time_report(shards)
-    ner = inject("--train", tagged, "--marks")
-    larger = inject("--train", most, repeats=1)
-    rate = rows / (large.seconds - start.seconds)
 
-    splits = whole.last_json()["datasets"][0]["splits"].values()
-    mentions = sum(split["mentions"] for split in splits) / sum(split["rows"] for split in splits)
-    print(f"One of {harness.machine()}; book_review has {mentions:.2f} mentions a row")
-    ours = [rate, 10 * rows / (larger.seconds - start.seconds), load.seconds, load.peak_bytes / 1e9, whole.seconds]
-    names = [
-        f"rows/s once started, {rows:,}",
-        f"rows/s once started, {10 * rows:,}",
-        "graph, s",
-        "graph, GB",
-        "book_review, s",
+    splits = ours[0][2].last_json()["datasets"][0]["splits"].values()
+    mentions, reviews = (sum(split[count] for split in splits) for count in ("mentions", "rows"))
+    print(f"One of {machine}; book_review has {mentions / reviews:.2f} mentions a row")
+    rates = [rows / (large.cpu_seconds - start.cpu_seconds) for start, large, _ in ours]
+    wholes = [whole.cpu_seconds for _, _, whole in ours]
+    table = [
+        ["", "cagbert"],
+        ["rows a second, once started", with_range(rates, ",.0f")],
+        ["book_review, whole command, s", with_range(wholes, ".2f")],
+        ["loading the graph, s", f"{load.cpu_seconds:.1f}"],
+        ["loading the graph, GB", f"{load.peak_bytes / 1e9:.2f}"],
     ]
-    table = [["", "cagbert"], *([name, f"{value:,.2f}"] for name, value in zip(names, ours, strict=True))]
-    if arguments.kbert:
-        script = Path(__file__).with_name("kbert_injector.py")
-        command = [arguments.kbert_python, script, arguments.kbert, graph, *harness.book_review(data)]
-        found = measure(command, one_core=True).last_json()
-        its_rate, its_whole = (
-            found["rows"] / found["injection_seconds"],
-            found["graph_seconds"] + found["injection_seconds"],
-        )
-        theirs = [its_rate, its_rate, found["graph_seconds"], found["graph_bytes"] / 1e9, its_whole]
+    if peer:
+        loaded, its_rates = peer[0], [turn["rows"] / turn["cpu_seconds"] for turn in theirs]
+        its_wholes = [loaded["cpu_seconds"] + reviews / rate for rate in its_rates]
         table[0] += ["K-BERT", "better by"]
-        for row, our_value, their_value in zip(table[1:], ours, theirs, strict=True):
-            ratio = our_value / their_value if row[0].startswith("rows") else their_value / our_value
-            row += [f"{their_value:,.2f}", f"{ratio:.1f}×"]
-        print(
-            f"K-BERT's memory grows {(found['peak_bytes'] - found['graph_bytes']) / found['rows'] / 1e3:.0f} kB a row"
-        )
+        table[1] += [with_range(its_rates, ",.0f"), with_range(harness.ratios(rates, its_rates), ".0f")]
+        table[2] += [with_range(its_wholes, ".0f"), with_range(harness.ratios(its_wholes, wholes), ".1f")]
+        table[3] += [f"{loaded['cpu_seconds']:.1f}", f"{loaded['cpu_seconds'] / load.cpu_seconds:.1f}"]
+        table[4] += [f"{loaded['peak_bytes'] / 1e9:.2f}", f"{loaded['peak_bytes'] / load.peak_bytes:.1f}"]
+        print(f"K-BERT's memory grows {(theirs[-1]['peak_bytes'] - loaded['peak_bytes']) / reviews / 1e3:.0f} kB a row")
     print(console.table(table))
-    print(f"Start-up {start.seconds:.2f} s; a rerun with nothing changed {rerun.seconds:.2f} s")
+    start, large = (statistics.median(turn[place].cpu_seconds for turn in ours) for place in (0, 1))
+    print(f"Start-up {start:.2f} s; a rerun with nothing changed {rerun.cpu_seconds:.2f} s")
+    print(f"Compiling takes {compiling.cpu_seconds:.0f} s, and the report {report_seconds:.2f} s")
+    print(f"The same texts as NER, with marks: {(large - start) / (ner.cpu_seconds - start):.2f} of the rate")
     print(
-        f"Compiling takes {compiling.seconds:.0f} s; "
-        f"then the example takes {first.seconds:.2f} s, and again {second.seconds:.2f} s"
-    )
-    share = (large.seconds - start.seconds) / (ner.seconds - start.seconds)
-    print(f"The same texts as NER, with marks: {share:.2f} of the rate")
-    print(f"The report takes {report_seconds:.2f} s, {report_seconds / large.seconds:.1%} of the {rows:,}-row run")
-    print(
-        f"Ten times the rows: {larger.seconds / large.seconds:.1f}× the time "
-        f"({large.seconds:.1f} s, {larger.seconds:.1f} s); "
-        f"peak memory with mapped files {gigabytes(large.peak_bytes)}, then {gigabytes(larger.peak_bytes)}"
+        f"Ten times the rows: {10 * rows / (larger.cpu_seconds - start):,.0f} a second; peak memory with mapped files "
+        f"{gigabytes(ours[0][1].peak_bytes)}, then {gigabytes(larger.peak_bytes)}"
     )
 
 

@@ -1,11 +1,13 @@
 """Time K-BERT's own graph loading and injection. Runs in K-BERT's interpreter, and imports nothing of cagbert.
 
-    python benchmarks/kbert_injector.py CHECKOUT GRAPH FILE [FILE …]
+    python benchmarks/kbert_injector.py CHECKOUT GRAPH TURNS FILE [FILE …]
 
-Prints one line of JSON last.
+It prints a line of JSON when the graph is loaded. Then, for each line of input, it injects one turn's share of the
+rows, and prints another.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import resource
@@ -14,36 +16,34 @@ import time
 from pathlib import Path
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def report(started: float, rows: int) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    found = {"cpu_seconds": time.process_time() - started, "rows": rows, "peak_bytes": peak}
+    print(json.dumps(found), file=sys.__stdout__, flush=True)
 
 
 def main() -> None:
-    checkout, graph_file, *files = sys.argv[1:]
+    checkout, graph_file, turns, *files = sys.argv[1:]
     sys.path.insert(0, checkout)
     classifier = importlib.import_module("run_kbert_cls")
     vocabulary = classifier.Vocab()
     vocabulary.load(f"{checkout}/models/google_vocab.txt", is_quiet=True)
 
-    started = time.perf_counter()
+    started = time.process_time()
     graph = classifier.KnowledgeGraph(spo_files=[graph_file], predicate=True)
-    loaded, graph_bytes = time.perf_counter(), peak_bytes()
+    report(started, 0)
 
-    rows = []
-    for file in files:
-        header, *lines = Path(file).read_text("utf-8").rstrip("\n").split("\n")
-        columns = {name: index for index, name in enumerate(header.split("\t"))}
-        settings = argparse.Namespace(seq_length=256)
-        rows += classifier.add_knowledge_worker((0, lines, columns, graph, vocabulary, settings))
-    result = {
-        "graph_seconds": loaded - started,
-        "graph_bytes": graph_bytes,
-        "rows": len(rows),
-        "injection_seconds": time.perf_counter() - loaded,
-        "peak_bytes": peak_bytes(),
-    }
-    print(json.dumps(result))
+    rows: list[object] = []  # Its trainer keeps them all.
+    for turn, _ in enumerate(sys.stdin):
+        started, before = time.process_time(), len(rows)
+        for file in files:
+            header, *lines = Path(file).read_text("utf-8").rstrip("\n").split("\n")
+            columns = {name: index for index, name in enumerate(header.split("\t"))}
+            share, settings = lines[turn :: int(turns)], argparse.Namespace(seq_length=256)
+            rows += classifier.add_knowledge_worker((0, share, columns, graph, vocabulary, settings))
+        report(started, len(rows) - before)
 
 
 if __name__ == "__main__":
-    main()
+    with contextlib.redirect_stdout(sys.stderr):  # K-BERT prints its progress.
+        main()

@@ -1,50 +1,75 @@
-"""One local worker, two, and two Dask workers, on the synthetic graph. Whole commands are timed."""
+"""One local worker, two, and two Dask workers. Whole commands are timed.
 
+They inject constructed rows with the synthetic graph, or with --predict, tag copies of bc5cdr.
+"""
+
+import argparse
+import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import fresh, gigabytes, measure, module
 from kg.support import console
-from pipeline.shards.manifest import read_manifest
+from pipeline.storage import fs
+
+Job = tuple[Path, Callable[[Path], list[object]]]  # Its input, and its command for an output folder.
+
+
+def injecting(arguments: argparse.Namespace) -> Job:
+    work = arguments.work
+    harness.warm_up(work)
+    measure(module("pipeline.load_kg", "--kg", harness.graph_file(work), "--store", work / "store"))
+    rows = harness.rows_file(work, arguments.data, arguments.rows or 5_000_000)
+    return rows, lambda output: module(
+        "pipeline.inject", "--store", work / "store", "--train", rows, "--output", output
+    )
+
+
+def predicting(arguments: argparse.Namespace) -> Job:
+    from benchmarks import tagging
+
+    _, student = tagging.prepare(arguments.data, arguments.work / "tagging")
+    lines = [
+        line for path in sorted(arguments.data.glob("datasets/bc5cdr/*")) for line in path.read_bytes().splitlines()
+    ]
+    texts = (json.loads(lines[row % len(lines)])["text"] for row in range(arguments.rows or 100_000))
+    (rows := arguments.work / "corpus.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    flags = ["--run", student, "--backend", "onnx", "--input", rows]
+    return rows, lambda output: module("training.predict", *flags, "--output-dir", output)
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--rows", type=int, help="default: 5,000,000, or 100,000 with --predict")
+    parser.add_argument("--predict", action="store_true", help="with the student of benchmarks.tagging")
     arguments = parser.parse_args()
-    work, shards = arguments.work, arguments.work / "shards"
-    harness.warm_up(work)
-    measure(module("pipeline.load_kg", "--kg", harness.graph_file(work), "--store", work / "store"))
-    rows = harness.rows_file(work, arguments.data, arguments.rows)
-    results, contents = {}, []
+    rows, command = (predicting if arguments.predict else injecting)(arguments)
+    output, other, results, contents = arguments.work / "output", arguments.work / "other-output", {}, []
 
     def run(name: str, *flags: object, one_core: bool = False) -> None:
-        command = module(
-            "pipeline.inject", "--store", work / "store", "--train", rows, "--output", fresh(shards), *flags
-        )
-        results[name] = measure(command, one_core)
-        contents.append(read_manifest(str(shards)).hashes())
+        results[name] = measure([*command(fresh(output)), *flags], one_core)
+        contents.append(fs.sha256_of_each(map(str, sorted(output.glob("*/*.parquet")))))
 
     run("one worker", "--direct_num_workers", 1, one_core=True)
     run("two workers", "--direct_num_workers", 2)
     with harness.dask_cluster() as (address, _):
         run("two Dask workers", "--runner", "DaskRunner", "--dask_client_address", address)
-    alone = module("pipeline.inject", "--store", work / "store", "--train", rows, "--direct_num_workers", 1, "--output")
+    size = sum(path.stat().st_size for path in output.glob("*/*.parquet"))
     with ThreadPoolExecutor() as pool:
-        apart = list(pool.map(measure, [[*alone, fresh(folder)] for folder in (shards, work / "other-shards")]))
-    fresh(work / "other-shards")
-    size = sum(path.stat().st_size for path in shards.glob("train/*"))
-    print(f"{arguments.rows:,} rows on {harness.machine()}: {gigabytes(rows.stat().st_size)} in, {gigabytes(size)} out")
+        alone = (["env", "OMP_NUM_THREADS=1", *command(fresh(folder))] for folder in (output, other))
+        apart = list(pool.map(measure, [[*each, "--direct_num_workers", 1] for each in alone]))
+    fresh(other)
+    print(f"{harness.machine()}: {rows.stat().st_size / 1e6:,.0f} MB in, {size / 1e6:,.0f} MB out")
     one = results["one worker"].seconds
     print(
-        console.table(
-            [name, f"{result.seconds:.1f} s", f"{one / result.seconds:.2f}×"] for name, result in results.items()
-        )
+        console.table([name, f"{took.seconds:.1f} s", f"{one / took.seconds:.2f}×"] for name, took in results.items())
     )
-    most = sum(one / job.seconds for job in apart)
-    print(f"Two separate one-worker jobs at once do {most:.2f}× the work of one")
+    print(f"Two separate one-worker jobs at once do {sum(one / job.seconds for job in apart):.2f}× the work of one")
     print(f"Largest local worker: {gigabytes(results['two workers'].peak_bytes)}, mapped files included")
-    print("The outputs are identical" if all(content == contents[0] for content in contents) else "THE OUTPUTS DIFFER")
+    are_same = contents[0] and all(content == contents[0] for content in contents)
+    print("The outputs are identical" if are_same else "THE OUTPUTS DIFFER")
 
 
 if __name__ == "__main__":
