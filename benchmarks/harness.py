@@ -36,13 +36,10 @@ class Measured(NamedTuple):
         return json.loads(self.output.strip().splitlines()[-1])
 
 
-def parser(description: str | None, kbert: bool = False) -> argparse.ArgumentParser:
+def parser(description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="has datasets/ and graphs/")
     flags.add_argument("--work", type=Path, default=ROOT / "out/benchmarks", help="synthetic inputs are kept here")
-    if kbert:
-        flags.add_argument("--kbert", type=Path, help="a checkout of autoliuweijie/K-BERT")
-        flags.add_argument("--kbert-python", default=sys.executable, help="an interpreter that can run it")
     return flags
 
 

@@ -3,17 +3,12 @@
 Times are the processor's, and the two sides take turns.
 """
 
-import argparse
-import contextlib
-import json
 import os
 import statistics
-import subprocess
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import harness, synthetic
+from benchmarks import harness, kbert, synthetic
 from benchmarks.harness import TURNS, Measured, fresh, gigabytes, measure, module, with_range
 from kg.support import console, process
 from pipeline.reporting import diagnosis, report
@@ -21,29 +16,9 @@ from pipeline.reporting.report import sample_rows
 from pipeline.shards import manifest
 from pipeline.storage import fs
 
-Found = dict[str, float]
-
-
-@contextlib.contextmanager
-def kbert(arguments: argparse.Namespace, graph: Path) -> Iterator[tuple[Found, Callable[[], Found]] | None]:
-    """What loading the graph took, and a function that takes a turn at book_review."""
-    if not arguments.kbert:
-        yield None
-        return
-    script, files = Path(__file__).with_name("kbert_injector.py"), harness.book_review(arguments.data)
-    command = list(map(str, [arguments.kbert_python, script, arguments.kbert, graph, TURNS, *files]))
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
-
-        def answer(turn: str = "\n") -> Found:
-            assert child.stdin and child.stdout
-            print(end=turn, file=child.stdin, flush=True)
-            return json.loads(child.stdout.readline())
-
-        yield answer(""), answer
-
 
 def main() -> None:
-    parser = harness.parser(__doc__, kbert=True)
+    parser = kbert.with_flags(harness.parser(__doc__))
     parser.add_argument("--rows", type=int, default=500_000, help="the large run has ten times as many")
     arguments = parser.parse_args()
     process.skip_optional_imports()  # As the command does, or the report would be charged for importing pandas.
@@ -64,10 +39,10 @@ def main() -> None:
     load = measure(module("pipeline.load_kg", "--kg", graph, "--store", fresh(store)))
     book_review = ("--kg", graph, "--input", data / "datasets/book_review")
     ours, theirs = [], []
-    with kbert(arguments, graph) as peer:
+    with kbert.injector(arguments, graph, harness.book_review(data)) as peer:
         for _ in range(TURNS):
             ours.append((inject("--train", few), inject("--train", many), inject(*book_review)))
-            theirs += [peer[1]()] if peer else []
+            theirs += [peer.take_turn()] if peer else []
     rerun, ner = inject(*book_review, again=True), inject("--train", tagged, "--marks")
     larger = inject("--train", most)
     report_seconds = _time_report(shards)
@@ -85,7 +60,7 @@ def main() -> None:
         ["loading the graph, GB", f"{load.peak_bytes / 1e9:.2f}"],
     ]
     if peer:
-        loaded, its_rates = peer[0], [turn["rows"] / turn["cpu_seconds"] for turn in theirs]
+        loaded, its_rates = peer.loaded, [turn["rows"] / turn["cpu_seconds"] for turn in theirs]
         its_wholes = [loaded["cpu_seconds"] + reviews / rate for rate in its_rates]
         table[0] += ["K-BERT", "better by"]
         table[1] += [with_range(its_rates, ",.0f"), with_range(harness.ratios(rates, its_rates), ".0f")]

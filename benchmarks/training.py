@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import torch
 import transformers
 
-from benchmarks import harness
+from benchmarks import harness, kbert
 from benchmarks.harness import fresh, measure, module
 from kg.support import console
 from pipeline.settings import DEFAULT_TOKENIZER
@@ -59,7 +59,7 @@ def transformers_trainer(shards: Path, layers: int, grouped: bool, machine: Mach
     return transformers.Trainer(model, settings, collator, dataset).train().metrics["train_runtime"]
 
 
-def kbert(arguments: argparse.Namespace, rows: Path) -> float:
+def its_trainer(arguments: argparse.Namespace, rows: Path) -> float:
     config = json.loads((arguments.kbert / "models/google_config.json").read_bytes())
     config_path = arguments.work / "kbert-config.json"
     config_path.write_text(json.dumps({**config, "layers_num": arguments.layers}))
@@ -110,7 +110,7 @@ def dropout_gain(shards: Path, recipe: str, layers: int, precision: str, steps: 
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, kbert=True)
+    parser = kbert.with_flags(harness.parser(__doc__))
     parser.add_argument("--rows", type=int, default=19_997, help="a seeded sample of the train split (default: all)")
     parser.add_argument("--layers", type=int, default=12)
     parser.add_argument("--precision", default="auto", help="of ours and the Trainer; K-BERT has only float32")
@@ -150,7 +150,7 @@ def main() -> None:
         seconds["cagbert, kbert"] = ours(shards, "kbert", layers, arguments.precision)[0]
         seconds["Trainer, dynamic padding"] = transformers_trainer(shards, layers, False, machine)
     if arguments.kbert:
-        seconds["K-BERT, length 256"] = kbert(arguments, rows)
+        seconds["K-BERT, length 256"] = its_trainer(arguments, rows)
     print(f"{arguments.rows:,} rows, {layers} layers, batch {BATCH}, on {machine.describe()} ({harness.machine()})")
     table = [[name, f"{value:.1f}", f"{value / append:.2f}×"] for name, value in seconds.items()]
     print(console.table([["", "seconds", "over append"], *table]))
