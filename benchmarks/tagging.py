@@ -66,6 +66,7 @@ def seconds(call: Callable[[], object]) -> float:
 def main() -> None:
     arguments = harness.parser(__doc__).parse_args()
     teacher, student = prepare(arguments.data, arguments.work / "tagging")
+    machine = harness.machine()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
     rows = list(map(json.loads, (arguments.data / "datasets/bc5cdr/test.jsonl").read_bytes().splitlines()))
@@ -89,7 +90,7 @@ def main() -> None:
     for place, (name, score) in enumerate(zip(calls, scores, strict=True)):
         rates, ratios = [len(texts) / turn[place] for turn in turns], [turn[0] / turn[place] for turn in turns]
         table.append([name, harness.with_range(rates, ",.0f"), harness.with_range(ratios, ".2f"), score])
-    print(f"One of {harness.machine()}\n{console.table(table)}")
+    print(f"One of {machine}\n{console.table(table)}")
 
 
 if __name__ == "__main__":

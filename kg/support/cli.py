@@ -121,6 +121,8 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
             return status_of(failure)
         except KeyboardInterrupt:
             console.error("interrupted")
+        finally:
+            process.allow_optional_imports()  # The caller may go on to train.
         return 1
 
     return main

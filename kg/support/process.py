@@ -56,7 +56,7 @@ def skip_optional_imports() -> None:
 
 
 def allow_optional_imports() -> None:
-    """For a worker that runs a model, whose libraries need some of them."""
+    """For a process that goes on to run a model, whose libraries need some of them."""
     sys.meta_path[:] = [PathFinder if finder is _WithoutOptional else finder for finder in sys.meta_path]
 
 

@@ -69,6 +69,11 @@ def test_no_slow_library_is_imported_before_a_command_needs_it(module):
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
 
 
+def test_a_command_that_calls_another_can_still_import_what_that_one_skipped():
+    program = "from kg.support import process; from pipeline import cache; process.tune(); cache.main([]); import scipy"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_compiling_is_timed_apart(job_flags, job, out, tmp_path):
     """Only one module's kernels are compiled anew, to keep this quick."""
     program = """import time, numba.core.dispatcher as d, numba.core.caching as c, pipeline.inject as i
