@@ -53,7 +53,8 @@ def assert_both_backends_agree(run, shards):
 
 def test_a_view_with_inputs_and_parameters_of_its_own(monkeypatch, only_the_graph_knows, run):
     monkeypatch.setitem(VIEWS, "objects", ObjectOnEveryToken())
-    succeed(train.main, "--shards", only_the_graph_knows, "--output", run, *FLAGS, "--knowledge", "objects")
+    flags = [*FLAGS, "--knowledge", "objects", "--epochs", 10]  # The tiny encoder first uses the table in its fifth.
+    succeed(train.main, "--shards", only_the_graph_knows, "--output", run, *flags)
     assert main_score(run) == 1
     assert_both_backends_agree(run, only_the_graph_knows)
 
