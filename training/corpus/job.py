@@ -84,7 +84,9 @@ class CorpusBuild(Build[Manifest]):
         ]:
             raise InputError(f"--output-dir {self.folder} lies inside the input {around[0]}.\nName a folder beside it.")
         manifest.check_folder(self.folder)
-        self._inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=False)
+        self._inputs = files.Inputs(
+            settings.input, settings.part(ReadSettings), info, labelled=False, keep=settings.keep
+        )
         self._wishes = files.Wishes(settings.top_k, settings.min_confidence)
         kept = _new_names(settings.keep, self._inputs.files, info)
         self._strings = tuple(dict.fromkeys(["id", *self._inputs.ids, *kept.values()]))

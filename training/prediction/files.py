@@ -40,14 +40,21 @@ class Wishes(NamedTuple):
 class Inputs:
     """Files that are open for a run. They are read more than once, so one that changes meanwhile is refused."""
 
-    def __init__(self, patterns: Sequence[str], settings: ReadSettings, info: runs.RunInfo, labelled: bool) -> None:
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        settings: ReadSettings,
+        info: runs.RunInfo,
+        labelled: bool,
+        keep: Sequence[str] = (),
+    ) -> None:
         self.paths = paths.expand_folders(tuple(patterns), "--input")
         self.paths = paths.not_empty(self.paths) if len(self.paths) > 1 else self.paths
         self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
         self._sizes = {path: fs.size(path) for path in self.paths}
         self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled)
         table, layout = self.files[0]
-        console.note(f"Reading {table.path}: {self.files[0].describe()}")
+        console.note(f"Reading {table.path}: {self.files[0].describe(keep)}")
         first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
         for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
             console.warn(doubt)

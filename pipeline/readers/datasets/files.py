@@ -1,5 +1,6 @@
 """Opening a dataset's files, and finding what they hold."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -26,11 +27,15 @@ class DataFile(NamedTuple):
     table: Table
     layout: Layout
 
-    def describe(self) -> str:
+    def describe(self, kept: Sequence[str] = ()) -> str:
         found = self.layout.columns
         names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
         roles = [
-            f"{name or 'a column'} (skipped)" if role == IGNORED else role if name in ("", role) else f"{name}={role}"
+            f"{name or 'a column'} ({'kept' if name in kept else 'skipped'})"
+            if role == IGNORED
+            else role
+            if name in ("", role)
+            else f"{name}={role}"
             for name, role in zip(names, found.roles, strict=False)
         ] + ["more labels"] * found.ragged
         how = "" if found.names else "no header, "

@@ -55,7 +55,8 @@ def summary(result):
 
 
 def test_the_parts_hold_what_one_file_would_and_the_kept_columns(tag, run_for, corpus, out, tmp_path):
-    assert "1 rows can't be read" in tag("--keep", "title,label,text,pmid").err
+    printed = tag("--keep", "title,label,text,pmid").err
+    assert "1 rows can't be read" in printed and "title (kept)" in printed
     succeed(predict.main, "--run", run_for("ner"), "--input", corpus, *COLUMNS, "--output", tmp_path / "one.parquet")
     found, expected = corpus_rows(out), corpus_rows(tmp_path / "one.parquet")
     assert len(read_json(out / "manifest.json")["files"]) > 3
