@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
         output = folder / "comparisons" / job.name
         if status := compare.main(["--recipe=paper", *flags, f"--shards={job.dataset.output}", f"--output={output}"]):
             return status
-        theirs = _kbert_seconds(arguments, Path(jobs.graph.kg[0]), job.dataset.output)
+        theirs = _kbert_seconds(arguments, Path(jobs.graph.kg[0]), job.dataset.output) if arguments.kbert else None
         table += _rows(job.name, fs.read_json(str(output / compare.COMPARISON)), theirs)
     print(f"\n{console.table(table)}")
     return 0

@@ -28,16 +28,15 @@ class DataFile(NamedTuple):
     layout: Layout
 
     def describe(self, kept: Sequence[str] = ()) -> str:
+        def column(name: str, role: str) -> str:
+            if role == IGNORED:
+                return f"{name or 'a column'} ({'kept' if name in kept else 'skipped'})"
+            return role if name in ("", role) else f"{name}={role}"
+
         found = self.layout.columns
         names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
-        roles = [
-            f"{name or 'a column'} ({'kept' if name in kept else 'skipped'})"
-            if role == IGNORED
-            else role
-            if name in ("", role)
-            else f"{name}={role}"
-            for name, role in zip(names, found.roles, strict=False)
-        ] + ["more labels"] * found.ragged
+        roles = [column(name, role) for name, role in zip(names, found.roles, strict=False)]
+        roles += ["more labels"] * found.ragged
         how = "" if found.names else "no header, "
         how += "from the values: " if found.guessed else ""
         title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
