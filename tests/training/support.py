@@ -50,10 +50,11 @@ def corpus_rows(place):
     return json.loads(json.dumps(rows), parse_float=lambda number: round(float(number), 2))
 
 
-def torchrun(module, *arguments):
-    """A command in two processes."""
+def torchrun(module, *arguments, lagging=1):
+    """A command in two processes, of which the one with the rank `lagging` keeps falling behind."""
     flags = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
-    command = [sys.executable, "-m", "torch.distributed.run", *flags, "-m", module, *arguments]
+    program = ["-m", "tests.training.lagging", lagging, module, *arguments]
+    command = [sys.executable, "-m", "torch.distributed.run", *flags, *program]
     subprocess.run(list(map(str, command)), check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300)
 
 

@@ -193,7 +193,7 @@ def test_one_seed_gives_no_verdict(compare, folder, only_the_graph_knows):
 def test_two_processes_compare_as_one_does(compare, folder, tmp_path, example_shards):
     flags = ["--views", "cag,none_same_steps", "--dropout", 0, "--seeds", 1, "--epochs", 1]
     compare(*flags)
-    torchrun("training.compare", "--shards", example_shards, "--output", tmp_path / "two", *FLAGS, *flags)
+    torchrun("training.compare", "--shards", example_shards, "--output", tmp_path / "two", *FLAGS, *flags, lagging=0)
     assert [view["scores"] for view in views(tmp_path / "two").values()] == [
         view["scores"] for view in views(folder).values()
     ]

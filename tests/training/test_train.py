@@ -116,6 +116,7 @@ def test_accumulation_and_two_processes_equal_one_batch(fit, run, tmp_path, exam
         )
         torch.testing.assert_close(one, two, atol=2e-5, rtol=0)
         assert scores(other)["test"] == scores(run)["test"]
+        assert sorted(os.listdir(other)) == sorted(os.listdir(run))
         losses = [json_lines((each / "loss.jsonl").read_text())[0]["loss"] for each in (run, other)]
         assert losses[0] == pytest.approx(losses[1], abs=1e-5)
 

@@ -65,7 +65,6 @@ class FullTrials:
         job = TrainingJob(recipe, folder, self.checkpoint_steps, overwrite)
         metrics = fit(job, self.machine)
         process.release_memory()
-        self.machine.gather(None)
         if control_of(view) == SAME_STEPS:
             self._same_steps[seed] = metrics["train"]["steps"] // settings.epochs
         task = runs.read_run(job.output).to_task()

@@ -60,9 +60,9 @@ class Checkpoints:
 
     def resume(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
         """Load the last checkpoint, if there is one."""
-        if not self._all():
+        if not (found := self._all()):
             return Progress()
-        last = self._all()[-1]
+        last = found[-1]
         try:
             progress = Progress(**json.loads((last / _PROGRESS).read_bytes()))
             weights = safetensors.torch.load_file(last / _MODEL)

@@ -70,9 +70,11 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
             earlier_seconds, folder = progress.training_seconds, folder / "next-stage"
         metrics, votes, outputs = _measure(stage, stepper, progress, recipe.shards.manifest)
         metrics |= about_shared
+        machine.gather(None)  # Saving deletes the cache, which another process may still be reading.
         if machine.is_main:
             model, save_encoder = stage.model, functools.partial(save_model, stage.model)
             saving.save(recipe, job.output, model.task, dict(model.view.state), votes, metrics, outputs, save_encoder)
+    machine.gather(None)  # So that every process may open the run.
     return metrics
 
 
