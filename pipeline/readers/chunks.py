@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from kg.errors import InputError
+from pipeline.readers import paths
 from pipeline.readers.formats.syntax import ParsedRows, Syntax
 from pipeline.readers.tables import Table
 from pipeline.storage import fs
@@ -25,7 +25,7 @@ class Chunk:
         with fs.open_file(self.path) as file:
             data = file.read_at(self.size, self.start)
         if hashlib.sha256(data).hexdigest() != self.sha256:
-            raise InputError(f"{self.source} changed while it was being read.\nRun the job again.")
+            raise paths.changed(self.source)
         return self.syntax.parse(data, self.source, self.first_line)
 
     def identity(self) -> list[object]:

@@ -87,6 +87,14 @@ def size(source: str) -> int:
     return sum(fs.size(path) or 0 for path in files_of(source))
 
 
+def stamps(source: str) -> list[tuple[int | None, int | None]]:
+    return [fs.stamp(path) for path in files_of(source)]
+
+
+def changed(source: str) -> InputError:
+    return InputError(f"{source} changed while it was being read.\nRun the command again.")
+
+
 def not_empty(paths: list[str]) -> list[str]:
     """One empty file among several, as on a day without data, is passed over."""
     filled = [path for path in paths if size(path)]

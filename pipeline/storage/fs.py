@@ -117,6 +117,11 @@ def size(path: str) -> int | None:
     return _info(path).size
 
 
+def stamp(path: str) -> tuple[int | None, int | None]:
+    """A file's size and the time of its last change."""
+    return (info := _info(path)).size, info.mtime_ns
+
+
 def entries(folder: str) -> list[pyarrow.fs.FileInfo]:
     """What `folder` holds; nothing if it doesn't exist."""
     filesystem, inner = _locate(folder)

@@ -131,16 +131,14 @@ class CorpusBuild(Build[Manifest]):
             known.setdefault(part["key"], []).append(part["path"])
         common = [RULES_VERSION, self._model.fingerprint, self._model.graph, self._wishes, self._strings]
         base_names, parts, units = Counter(map(posixpath.basename, self._inputs.paths)), [], []
-        for table, layout in self._files:
+        for file in self._files:
+            table, layout = file
             short = table.path if base_names[posixpath.basename(table.path)] > 1 else posixpath.basename(table.path)
             rules = [common, short, asdict(layout)]
-            key = fs.fingerprint(rules, self._inputs.digests[table.path], repr(table.syntax), table.describe())[:16]
+            key = file.key(rules, self._inputs.digests[table.path])
             if not (paths := known.get(key, [])) or not self._whole.keys() >= set(paths):
-                cut, paths = (
-                    chunks.cut(table, self.work, CHUNK_BYTES, self.runner.needs_copy(table.path, self.work)),
-                    [],
-                )
-                for index, chunk in enumerate(cut):
+                paths, needs_copy = [], self.runner.needs_copy(table.path, self.work)
+                for index, chunk in enumerate(chunks.cut(table, self.work, CHUNK_BYTES, needs_copy)):
                     paths.append(part_path(name := f"{index:05d}-{fs.fingerprint(rules, chunk.identity())[:16]}"))
                     if paths[-1] not in self._whole:
                         how = layout, short, self._strings, self._wishes, self._model

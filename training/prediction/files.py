@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kg.errors import InputError
 from kg.support import console
 from pipeline.readers import paths
 from pipeline.readers.datasets import guard
@@ -67,16 +66,15 @@ class Inputs:
     def pieces(self, file: DataFile, to_predict: bool) -> Iterator[DatasetRows]:
         """A new size shows at the next piece, and any other change once the file has been read."""
         table, size = file.table, self._sizes[file.table.path]
-        changed = InputError(f"{table.path} changed while it was being read.\nRun the command again.")
         with console.progress("Predicting", 0, "row") as bar:
             for piece in table.pieces(_PIECE_BYTES):
                 if fs.size(table.path) != size:
-                    raise changed
+                    raise paths.changed(table.path)
                 rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
         if paths.digests([table.path]) != [self.digests[table.path]]:
-            raise changed
+            raise paths.changed(table.path)
 
 
 def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:

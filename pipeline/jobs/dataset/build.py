@@ -13,7 +13,7 @@ from pipeline.jobs.dataset.plan import DatasetPlan
 from pipeline.jobs.dataset.units import InjectorSpec, InjectUnit, write_graph_names
 from pipeline.jobs.graph.build import Graph
 from pipeline.jobs.stage import run_stage
-from pipeline.readers import chunks
+from pipeline.readers import chunks, paths
 from pipeline.readers.datasets.files import DataFile
 from pipeline.reporting import diagnosis, report
 from pipeline.settings import UNLABELLED, Runner
@@ -116,22 +116,28 @@ class ShardsBuild(Build[Manifest]):
         sources, units, taken = [], [], set[str]()
         for (split, path), file in zip(self.plan.files, self.plan.open(), strict=True):
             rules = [common, split, asdict(file.layout)]
-            names = [unit["name"] for unit in known.get(self._key(rules, path, file), [])] if known else []
+            cut = None if known else self._cut(path, file)  # A first job doesn't wait for the hash to begin.
+            key = file.key(rules, digest := self.plan.digest_of[path])
+            names = [unit["name"] for unit in known.get(key, [])]
             if not names or not all(name in whole and name not in taken for name in names):
-                names, needs_copy = [], self.runner.needs_copy(path, self.work)
-                for index, chunk in enumerate(chunks.cut(file.table, self.work, CHUNK_BYTES, needs_copy)):
+                names = []
+                for index, chunk in enumerate(cut or self._cut(path, file)):
                     # Two copies of the same rows get a shard each.
                     choices = (f"{index:05d}-{fs.fingerprint(rules, chunk.identity(), copy)[:16]}" for copy in count())
                     names.append(next(name for name in choices if name not in taken))
                     units.append(InjectUnit(names[-1], fs.absolute(self.folder), split, chunk, file.layout, spec))
             taken.update(names)
-            digest, key = self.plan.digest_of[path], self._key(rules, path, file)
             sources.append(Source(split, path, digest, file.describe(), key, [{"name": name} for name in names]))
         return sources, units
 
-    def _key(self, rules: object, path: str, file: DataFile) -> str:
-        """Of all that decides a file's shards. It waits for the file's hash."""
-        return fs.fingerprint(rules, self.plan.digest_of[path], repr(file.table.syntax), file.table.describe())[:16]
+    def _cut(self, path: str, file: DataFile) -> list[chunks.Chunk]:
+        """The file may be hashed meanwhile. If it changed between the two, its old rows would pass for up to date."""
+        before = paths.stamps(path)
+        cut = chunks.cut(file.table, self.work, CHUNK_BYTES, self.runner.needs_copy(path, self.work))
+        _ = self.plan.digest_of
+        if paths.stamps(path) != before:
+            raise paths.changed(path)
+        return cut
 
 
 def _scale_to_wall_time(seconds: float, receipts: list[Receipt]) -> None:

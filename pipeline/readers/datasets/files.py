@@ -19,6 +19,7 @@ from pipeline.readers.layouts import choose
 from pipeline.readers.paths import is_brat
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import SPAN_OFFSETS, TASKS, ReadSettings
+from pipeline.storage import fs
 
 _ROWS_TRIED = 200  # For the signs that take parsing a cell.
 
@@ -29,18 +30,23 @@ class DataFile(NamedTuple):
 
     def describe(self, kept: Sequence[str] = ()) -> str:
         def column(name: str, role: str) -> str:
+            short = console.shorten(name, 20)
             if role == IGNORED:
-                return f"{name or 'a column'} ({'kept' if name in kept else 'skipped'})"
-            return role if name in ("", role) else f"{name}={role}"
+                return f"{short or 'a column'} ({'kept' if name in kept else 'skipped'})"
+            return role if name in ("", role) else f"{short}={role}"
 
         found = self.layout.columns
-        names = [console.shorten(name, 20) for name in found.names] + [""] * len(found.roles)
+        names = [*found.names, *[""] * len(found.roles)]
         roles = [column(name, role) for name, role in zip(names, found.roles, strict=False)]
         roles += ["more labels"] * found.ragged
         how = "" if found.names else "no header, "
         how += "from the values: " if found.guessed else ""
         title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
         return f"{self.layout.name} layout, {self.table.describe()}; {how}{console.listed(roles, 10)}{title}"
+
+    def key(self, rules: object, digest: str | None) -> str:
+        """Of all that decides what a job makes of the file: the job's `rules`, its content's hash, and its syntax."""
+        return fs.fingerprint(rules, digest, repr(self.table.syntax), self.table.describe())[:16]
 
     def sampled(self, *roles: str) -> list[tuple[str, ...]]:
         """The first rows' cells of some roles; none if the file lacks one."""

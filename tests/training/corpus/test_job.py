@@ -54,6 +54,12 @@ def summary(result):
     return found
 
 
+def test_a_kept_column_with_a_long_name_is_called_kept(tag, corpus):
+    name = "year_of_the_first_publication"
+    write(corpus / "a.tsv", [("pmid", "text", name), ("p1", "去 n1x 玩", 1999)])
+    assert "… (kept)" in tag("--keep", name).err
+
+
 def test_the_parts_hold_what_one_file_would_and_the_kept_columns(tag, run_for, corpus, out, tmp_path):
     printed = tag("--keep", "title,label,text,pmid").err
     assert "1 rows can't be read" in printed and "title (kept)" in printed
