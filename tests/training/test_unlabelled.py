@@ -143,6 +143,13 @@ def test_with_no_labels_the_encoder_finds_names_that_the_graph_lacks(label_free,
     assert (scores(tmp_path / "student")["train"]["rows"], main_score(tmp_path / "student") > 0.9) == (1200, True)
 
 
+def test_a_student_of_a_few_train_rows_still_learns_all_the_unlabelled_text(label_free, shards_with, run):
+    flags = ["--shards", shards_with("train", "unlabelled", "test"), "--max-train-rows", 5, "--output", run]
+    result = succeed(distill.main, "--teacher", label_free(), *flags, "--epochs", 1, "--batch-size", 128)
+    assert scores(run)["train"]["rows"] == 1205
+    assert "1,205" in result.err
+
+
 def test_a_plain_model_gives_the_same_entities_in_transformers(label_free, files):
     run = label_free("--knowledge", "none")
     texts = [row["text"] for row in json_lines((files / "test.jsonl").read_text("utf-8"))]

@@ -50,7 +50,8 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
     given, info = given | {"model": name}, teacher.info
     encoder = None if name == SMALL_STUDENT else str(teacher.folder) if name in STUDENTS else name
     sizes = [_rows_to_learn(each, given) for each in every]
-    situation = Situation.of(shards, [count for each in sizes for count in each.values()], encoder, given, info)
+    situation = Situation.of(shards, [each.get("train", 0) for each in sizes], encoder, given, info)
+    situation = situation._replace(unlabelled_rows=sum(each.get(UNLABELLED, 0) for each in sizes))
     settings, softening = recognition.settle(given, situation, earlier)
     for each in every:
         check_view(settings.knowledge, replace(each.manifest, task=info.task))
@@ -102,7 +103,7 @@ def _default_student(teacher: Teacher, earlier: Path | None) -> str:
 
 
 def _rows_to_learn(shards: Shards, given: Given) -> dict[str, int]:
-    """Of each split, before --max-train-rows."""
+    """Of each split. That of train is before --max-train-rows."""
     splits = shards.manifest.splits
     sizes = {"train": splits["train"].rows} if "train" in splits else {}
     if (split := splits.get(UNLABELLED)) and not given.get("no_unlabelled"):
@@ -119,7 +120,7 @@ def _pieces(
     pieces: list[pa.RecordBatch] = []
     for split, size in sizes.items():
         rows = open_split(shards.folder, with_few_shards(shards.manifest, split, size), split, cache, columns, True)
-        chosen = sample(len(rows), min(size, settings.max_train_rows or size), settings.seed)
+        chosen = sample(len(rows), size if split == UNLABELLED else settings.max_train_rows, settings.seed)
         if len(chosen) == len(rows):
             pieces += rows.pieces(_ROWS_IN_A_PIECE)
         else:

@@ -45,6 +45,7 @@ class Situation(NamedTuple):
     positive_label: str | None = None
     teacher: RunInfo | None = None
     shards: Shards | None = None
+    unlabelled_rows: int = 0  # A student's, from unlabelled splits. --max-train-rows doesn't bound them.
 
     @staticmethod
     def of(
@@ -58,7 +59,7 @@ class Situation(NamedTuple):
         """About how many examples there are. A long text is several."""
         train, most = next(iter(self.manifest.splits.values())), given.get("max_train_rows") or sys.maxsize
         windows = max(train.counts["text_tokens"] / train.rows / self.manifest.settings["max_length"], 1)
-        return round(sum(min(rows, most) for rows in self.train_rows) * windows)
+        return round((sum(min(rows, most) for rows in self.train_rows) + self.unlabelled_rows) * windows)
 
 
 def choose(given: Given, situation: Situation) -> dict[str, Any]:
