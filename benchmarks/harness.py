@@ -148,7 +148,9 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def dask_cluster(workers: int = 2) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
+def dask_cluster(
+    workers: int = 2, environment: dict[str, str] | None = None
+) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
     """A scheduler and worker processes on loopback. Yields the address and the workers."""
     import distributed
 
@@ -159,7 +161,11 @@ def dask_cluster(workers: int = 2) -> Iterator[tuple[str, list[subprocess.Popen[
     )
     commands = [["scheduler", "--port", str(port)], *[["worker", address, "--nthreads", "1", "--no-nanny"]] * workers]
     processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *command, *local], stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, *local],
+            stderr=subprocess.DEVNULL,
+            env=os.environ | (environment or {}),
+        )
         for command in commands
     ]
     try:

@@ -15,6 +15,11 @@ from kg.support import console
 from pipeline.storage import fs
 
 Job = tuple[Path, Callable[[Path], list[object]]]  # Its input, and its command for an output folder.
+_LESS_MONITORING = {  # As docs/jobs.md advises.
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+}
 
 
 def injecting(arguments: argparse.Namespace) -> Job:
@@ -54,8 +59,9 @@ def main() -> None:
 
     run("one worker", "--direct_num_workers", 1, one_core=True)
     run("two workers", "--direct_num_workers", 2)
-    with harness.dask_cluster() as (address, _):
-        run("two Dask workers", "--runner", "DaskRunner", "--dask_client_address", address)
+    for name, environment in (("two Dask workers", {}), ("the same with less monitoring", _LESS_MONITORING)):
+        with harness.dask_cluster(environment=environment) as (address, _):
+            run(name, "--runner", "DaskRunner", "--dask_client_address", address)
     size = sum(path.stat().st_size for path in output.glob("*/*.parquet"))
     with ThreadPoolExecutor() as pool:
         alone = (["env", "OMP_NUM_THREADS=1", *command(fresh(folder))] for folder in (output, other))
