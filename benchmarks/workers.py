@@ -1,16 +1,17 @@
-"""One local worker, two, and two Dask workers. Whole commands are timed.
+"""One local worker, two, and two Dask workers. Whole commands are timed, in turns.
 
 They inject constructed rows with the synthetic graph, or with --predict, tag copies of bc5cdr.
 """
 
 import argparse
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.harness import fresh, gigabytes, measure, module
+from benchmarks.harness import fresh, gigabytes, measure, module, with_range
 from kg.support import console
 from pipeline.storage import fs
 
@@ -49,31 +50,38 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--rows", type=int, help="default: 5,000,000, or 100,000 with --predict")
     parser.add_argument("--predict", action="store_true", help="with the student of benchmarks.tagging")
+    parser.add_argument("--turns", type=int, default=3, help="default: 3")
     arguments = parser.parse_args()
     rows, command = (predicting if arguments.predict else injecting)(arguments)
-    output, other, results, contents = arguments.work / "output", arguments.work / "other-output", {}, []
+    output, other, contents = arguments.work / "output", arguments.work / "other-output", []
+    results: dict[str, list[harness.Measured]] = defaultdict(list)
+    apart: list[float] = []
 
     def run(name: str, *flags: object, one_core: bool = False) -> None:
-        results[name] = measure([*command(fresh(output)), *flags], one_core)
+        results[name].append(measure([*command(fresh(output)), *flags], one_core))
         contents.append(fs.sha256_of_each(map(str, sorted(output.glob("*/*.parquet")))))
 
-    run("one worker", "--direct_num_workers", 1, one_core=True)
-    run("two workers", "--direct_num_workers", 2)
-    for name, environment in (("two Dask workers", {}), ("the same with less monitoring", _LESS_MONITORING)):
-        with harness.dask_cluster(environment=environment) as (address, _):
-            run(name, "--runner", "DaskRunner", "--dask_client_address", address)
+    for _turn in range(arguments.turns):
+        run("one worker", "--direct_num_workers", 1, one_core=True)
+        run("two workers", "--direct_num_workers", 2)
+        for name, environment in (("two Dask workers", {}), ("the same with less monitoring", _LESS_MONITORING)):
+            with harness.dask_cluster(environment=environment) as (address, _):
+                run(name, "--runner", "DaskRunner", "--dask_client_address", address)
+        alone = [["env", "OMP_NUM_THREADS=1", *command(fresh(folder))] for folder in (output, other)]
+        with ThreadPoolExecutor() as pool:
+            jobs = pool.map(measure, [[*each, "--direct_num_workers", 1] for each in alone])
+            apart.append(sum(results["one worker"][-1].seconds / job.seconds for job in jobs))
+        fresh(other)
     size = sum(path.stat().st_size for path in output.glob("*/*.parquet"))
-    with ThreadPoolExecutor() as pool:
-        alone = (["env", "OMP_NUM_THREADS=1", *command(fresh(folder))] for folder in (output, other))
-        apart = list(pool.map(measure, [[*each, "--direct_num_workers", 1] for each in alone]))
-    fresh(other)
     print(f"{harness.machine()}: {rows.stat().st_size / 1e6:,.0f} MB in, {size / 1e6:,.0f} MB out")
-    one = results["one worker"].seconds
-    print(
-        console.table([name, f"{took.seconds:.1f} s", f"{one / took.seconds:.2f}×"] for name, took in results.items())
-    )
-    print(f"Two separate one-worker jobs at once do {sum(one / job.seconds for job in apart):.2f}× the work of one")
-    print(f"Largest local worker: {gigabytes(results['two workers'].peak_bytes)}, mapped files included")
+    seconds = {name: [turn.seconds for turn in turns] for name, turns in results.items()}
+    table = [["median (range)", "seconds", "times as fast as one worker"]]
+    for name, took in seconds.items():
+        table.append([name, with_range(took, ".1f"), with_range(harness.ratios(seconds["one worker"], took), ".2f")])
+    print(console.table(table))
+    print(f"Two separate one-worker jobs at once do {with_range(apart, '.2f')} times the work of one")
+    largest = max(turn.peak_bytes for turn in results["two workers"])
+    print(f"Largest local worker: {gigabytes(largest)}, mapped files included")
     are_same = contents[0] and all(content == contents[0] for content in contents)
     print("The outputs are identical" if are_same else "THE OUTPUTS DIFFER")
 
