@@ -20,6 +20,7 @@ from kg import marking
 from pipeline.api import text_columns
 from pipeline.storage import name_index, store_folder
 from training.prediction.loaded import LoadedRun
+from training.step_settings import LoadingSettings
 
 _MINILM, _SPANS = "sentence-transformers/all-MiniLM-L6-v2", 1000
 
@@ -72,7 +73,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def _added(folder: str) -> list[float]:
     """The index is on disk, but not yet open, and no span has been seen."""
-    run = LoadedRun(Path(folder), None, "cpu", "torch", strict_store=False)
+    run = LoadedRun(Path(folder), LoadingSettings(folder, device="cpu"))
     texts = pq.read_table(f"{run.info.shards_folder}/test")["text_a"].combine_chunks()
     run.infer(text_columns([("Warm up.",)]))
     started = time.perf_counter()

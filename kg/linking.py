@@ -18,6 +18,8 @@ from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 _MIN_CROSSING_LENGTH = 3
+_FIRST_HAN, _LAST_HAN, _SPACE = 0x3400, 0x9FFF, ord(" ")
+_LONGEST_STRETCH = 32  # Code points.
 _NO_VARIANT = -1  # In place of a node.
 _PIECE = 1 << 18  # Code points linked at a time. Each trie takes the other's place in the processor's cache.
 # Characters that make a word about the name before them, as in 癫痫病, 糖尿病人 and 南京市.
@@ -122,8 +124,9 @@ class Linker:
         starts = np.flatnonzero((names.first >= 0) & (text.codes < UNTAGGED))
         if len(starts := starts[~_is_inside_word(text.codes, starts)]):
             starts, found = names.starting_at(starts)
-            tags = text.tags(starts, starts + names.length[found])
-            names.node[found] = variants.choose(store.name_trie, store.name_of_node, names.node[found], tags)
+            ends, forms = starts + names.length[found], names.node[found]
+            tags, in_chinese = text.tags(starts, ends), _are_in_chinese(text.codes, starts, ends)
+            names.node[found] = variants.choose(store.name_trie, store.name_of_node, forms, tags, in_chinese)
         return names
 
     def _names_in(self, text: Respelt) -> trie.Matches:
@@ -180,6 +183,27 @@ def _suffixes() -> Array:
     table = np.zeros(CODE_POINTS, np.bool_)
     table[list(map(ord, _SUFFIXES))] = True
     return table
+
+
+@kernel
+def _are_in_chinese(codes: Array, starts: Array, ends: Array) -> Array:
+    """Whether each span is part of a short stretch without Han, of up to two words, that has Han on either side.
+
+    Each text of `codes` ends in a zero, and before the first code point comes the last.
+    """
+    result = np.zeros(len(starts), np.bool_)
+    for span in range(len(starts)):
+        low, high = starts[span], ends[span]
+        while 0 < codes[low - 1] < _FIRST_HAN and high - low <= _LONGEST_STRETCH:
+            low -= 1
+        while 0 < codes[high] < _FIRST_HAN and high - low <= _LONGEST_STRETCH:
+            high += 1
+        if _FIRST_HAN <= codes[low - 1] <= _LAST_HAN or _FIRST_HAN <= codes[high] <= _LAST_HAN:
+            spaces = 0
+            for at in range(low + 1, high - 1):
+                spaces += codes[at] == _SPACE and not starts[span] <= at < ends[span]
+            result[span] = spaces <= 1 and high - low <= _LONGEST_STRETCH
+    return result
 
 
 @kernel

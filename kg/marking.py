@@ -3,17 +3,23 @@
 A kind is a predicate and an object that several names share, written `类别: 疾病`, or a shared predicate alone.
 """
 
+from collections import Counter
+from collections.abc import Iterable
+from itertools import zip_longest
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.filters import names_of
+from kg.predicates import gives_type
 from kg.records import Facts
 from kg.store import Store
 from kg.support.ragged import Array, offsets_of, positions_within
 
 MOST_KINDS, MOST_KINDS_OF_A_NAME = 4096, 64
 _NAMES_COUNTED = 50_000
+_KINDS_OF_A_FILE = 256
 _LONGEST_OBJECT = 40
 
 
@@ -29,14 +35,51 @@ def spellings(facts: Facts) -> pa.Array:
 
 
 def shared_kinds(store: Store) -> pa.Array:
-    """The kinds that most names have, commonest first, counted on the `sampled_names`."""
+    """The kinds that most of the `sampled_names` have, commonest first; and then those of each of the graph's files."""
     facts = store.facts(sampled_names(store))
     facts = facts.only(facts.is_fact())
     sources, kinds = _candidates(facts)
     owners, kinds = facts.owners()[sources], pc.dictionary_encode(kinds)
     counts = np.bincount(_pairs(owners, kinds.indices.to_numpy(), len(kinds.dictionary))[1])
     order = np.argsort(-counts, kind="stable")[:MOST_KINDS]
-    return kinds.dictionary.take(order[counts[order] > 1])
+    of_sample = kinds.dictionary.take(order[counts[order] > 1])
+    return pa.concat_arrays([of_sample, pa.array(store.info.kinds, pa.string())]).unique()
+
+
+def commonest_kinds(triples: pa.Table) -> dict[str, int]:
+    """Of some triples, with their counts. A type is a kind even if only one name has it."""
+    short = triples.filter(pc.less_equal(pc.utf8_length(triples["object"]), _LONGEST_OBJECT))
+    counted = short.group_by(["predicate", "object"], use_threads=False).aggregate([([], "count_all")])
+    predicates = pc.dictionary_encode(counted["predicate"].combine_chunks())
+    is_type = np.array(list(map(gives_type, predicates.dictionary.to_pylist())), np.bool_)[predicates.indices]
+    counts = counted["count_all"].to_numpy()
+    kept = np.flatnonzero(is_type | (counts > 1))
+    kept = kept[np.lexsort((-counts[kept], ~is_type[kept]))[: 4 * _KINDS_OF_A_FILE]]
+    return {f"{row['predicate']}: {row['object']}": row["count_all"] for row in counted.take(kept).to_pylist()}
+
+
+def kinds_to_keep(by_file: list[Counter[str]]) -> list[str]:
+    """From each file's `commonest_kinds`, its types first. The files take turns, so that a small one keeps its own."""
+    ranked = [
+        sorted(counts, key=lambda kind: (not gives_type(kind.partition(": ")[0]), -counts[kind]))[:_KINDS_OF_A_FILE]
+        for counts in by_file
+    ]
+    in_turns = (kind for turn in zip_longest(*ranked) for kind in turn if kind)
+    return list(dict.fromkeys(in_turns))[:MOST_KINDS]
+
+
+def lacking_kinds(store: Store, kinds: Iterable[str]) -> list[str]:
+    """Those that no name of the store has. It reads as much of the store as it takes to find the others."""
+    lacking = [kind for kind in kinds if kind not in store.info.kinds]
+    for first in range(0, store.info.names, _NAMES_COUNTED):
+        if not lacking:
+            break
+        facts = store.facts(np.arange(first, min(first + _NAMES_COUNTED, store.info.names)))
+        _, predicates, objects = facts.triples(np.flatnonzero(facts.is_fact()))
+        present = pa.concat_arrays([pc.binary_join_element_wise(predicates, objects, ": "), predicates])
+        found = set(present.filter(pc.is_in(present, pa.array(lacking))).unique().to_pylist())
+        lacking = [kind for kind in lacking if kind not in found]
+    return lacking
 
 
 def kinds_of(facts: Facts, known: pa.Array) -> pa.Array:

@@ -66,6 +66,11 @@ def is_among(predicates: pa.Array, names: tuple[str, ...]) -> Array:
     return found[distinct.indices.to_numpy()]
 
 
+def gives_type(predicate: str) -> bool:
+    """Whether its object says what sort of thing the subject is, as that of `type` or 类别 does."""
+    return _traits(predicate)[0] == _TYPE_PRIOR
+
+
 def traits_of(predicates: pa.Array) -> Traits:
     distinct = pc.dictionary_encode(predicates)
     table = np.array(list(map(_traits, distinct.dictionary.to_pylist())), np.int64).reshape(-1, 2)

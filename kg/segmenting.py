@@ -65,6 +65,8 @@ class Word(NamedTuple):
         """A long tag needs a count or a Han word before it, or the last word of a phrase would be taken for one."""
         tag = r"(?:(?:(?<![a-zA-Z\s])|(?=\s+[a-z]{1,4}$))\s+([A-Za-z_]+))?"
         match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?" + tag, line.strip())
+        if match and match[3] and not match[3].islower() and match[1][-1].isascii():
+            return Word(line.strip())  # jieba's tags are in small letters, so "Tab 60 Max" is a word.
         return Word(match[1], int(match[2]) if match[2] else None, match[3] or "n") if match else Word("")
 
 

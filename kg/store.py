@@ -30,7 +30,7 @@ from kg.support.ragged import Array
 from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 ONLY_ALIAS = np.uint32(1 << 31)
@@ -61,6 +61,7 @@ class StoreInfo:
     ids: int = 0
     formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
     request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
+    kinds: Sequence[str] = ()  # The commonest of each file, which a sample of all names may miss. From format 4 on.
 
     @property
     def data_folder(self) -> str:

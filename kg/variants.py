@@ -6,7 +6,8 @@ stops at the normal form, and the tag of what is written there chooses the name:
 1. the acronym, for a text in capitals;
 2. else the name with just the text's accents;
 3. else the name with no tag;
-4. else the one with the lowest tag, if the text only leaves accents out or adds some, and changes none.
+4. else the one with the lowest tag, if the text only leaves accents out or adds some, and changes none. That may
+   be an acronym only in Chinese text, where people type hpv for HPV, and no English word is meant.
 
 Where there is no name without a tag, the normal form's node is a *stand-in*, and holds the tag for the last step.
 """
@@ -29,13 +30,21 @@ def add_stand_ins(names: Array, name_of_node: Array, tagged: Array) -> None:
     name_of_node[forms[is_new]] = STAND_IN | tags[order[first[is_new]]]
 
 
-def choose(names: Array, name_of_node: Array, forms: Array, tags: Array, any_will_do: bool = False) -> Array:
+def choose(
+    names: Array,
+    name_of_node: Array,
+    forms: Array,
+    tags: Array,
+    in_chinese: Array | bool = False,
+    any_will_do: bool = False,
+) -> Array:
     """The node of the name that is meant at each of the nodes `forms`, by a text with `tags`; or -1."""
     held = name_of_node[forms].astype(np.int64)
     if not tags.any() and not (held & STAND_IN).any():
         return forms
     stands_in, its_tag, accents = held & STAND_IN != 0, held & (2 * ACRONYM - 1), tags & (ACRONYM - 1)
-    agrees = (its_tag != ACRONYM) & ((its_tag & accents == accents) | (its_tag & accents == its_tag))
+    has_like_accents = (its_tag & accents == accents) | (its_tag & accents == its_tag)
+    agrees = np.where(its_tag == ACRONYM, in_chinese, has_like_accents)
     chosen = np.where(stands_in, -1, forms)
     for wanted in (its_tag * (stands_in & (agrees | any_will_do)), accents, tags & ACRONYM):  # The best comes last.
         tried = np.flatnonzero(wanted)

@@ -6,11 +6,12 @@ import re
 import socket
 from typing import Any, Protocol
 
-from kg.errors import CagbertError, InputError
+from kg.errors import CagbertError, ChangedInputError, InputError
 from kg.support import cli, kernels, process
 from pipeline.storage import fs
 
 Receipt = dict[str, Any]
+FAILURES = (ChangedInputError, InputError, CagbertError)
 
 
 class Unit(Protocol):
@@ -45,9 +46,14 @@ def perform(pickled_unit: bytes) -> None:
     except (CagbertError, OSError, MemoryError) as error:
         message = cli.message_of(error)
         try:
-            fs.write_json(failure, {"message": message, "input": isinstance(error, InputError)})
+            fs.write_json(failure, {"message": message, "kind": _kind_of(error)})
         except OSError:  # The disk is full, or this worker can't reach it.
             raise UnitError(message) from None
+
+
+def _kind_of(error: Exception) -> int:
+    """Its place among the `FAILURES`."""
+    return next((place for place, kind in enumerate(FAILURES) if isinstance(error, kind)), len(FAILURES) - 1)
 
 
 def perform_unclaimed(_turn: int, pickled_units: list[bytes], claims: str) -> None:

@@ -74,6 +74,11 @@ def write(path, content):
     return path
 
 
+def same_rows(path):
+    """Another file with the same rows, for a test that scores what was learnt by heart. A plain copy is refused."""
+    return write(path.parent / "again" / path.name, path.read_bytes() + b"\n")
+
+
 def read_json(path):
     return json.loads(path.read_bytes())
 

@@ -82,6 +82,13 @@ def test_a_run_keeps_its_calibration_and_its_labelled_names():
     assert Linker(SAMPLES / "store-v2", run).link("诗仙", [(0, 2)]) == [{"name": "李白", "ids": ["P1"], "score": 1.0}]
 
 
+def test_a_run_keeps_its_mix_with_the_graph():
+    [row] = Predictor(SAMPLES / "mixing-run-v4", SAMPLES / "store-v4").predict(["去 Cold"])
+    [entity] = row["label"]
+    assert entity["entry"] == {"name": "Cold (disease)", "ids": ["D1"], "score": 1.0}
+    assert row["scores"] == pytest.approx([0.6375], abs=1e-4)
+
+
 def test_a_folder_of_predictions_opens_whole():
     folder = str(SAMPLES / "predictions-v1")
     found = corpus_manifest.read(folder)
@@ -159,6 +166,7 @@ def test_each_samples_command_finds_it_finished_in_a_later_release(later_release
         "run-v1": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
         "run-v2": [train.main, "--shards", marked, *ENCODER, *marks],
         "run-v3": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
+        "run-v4": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
         "run-v1-student": [distill.main, *student, "--head", "bigru", "--gru-size", 4, "--batch-size", 4],
         "run-v2-student": [distill.main, *student, "--unlabelled", unlabelled, "--epochs", 2],
         "comparison-of-runs-v1": [compare.main, "--shards", tested, *COMPARED],
@@ -171,7 +179,7 @@ def test_each_samples_command_finds_it_finished_in_a_later_release(later_release
         before, printed = snapshot(run), succeed(*command, "--output", output).err
         assert ("already holds" in printed, snapshot(run)) == (True, before), name
         assert ("or chooses facts otherwise" in printed) == ("student" in name and later_release == "defaults")
-    for name in ("run-v1", "run-v2", "run-v3"):
+    for name in ("run-v1", "run-v2", "run-v3", "run-v4"):
         [row] = Predictor(SAMPLES / name, tmp_path / "store", strict_store=True).predict(["泰山"])
         assert row["marks" if name == "run-v2" else "facts"]
 

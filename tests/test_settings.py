@@ -108,3 +108,15 @@ cagbert.Injector("store", max_fact=2)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", write(tmp_path / "calls.py", calls)]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert [line.split(":")[1] for line in said.splitlines() if ": error: " in line] == ["7", "8", "9"], said
+
+
+def test_a_command_lists_no_flag_that_it_refuses_and_its_own_defaults():
+    for_a_student, to_compare = (
+        {field.name: field.help for field in public(step)}
+        for step in (step_settings.DistillSettings, step_settings.CompareSettings)
+    )
+    assert {"graph_only", "kind_labels", "votes"}.isdisjoint(for_a_student)
+    assert {"graph_only", "no_unlabelled"}.isdisjoint(to_compare)
+    assert "2000000" in for_a_student["unlabelled_tokens"]
+    assert ("bigru" in for_a_student["head"], "teacher" in for_a_student["knowledge"]) == (True, True)
+    assert "(default: linear)" in to_compare["head"]

@@ -27,7 +27,7 @@ from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
 COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
-_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only"}
+_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only", "best_answer"}
 
 
 @dataclass(frozen=True)

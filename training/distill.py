@@ -8,7 +8,7 @@ from kg.support import cli, console
 from pipeline.shards.manifest import read_manifest
 from pipeline.storage import fs
 from training import runs
-from training.cli.summary import describe
+from training.cli.summary import describe, warn_of_faults
 from training.results import Run
 from training.settings import DistillationSettings, TrainingSettings
 from training.step_settings import DistillSettings
@@ -40,6 +40,8 @@ def run(settings: DistillSettings) -> Run:
     recipe = distillation.recipe(settings.shards, given, earlier, Teacher(settings.teacher), unlabelled)
     with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(TrainingJob(recipe, output, settings.checkpoint_steps, settings.overwrite), machine)
+    if machine.is_main:
+        warn_of_faults(recipe.settings, metrics)
     same_rows = (info.shards, info.training.max_eval_rows) == (
         recipe.shards.manifest.fingerprint,
         settings.max_eval_rows,

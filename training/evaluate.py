@@ -14,6 +14,7 @@ from training.prediction import files, remote
 from training.prediction.loaded import LoadedRun
 from training.results import Evaluation
 from training.step_settings import EvaluateSettings
+from training.tasks import unseen
 
 
 @cli.command
@@ -38,6 +39,8 @@ def run(settings: EvaluateSettings) -> Evaluation:
     findings = mistakes.find(scored)
     about_it = {"run": settings.run, "input": paths, "split": split, "task": info.task, "graph": loaded.graph}
     evaluation = report.summarise(scored, findings, about_it) | {"links": links.score(loaded, scored)}
+    if split == "test":
+        evaluation |= unseen.scores(scored.task, scored.outputs, scored.rows, shards)
     wrong_rows = report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
     if folder:
         with folders.lock(str(folder)):

@@ -10,10 +10,12 @@ from kg.entries.lessons import Lessons
 from kg.entries.linker import Link, Span
 from kg.errors import InputError
 from kg.support import cli
-from kg.support.settings import PathLike
+from kg.support.settings import Kind, PathLike
 from pipeline.storage import store_folder
 from training import runs
 from training.prediction import linking
+from training.step_settings import LinkingSettings
+from training.tasks.kind_labels import parse as parse_kind_labels
 
 _TYPE_KEYS = ("type", "label", "entity_group", "entity")
 
@@ -23,18 +25,24 @@ class Linker:
 
     `kind_labels` says which kinds stand for which of your types, as {"disease": "DISEASE"}, so that a span gets no near
     name of another type. A tagger's `run` brings that, the names of its labelled spans, and by default its store.
+    A span gets no entry that scores below `min_link_score`; 0 gives the best guess, however poor.
     """
 
     def __init__(
-        self, store: PathLike | None = None, run: PathLike | None = None, kind_labels: Mapping[str, str] | None = None
+        self,
+        store: PathLike | None = None,
+        run: PathLike | None = None,
+        kind_labels: Mapping[str, str] | str | None = None,
+        min_link_score: float | None = None,
     ) -> None:
         with cli.as_our_errors():
+            self._least_score = LinkingSettings(min_link_score=min_link_score).min_link_score
             info = None if run is None else runs.read_run(Path(run), "run")
             if not (folder := os.fspath(store) if store is not None else info and info.store):
                 raise InputError("A Linker needs a store, or a run that was trained with a graph.")
             lessons = runs.read_lessons(Path(run), info) if run and info else Lessons()
             kinds = {label: list(known) for label, known in lessons.kinds.items()}
-            for kind, label in (kind_labels or {}).items():
+            for kind, label in _pairs_in(kind_labels):
                 kinds.setdefault(label, []).append(kind)
             self._folder, self._lessons = folder, lessons._replace(kinds=kinds)
             self._blocked, self._graph = info.injection.blocked_names if info else (), ""
@@ -45,11 +53,12 @@ class Linker:
         if store_folder.read_info(self._folder).fingerprint == self._graph:
             return False
         store = store_folder.open_store(self._folder, store_folder.read_checked(self._folder))
-        self._linker, self._graph = linking.of_store(store, self._lessons, self._blocked), store.info.fingerprint
+        self._linker = linking.of_store(store, self._lessons, self._blocked, self._least_score)
+        self._graph = store.info.fingerprint
         return True
 
     def link(self, text: str, spans: Iterable[Any]) -> list[Link | None]:
-        """For each span: a dict of `name`, `ids` and `score`, or None if nothing is near enough.
+        """For each span: a dict of `name`, `ids` and `score`, or None if no entry is likely to be right.
 
         A span is (start, end) or (start, end, type), counted in characters; or a dict, as transformers' pipeline gives.
         """
@@ -62,6 +71,12 @@ class Linker:
             raise InputError("Give a string for each list of spans.")
         checked = [[_checked(span, text) for span in of_text] for text, of_text in zip(texts, spans, strict=True)]
         return self._linker.link([text.encode(errors="replace").decode() for text in texts], checked)
+
+
+def _pairs_in(given: Mapping[str, str] | str | None) -> list[tuple[str, str]]:
+    if isinstance(given, Mapping):
+        return [(str(kind), str(label)) for kind, label in given.items()]
+    return parse_kind_labels(Kind.hold(given)) if given else []
 
 
 def _checked(span: Any, text: str) -> Span:

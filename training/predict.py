@@ -80,6 +80,8 @@ def _checked(settings: PredictSettings, info: runs.RunInfo) -> runs.RunInfo:
     check_confidence(settings.min_confidence, info)
     if settings.min_confidence and not info.calibration:
         console.warn("This run was not calibrated on a dev split, so --min-confidence goes by its scores.")
+    if info.only_label is not None:
+        console.warn(f"This run failed in training: it gave every row the same label, {info.only_label}.")
     if settings.pick and info.scale:
         raise InputError("--pick goes by the model's doubt, and a run that gives a score has none.\nLeave it out.")
     if settings.for_tool:

@@ -8,6 +8,7 @@ from kg.support import cli
 from pipeline.api import as_tuples, text_columns
 from training.prediction import remote
 from training.prediction.loaded import LoadedRun, Prediction, check_confidence
+from training.step_settings import LoadingSettings
 
 PathLike = str | os.PathLike[str]
 
@@ -16,7 +17,8 @@ class Predictor:
     """A run's model, with the injector and the settings that it was trained with.
 
     `store` swaps in another store. With `strict_store`, a graph other than the one it was trained with is refused. With
-    the `onnx` backend, `export` is the file that it runs, and torch is not imported.
+    the `onnx` backend, `export` is the file that it runs, and torch is not imported. An entity gets no entry that
+    scores below `min_link_score`.
     """
 
     def __init__(
@@ -26,10 +28,18 @@ class Predictor:
         device: str = "auto",
         backend: str = "torch",
         strict_store: bool = False,
+        min_link_score: float | None = None,
     ) -> None:
         with cli.as_our_errors():
-            folder = remote.local_folder(os.fspath(run), backend)
-            self._run = LoadedRun(folder, None if store is None else os.fspath(store), device, backend, strict_store)
+            flags = LoadingSettings(
+                run,
+                store=store,
+                device=device,
+                backend=backend,
+                strict_store=strict_store,
+                min_link_score=min_link_score,
+            )
+            self._run = LoadedRun(remote.local_folder(flags.run, backend), flags)
         self.export = self._run.export
 
     @property

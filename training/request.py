@@ -7,7 +7,8 @@ A graph's request and a dataset's have the `files`' hashes, the `flags` with the
 """
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
 from pipeline.shards.manifest import Manifest
 from pipeline.storage import fs
@@ -20,6 +21,7 @@ GraphRequest = dict[str, Any] | list[str] | None
 class RunRequest(TypedDict):
     given: dict[str, Any]  # The training flags.
     shards: list[dict[str, Any]]  # The request of --shards, and then of each --unlabelled.
+    encoder: NotRequired[str | None]  # As `of_encoder` gives it.
 
 
 def of_graph(store: Mapping[str, Any] | None) -> GraphRequest:
@@ -38,6 +40,15 @@ def of_shards(manifest: Manifest) -> dict[str, Any]:
         "tokenizer": manifest.inputs["tokenizer"],
         "graph": of_graph(manifest.graph),
     }
+
+
+def of_encoder(name: str | None) -> str | None:
+    """A hash of the config and the weights in a model's folder. None for a hub's model, or a folder that is gone."""
+    if not name or not Path(name, "config.json").is_file():
+        return None
+    patterns = ("config.json", "model*.safetensors", "pytorch_model*.bin")
+    paths = [str(path) for pattern in patterns for path in sorted(Path(name).glob(pattern))]
+    return fs.fingerprint(fs.sha256_of_each(paths))
 
 
 def same_graph(one: GraphRequest, other: GraphRequest) -> bool:

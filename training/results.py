@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from kg.support.results import SHOWN_ROWS, Result, Rows
+from training.tasks.metrics import scores_by_title
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,7 +16,7 @@ class Run(Result[str]):
     metrics: dict[str, Any]
 
     def _tables(self) -> dict[str, Rows]:
-        scores = [{"split": split, **self.metrics[split]} for split in ("dev", "test") if split in self.metrics]
+        scores = [{"split": title, **found} for title, found in scores_by_title(self.metrics).items()]
         return {"Scores": scores, "Seconds": [self.metrics["seconds"]]}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from kg.entries.lessons import LabelledName, Lessons
+from kg.entries.lessons import DevSpan, LabelledName, Lessons
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
@@ -24,12 +24,13 @@ from training.data.examples import Examples
 from training.data.splits import SplitRows
 from training.data.views.base import View
 from training.graph_model.registry import Votes
+from training.graph_model.rules import Rules
 from training.request import GraphRequest, RunRequest, same_shards
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUN, METRICS, LOSS_LOG = "run.json", "metrics.json", "loss.jsonl"
 WEIGHTS, GRU_HEAD, TOKENIZER_CONFIG = "model.safetensors", "head.safetensors", "tokenizer_config.json"
 TEST_LOGITS, UNFINISHED, EXPORTS = "test_logits.arrow", "unfinished", "exports"
@@ -48,6 +49,7 @@ _FILES = (
     LINKING,
 )
 _STARTED = "started.json"
+_WITHOUT_A_FLAG = {"best_answer": "--knowledge", "model_files": "weights or config in the folder of --model"}
 _SOURCES = ("shards", "teacher", "unlabelled")
 
 
@@ -76,7 +78,11 @@ class Identity(NamedTuple):
                 before["shards"] = after["shards"]
             if len(unlabelled) == len(unlabelled_now) and all(map(same_shards, unlabelled, unlabelled_now)):
                 before["unlabelled"] = after.get("unlabelled")
-        return [f"--{name.replace('_', '-')}" for name in after | before if before.get(name) != after.get(name)]
+        changed = [name for name in after | before if before.get(name) != after.get(name)]
+        encoders = {each.request.get("encoder") if each.request else None for each in (self, now)}
+        if len(encoders - {None}) > 1 and "model" not in changed:
+            changed.append("model_files")
+        return list(dict.fromkeys(_WITHOUT_A_FLAG.get(name, f"--{name.replace('_', '-')}") for name in changed))
 
 
 @dataclass(frozen=True)
@@ -98,10 +104,30 @@ class RunInfo:
     request: RunRequest | None = None
     graph_model: dict[str, Any] | None = None  # The whole of a --graph-only run; else votes beside the encoder's.
     calibration: list[float] | None = None  # As `training.tasks.calibration` fitted it on dev.
+    common_kinds: list[str] = field(default_factory=list)  # Among the names of its train rows.
+    only_label: str | None = None  # The label that it gave to every row, if it failed so.
 
     @property
     def graph(self) -> GraphRequest:
         return self.request["shards"][0]["graph"] if self.request else [self.store_fingerprint or ""]
+
+    @property
+    def needs_graph(self) -> bool:
+        """To predict. Entries aside, a run that doesn't can do without its store."""
+        return self.training.view.needs_graph or self.graph_model is not None
+
+    def relied_on(self) -> list[str]:
+        """The kinds that a store must have for this run.
+
+        An encoder that is shown facts reads them as words, whatever their objects. It only needs its usual predicate.
+        """
+        model = self.votes.model if self.votes else None
+        of_rules = model.kinds if isinstance(model, Rules) else []
+        has_no_encoder = self.training.graph_only or bool(self.votes and self.votes.alone)
+        if has_no_encoder or self.view.kinds is not None:
+            return list(dict.fromkeys([*of_rules, *self.common_kinds]))
+        predicates = [kind.partition(": ")[0] for kind in self.common_kinds[:1] if self.needs_graph]
+        return [*of_rules, *predicates]
 
     def fingerprint(self) -> str:
         """Of the model, wherever its folder is."""
@@ -166,7 +192,8 @@ def read_lessons(folder: Path, info: RunInfo) -> Lessons:
         return Lessons({label: [label] for label in info.labels})
     verify(folder, info, only=LINKING)
     stored = fs.read_json(str(folder / LINKING))
-    return Lessons(stored["kinds"], [LabelledName(*name) for name in stored["names"]])
+    dev = [[DevSpan(*span) for span in of_text] for of_text in stored.get("dev", ())]
+    return Lessons(stored["kinds"], [LabelledName(*name) for name in stored["names"]], dev)
 
 
 def last_begun(folder: Path) -> Identity | None:
@@ -233,12 +260,17 @@ def begin(folder: Path, identity: Identity, overwrite: bool) -> None:
 
 
 def publish(folder: Path, draft: Path, info: RunInfo) -> None:
-    """Replace whatever run `folder` held with the files in `draft`."""
+    """Replace whatever run `folder` held with the files in `draft`.
+
+    Until the new run.json is on disk, the checkpoints stay, from which the same command would finish the run.
+    """
+    fs.force_to_disk([*draft.iterdir(), draft])
     for name in _FILES:
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / EXPORTS, ignore_errors=True)
     for path in list(draft.iterdir()):
         path.replace(folder / path.name)
+    fs.force_to_disk([folder])
     fs.write_json(str(folder / RUN), {"format_version": FORMAT_VERSION, **asdict(info)})
     (folder / UNFINISHED / _STARTED).unlink()
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)

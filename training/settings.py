@@ -8,6 +8,7 @@ from training.data.views.registry import VIEWS
 
 BACKENDS = ("torch", "onnx")
 SMALL_STUDENT, THIN_STUDENT, TEACHER_STUDENT = STUDENTS = "small-albert", "thin", "teacher"
+STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
 Given = dict[str, Any]  # The fields of the two classes below that the user gave.
 
 
@@ -76,6 +77,7 @@ class TrainingSettings(Settings, group="training (a flag that is given wins over
     no_unlabelled: bool = setting("don't learn from the shards' unlabelled split", default=False)
     unlabelled_tokens: int = setting("how much of that split to learn from", default=100_000, least=1)
     whole_words: bool = False  # No flag: every new NER run has it.
+    best_answer: bool = False  # No flag: unless a view is named, the run may answer as the graph alone, or a mix.
     wrong_kinds: bool = False  # No flag: a comparison's control, whose unlabelled rows get each other's labels.
 
     @property

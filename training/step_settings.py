@@ -12,6 +12,7 @@ from training.data.views.registry import VIEWS
 from training.settings import (
     BACKENDS,
     SMALL_STUDENT,
+    STUDENTS_TOKENS,
     TEACHER_STUDENT,
     THIN_STUDENT,
     DistillationSettings,
@@ -59,7 +60,7 @@ class Counts(Kind[tuple[int, ...], str | Sequence[int]]):
         return tuple(counts)
 
 
-class CompareSettings(FittingSettings, TrainingSettings):
+class CompareSettings(FittingSettings, TrainingSettings, without=("graph_only", "no_unlabelled")):
     """Find out whether the graph helps: train several views over several seeds, and judge each against none.
 
     The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
@@ -73,10 +74,6 @@ class CompareSettings(FittingSettings, TrainingSettings):
     def __post_init__(self) -> None:
         if self.views and "knowledge" in self.given():
             raise InputError("--knowledge and --views both name views.\nGive only --views.")
-        if self.graph_only:
-            raise InputError("A comparison always scores the graph alone.\nLeave --graph-only out.")
-        if self.no_unlabelled:
-            raise InputError("Only the view named unlabelled reads that split.\nName the others with --views.")
         if self.curve and self.quick:
             raise InputError("--curve needs the encoder's scores, and --quick trains none.\nLeave one of them out.")
 
@@ -85,7 +82,30 @@ class TeacherSettings(Settings):
     teacher: LocalFolder[Path] = setting("a finished run", metavar="RUN", kw_only=False)
 
 
-class DistillSettings(FittingSettings, TeacherSettings, DistillationSettings, TrainingSettings):
+_ABOUT_A_STUDENT = {
+    "model": "the same as --student, whose default it has",
+    "layers": f"how many the student has (default: 1 for {SMALL_STUDENT} and {THIN_STUDENT}; else all)",
+    "head": f"what turns its states into labels (default: bigru for {SMALL_STUDENT}, but for NER; the teacher's for "
+    f"{THIN_STUDENT} and {TEACHER_STUDENT}; else linear)",
+    "gru_size": f"units in each direction of bigru (default: the teacher's for {THIN_STUDENT} and {TEACHER_STUDENT}; "
+    "else 128)",
+    "knowledge": "how the student sees the graph (default: as the teacher does)",
+    "learning_rate": f"default: 0.001 for {SMALL_STUDENT}, 0.0005 for {THIN_STUDENT}, and else the recipe's",
+    "freeze_embeddings": f"don't train the words' embeddings (default: on for {THIN_STUDENT}; else the recipe's)",
+    "metric": "the score that chooses the best epoch, such as macro_f1 (default: the teacher's)",
+    "positive_label": "of two labels, the one that F1 is about (default: the teacher's)",
+    "unlabelled_tokens": f"how much of the unlabelled split to learn from (default: {STUDENTS_TOKENS})",
+}
+
+
+class DistillSettings(
+    FittingSettings,
+    TeacherSettings,
+    DistillationSettings,
+    TrainingSettings,
+    without=("graph_only", "kind_labels", "votes"),
+    about=_ABOUT_A_STUDENT,
+):
     """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
 
     The view defaults to the teacher's. The default student is a small ALBERT with a Bi-GRU head. For NER it is a thin
@@ -119,7 +139,16 @@ class ExportSettings(Settings):
     rows: int = setting("how many to check on", default=256, least=1)
 
 
-class LoadingSettings(DeviceSettings):
+class LinkingSettings(Settings):
+    min_link_score: float | None = setting(
+        "give an entity no entry that scores less; 0 gives the best guess (default: chosen on dev's ids, or else 0.5)",
+        default=None,
+        least=0,
+        most=1,
+    )
+
+
+class LoadingSettings(DeviceSettings, LinkingSettings):
     """What every step that uses a finished run takes."""
 
     run: Location[str] = setting(_ABOUT_RUN, kw_only=False)

@@ -4,7 +4,7 @@ import sys
 
 from kg.support import cli
 from pipeline.shards.manifest import read_manifest
-from training.cli.summary import describe, warn_if_worse_than_graph
+from training.cli.summary import describe, warn_of_faults
 from training.results import Run
 from training.settings import TrainingSettings
 from training.step_settings import TrainSettings
@@ -25,6 +25,7 @@ def run(settings: TrainSettings) -> Run:
         metrics = graph_only.train(
             settings.shards, settings.given(TrainingSettings), settings.output, settings.overwrite
         )
+        warn_of_faults(settings, metrics)
         return Run(str(settings.output), describe(settings.output, settings, metrics), metrics)
 
     from training.model.devices import open_machine
@@ -38,7 +39,7 @@ def run(settings: TrainSettings) -> Run:
         metrics = fit(job, machine)
     if not machine.is_main:
         return Run(str(job.output), "", metrics)
-    warn_if_worse_than_graph(metrics)
+    warn_of_faults(recipe.settings, metrics)
     return Run(str(job.output), describe(job.output, recipe.settings, metrics), metrics)
 
 

@@ -13,10 +13,13 @@ def defined_in(text: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for match in _BRACKETED.finditer(text):
         words = _CLAUSE_END.split(text[max(match.start() - _REACH, 0) : match.start()])[-1].split()
-        short = match[1]
-        if not _is_short_form(short):
-            short, words = "".join(words[-1:]), short.split()
-        if _is_short_form(short) and (long := _long_form(short, words)):
+        if _is_short_form(match[1]):
+            short = match[1]
+            long = _long_form(short, words)
+        else:
+            short = "".join(words[-1:])
+            long = match[1] if _is_spelt_out_by(short, match[1]) else None
+        if long:
             found.setdefault(short, long)
     return found
 
@@ -38,6 +41,13 @@ def _is_short_form(words: str) -> bool:
     return 2 <= len(words) <= _LONGEST_SHORT_FORM and len(words.split()) <= 2 and words != words.lower()
 
 
+def _is_spelt_out_by(short: str, bracketed: str) -> bool:
+    """Most brackets after a word are a remark on it. So the word needs two capitals, and must stand for all of them."""
+    words = bracketed.split()
+    is_abbreviation = _is_short_form(short) and sum(map(str.isupper, short)) > 1
+    return is_abbreviation and _long_form(short, words) == " ".join(words)
+
+
 def _long_form(short: str, words: list[str]) -> str | None:
     """The shortest end of `words` that has the short form's letters in order, the first at the start of a word."""
     letters = [letter for letter in short if letter.isalnum()]
@@ -50,4 +60,5 @@ def _long_form(short: str, words: list[str]) -> str | None:
         if at < 0:
             return None
     long = text[at:]
-    return long if len(long) > len(short) and short not in long.split() else None
+    repeats_it = re.search(rf"(?i)(?<!\w){re.escape(short)}(?!\w)", long)
+    return long if len(long) > len(short) and not repeats_it else None

@@ -7,29 +7,40 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from kg import marking
 from kg.entries.entries import Entries, Entry
 from kg.entries.index import Index, same_id
 from kg.entries.lessons import LabelledName
 from kg.entries.nearest import Names
+from kg.entries.numbers import each_with_digits
+from kg.entries.wording import Difference, difference
 from kg.spelling import normal_forms
 from kg.store import Store
 
-# The second is for an entry that only labelled spans give. Most others of its kind are missing, and may look like it.
-_LEAST_SCORE, _LEAST_FOR_NEW = 0.4, 0.7
-# Added to a cosine, to rank near names: an entity with many names, or with many labelled spans, is a common one.
-_FOR_NAMES, _FOR_LABELS = 0.02, 0.02
-_ENTITIES_OFFERED, _KEPT_SPANS = 6, 100_000
+_LEAST_COSINE = 0.2
+# For an entry that only labelled spans give. Most others of its kind are missing, and may look like it.
+_LEAST_COSINE_OF_NEW_ENTRY = 0.7
+_NAMES_COMPARED, _KEPT_SPANS = 16, 100_000
 
 
 class Candidate(NamedTuple):
     """`name` is the store's number, or negative for what it lacks. A labelled name has its id's `entry`."""
 
     name: int
-    score: float = 1.0
-    prior: float = 0.0
+    spelling: str = ""
     entry: Entry | None = None
+
+
+class NearName(NamedTuple):
+    """A candidate that the span doesn't spell. `commonness` is a logarithm of its entity's names and labelled spans."""
+
+    candidate: Candidate
+    cosine: float
+    difference: Difference
+    commonness: float
 
 
 class _Labelled(NamedTuple):
@@ -53,8 +64,8 @@ class Candidates:
     def exact(self, spans: Iterable[str]) -> dict[str, Candidate | None]:
         return self._remembered("exact", spans, self._exact)
 
-    def near(self, spans: Iterable[str]) -> dict[str, list[Candidate]]:
-        """The best first, and only one name of each entity."""
+    def near(self, spans: Iterable[str]) -> dict[str, list[NearName]]:
+        """The highest cosine first. Several may be names of one entity."""
         return self._remembered("near", spans, self._near)
 
     def indexes(self) -> tuple[Index, _Labelled]:
@@ -72,27 +83,48 @@ class Candidates:
 
     def _exact(self, spans: pa.Array) -> Iterator[Candidate | None]:
         labelled = self.indexes()[1].by_form if self._labelled_names else {}
-        for form, name in zip(normal_forms(spans).to_pylist(), self._store.numbers(spans).tolist(), strict=True):
+        names = self._store.numbers(spans).tolist()
+        of_graph = self._of_graph(set(names) - {-1})
+        for form, name in zip(normal_forms(spans).to_pylist(), names, strict=True):
             if name in self._blocked:
                 yield Candidate(-1)
             else:
-                yield labelled.get(form) or (Candidate(name) if name >= 0 else None)
+                yield labelled.get(form) or of_graph.get(name)
 
-    def _near(self, spans: pa.Array) -> Iterator[list[Candidate]]:
+    def _near(self, spans: pa.Array) -> Iterator[list[NearName]]:
         index, labelled = self.indexes()
-        taught = list(labelled.by_form.values())
-        near_taught = labelled.names.nearest(spans, _LEAST_SCORE) if labelled.names else [[]] * len(spans)
-        for of_graph, of_labels in zip(index.names.nearest(spans, _LEAST_SCORE), near_taught, strict=True):
-            found = [(-score, 0, taught[number].name, number) for number, score in of_labels]
-            found = [each for each in found if each[2] >= 0 or -each[0] >= _LEAST_FOR_NEW]
-            found += [(-score, 1, name, 0) for name, score in of_graph if name not in self._blocked]
-            by_entity: dict[int, Candidate] = {}
-            for negated, is_graphs, name, number in sorted(found):
-                if (entity := index.entity.item(name) if name >= 0 else name) not in by_entity:
-                    names = index.names_of_entity.item(entity) if entity >= 0 else 1
-                    prior = _FOR_NAMES * math.log(names) + _FOR_LABELS * math.log1p(labelled.times[entity])
-                    by_entity[entity] = Candidate(name, -negated, prior, None if is_graphs else taught[number].entry)
-            yield sorted(by_entity.values(), key=lambda each: -each.score - each.prior)[:_ENTITIES_OFFERED]
+        asked = each_with_digits(spans)
+        in_graph = [self._nearest_few(found) for found in index.names.nearest(asked, _LEAST_COSINE)]
+        in_labels = labelled.names.nearest(asked, _LEAST_COSINE) if labelled.names else [[]] * len(spans)
+        of_graph = self._of_graph({name for name, _ in chain(*in_graph)})
+        of_labels = list(labelled.by_form.values())
+
+        def commonness(name: int) -> float:
+            entity = index.entity.item(name) if name >= 0 else name
+            names = index.names_of_entity.item(entity) if entity >= 0 else 1
+            return math.log(names) + math.log1p(labelled.times[entity])
+
+        for span, graph_names, labelled_names in zip(spans.to_pylist(), in_graph, in_labels, strict=True):
+            found = [
+                (of_labels[number], cosine)
+                for number, cosine in labelled_names
+                if of_labels[number].name >= 0 or cosine >= _LEAST_COSINE_OF_NEW_ENTRY
+            ]
+            found += [(of_graph[name], cosine) for name, cosine in graph_names]
+            found.sort(key=lambda pair: -pair[1])
+            yield [
+                NearName(candidate, cosine, difference(span, candidate.spelling), commonness(candidate.name))
+                for candidate, cosine in found[:_NAMES_COMPARED]
+            ]
+
+    def _nearest_few(self, found: list[tuple[int, float]]) -> list[tuple[int, float]]:
+        allowed = [(name, cosine) for name, cosine in found if name not in self._blocked]
+        return sorted(allowed, key=lambda pair: (-pair[1], pair[0]))[:_NAMES_COMPARED]
+
+    def _of_graph(self, names: set[int]) -> dict[int, Candidate]:
+        ascending = sorted(names)
+        spellings = marking.spellings(self._store.facts(np.array(ascending))).to_pylist() if names else []
+        return {name: Candidate(name, spelling) for name, spelling in zip(ascending, spellings, strict=True)}
 
     def _read_labelled(self, index: Index) -> _Labelled:
         """If the graph has ids, but none of theirs, the labelled spans are of another vocabulary, and are left out."""
@@ -106,9 +138,9 @@ class Candidates:
         for at, (name, form) in enumerate(zip(names, normal_forms(words).to_pylist(), strict=True)):
             times[by_id[name.id].name] += name.times
             if form not in by_form:
-                by_form[form] = by_id[name.id]
+                by_form[form] = by_id[name.id]._replace(spelling=name.words)
                 firsts.append(at)
-        return _Labelled(by_form, Names.of([words.take(firsts)], index.names.weights), times)
+        return _Labelled(by_form, Names.of([each_with_digits(words.take(firsts))], index.names.weights), times)
 
     def _entries_with(self, ids: list[str], index: Index) -> dict[str, Candidate]:
         """For each id that the graph has. Of several entities, it is the one that lists it earliest."""

@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from kg import marking
 from kg.entries.nearest import Names
+from kg.entries.numbers import each_with_digits
 from kg.filters import names_of
 from kg.store import Store
 from kg.support import console
 from kg.support.ragged import Array
 from kg.text import hash_slices, value_buffers
 
-VERSION = 1  # Of the grams, and of what is kept here.
+VERSION = 2  # Of the grams, and of what is kept here.
 _NAMES_AT_ONCE = 1 << 14
 _ID = r"^(?:.*[/#])?(?:([A-Za-z][\w.]*):|([A-Za-z]+)_)?(.*)$"
 
@@ -47,7 +48,7 @@ class Index:
                     aliases = np.flatnonzero(np.bincount(owners, ~facts.is_pointer()) == 0)
                     targets = store.numbers(names_of(facts.triples(facts.offsets[aliases])[0]))
                     entity[numbers[aliases[targets >= 0]]] = targets[targets >= 0]
-                    yield marking.spellings(facts)
+                    yield each_with_digits(marking.spellings(facts))
                     bar.update(len(numbers))
 
         names = Names.of(spellings())
@@ -75,6 +76,11 @@ def same_id(one: str, other: str) -> bool:
     """`D003920`, `MESH:D003920` and a URL that ends in it are the same. `OMIM:100` and `DOID:100` are not."""
     (prefix, rest), (other_prefix, other_rest) = _parts(one), _parts(other)
     return rest == other_rest and (prefix == other_prefix or not (prefix and other_prefix))
+
+
+def vocabulary_of(id_: str) -> str:
+    """`mesh` for MESH:D003920. It is empty for an id that has no prefix."""
+    return _parts(id_)[0]
 
 
 def _parts(id_: str) -> tuple[str, str]:

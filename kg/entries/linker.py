@@ -1,89 +1,143 @@
 """Choosing each span's entry. The result depends on its text and on that text's other spans, never on the batch."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from kg.entries import abbreviations
-from kg.entries.candidates import Candidate, Candidates
+from kg.entries import abbreviations, scores
+from kg.entries.candidates import Candidate, Candidates, NearName
 from kg.entries.entries import Entry, Place
-from kg.entries.index import Index
-from kg.entries.lessons import Lessons
-from kg.filters import names_of
+from kg.entries.index import Index, same_id
+from kg.entries.lessons import DevSpan, Lessons
 from kg.store import Store
 
 Span = tuple[int, int, str | None]  # Start, end, and the type if it is known.
 Link = dict[str, Any]  # `name`, `ids` and `score`.
 
-_FOR_NEIGHBOUR = 0.1  # Added to a near name's cosine, if another span of the text names its entity exactly.
-_OF_SHORT_FORM = 0.5  # The score of a name that is the span, where the text spells the span out as something else.
-_FOR_OWN_NAME = 4000  # Over an alias, in the units of `kg.relevance`: as much as a fact's whole object in the text.
+# Among namesakes, in the units of `kg.relevance`, where a fact's whole object in the text is worth 4000.
+_FOR_OWN_NAME, _FOR_IDS, _CLEAR_LEAD = 4000, 2000, 1000
 _LONGEST_SPAN = 600  # Characters. No name is longer.
+_ACRONYM = re.compile(r"[\W\d]*(?:[A-Z][\W\d]*){2,5}")
+_HAN, _NEARBY = re.compile("[\u3400-\u9fff]"), 8  # Characters.
 
 
-class _Doubt(NamedTuple):
-    place: Place
+class _Words(NamedTuple):
+    """A span with its abbreviations spelt out, and as it is written."""
+
+    spelt_out: str
+    written: str
+    type: str | None
+    is_in_chinese: bool
+
+
+class _Choice(NamedTuple):
+    """The name that a span is taken for, and those of its entities that fit the span equally well."""
+
     name: int
     senses: list[Entry]
-    link: Link
+    score: float
 
 
 class SpanLinker:
-    """`open_index` is called when the index is first needed. Threads may share this."""
+    """`open_index` is called when the index is first needed. Threads may share this.
+
+    Without a `least_score`, that is chosen on the dev spans of `lessons`, against this very store.
+    """
 
     def __init__(
-        self, store: Store, open_index: Callable[[], Index], lessons: Lessons, blocked: Sequence[str] = ()
+        self,
+        store: Store,
+        open_index: Callable[[], Index],
+        lessons: Lessons,
+        blocked: Sequence[str] = (),
+        least_score: float | None = None,
     ) -> None:
-        self.lessons, self._store = lessons, store
+        self.lessons = lessons
+        self._given_least_score = least_score
         self._candidates = Candidates(store, open_index, lessons.names, blocked)
         self._kinds = {type_: frozenset(map(str.casefold, kinds)) for type_, kinds in lessons.kinds.items()}
         self._telling = frozenset(chain(map(str.casefold, self._kinds), *self._kinds.values()))
 
+    @cached_property
+    def least_score(self) -> float:
+        if self._given_least_score is not None:
+            return self._given_least_score
+        texts = ["\n".join(span.words for span in of_text) for of_text in self.lessons.dev]
+        spans = [list(_on_lines(of_text)) for of_text in self.lessons.dev]
+        links = zip(chain(*self.lessons.dev), chain(*self._best_guesses(texts, spans)), strict=True)
+        # An entry with no id can't be checked.
+        checked = [(link["score"], has_id(link, span.id)) for span, link in links if link and link["ids"]]
+        return scores.least_worth_giving(checked)
+
     def prepare(self) -> None:
         """Do now what the first spans would otherwise wait for."""
         self._candidates.indexes()
+        _ = self.least_score
 
     def link(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> list[list[Link | None]]:
         """For each span of each text."""
-        forms = [_forms(text, of_text) for text, of_text in zip(texts, spans, strict=True)]
-        distinct = set(chain(*forms))
-        exact = self._candidates.exact(chain(*distinct))
-        near = self._candidates.near(long for long, _ in distinct if not exact[long])
-        offers = {(long, written): _offer(exact[long], near.get(long), exact[written]) for long, written in distinct}
-        entries = self._candidates.entries.of({each.name for each in chain(*offers.values()) if each.name >= 0})
+        return [
+            [link if link and (link["score"] == 1 or link["score"] >= self.least_score) else None for link in links]
+            for links in self._best_guesses(texts, spans)
+        ]
 
-        def senses_of(candidate: Candidate) -> list[Entry]:
+    def _best_guesses(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> list[list[Link | None]]:
+        words = [_words_of(text, of_text) for text, of_text in zip(texts, spans, strict=True)]
+        distinct = set(chain(*words))
+        exact = self._candidates.exact(form for each in distinct for form in (each.spelt_out, each.written))
+        near = self._candidates.near(each.spelt_out for each in distinct if not exact[each.spelt_out])
+        offered = [exact[form] for each in distinct for form in (each.spelt_out, each.written)]
+        offered += [name.candidate for each in distinct for name in near.get(each.spelt_out, ())]
+        entries = self._candidates.entries.of({each.name for each in offered if each and each.name >= 0})
+
+        def senses_of(candidate: Candidate | None) -> list[Entry]:
+            if not candidate:
+                return []
             return [candidate.entry] if candidate.entry else entries.get(candidate.name, [])
 
-        links, doubts = [list[Link | None]() for _ in texts], []
-        for row, (of_text, its_forms) in enumerate(zip(spans, forms, strict=True)):
-            named = {entry.name for long, _ in its_forms if (found := exact[long]) for entry in senses_of(found)}
-            for (start, end, type_), form in zip(of_text, its_forms, strict=True):
-                if chosen := exact[form[0]]:
-                    senses = self._fittest(senses_of(chosen), type_)
-                else:
-                    chosen, senses = self._best_near([(each, senses_of(each)) for each in offers[form]], type_, named)
-                links[row].append(link := _link(senses[0], chosen.score) if chosen and senses else None)
-                if chosen and link and len(senses) > 1:
-                    doubts.append(_Doubt((row, start, end), chosen.name, senses, link))
-        if doubts:
-            self._choose_senses(texts, doubts)
-        return links
+        def choose(span: _Words, named: set[str]) -> _Choice | None:
+            if candidate := exact[span.spelt_out]:
+                return self._choice(span, candidate, senses_of(candidate), 1.0)
+            offers = [(name, senses_of(name.candidate)) for name in near[span.spelt_out]]
+            choices = self._near_choices(span, offers, named)
+            if as_written := exact[span.written]:  # The text spells the span out as something else.
+                choices.append(self._choice(span, as_written, senses_of(as_written), scores.UNLIKELY))
+            return max(filter(None, choices), key=lambda choice: choice.score, default=None)
 
-    def _best_near(
-        self, offer: list[tuple[Candidate, list[Entry]]], type_: str | None, named: set[str]
-    ) -> tuple[Candidate | None, list[Entry]]:
+        chosen = []
+        for of_text in words:
+            named = {entry.name for span in of_text for entry in senses_of(exact[span.spelt_out])}
+            by_words = {span: choose(span, named) for span in set(of_text)}
+            chosen += [by_words[span] for span in of_text]
+        places = [(row, start, end) for row, of_text in enumerate(spans) for start, end, _ in of_text]
+        links = iter(self._among_namesakes(texts, places, chosen))
+        return [[next(links) for _ in of_text] for of_text in spans]
+
+    def _near_choices(
+        self, span: _Words, offers: list[tuple[NearName, list[Entry]]], named: set[str]
+    ) -> list[_Choice | None]:
         """A name whose entity is of another type is no match. The text has `named` some entities exactly."""
-        best, best_senses, highest = None, [], 0.0
-        for candidate, every in offer:
-            if (senses := self._fittest(every, type_)) and self._fit(senses[0], type_) < 0:
-                continue
-            neighbours = [entry for entry in senses if entry.name in named]
-            if (worth := candidate.score + candidate.prior + _FOR_NEIGHBOUR * bool(neighbours)) > highest:
-                best, best_senses, highest = candidate, neighbours or senses, worth
-        return best, best_senses
+        offers = [(name, senses) for name, senses in offers if any(self._fit(one, span.type) >= 0 for one in senses)]
+        rivals = [(name.cosine, senses[0].name) for name, senses in offers if not name.difference.conflicts]
+        choices = []
+        for name, senses in offers:
+            rival_cosine = next((cosine for cosine, entity in rivals if entity != senses[0].name), 0.0)
+            neighbours = [entry for entry in self._fittest(senses, span.type) if entry.name in named]
+            score = scores.of_near_name(name, rival_cosine, bool(neighbours))
+            choices.append(self._choice(span, name.candidate, neighbours or senses, score))
+        return choices
+
+    def _choice(self, span: _Words, candidate: Candidate, senses: list[Entry], score: float) -> _Choice | None:
+        """In English, "map" is seldom MAP, unless the span is known to be of that entry's type."""
+        if not senses:
+            return None
+        senses = self._fittest(senses, span.type)
+        lacks_capitals = _ACRONYM.fullmatch(candidate.spelling) and sum(map(str.isupper, span.written)) < 2
+        if lacks_capitals and not span.is_in_chinese and self._fit(senses[0], span.type) <= 0:
+            score *= scores.UNLIKELY
+        return _Choice(candidate.name, senses, score)
 
     def _fit(self, entry: Entry, type_: str | None) -> int:
         """1 if the entry is of the span's type, -1 if it is only of another, and 0 if that isn't known."""
@@ -96,30 +150,54 @@ class SpanLinker:
     def _fittest(self, senses: list[Entry], type_: str | None) -> list[Entry]:
         if len(senses) < 2:
             return senses
-        best = max(fits := [self._fit(entry, type_) for entry in senses])
+        fits = [self._fit(entry, type_) for entry in senses]
+        best = max(fits)
         return [entry for entry, fit in zip(senses, fits, strict=True) if fit == best]
 
-    def _choose_senses(self, texts: list[str], doubts: list[_Doubt]) -> None:
-        """Change each link to the namesake that its text says most about."""
-        subjects = list({entry.name for doubt in doubts for entry in doubt.senses})
-        own_name = dict(zip(subjects, self._store.numbers(names_of(pa.array(subjects))).tolist(), strict=True))
-        places, names = [doubt.place for doubt in doubts], [doubt.name for doubt in doubts]
-        relevance = self._candidates.entries.relevance(texts, places, names)
-        for (_, name, senses, link), scores in zip(doubts, relevance, strict=True):
-            worth = [scores.get(entry.name, 0) + _FOR_OWN_NAME * (own_name[entry.name] == name) for entry in senses]
-            link.update(_link(senses[worth.index(max(worth))], link["score"]))
+    def _among_namesakes(
+        self, texts: list[str], places: list[Place], chosen: list[_Choice | None]
+    ) -> list[Link | None]:
+        """Each choice's entity that its text says most about. Those that nothing tells apart share the score."""
+        links = [_link(choice.senses[0], choice.score) if choice else None for choice in chosen]
+        ambiguous = {at: choice for at, choice in enumerate(chosen) if choice and len(choice.senses) > 1}
+        if not ambiguous:
+            return links
+        names = [choice.name for choice in ambiguous.values()]
+        relevance = self._candidates.entries.relevance(texts, [places[at] for at in ambiguous], names)
+        for (at, choice), of_entity in zip(ambiguous.items(), relevance, strict=True):
+            worths = [
+                of_entity.get(entry.name, 0)
+                + _FOR_OWN_NAME * (entry.own_name == choice.name)
+                + _FOR_IDS * bool(entry.ids)
+                for entry in choice.senses
+            ]
+            highest = max(worths)
+            tied = sum(highest - worth < _CLEAR_LEAD for worth in worths)
+            links[at] = _link(choice.senses[worths.index(highest)], choice.score / tied)
+        return links
 
 
-def _forms(text: str, spans: Sequence[Span]) -> list[tuple[str, str]]:
-    """Each span with its abbreviations spelt out, and as it is written."""
+def has_id(link: Link | None, id_: str) -> bool:
+    return link is not None and any(same_id(id_, other) for other in link["ids"])
+
+
+def _on_lines(spans: Sequence[DevSpan]) -> Iterator[Span]:
+    """Their places in a text that has one of them on each line."""
+    start = 0
+    for span in spans:
+        yield start, start + len(span.words), span.type
+        start += len(span.words) + 1
+
+
+def _words_of(text: str, spans: Sequence[Span]) -> list[_Words]:
     defined = abbreviations.defined_in(text) if spans else {}
-    written = (text[start : min(end, start + _LONGEST_SPAN)].strip() for start, end, _ in spans)
-    return [(abbreviations.spelt_out(words, defined), words) for words in written]
-
-
-def _offer(exact: Candidate | None, near: list[Candidate] | None, as_written: Candidate | None) -> list[Candidate]:
-    return [exact] if exact else [*(near or ()), *([as_written._replace(score=_OF_SHORT_FORM)] if as_written else ())]
+    found = []
+    for start, end, type_ in spans:
+        written = text[start : min(end, start + _LONGEST_SPAN)].strip()
+        is_in_chinese = bool(_HAN.search(text, max(start - _NEARBY, 0), end + _NEARBY))
+        found.append(_Words(abbreviations.spelt_out(written, defined), written, type_, is_in_chinese))
+    return found
 
 
 def _link(entry: Entry, score: float) -> Link:
-    return {"name": entry.name, "ids": list(entry.ids), "score": round(min(score, 1.0), 4)}
+    return {"name": entry.name, "ids": list(entry.ids), "score": round(score, 4)}

@@ -203,7 +203,8 @@ class Settings:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     _fields: ClassVar[dict[str, Setting]] = {}
 
-    def __init_subclass__(cls, group: str = "") -> None:
+    def __init_subclass__(cls, group: str = "", without: Collection[str] = (), about: Mapping[str, str] = {}) -> None:
+        """Users can't set the inherited fields that it does `without`. `about` has other help for some."""
         dataclasses.dataclass(cls, init=False, frozen=True, kw_only=True)
         fields = {}
         for name, annotation in inspect.get_annotations(cls).items():
@@ -214,6 +215,8 @@ class Settings:
         cls._fields = fields | {
             name: field for of_base in inherited for name, field in of_base.items() if name not in fields
         }
+        for name, text in {**about, **dict.fromkeys(without, "")}.items():
+            cls._fields[name] = cls._fields[name]._replace(about=text)
 
     def __init__(self, *in_order: Any, **given: Any) -> None:
         declarations = declared(type(self))

@@ -57,6 +57,8 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
     if {"train", "test"} <= manifest.splits.keys():
         share = manifest.overlap / manifest.splits["test"].rows
         lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
+    if held_out := manifest.total("rows_held_out"):
+        lines.append(f"Held out   {held_out:,} unlabelled texts are left out, since they are also in dev or test")
     lines.append(f"Report     {fs.join(folder, REPORT)}")
     lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
     if compiling := manifest.seconds.get("compiling"):

@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from kg.errors import InputError
+from kg.errors import ChangedInputError, InputError
 from pipeline.settings import Runner
 from pipeline.storage import folders
 
@@ -12,6 +12,8 @@ Record = TypeVar("Record")
 class Build(Generic[Record]):
     """A `Record` describes the folder's content, and is the last thing written."""
 
+    is_costly = False  # Whether its finished units are kept even when an input is refused.
+
     def __init__(self, folder: str, runner: Runner) -> None:
         self.folder, self.work, self.runner = folder, folders.work_folder(folder), runner
 
@@ -20,8 +22,9 @@ class Build(Generic[Record]):
             if (record := self.inspect()) is None:
                 try:
                     record = self.run()
-                except InputError:  # Running again would fail again, so there is nothing to keep for resuming.
-                    self.tidy()
+                except InputError as error:
+                    if not (self.is_costly or isinstance(error, ChangedInputError)):
+                        self.tidy()  # Running again would fail again, so there is nothing to keep for resuming.
                     raise
                 check_lock()
                 self.commit(record)

@@ -10,12 +10,12 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 
-from kg.errors import CagbertError, InputError
+from kg.errors import CagbertError
 from kg.support import console, kernels
 from pipeline.jobs import launcher
 from pipeline.settings import Runner
 from pipeline.storage import fs
-from pipeline.worker import Receipt, Unit, process_name, receipt_path
+from pipeline.worker import FAILURES, Receipt, Unit, process_name, receipt_path
 
 _POLL_SECONDS, _LOG_SECONDS = 0.25, 30.0
 
@@ -38,7 +38,7 @@ def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, byte
             launcher.launch(pickled_units, runner, workers)
         if fs.is_file(failure):
             note = fs.read_json(failure)
-            raise (InputError if note["input"] else CagbertError)(note["message"])
+            raise FAILURES[note["kind"]](note["message"])
     receipts = [earlier.get(unit.name) or _read_receipt(unit, folder) for unit in units]
     _count_compiling(receipts)
     return receipts

@@ -4,7 +4,7 @@ import fnmatch
 import posixpath
 import re
 
-from kg.errors import InputError
+from kg.errors import ChangedInputError, InputError
 from kg.support import console
 from pipeline.settings import SPLITS, DatasetSettings
 from pipeline.storage import fs, output_file
@@ -14,6 +14,10 @@ _SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test"
 _SPLIT_OF |= dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev")
 _ENDING = r"(?:\.(?:tsv|csv|txt|jsonl?|ndjson|parquet|xlsx|conll|iob2?|pubtator|bio|bmes|char|data|gz|bz2|zst|xz|zip))*"
 _NAME = re.compile(rf"(?i)(?:(.+)[-_.])??({'|'.join(_SPLIT_OF)})([-_.]?\d[\d_-]*(?:of-\d+[-\w]*)?)?({_ENDING})")
+
+_CLUTTER = re.compile(r"(?i)\.|~\$|(eh)?thumbs\.db$|desktop\.ini$")
+_OF_BRAT = (".ann", ".txt", ".conf")
+_LONGEST_BLANK = 1 << 16  # Bytes.
 
 
 def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
@@ -31,14 +35,17 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
                     f"{path} is a pipe or a device, and an input is read more than once.\n"
                     f"Save its content to a file, and give that to {flag}."
                 )
-            files.setdefault(fs.absolute(path), path)
+            files.setdefault(fs.resolved(path), path)
     return list(files.values())
 
 
 def expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
     """A dataset's sources. They are files, except that a folder of brat's documents is one source."""
     found = [path for pattern in patterns for path in ([pattern] if is_brat(pattern) else expand((pattern,), flag))]
-    given = {fs.absolute(path): path for path in found}
+    for folder in filter(fs.is_folder, found):
+        if unread := [path for path in _files_under(folder) if not path.endswith(_OF_BRAT)]:
+            console.warn(f"{folder} is read as brat's documents, and so without {console.listed_paths(unread)}.")
+    given = {fs.absolute(path): path for path in _without_repeats(found)}
     # A glob that takes all of a folder's annotations stands for the folder, so that it isn't a shard for each.
     whole = {
         folder
@@ -47,24 +54,53 @@ def expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
     }
     sources = []
     for path in given.values():
-        if (folder := posixpath.dirname(path) or ".") in whole and path.endswith((".ann", ".txt", ".conf")):
+        if (folder := posixpath.dirname(path) or ".") in whole and path.endswith(_OF_BRAT):
             sources.append(folder)
         elif not (path.endswith(".txt") and fs.absolute(f"{path[:-4]}.ann") in given):
             sources.append(path)
     return list(dict.fromkeys(sources))
 
 
-def expand_folders(patterns: tuple[str, ...], flag: str) -> list[str]:
-    """As `expand_dataset`, but a folder stands for all the visible files under it, in order of their names."""
+def expand_folders(patterns: tuple[str, ...], flag: str, output: str | None = None) -> list[str]:
+    """As `expand_dataset`, but a folder stands for all the visible files under it, in order of their names.
 
-    def inside(path: str) -> list[str]:
-        if not fs.is_folder(path) or is_brat(path):
-            return [path]
-        return [file for name in sorted(_visible(path)) for file in inside(fs.join(path, name))]
+    What lies in the job's `output` is no input, though a glob or a link leads to it.
+    """
+    found = [
+        source
+        for pattern in patterns
+        for source in (_sources_under(pattern) if fs.is_folder(pattern) else expand_dataset((pattern,), flag))
+        if not (output and fs.is_within(source, output))
+    ]
+    if not found:
+        raise InputError(f"{console.listed_paths(patterns)} holds no file to read.\nCheck the path given to {flag}.")
+    annotated = {fs.resolved(path) for source in found if is_brat(source) for path in files_of(source)}
+    return [source for source in _without_repeats(found) if is_brat(source) or fs.resolved(source) not in annotated]
 
-    if empty := [pattern for pattern in patterns if not inside(pattern)]:
-        raise InputError(f"The folder {empty[0]} holds no file.\nCheck the path given to {flag}.")
-    return expand_dataset(tuple(path for pattern in patterns for path in inside(pattern)), flag)
+
+def _sources_under(folder: str) -> list[str]:
+    """If most of its texts have an .ann file, they are all brat's documents, and so one source."""
+    files = _files_under(folder)
+    texts, annotations = (sum(path.endswith(ending) for path in files) for ending in (".txt", ".ann"))
+    if 2 * annotations > texts and is_brat(folder):
+        return [folder, *(path for path in files if not path.endswith(_OF_BRAT))]
+    return [path for path in files if not (annotations and path.endswith(".conf"))]
+
+
+def _files_under(folder: str, above: frozenset[str] = frozenset()) -> list[str]:
+    """The visible ones. A link to one of the folders `above` leads to nothing new."""
+    if (place := fs.resolved(folder)) in above:
+        return []
+    inside = [fs.join(folder, name) for name in _visible(folder)]
+    return [file for path in inside for file in (_files_under(path, above | {place}) if fs.is_folder(path) else [path])]
+
+
+def _without_repeats(paths: list[str]) -> list[str]:
+    """The first of those that lead to one place."""
+    firsts: dict[str, str] = {}
+    for path in paths:
+        firsts.setdefault(fs.resolved(path), path)
+    return list(firsts.values())
 
 
 def is_brat(source: str) -> bool:
@@ -78,9 +114,7 @@ def files_of(source: str) -> list[str]:
     """The files that are read for one of a dataset's sources."""
     if not fs.is_folder(source):
         return [source, f"{source[:-4]}.txt"] if is_brat(source) else [source]
-    inside = [fs.join(source, name) for name in _visible(source)]
-    documents = {path for path in inside if path.endswith((".ann", ".txt"))}
-    return sorted(documents.union(*(files_of(path) for path in set(inside) - documents if fs.is_folder(path))))
+    return sorted(_without_repeats([path for path in _files_under(source) if path.endswith((".ann", ".txt"))]))
 
 
 def size(source: str) -> int:
@@ -91,13 +125,13 @@ def stamps(source: str) -> list[tuple[int | None, int | None]]:
     return [fs.stamp(path) for path in files_of(source)]
 
 
-def changed(source: str) -> InputError:
-    return InputError(f"{source} changed while it was being read.\nRun the command again.")
+def changed(source: str) -> ChangedInputError:
+    return ChangedInputError(f"{source} changed while it was being read.\nRun the command again.")
 
 
 def not_empty(paths: list[str]) -> list[str]:
     """One empty file among several, as on a day without data, is passed over."""
-    filled = [path for path in paths if size(path)]
+    filled = [path for path in paths if not _is_blank(path)]
     if not filled:
         raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
     if len(filled) < len(paths):
@@ -168,8 +202,15 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
 
 
 def _visible(folder: str) -> list[str]:
-    """Without hidden files, Office's lock files, and markers such as _SUCCESS."""
-    return [name for name in fs.names_in(folder) if not name.startswith((".", "_", "~$"))]
+    """Without hidden files, Office's lock files, markers such as _SUCCESS, and what Windows leaves in a folder."""
+    return [name for name in fs.names_in(folder) if not name.startswith("_") and not _CLUTTER.match(name)]
+
+
+def _is_blank(source: str) -> bool:
+    """Whether it holds nothing but white space and a byte-order mark, in any Unicode encoding."""
+    if (length := size(source)) > _LONGEST_BLANK or not fs.is_file(source):
+        return not length
+    return not is_brat(source) and not fs.read(source).strip(b" \t\r\n\0\x1a\xef\xbb\xbf\xff\xfe")
 
 
 def _sources_in(path: str) -> list[str]:
@@ -194,6 +235,6 @@ def _glob(pattern: str) -> list[str]:
             fs.join(folder, name)
             for folder in folders
             for name in fs.names_in(folder or ".")
-            if name == part or (fnmatch.fnmatchcase(name, part) and not name.startswith("."))
+            if name == part or (fnmatch.fnmatchcase(name, part) and not _CLUTTER.match(name))
         ]
     return [path for path in found if fs.is_file(path) or output_file.is_stream(path)]

@@ -156,8 +156,7 @@ def open_table(
         return Table(path, special[0], text, special[1], mark, head)
     if not separator and (found := json_records.sniff_json(head)):
         table = Table(path, found[0], text, preamble=mark + found[1], head=head)
-        first = next(table.pieces(4 * _SAMPLE_BYTES), None)
-        keys = found[0].keys_in(first.data, path)[: limits.COLUMNS + 1] if first else ()
+        keys = found[0].keys_in((piece.data for piece in table.pieces(4 * _SAMPLE_BYTES)), path)[: limits.COLUMNS + 1]
         if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
             keys = tuple(filter(is_name, keys))[:_MOST_KEYS] or keys[:_MOST_KEYS]
         return replace(table, syntax=replace(found[0], keys=keys), names=keys)

@@ -40,7 +40,6 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
         unlabelled = split.counts["rows_unlabelled"]
         if unlabelled and name != UNLABELLED and (unlabelled < split.rows or name != "test"):
             warnings.append(f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them.")
-    warnings += guard.of_counts([split.counts for split in manifest.splits.values()])
     if TASKS[manifest.task].labels in ("one", "several"):
         warnings += _leaks(next(iter(sample.values())))
     return warnings + manifest.unlearnable()

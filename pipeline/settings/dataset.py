@@ -11,6 +11,7 @@ from pipeline.settings.injection import DEFAULT_TOKENIZER
 from pipeline.settings.kinds import Sources, Splits
 
 UNLABELLED = "unlabelled"
+SCORED = ("dev", "test")
 SPLITS = ("train", "dev", "test", UNLABELLED)
 
 

@@ -51,9 +51,9 @@ def to_table(columns: dict[str, pa.Array]) -> pa.Table:
 
 
 def write_shard(path: str, table: pa.Table) -> str:
-    """Write a shard, and return its SHA-256."""
+    """Write a shard, and return its SHA-256. The job forces all its shards to disk at its end."""
     # Compressing text or token ids would cost more time than writing them takes. Type ids shrink at no cost.
-    with fs.create(path) as file:
+    with fs.create(path, durable=False) as file:
         pq.write_table(
             table,
             sink := fs.HashingWriter(file),

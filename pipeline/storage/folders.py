@@ -14,7 +14,6 @@ from kg.errors import CagbertError, InputError
 from kg.support import console
 from pipeline.storage import fs, s3_lock
 
-WORK = ".cagbert-work"
 LOCK = ".cagbert-lock"
 
 
@@ -110,7 +109,7 @@ def lock(folder: str) -> Iterator[Callable[[], None]]:
 
 def work_folder(folder: str) -> str:
     """Scratch files and receipts. It outlives a job that is killed, so that the next one can resume."""
-    return fs.join(fs.absolute(folder), WORK)
+    return fs.join(fs.absolute(folder), fs.WORK)
 
 
 def remove_drafts(folder: str) -> None:

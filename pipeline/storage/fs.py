@@ -1,6 +1,7 @@
 """Reading and writing the files of a job through pyarrow.fs. A path is local, or a URL such as `s3://bucket/key`."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import io
@@ -20,6 +21,7 @@ import pyarrow.fs
 
 from kg.errors import InputError
 
+WORK = ".cagbert-work"
 DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")
 _URL = re.compile(r"([\w+]+)://([^/]*)/?(.*)", re.DOTALL)
 _WITH_FOLDERS = ("local", "hdfs")  # Unlike object stores, they show a file while it is written.
@@ -174,8 +176,11 @@ def fingerprint(*parts: object) -> str:
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all."""
+def create(path: str, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all.
+
+    If it is `durable`, that holds after a power cut too. A job's scratch files never are: their hashes are checked.
+    """
     filesystem, inner = _locate(path)
     folder, name = posixpath.split(inner)
     draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.cagbert-tmp")
@@ -195,7 +200,10 @@ def create(path: str) -> Iterator[IO[bytes]]:
         os.makedirs(folder, exist_ok=True)
         with open(draft, "wb") as file:
             yield file
-        os.replace(draft, inner)
+        if durable and WORK not in inner:
+            move(draft, inner)
+        else:
+            os.replace(draft, inner)
     except OSError as error:
         if error.errno and not error.filename:
             raise OSError(error.errno, error.strerror, path) from error
@@ -241,12 +249,31 @@ def json_line(value: object, indent: int | None = None) -> bytes:
 
 
 def move(source: str, target: str) -> None:
+    """After a power cut, `target` is the earlier file or the new one, whole."""
     if is_remote(source) or is_remote(target):
         copy(source, target)
         remove(source)
     else:
-        os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        os.makedirs(folder := os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        force_to_disk([source])
         os.replace(source, target)
+        force_to_disk([folder, os.path.dirname(folder)])  # The folder may be new itself.
+
+
+def force_to_disk(paths: Iterable[str | os.PathLike[str]]) -> None:
+    """Wait until these local files, or these folders' lists of names, would outlast a power cut."""
+    for path in paths:
+        if is_remote(os.fspath(path)):
+            continue
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EACCES):  # Not every folder can be opened, or forced.
+                raise
 
 
 def remove(path: str) -> None:

@@ -100,7 +100,7 @@ def publish(folder: str, data: Path, info: StoreInfo) -> None:
 def leftovers(folder: str) -> list[str]:
     """What earlier graphs and killed jobs left in a store. Data stays unless a readable store.json names other data."""
     names = fs.names_in(folder)
-    found = [name for name in names if fs.DRAFT.fullmatch(name) or name == folders.WORK]
+    found = [name for name in names if fs.DRAFT.fullmatch(name) or name == fs.WORK]
     with contextlib.suppress(InputError):
         found += set(filter(DATA_FOLDER.fullmatch, names)) - {read_info(folder).data_folder}
     return [fs.join(folder, name) for name in found]

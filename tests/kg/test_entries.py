@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import cagbert
-from kg.entries import abbreviations, nearest
+from kg.entries import abbreviations, nearest, numbers, wording
 from kg.entries.grams import grams_of
 from kg.entries.index import Index, same_id
 from pipeline import load_kg
@@ -82,10 +83,90 @@ def name(*arguments):
         ("?!", None, None, False),
     ],
 )
-def test_a_span_gets_the_entry_that_it_means(store, text, words, expected, is_exact):
-    found = entry(cagbert.Linker(store), text, words)
+def test_the_best_guess_is_the_entry_that_a_span_means(store, text, words, expected, is_exact):
+    found = entry(cagbert.Linker(store, min_link_score=0), text, words)
     assert (found and found["name"]) == expected
     assert not found or (found["score"] == 1) == is_exact
+
+
+NEAR = [
+    *(
+        "Type 1 fen fever",
+        "Type 2 fen fever",
+        "fen fever",
+        "1型沼泽热",
+        "2型沼泽热",
+        "TORV9",
+        "TORV3",
+        "velin cyclase 1",
+    ),
+    *("low blood pressure", "sulpiride", "small cell lung cancer", "hepatitis B", "Hypertension", "MAP", "HPV"),
+    *("second degree moor block", "Sjögren syndrome", "venous thromboembolism", "sodium phosphate"),
+]
+
+
+@pytest.fixture(scope="module")
+def near_store(made_once):
+    graph = [(name, "type", "disease") for name in NEAR]
+    return (
+        made_once("near", lambda folder: cagbert.load_kg(kg=write(folder / "a.spo", graph), store=folder / "s")) / "s"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        *((f"type {two} fen fever", "Type 2 fen fever") for two in ("II", "ii", "Ⅱ", "two", "２")),
+        ("fen fever, type I", "Type 1 fen fever"),
+        *((f"{two}型沼泽热", "2型沼泽热") for two in ("II", "Ⅱ", "二")),
+        ("TORV-9", "TORV9"),
+        ("2nd degree moor block", "second degree moor block"),
+        ("hypertensive", "Hypertension"),
+        ("Sjogren's disease", "Sjögren syndrome"),
+        ("venous thrombo-embolism", "venous thromboembolism"),
+        *((words, None) for words in ("type 3 fen fever", "type III fen fever", "三型沼泽热", "velin cyclase 2")),
+        *((words, None) for words in ("blood pressure", "sulphate", "hypotension", "sodium phosphite")),
+        *((words, None) for words in ("non-small cell lung cancer", "hepatitis C", "hepatitis", "map", "maps")),
+    ],
+)
+def test_an_entry_is_given_only_where_it_is_likely_right(near_store, words, expected):
+    assert name(cagbert.Linker(near_store), words) == expected
+
+
+def test_the_least_score_can_be_set(near_store):
+    guess = entry(cagbert.Linker(near_store, min_link_score=0), "blood pressure")
+    assert (guess["name"], 0 < guess["score"] < 0.5) == ("low blood pressure", True)
+    strict = cagbert.Linker(near_store, min_link_score=1)
+    assert (name(strict, "hypertension"), name(strict, "hypertensive")) == ("Hypertension", None)
+    with pytest.raises(cagbert.InputError, match="from 0 to 1"):
+        cagbert.Linker(near_store, min_link_score=80)
+
+
+def test_an_acronym_in_small_letters_needs_chinese_text_or_its_type(near_store):
+    linker = cagbert.Linker(near_store)
+    assert [name(linker, "打hpv疫苗", "hpv"), name(linker, "an hpv test", "hpv", "disease")] == ["HPV"] * 2
+
+
+def test_a_remark_in_brackets_defines_no_abbreviation(near_store):
+    assert cagbert.Linker(near_store).link("Hepatitis (not hepatitis B)", [(0, 9)]) == [None]
+
+
+@pytest.mark.parametrize("given", ["drug=DRUG,disease=EVENT", ["drug=DRUG", "disease=EVENT"]])
+def test_kind_labels_may_be_written_as_the_flag_is(store, given):
+    assert name(cagbert.Linker(store, kind_labels=given, min_link_score=0), "cocaine", None, "DRUG") is None
+    with pytest.raises(cagbert.InputError, match="pairs such as"):
+        cagbert.Linker(store, kind_labels="drug")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_numbers_are_rewritten_alike_alone_and_in_bulk(seed):
+    chooser = random.Random(seed)
+    words = ["II", "iib", "via", "x", "Ⅳ", "二十三", "十", "third", "3rd", "型", "A1", "é", "fen", "-", " ", "_"]
+    texts = ["".join(chooser.choices(words, k=chooser.randrange(5))) for _ in range(500)] + generated_texts(200, seed)
+    for text, in_bulk in zip(texts, numbers.each_with_digits(pa.array(texts)).to_pylist(), strict=True):
+        assert re.findall("[0-9]+", in_bulk) == re.findall("[0-9]+", numbers.with_digits(text)), text
+        assert not wording.difference(text, text).conflicts
+    assert numbers.with_digits("type IIb, via 二十三型") == "type 2 b, via 23 型"
 
 
 def test_an_entry_has_its_ids_as_the_graph_spells_them(store):
@@ -98,18 +179,18 @@ def test_an_entry_has_its_ids_as_the_graph_spells_them(store):
 
 def test_a_type_chooses_among_namesakes_and_rules_out_a_near_name_of_another(store):
     assert name(cagbert.Linker(store), "Mercury orbits the Sun", "Mercury", "Chemical") == "Mercury (element)"
-    assert name(cagbert.Linker(store), "cocaine", None, "DRUG") == "Cocaine Abuse"
-    typed = cagbert.Linker(store, kind_labels={"drug": "DRUG", "type: disease": "EVENT"})
+    assert name(cagbert.Linker(store, min_link_score=0), "cocaine", None, "DRUG") == "Cocaine Abuse"
+    typed = cagbert.Linker(store, kind_labels={"drug": "DRUG", "type: disease": "EVENT"}, min_link_score=0)
     assert name(typed, "cocaine", None, "DRUG") is None
     assert name(typed, "cocaine misuse", None, "EVENT") == "Cocaine Abuse"
     assert name(typed, "dystonia", None, "DRUG") == "Dystonia"
 
 
 def test_of_near_names_one_that_the_text_also_names_is_preferred(store_of):
-    linker = cagbert.Linker(store_of([("hepatitis a", "type", "x"), ("hepatitis bb", "type", "x")]))
+    linker = cagbert.Linker(store_of([("hepatitis aa", "type", "x"), ("hepatitis bb", "type", "x")]), min_link_score=0)
     text = "hepatitis bb, and then that hepatitis"
     alone, beside = (linker.link(text, [*others, (28, len(text))])[-1]["name"] for others in ([], [(0, 12)]))
-    assert (alone, beside) == ("hepatitis a", "hepatitis bb")
+    assert (alone, beside) == ("hepatitis aa", "hepatitis bb")
 
 
 @pytest.mark.parametrize(
@@ -118,6 +199,7 @@ def test_of_near_names_one_that_the_text_also_names_is_preferred(store_of):
         ("due to acute renal failure (ARF; n = 3) and", {"ARF": "acute renal failure"}),
         ("with TLE (temporal lobe epilepsy).", {"TLE": "temporal lobe epilepsy"}),
         ("5-fluorouracil (5-FU) and heart failure（HF）", {"5-FU": "5-fluorouracil", "HF": "heart failure"}),
+        ("Hepatitis (not hepatitis B), Gout (gouty arthritis), HIV (HIV-2 too), ALF (not acute liver failure)", {}),
         ("was seen (P < 0.05) in rats (XYZ) (see above) (", {}),
     ],
 )
@@ -188,10 +270,10 @@ def test_a_linker_follows_a_rebuilt_store(store, tmp_path):
     assert (name(linker, "warfarine"), name(linker, "aspirin")) == ("Warfarin", None)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_store_of_any_format_links(version):
     folder = ROOT / f"tests/samples/store-v{version}"
-    assert [name(cagbert.Linker(folder), words) for words in ("泰山", "泰山区")] == ["泰山"] * 2
+    assert [name(cagbert.Linker(folder, min_link_score=0), words) for words in ("泰山", "泰山区")] == ["泰山"] * 2
 
 
 @pytest.mark.parametrize("spans", [[(3, 2)], [(0, 99)], [(0.5, 2)], (0, 2), [{"start": 0}], ["ab"]])

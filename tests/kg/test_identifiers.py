@@ -30,7 +30,13 @@ def test_an_id_is_no_fact_no_kind_and_no_name(store, vocabulary, monkeypatch, la
     texts = ["fen fever", "bog ague", "moor cough", "heath hack", "MESH:D01 Q9"]
     rows = Injector(store, vocabulary, marks=True, facts_per_entity=9).inject(texts)
     assert [sorted(triples(row)) for row in rows] == [[GRAPH[1], GRAPH[4]], [GRAPH[1]], [], [], []]
-    assert [[mark["kinds"] for mark in row["marks"]] for row in rows] == [[[]]] * 4 + [[]]
+    assert [[mark["kinds"] for mark in row["marks"]] for row in rows] == [
+        [["type: disease", "type: song"]],
+        [["type: disease"]],
+        [[]],
+        [[]],
+        [],
+    ]
     [first] = Injector(store, vocabulary, select="first", facts_per_entity=1).inject(texts[:1])
     assert triples(first) == [GRAPH[1]]
 

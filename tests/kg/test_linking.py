@@ -72,7 +72,7 @@ def test_plurals_link_wherever_they_stand(store_of, vocabulary, seed):
     chooser = random.Random(seed)
     forms = {"cat": "cats", "box": "boxes", "city": "cities", "old man": "old man", "Ada law": "Ada's law"}
     forms |= {"Ross sign": "Ross ' sign", "new": "new", "TAP": "TAPs"}
-    words = [*forms, *forms.values(), "glass", "x" * 70, "好" * 150, "scats", "news", "taps", "TAPS"]
+    words = [*forms, *forms.values(), "glass", "x" * 70, "あ" * 150, "scats", "news", "taps", "TAPS"]
     rows = [chooser.choices(words, k=chooser.randrange(9)) for _ in range(60)]
     injector = Injector(store_of([(name, "is", "thing") for name in forms]), vocabulary, marks=True, max_length=2000)
     for drawn, row in zip(rows, injector.inject(" ".join(drawn) for drawn in rows), strict=True):

@@ -19,8 +19,8 @@ def marks(store_of, vocabulary):
 
 def test_every_match_is_marked_but_never_inside_a_latin_word(marks):
     assert marks(GRAPH, "产品和服务器 start arts") == [
-        ("和服", ["类别"]),
-        ("服务器", ["类别"]),
+        ("和服", ["类别", "类别: 服装"]),
+        ("服务器", ["类别", "类别: 机器"]),
         ("服务", ["类别", "类别: 行为"]),
         ("arts", ["类别", "类别: 行为"]),
     ]

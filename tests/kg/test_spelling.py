@@ -235,3 +235,21 @@ def test_the_variant_that_links_is_the_one_that_the_rules_name(store_of, small_u
         assert (number is None) == (not meant), written
         assert not meant or {number} == set(store.numbers(pa.array(meant))), written
     assert not linked
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("hpv疫苗", ["hpv"]),
+        ("查 hpv 和 Ct，再做il-6", ["hpv", "Ct", "il-6"]),
+        ("hpv dna检测", ["hpv"]),
+        ("做map吗", ["map"]),
+        ("a map", []),
+        ("Open the road map of 北京", []),
+        ("北京: see the road map", []),
+    ],
+)
+def test_an_acronym_links_in_small_letters_only_in_chinese(store_of, vocabulary, text, expected):
+    store = store_of([(name, "type", "term") for name in ("HPV", "CT", "IL-6", "MAP")])
+    _, row, _ = Injector(store, vocabulary, marks=True).inject(["疫苗", text, "疫苗"])
+    assert [text[mark["start"] : mark["end"]] for mark in row["marks"]] == expected

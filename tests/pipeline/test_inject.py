@@ -119,7 +119,7 @@ def test_a_split_can_be_parts_a_folder_or_a_glob(job, out, tmp_path):
     days = [example_rows(3, seed) for seed in range(3)]
     for day, rows in enumerate(days):
         write(tmp_path / f"in/train-0000{day}-of-00003.tsv", rows)
-        write(tmp_path / f"in/validation/part{day}.tsv", rows)
+        write(tmp_path / f"in/validation/part{day}.tsv", [*rows, ()])
     write(tmp_path / "in/validation/part9.tsv", "")
     result = job("--input", tmp_path / "in", "--test", tmp_path / "i?/valid*/*.tsv")
     assert "part9.tsv is empty" in result.err
@@ -234,3 +234,26 @@ def test_real_datasets_need_no_flag(job, name, task, rows, rejected):
     [found] = json.loads(job("--input", shared(f"datasets/{name}"), "--json").out)["datasets"]
     totals = [sum(split[key] for split in found["splits"].values()) for key in ("rows", "rejected")]
     assert (found["task"], *totals) == (task, rows, rejected)
+
+
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_a_train_file_is_never_scored_on(job, tmp_path, split):
+    train, scored = (write(tmp_path / f"{name}.tsv", example_rows(9, seed)) for seed, name in enumerate("ab"))
+    refused(job.attempt("--train", tmp_path / "*.tsv", f"--{split}", scored), f"The {split} file {scored} is given as")
+    copy = write(tmp_path / "copy.txt", scored.read_bytes())
+    refused(job.attempt("--train", train, copy, f"--{split}", scored), "is a copy of")
+
+
+def test_the_texts_of_dev_and_test_are_kept_out_of_the_unlabelled_split(job, out, tmp_path):
+    def texts(split):
+        return {row["text_a"] for row in shard_rows(out, split)}
+
+    rows = write(tmp_path / "rows.tsv", example_rows(60))
+    assert "Held out" in job("--train", rows, "--split", "2:1:1", "--unlabelled", rows).out
+    assert texts("unlabelled") == texts("train")
+    notes = write(tmp_path / "notes.txt", "去泰山, 再去西湖\n读李白\n")
+    for held_out, left in (("去泰山 , 再去西湖", "读李白"), ("读李白", "去泰山, 再去西湖")):
+        test = write(tmp_path / "test.tsv", [("label", "text"), ("旅行", held_out)])
+        job("--train", rows, "--test", test, "--unlabelled", notes)
+        assert texts("unlabelled") == {left}
+    refused(job.attempt("--train", rows, "--test", test, "--unlabelled", test), "is also in dev or test")

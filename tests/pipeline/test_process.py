@@ -12,7 +12,7 @@ from pipeline import cache, inject, load_kg
 from pipeline.reporting import report
 from pipeline.shards.manifest import read_manifest
 from pipeline.storage import folders
-from tests.support import EXAMPLE, call, example_rows, read_json, refused, snapshot, succeed, write
+from tests.support import EXAMPLE, call, example_rows, read_json, refused, same_rows, snapshot, succeed, write
 
 
 def command(module, *arguments):
@@ -108,7 +108,7 @@ def test_labels_that_cannot_be_learnt_are_warned_of(job, tmp_path):
     assert (
         "test has labels that train lacks, and that can't be learnt: 丙." in job("--train", train, "--test", test).err
     )
-    assert "can't be learnt" not in job("--train", train, "--test", train).err
+    assert "can't be learnt" not in job("--train", train, "--test", same_rows(train)).err
     for second, warned in ((2, True), (4, False)):
         spans = [{"start": second, "end": 6, "type": "B"}, {"start": 0, "end": 4, "type": "A"}]
         rows = write(tmp_path / "spans.jsonl", json.dumps({"text": "北京大学医院", "label": spans}) + "\n")

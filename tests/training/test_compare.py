@@ -6,7 +6,18 @@ import pytest
 
 from pipeline.shards.manifest import read_manifest
 from tests.browser import MARKUP, in_browser
-from tests.support import EXAMPLE, call, example_rows, read_json, refused, shard_rows, snapshot, succeed, write
+from tests.support import (
+    EXAMPLE,
+    call,
+    example_rows,
+    read_json,
+    refused,
+    same_rows,
+    shard_rows,
+    snapshot,
+    succeed,
+    write,
+)
 from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, torchrun
 from training import compare as command
 from training.comparison.methods import choose_views
@@ -120,7 +131,7 @@ def test_a_gain_that_extra_steps_explain_is_no_help(compare, folder, job, out, t
     store = store_of([("泰山", "类别", f"山{number}") for number in range(8)])
     rows = [("label", "text"), *((word, f"{word}{n} 泰山") for n in range(16) for word in "甲乙丙丁戊己")]
     path = write(tmp_path / "rows.tsv", rows)
-    job("--store", store, "--train", path, "--test", path, "--facts-per-entity", 8, "--max-facts", 8)
+    job("--store", store, "--train", path, "--test", same_rows(path), "--facts-per-entity", 8, "--max-facts", 8)
     assert compare("--shards", out, "--views", "cag", "--seeds", 3).status == 0
     found = views(folder)
     assert (found["cag"]["interval"][0] > 0, found["cag"]["verdict"]) == (True, "unclear")

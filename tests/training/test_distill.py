@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -161,7 +162,8 @@ def test_two_processes_teach_as_one_does(distill, run, tmp_path, run_for, shards
 @pytest.mark.parametrize("view", ["none", "cag"])
 def test_a_student_without_facts_needs_no_store(distill, run, tmp_path, view):
     distill("--knowledge", view)
-    assert Predictor(run, store=tmp_path / "absent").predict(["去 n1x"])[0]["facts"] == []
+    write(run / "run.json", json.dumps(read_json(run / "run.json") | {"store": str(tmp_path / "absent")}))
+    assert Predictor(run).predict(["去 n1x"])[0]["facts"] == []
 
 
 def test_a_student_may_be_cut_from_the_teacher_or_be_any_checkpoint(distill, run, run_for, encoders):

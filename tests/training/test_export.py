@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,10 +15,9 @@ import torch
 
 from tests.support import ROOT, call, json_lines, read_json, refused, shard_rows, succeed, write
 from tests.training.support import run_without
-from training import distill, export, predict
+from training import distill, export, predict, runs
 from training.onnx_backend import convert, verify
 from training.predictor import Predictor
-from training.tasks.registry import task_for
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,8 @@ def test_int8_is_judged_by_a_taggers_entities_and_not_by_its_worst_probability()
     offsets = [{"start": 0, "end": 0}, *({"start": 2 * n, "end": 2 * n + 1} for n in range(20)), {"start": 0, "end": 0}]
     rows = pa.RecordBatch.from_pylist([{"text_a": "a " * 20, "text_length": 22, "offsets": offsets}])
     expected, found = (np.eye(3)[[0, *[1] * 19, last, 0]] * 9 for last in (1, 0))
-    checked = verify._agreement(task_for("ner", ["A"]), [expected], [found], rows)
+    info = replace(runs.read_run(ROOT / "tests/samples/run-v3"), task="ner", labels=["A"])
+    checked = verify._agreement(info, [expected], [found], rows)
     assert (checked["same_label"], checked["same_answers"], round(checked["mean_error"])) == (0, 38 / 39, 1)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import cagbert
 from tests.support import call, json_lines, read_json, refused, succeed, write
+from tests.training.support import corpus_rows
 from training import evaluate, predict
 
 ENTITIES = {"gout": "D1", "asthma": "D2", "kidney disease": "D3", "cocaine abuse": "D4"}
@@ -53,7 +54,7 @@ def test_labelled_spans_are_further_names_and_teach_the_types(folder):
         spans = [("wheezing", "Sign"), ("nephrotoxic", "Event"), ("asthmatic", "Sign"), ("cocaine", "Drug")]
         return [(linker.link(words, [(0, len(words), type_)])[0] or {}).get("name") for words, type_ in spans]
 
-    assert names(cagbert.Linker(folder / "store")) == [None, None, "asthma", "cocaine abuse"]
+    assert names(cagbert.Linker(folder / "store", min_link_score=0.1)) == [None, None, "asthma", "cocaine abuse"]
     assert names(cagbert.Linker(run=folder / "run")) == ["asthma", "kidney disease", "asthma", None]
 
 
@@ -67,6 +68,29 @@ def test_an_id_that_the_graph_lacks_goes_to_an_entity_without_one_or_makes_an_en
     assert links(store_of([("Asthma", "type", "disease")]), ("wheezing", "Sign")) == [("Asthma", ["D2"])]
 
 
+def test_the_least_score_is_chosen_on_dev(folder, vocabulary, tmp_path):
+    """In this dev split a disease with an adjective always has another id, or always the same."""
+
+    def entry_after_dev_with(id_):
+        dev = [row(f"{n} acute kidney disease", ("acute kidney disease", "Event", id_)) for n in range(40)]
+        flags = {"store": folder / "store", "tokenizer": vocabulary, "output": tmp_path / f"shards-{id_}"}
+        run = cagbert.train(cagbert.inject(train=TRAIN, dev=dev, **flags), output=tmp_path / id_, graph_only=True)
+        assert "0 acute" not in (run / "linking.json").read_text("utf-8")
+        return cagbert.Linker(run=run).link("acute kidney disease", [(0, 20, "Event")])[0]
+
+    assert (entry_after_dev_with("D3")["name"], entry_after_dev_with("D9")) == ("kidney disease", None)
+
+
+def test_min_link_score_is_a_flag_of_every_step_that_predicts(run_for, folder, tmp_path):
+    assert cagbert.evaluate(folder / "run", split="test", min_link_score=1).links["min_link_score"] == 1
+    flags = ["--run", folder / "run", "--input", write(tmp_path / "a.txt", "kidney diseases\n")]
+    for least, expected in ((0, "kidney disease"), (1, None)):
+        succeed(predict.main, *flags, "--output-dir", tmp_path / "out", "--min-link-score", least)
+        [entity] = corpus_rows(tmp_path / "out")[0]["label"]
+        assert (entity["entry"] or {}).get("name") == expected
+    refused(call(predict.main, "--run", run_for("single"), "--text", "去", "--min-link-score", 0), "for a tagger")
+
+
 def test_every_format_has_the_entries(folder, tmp_path):
     flags, expected = ["--run", folder / "run", "--text", "Gout?"], {"name": "gout", "ids": ["MESH:D1"], "score": 1.0}
     [entity] = json_lines(succeed(predict.main, *flags).out)[0]["label"]
@@ -75,6 +99,7 @@ def test_every_format_has_the_entries(folder, tmp_path):
         succeed(predict.main, *flags, "--output", tmp_path / name)
     assert pq.read_table(tmp_path / "a.parquet")["label"].to_pylist() == [[entity]]
     assert json.dumps(expected).replace('"', '""') in (tmp_path / "a.csv").read_text("utf-8")
+    assert ",gout (1.00)," in (tmp_path / "a.csv").read_text("utf-8")
 
 
 def test_entries_follow_a_rebuilt_store(folder, tmp_path):
@@ -86,12 +111,18 @@ def test_entries_follow_a_rebuilt_store(folder, tmp_path):
     assert predictor.predict(["gout"])[0]["label"][0]["entry"]["ids"] == ["X1"]
 
 
-def test_a_plain_tagger_links_where_its_store_is_and_predicts_without_it(run_for, shards_for, tmp_path):
+def test_a_plain_tagger_links_where_its_store_is_and_predicts_without_it(run_for, shards_for, store_of, tmp_path):
     run, text = run_for("ner", "--knowledge", "none"), (shards_for("ner").parent / "ner/test.tsv").read_text("utf-8")
     text = text.split("\n")[1].split("\t")[0]
     [entity] = cagbert.Predictor(run).predict([text])[0]["label"]
     assert entity["entry"]["name"] == entity["text"]
-    result = succeed(predict.main, "--run", run, "--text", text, "--store", tmp_path / "gone")
+    refused(call(predict.main, "--run", run, "--text", text, "--store", tmp_path / "gone"), "holds no store")
+    other = store_of([("n1x", "类别", "山")])
+    refused(call(predict.main, "--run", run, "--text", text, "--store", other, "--strict-store"), "has changed")
+    run = shutil.copytree(run, tmp_path / "run")
+    write(run / "run.json", json.dumps(read_json(run / "run.json") | {"store": str(tmp_path / "gone")}))
+    refused(call(predict.main, "--run", run, "--text", text, "--strict-store"), "holds no store")
+    result = succeed(predict.main, "--run", run, "--text", text)
     assert json_lines(result.out)[0]["label"] == [entity | {"entry": None}]
     assert "Entities get no entry" in result.err
 

@@ -12,6 +12,7 @@ from tests.support import (
     json_lines,
     read_json,
     refused,
+    same_rows,
     succeed,
     triples,
     write,
@@ -28,7 +29,7 @@ def trained(job, fit, out, run, tmp_path):
 
     def trained(rows, *flags, store=()):
         path = write(tmp_path / "rows.tsv", rows)
-        job("--train", path, "--dev", path, "--test", path, *store)
+        job("--train", path, "--dev", same_rows(path), "--test", same_rows(path), *store)
         result = fit("--shards", out, "--epochs", 12, *flags)
         assert result.status == 0, result.err
         return read_json(run / "metrics.json")["test"]

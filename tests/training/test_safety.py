@@ -14,7 +14,18 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import EXAMPLE, call, example_rows, json_lines, read_json, refused, snapshot, succeed, write
+from tests.support import (
+    EXAMPLE,
+    call,
+    example_rows,
+    json_lines,
+    read_json,
+    refused,
+    same_rows,
+    snapshot,
+    succeed,
+    write,
+)
 from tests.training.support import scores, weights
 from training import compare, export, predict
 from training.comparison import quick_trials
@@ -31,7 +42,7 @@ def answers(right, wrong, questions=12):
 @pytest.mark.parametrize(("right", "wrong"), [("correct", "wrong"), ("对", "错"), ("b", "a")])
 def test_the_right_answer_is_the_rarer_label_unless_it_is_given(job, fit, out, run, tmp_path, right, wrong):
     path = write(tmp_path / "rows.tsv", answers(right, wrong))
-    job("--train", path, "--test", path, "--task", "ranking")
+    job("--train", path, "--test", same_rows(path), "--task", "ranking")
     for label, flags in ((right, []), (wrong, ["--positive-label", wrong])):
         assert f"Positive   label {label};" in fit("--shards", out, "--overwrite", "--learning-rate", 0, *flags).out
         outputs = np.array(logits.read(run / "test_logits.arrow").to_pylist()).reshape(12, 4, 2)
@@ -45,7 +56,7 @@ def test_the_right_answer_is_the_rarer_label_unless_it_is_given(job, fit, out, r
 
 def test_binary_f1_takes_the_positive_label(job, fit, out, run, tmp_path):
     path = write(tmp_path / "rows.tsv", [("label", "text"), *[("a", "甲")] * 30, *[("b", "甲")] * 2])
-    job("--train", path, "--test", path)
+    job("--train", path, "--test", same_rows(path))
     for label, recall in (("a", 1), ("b", 0)):
         fit("--shards", out, "--epochs", 4, "--overwrite", "--positive-label", label)
         assert scores(run)["test"]["recall"] == recall
@@ -164,7 +175,7 @@ def test_files_of_a_split_may_differ_in_their_ids(job, out, encoders, run, tmp_p
     write(tmp_path / "data/a.tsv", [("id", "qid", *header), *((n, n // 4, *row) for n, row in enumerate(rows[:24]))])
     write(tmp_path / "data/b.tsv", [header, *rows[24:]])
     files = tmp_path / "data/*.tsv"
-    job("--train", files, "--test", files, "--task", "ranking")
+    job("--train", files, "--test", *map(same_rows, files.parent.glob(files.name)), "--task", "ranking")
     flags = ["--model", encoders["bert"], "--epochs", 1, "--views", "none", "--seeds", 1]
     succeed(compare.main, "--shards", out, "--output", run, *flags)
     assert scores(run / "runs/none-0")["test"]["questions"] == 12
@@ -194,7 +205,7 @@ def test_a_comparison_holds_one_model_at_a_time(example_shards, encoders, run, m
 def test_a_hint_is_bounded_in_labels_and_length(job, out, run, tmp_path, monkeypatch):
     rows = [(f"类{n % 3}" if n < 90 else f"类{n}", "甲乙丙"[n % 3] * 600 + "丁") for n in range(120)]
     path = write(tmp_path / "rows.tsv", [("label", "text"), *rows])
-    job("--train", path, "--test", path, "--task", "single")
+    job("--train", path, "--test", same_rows(path), "--task", "single")
     fitted, fit = [], quick_trials._fit
     monkeypatch.setattr(quick_trials, "MOST_LABELS", 3)
     monkeypatch.setattr(quick_trials, "_fit", lambda items, *rest: fitted.append(items.shape[1]) or fit(items, *rest))

@@ -13,6 +13,7 @@ from tests.support import (
     json_lines,
     read_json,
     refused,
+    same_rows,
     shard_rows,
     snapshot,
     write,
@@ -218,7 +219,7 @@ def test_real_weights_learn(fit, run, job, out, hub, tmp_path, name, head):
         ("label", "text"),
         *((label, f"the {thing} is {label}") for label in ("good", "bad") for thing in "abcdefghijklmnop"),
     ]
-    job("--train", write(tmp_path / "t.tsv", rows), "--test", tmp_path / "t.tsv", "--tokenizer", hub(name))
+    job("--train", write(tmp_path / "t.tsv", rows), "--test", same_rows(tmp_path / "t.tsv"), "--tokenizer", hub(name))
     result = fit(
         "--shards",
         out,

@@ -16,10 +16,11 @@ from pipeline.jobs.build import Build
 from pipeline.jobs.stage import run_stage
 from pipeline.readers import chunks
 from pipeline.readers.datasets.files import DataFile
+from pipeline.readers.datasets.guessing import TEXTS
 from pipeline.settings import ReadSettings, Runner
 from pipeline.storage import folders, fs
 from training import runs
-from training.corpus import manifest, models
+from training.corpus import manifest, models, ownership
 from training.corpus.manifest import Manifest, Part, part_path
 from training.corpus.units import PredictUnit
 from training.prediction import files, writers
@@ -27,7 +28,7 @@ from training.results import Predictions
 from training.step_settings import PredictSettings
 
 # Raise this when the same run and rows would give other predictions, so that earlier ones count as stale.
-RULES_VERSION = 1
+RULES_VERSION = 2
 # A few seconds of a small encoder's work. It is the same on every runner, so that the rows' batches are too.
 CHUNK_BYTES = 256 << 10
 _BYTES_PER_WORKER, _WITH_NO_ENCODER = 200 << 10, 8 << 20
@@ -72,6 +73,8 @@ def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, run
 
 
 class CorpusBuild(Build[Manifest]):
+    is_costly = True
+
     def __init__(self, settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: Runner) -> None:
         super().__init__(settings.output_dir or "", runner)
         self._info, self.written = info, 0
@@ -84,21 +87,34 @@ class CorpusBuild(Build[Manifest]):
         ]:
             raise InputError(f"--output-dir {self.folder} lies inside the input {around[0]}.\nName a folder beside it.")
         manifest.check_folder(self.folder)
-        self._inputs = files.Inputs(
-            settings.input, settings.part(ReadSettings), info, labelled=False, keep=settings.keep
-        )
-        self._wishes = files.Wishes(settings.top_k, settings.min_confidence)
-        kept = _new_names(settings.keep, self._inputs.files, info)
+        self._settings, self._wishes = settings, files.Wishes(settings.top_k, settings.min_confidence)
+        self._open_inputs()
+
+    def _open_inputs(self) -> None:
+        settings, reading = self._settings, self._settings.part(ReadSettings)
+        self._inputs = files.Inputs(settings.input, reading, self._info, False, settings.keep, self.folder)
+        kept = _new_names(settings.keep, self._inputs.files, self._info)
         self._strings = tuple(dict.fromkeys(["id", *self._inputs.ids, *kept.values()]))
         self._files = [_keeping(file, kept) for file in self._inputs.files]
 
     def inspect(self) -> Manifest | None:
+        if self._inputs.have_changed():  # While this job waited for another.
+            self._open_inputs()
         self._earlier = manifest.read(self.folder)
+        self._owner = ownership.Owner(self._model.run, list(map(fs.absolute, self._inputs.paths)))
+        ownership.check(self.folder, self._earlier, self._owner)
+        if self._earlier and self._earlier.graph and self._info.task == "ner" and not self._model.graph:
+            raise InputError(
+                f"The predictions in {self.folder} have entries, which they would lose without the run's store.\n"
+                "Give --store the place where that is now, or name another --output-dir."
+            )
         self._whole = manifest.whole_parts(self.folder, self._earlier)
-        return None  # Planning finds what can be reused, and reads no file that is unchanged.
+        return None  # Planning finds what can be reused, and cuts no file that is unchanged.
 
     def run(self) -> Manifest:
         parts, units = self._plan()
+        if units:
+            ownership.record(self.folder, self._owner)
         receipts = {part_path(receipt["name"]): receipt for receipt in self._perform(units)}
         for part in parts:
             done = receipts.get(part["path"]) or self._whole[part["path"]]
@@ -106,6 +122,7 @@ class CorpusBuild(Build[Manifest]):
         info, rows = self._info, sum(part["rows"] for part in parts)
         made = Manifest(self._model.run, self._model.graph, info.task, info.labels, rows, parts)
         if made.counts()["error"] == rows:
+            self.tidy()
             paths = console.listed_paths(self._inputs.paths)
             raise InputError(f"{paths} has no row that can be read.\nCheck the file, --columns and --separator.")
         self.written = sum(not receipt.get("resumed") for receipt in receipts.values())
@@ -130,6 +147,7 @@ class CorpusBuild(Build[Manifest]):
         for part in self._earlier.files if self._earlier else ():
             known.setdefault(part["key"], []).append(part["path"])
         common = [RULES_VERSION, self._model.fingerprint, self._model.graph, self._wishes, self._strings]
+        common.append(self._model.min_link_score)
         base_names, parts, units = Counter(map(posixpath.basename, self._inputs.paths)), [], []
         for file in self._files:
             table, layout = file
@@ -143,7 +161,9 @@ class CorpusBuild(Build[Manifest]):
                     if paths[-1] not in self._whole:
                         how = layout, short, self._strings, self._wishes, self._model
                         units.append(PredictUnit(name, fs.absolute(self.folder), chunk, *how))
-            parts += [Part(path=path, rows=0, sha256="", source=table.path, key=key, counts={}) for path in paths]
+                self._inputs.check_unchanged(table.path)  # Else these rows would pass for those of the earlier hash.
+            source = fs.absolute(table.path)
+            parts += [Part(path=path, rows=0, sha256="", source=source, key=key, counts={}) for path in paths]
         return parts, units
 
     def _perform(self, units: list[PredictUnit]) -> list[dict[str, Any]]:
@@ -170,6 +190,7 @@ class CorpusBuild(Build[Manifest]):
 def _new_names(keep: tuple[str, ...], opened: list[DataFile], info: runs.RunInfo) -> dict[str, str]:
     """For each column of --keep, its name in the output. One that is written anyway under its name is left out."""
     taken, found = writers.schema(["id", "qid", *writers.text_names(info)], info, withholds=True).names, {}
+    role_of_written = {"id": "id", "qid": "qid", **dict(zip(writers.text_names(info), TEXTS, strict=False))}
     for name in keep:
         having = (file.layout.columns for file in opened if name in file.layout.columns.names)
         roles = [columns.roles[columns.names.index(name)] for columns in having]
@@ -181,8 +202,10 @@ def _new_names(keep: tuple[str, ...], opened: list[DataFile], info: runs.RunInfo
             console.warn(
                 f"{len(opened) - len(roles):,} of the files have no column {name}, so it is null in their rows."
             )
-        if set(roles) != {"text_a" if name == "text" and info.texts == 1 else name} or name == "label":
-            found[name] = f"input_{name}" if name in taken else name
+        if set(roles) != {role_of_written.get(name)}:
+            found[name] = name
+            while found[name] in taken or (found[name] != name and found[name] in keep):
+                found[name] = f"input_{found[name]}"
     return found
 
 

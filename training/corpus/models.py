@@ -30,6 +30,7 @@ class ModelSpec:
     backend: str
     device: str
     store: str | None
+    min_link_score: float | None
     fingerprint: str
     graph: str | None
     driver: str
@@ -38,11 +39,9 @@ class ModelSpec:
     @staticmethod
     def of(settings: LoadingSettings, folder: Path) -> "ModelSpec":
         """Raises what loading the run would, but for faults of the encoder itself."""
-        run = LoadedRun(
-            folder, settings.store, settings.device, settings.backend, settings.strict_store, with_encoder=False
-        )
+        run = LoadedRun(folder, settings, with_encoder=False)
         store = fs.absolute(run.store) if run.store else None
-        where = fs.absolute(settings.run), settings.backend, settings.device, store
+        where = fs.absolute(settings.run), settings.backend, settings.device, store, settings.min_link_score
         return ModelSpec(*where, _fingerprint(folder, run), run.graph, process_name())
 
 
@@ -76,7 +75,11 @@ def _load(spec: ModelSpec) -> LoadedRun:
     for what, place in (("run", spec.run), ("store", spec.store)):
         if place and not fs.is_folder(place):
             raise CagbertError(f"A worker can't find the {what} {place}.\nGive a --{what} on S3 or on a shared disk.")
-    run = LoadedRun(folder := remote.local_folder(spec.run, spec.backend), spec.store, device, spec.backend, False)
+    folder = remote.local_folder(spec.run, spec.backend)
+    flags = LoadingSettings(
+        spec.run, store=spec.store, device=device, backend=spec.backend, min_link_score=spec.min_link_score
+    )
+    run = LoadedRun(folder, flags)
     if (_fingerprint(folder, run), run.graph) != (spec.fingerprint, spec.graph):
         raise CagbertError(f"The run {spec.run} or its store changed while this job ran.\nRun the job again.")
     return run

@@ -29,10 +29,18 @@ class Predict(InBatches):
         strict_store: bool = False,
         top_k: int | None = None,
         min_confidence: float = 0,
+        min_link_score: float | None = None,
     ) -> None:
         """Bad arguments fail here, and not on a worker."""
         with cli.as_our_errors():
-            loading = LoadingSettings(run, store=store, device=device, backend=backend, strict_store=strict_store)
+            loading = LoadingSettings(
+                run,
+                store=store,
+                device=device,
+                backend=backend,
+                strict_store=strict_store,
+                min_link_score=min_link_score,
+            )
             folder = remote.local_folder(os.fspath(run), backend)
             check_confidence(min_confidence, runs.read_run(folder))
             wishes = files.Wishes(

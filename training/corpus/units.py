@@ -44,7 +44,8 @@ class PredictUnit:
 
         def answers() -> Iterator[files.Answered]:
             for line, answer in answered:
-                answer.prediction.setdefault("id", f"{self.short_name}:{line}")
+                if not answer.prediction.get("id", "").strip():
+                    answer.prediction["id"] = f"{self.short_name}:{line}"
                 yield answer
 
         rows: Iterator[dict[str, Any]] = (writers.row_of(each, texts) for each in files.counted(answers(), counts))

@@ -11,7 +11,7 @@ import torch
 
 from kg.errors import InputError
 from kg.support import console
-from kg.support.settings import declared
+from kg.support.ragged import Array
 from pipeline.settings import UNLABELLED
 from pipeline.tokenizer.load import canonical_name
 from training import runs
@@ -25,11 +25,11 @@ from training.distillation.loss import SoftObjective
 from training.distillation.teacher import Teacher
 from training.graph_model.matches import COLUMNS
 from training.model.devices import Machine
-from training.settings import SMALL_STUDENT, STUDENTS, THIN_STUDENT, Given, TrainingSettings
+from training.settings import SMALL_STUDENT, STUDENTS, STUDENTS_TOKENS, THIN_STUDENT, Given, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_for
 from training.trainer import fine_tuning, recognition
-from training.trainer.defaults import STUDENTS_TOKENS, Situation
+from training.trainer.defaults import Situation
 from training.trainer.recipe import Objective, Recipe, Stage
 
 _ROWS_IN_A_PIECE = 1024
@@ -42,9 +42,6 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
     """
     shards, *others = every = [Shards(name) for name in (folder, *unlabelled)]
     teacher.check(shards, others)
-    if unused := sorted(given.keys() & {"graph_only", "kind_labels", "votes"}):
-        flag = declared(TrainingSettings)[unused[0]].flag
-        raise InputError(f"{flag} is not for a student, which has its teacher's outputs.\nGive it to the teacher.")
     name = given.get("model") or _default_student(teacher, earlier)
     name = name if name in STUDENTS else canonical_name(name)
     given, info = given | {"model": name}, teacher.info
@@ -75,9 +72,10 @@ def recipe(folder: str, given: Given, earlier: Path | None, teacher: Teacher, un
         else:
             model = fine_tuning.pretrained(shards, task, settings, view)
 
-        schema = pieces[0].schema
+        schema, held_out = pieces[0].schema, _held_out_hashes(shards, cache)
         for each, size in zip(others, sizes[1:], strict=True):
-            pieces += [_without_labels(piece, schema, task) for piece in _pieces(each, size, settings, cache, columns)]
+            more = (_without_held_out(piece, held_out) for piece in _pieces(each, size, settings, cache, columns))
+            pieces += [_without_labels(piece, schema, task) for piece in more if len(piece)]
         outputs = teacher.outputs(pieces, machine)
         taught = [piece.append_column(logits.COLUMN, column) for piece, column in zip(pieces, outputs, strict=True)]
         rows = Examples(SplitRows(taught), view, shards.max_length, seed=settings.seed, training=True)
@@ -126,6 +124,17 @@ def _pieces(
         else:
             pieces += map(rows.take, np.split(chosen, range(_ROWS_IN_A_PIECE, len(chosen), _ROWS_IN_A_PIECE)))
     return pieces
+
+
+def _held_out_hashes(shards: Shards, cache: Path) -> Array:
+    splits = [split for split in ("dev", "test") if labelled_rows(shards.manifest, split)]
+    hashes = [shards.rows(split, cache, ()).column("text_hash").to_numpy() for split in splits]
+    return np.concatenate([np.empty(0, np.int64), *hashes])
+
+
+def _without_held_out(piece: pa.RecordBatch, held_out: Array) -> pa.RecordBatch:
+    """Other shards may have the very texts that the student is scored on."""
+    return piece.filter(~np.isin(piece["text_hash"].to_numpy(), held_out))
 
 
 def _without_labels(piece: pa.RecordBatch, schema: pa.Schema, task: Task) -> pa.RecordBatch:

@@ -63,7 +63,8 @@ class Teacher:
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
                 f"Check --columns of {console.command('inject')}."
             )
-        if info.view.needs_graph and (reason := why_unfit(info.training.knowledge, manifest)):
+        view = info.training.knowledge if info.view.needs_graph else "append"  # Its votes read facts.
+        if info.needs_graph and (reason := why_unfit(view, manifest)):
             raise InputError(f"The teacher can't read {shards}. {reason}")
         ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
         if vocabulary_of(json.loads(tokenizer)) != ours:
@@ -75,7 +76,7 @@ class Teacher:
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
         same_graph = request.same_graph(info.graph, request.of_graph(manifest.graph))
         same_choice = InjectionSettings(**manifest.settings).choice_of_facts() == info.injection.choice_of_facts()
-        if info.training.view.needs_graph and not (same_graph and same_choice):
+        if info.needs_graph and not (same_graph and same_choice):
             console.warn(f"{shards} has another graph, or chooses facts otherwise, than the teacher was trained with.")
 
     def outputs(self, pieces: list[pa.RecordBatch], machine: Machine) -> list[pa.Array]:

@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from kg.entries.index import same_id
-from kg.entries.linker import Link
+from kg.entries.linker import has_id
 from training.evaluation.scoring import Scored
 from training.prediction.loaded import LoadedRun
 from training.tasks.metrics import precision_recall_f1
@@ -27,17 +26,20 @@ def score(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
             if len(own := ids[_place(span)]) != 1:
                 left_out += 1
                 continue
-            words, right = text[span["start"] : span["end"]].lower(), _has(link, own[0])
+            words, right = text[span["start"] : span["end"]].lower(), has_id(link, own[0])
             is_new = words not in seen
-            counts[span["type"]].update(spans=1, right=right, unseen=is_new, unseen_right=right and is_new)
+            counts[span["type"]].update(
+                spans=1, given=bool(link), right=right, unseen=is_new, unseen_right=right and is_new
+            )
             wrong[span["type"], words, own[0], link["name"] if link else None] += not right
         for entity, link in zip(entities, links, strict=True):
             if link and len(own := ids.get(_place(entity), [""])) == 1:
-                counts[entity["type"]].update(linked=1, both_right=bool(own[0]) and _has(link, own[0]))
+                counts[entity["type"]].update(linked=1, both_right=bool(own[0]) and has_id(link, own[0]))
     # A type that the graph lacks altogether would fill the list.
     mistakes = [(key[1:], n) for key, n in (+wrong).most_common() if counts[key[0]]["right"]][:_SHOWN_MISTAKES]
     return _scores(sum(counts.values(), Counter[str]())) | {
         "left_out": left_out,
+        "min_link_score": run.linker.least_score,
         "types": {type_: _scores(counts[type_]) for type_ in sorted(counts) if counts[type_]["spans"]},
         "mistakes": [{"text": text, "id": id_, "entry": name, "count": n} for (text, id_, name), n in mistakes],
     }
@@ -47,6 +49,7 @@ def _scores(counts: Counter[str]) -> dict[str, Any]:
     return {
         "spans": counts["spans"],
         "accuracy": counts["right"] / counts["spans"] if counts["spans"] else None,
+        "right_of_given": counts["right"] / counts["given"] if counts["given"] else None,
         "unseen_spans": counts["unseen"],
         "unseen_accuracy": counts["unseen_right"] / counts["unseen"] if counts["unseen"] else None,
         **precision_recall_f1(counts["both_right"], counts["linked"], counts["spans"]),
@@ -55,7 +58,3 @@ def _scores(counts: Counter[str]) -> dict[str, Any]:
 
 def _place(span: dict[str, Any]) -> tuple[int, int, str]:
     return span["start"], span["end"], span["type"]
-
-
-def _has(link: Link | None, id_: str) -> bool:
-    return link is not None and any(same_id(id_, other) for other in link["ids"])

@@ -14,7 +14,7 @@ from training.evaluation.mistakes import Findings, Mistake
 from training.evaluation.scoring import Scored
 from training.prediction import spreadsheets
 from training.tasks import calibration
-from training.tasks.metrics import COUNTS
+from training.tasks.metrics import COUNTS, TEST_NOT_IN_TRAIN
 
 FORMAT_VERSION = 1
 EVALUATION, ERRORS, PAGE = "evaluation.json", "errors.csv", "evaluation.html"
@@ -77,6 +77,10 @@ def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: li
 
 def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
     parts = [console.table(zip(*_scores(evaluation), strict=True))]
+    if not_in_train := evaluation.get(TEST_NOT_IN_TRAIN):
+        name = evaluation["main_metric"]
+        score = console.score(not_in_train[name])
+        parts[0] += f"\nOn the {not_in_train['rows']:,} rows that aren't in train, {name} is {score}."
     if labels := list(evaluation["labels"].items())[:_PRINTED]:
         rows = [
             [f"{scores[name]:.4f}" for name in ("precision", "recall", "f1")] + [f"{scores['support']:,}", label]

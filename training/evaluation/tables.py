@@ -8,11 +8,13 @@ Share = Callable[[float], str]
 
 def links(found: dict[str, Any], share: Share) -> list[list[str]]:
     def cells(scores: dict[str, Any]) -> list[str]:
-        shares = ("" if scores[name] is None else share(scores[name]) for name in ("accuracy", "unseen_accuracy", "f1"))
-        return [f"{scores['spans']:,}", next(shares), f"{scores['unseen_spans']:,}", *shares]
+        names = ("accuracy", "right_of_given", "unseen_accuracy", "f1")
+        shares = ["" if scores[name] is None else share(scores[name]) for name in names]
+        return [f"{scores['spans']:,}", *shares[:2], f"{scores['unseen_spans']:,}", *shares[2:]]
 
     named = [*found["types"].items(), *[("all", found)] * (len(found["types"]) > 1)]
-    header = ["links", "gold spans", "right id", "unseen in train", "right id of those", "F1 of span and id"]
+    header = [f"links from {found['min_link_score']:g}", "gold spans", "right id", "of entries given"]
+    header += ["unseen in train", "right id of those", "F1 of span and id"]
     return [header, *([name, *cells(scores)] for name, scores in named)]
 
 

@@ -45,8 +45,9 @@ class Rules:
     def fit(labels: list[str], source: str, rows: pa.RecordBatch, least_precision: float = WORTH_TAGGING) -> "Rules":
         """Each next rule is the one that gains most on the names that are left, until none gains."""
         matches = longest_in(rows, source)
-        # In this order, "type: drug" wins a tie with "type", which would also fit names of types not yet seen.
-        kinds = sorted(set(matches.kinds.flatten().to_pylist()), reverse=True)
+        # Beside "type: drug", "type" makes no rule: it would also fit the names of every type that these rows lack.
+        seen = set(matches.kinds.flatten().to_pylist())
+        kinds = sorted(seen - {kind.partition(": ")[0] for kind in seen if ": " in kind}, reverse=True)
         match, kind = numbered_kinds(matches.kinds, kinds)
         truth = _true_labels(matches, rows, labels)[match]
         band = np.searchsorted(_LEAST_LENGTHS, (matches.end - matches.start)[match], side="right") - 1

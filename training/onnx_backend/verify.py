@@ -47,12 +47,13 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
     model, whole, first = load_model(run, info), info.examples(rows), info.examples(rows[:1])
 
     def run_timed(outputs_of: Callable[[Examples], list[Array]], *files: Path) -> tuple[list[Array], Measured]:
-        """The rows' outputs, and then the first row's when it is alone."""
-        alone = info.with_votes(outputs_of(first), rows[:1])
+        """The encoder's outputs for the rows, and then for the first row when it is alone."""
+        alone = outputs_of(first)
         started = time.perf_counter()
-        outputs = info.with_votes(outputs_of(whole), rows)
+        outputs = outputs_of(whole)
         rate = len(rows) / (time.perf_counter() - started)
-        return outputs + alone, Measured(sum(file.stat().st_size for file in files), rate, _score(task, outputs, rows))
+        score = _score(task, info.with_votes(outputs, rows), rows)
+        return outputs + alone, Measured(sum(file.stat().st_size for file in files), rate, score)
 
     with folders.lock(str(run)), tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=run) as drafts:
         for left in run.glob(f"{_DRAFTS}*/"):  # By an export that was killed.
@@ -65,7 +66,7 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
         in_torch = functools.partial(infer, model, machine=Machine(torch.device("cpu")))
         expected, before = run_timed(in_torch, *(run / name for name in info.files if name.endswith(".safetensors")))
         found, after = run_timed(runtime.OnnxModel(draft).infer, draft)
-        checked = _agreement(task, expected, found, rows)
+        checked = _agreement(info, expected, found, rows)
         if int8 and not (checked["same_answers"] >= _LEAST_SAME_ANSWERS and np.isfinite(checked["max_error"])):
             raise CagbertError(
                 f"The export gives only {checked['same_answers']:.1%} of torch's answers, so it is not kept.\n"
@@ -83,9 +84,12 @@ def _score(task: Task, outputs: list[Array], rows: pa.RecordBatch) -> float | No
     return None if rows["label"].null_count else task.score(outputs, rows)[task.main_metric]
 
 
-def _agreement(task: Task, expected: list[Array], found: list[Array], rows: pa.RecordBatch) -> dict[str, float]:
+def _agreement(info: runs.RunInfo, expected: list[Array], found: list[Array], rows: pa.RecordBatch) -> dict[str, float]:
+    """Probabilities are the encoder's, and answers the whole run's: a mix has thresholds, at which those can jump."""
+    task = info.to_task()
     errors = [np.abs(task.probabilities(a) - task.probabilities(b)).max() for a, b in zip(expected, found, strict=True)]
-    decisions = list(zip(*(task.decide(outputs[: len(rows)], rows) for outputs in (expected, found)), strict=True))
+    answers = (task.decide(info.with_votes(outputs[: len(rows)], rows), rows) for outputs in (expected, found))
+    decisions = list(zip(*answers, strict=True))
     same = sum(task.agree(a, b) for a, b in decisions) / len(rows)
     return {
         "rows": len(rows),

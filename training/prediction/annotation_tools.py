@@ -7,6 +7,7 @@ from typing import IO, Any
 from xml.sax.saxutils import quoteattr
 
 from kg.errors import InputError
+from pipeline.readers.datasets.predictions import AS_PREDICTED, WITHHELD, stamp_for_doccano
 from pipeline.settings import TASKS
 from pipeline.storage import fs
 from training import runs
@@ -47,19 +48,24 @@ def how_to_import(tool: str, texts: list[str], info: runs.RunInfo) -> str:
 
 
 def _for_doccano(row: Row, kind: str) -> Row:
-    """doccano counts an emoji as two. It keeps further keys, and exports them, so `span_offsets` tells inject that."""
-    line, label = _named(row, ["id", "text"]), row["label"]
-    if kind != "spans":
-        return line | {"label": [label] if isinstance(label, str) else label or []}
-    astral = [match.start() for match in _ASTRAL.finditer(row["text"])]
-    ends = ([at + bisect_left(astral, at) for at in (entity["start"], entity["end"])] for entity in label)
-    spans = [[*both, entity["type"]] for both, entity in zip(ends, label, strict=True)]
-    return line | {"label": spans, "span_offsets": "utf-16"}
+    """doccano keeps a row's further keys, and exports them.
+
+    From those, inject knows that it counts an emoji as two, and whether anyone has added what was withheld.
+    """
+    line, label = _named(row, ["id", "text", WITHHELD]), row["label"]
+    if kind == "spans":
+        astral = [match.start() for match in _ASTRAL.finditer(row["text"])]
+        ends = ([at + bisect_left(astral, at) for at in (entity["start"], entity["end"])] for entity in label)
+        line["label"] = [[*both, entity["type"]] for both, entity in zip(ends, label, strict=True)]
+        line["span_offsets"] = "utf-16"
+    else:
+        line["label"] = [label] if isinstance(label, str) else label or []
+    return line | {AS_PREDICTED: stamp_for_doccano(line["label"])}
 
 
 def _for_label_studio(row: Row, texts: list[str], kind: str) -> Row:
     """Its offsets count code points, as ours do."""
-    task, label = {"data": _named(row, ["id", "qid", *texts])}, row["label"]
+    task, label = {"data": _named(row, ["id", "qid", *texts, WITHHELD])}, row["label"]
     if label is None:
         return task | {"predictions": []}
     about = {"from_name": "label", "to_name": texts[0], "type": _TAGS[kind].lower()}
@@ -77,7 +83,7 @@ def _region(entity: Row, score: float) -> Row:
     value = _named(entity, ["start", "end", "text"]) | {"labels": [entity["type"]]}
     region = {"id": f"{entity['start']}-{entity['end']}", "value": value, "score": entity[CONFIDENCE] or score}
     if entry := entity["entry"]:
-        region["meta"] = {"text": [" ".join([entry["name"], *entry["ids"]])]}
+        region["meta"] = {"text": [" ".join([entry["name"], *entry["ids"], f"({entry['score']:.2f})"])]}
     return region
 
 

@@ -46,17 +46,27 @@ class Inputs:
         info: runs.RunInfo,
         labelled: bool,
         keep: Sequence[str] = (),
+        output: str | None = None,
     ) -> None:
-        self.paths = paths.expand_folders(tuple(patterns), "--input")
+        self.paths = paths.expand_folders(tuple(patterns), "--input", output)
         self.paths = paths.not_empty(self.paths) if len(self.paths) > 1 else self.paths
+        self._stamps = list(map(paths.stamps, self.paths))
         self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
         self._sizes = {path: fs.size(path) for path in self.paths}
-        self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled)
+        self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled, keep)
         table, layout = self.files[0]
         console.note(f"Reading {table.path}: {self.files[0].describe(keep)}")
         first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
         for doubt in guard.doubts(first[:_ROWS_GUARDED].to_pylist(), []):
             console.warn(doubt)
+
+    def have_changed(self) -> bool:
+        """Since they were opened, by their sizes and times."""
+        return list(map(paths.stamps, self.paths)) != self._stamps
+
+    def check_unchanged(self, path: str) -> None:
+        if paths.digests([path]) != [self.digests[path]]:
+            raise paths.changed(path)
 
     @property
     def ids(self) -> list[str]:
@@ -73,8 +83,7 @@ class Inputs:
                 rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
-        if paths.digests([table.path]) != [self.digests[table.path]]:
-            raise paths.changed(table.path)
+        self.check_unchanged(table.path)
 
 
 def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:

@@ -10,8 +10,8 @@ from kg.store import Store
 from pipeline.storage import name_index
 
 
-def of_store(store: Store, lessons: Lessons, blocked: Sequence[str] = ()) -> SpanLinker:
-    return SpanLinker(store, functools.partial(name_index.open_index, store), lessons, blocked)
+def of_store(store: Store, lessons: Lessons, blocked: Sequence[str], least_score: float | None) -> SpanLinker:
+    return SpanLinker(store, functools.partial(name_index.open_index, store), lessons, blocked, least_score)
 
 
 def spans_of(entities: list[dict[str, Any]]) -> list[Span]:

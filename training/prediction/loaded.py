@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from kg import marking
 from kg.entries.linker import Link, SpanLinker
 from kg.errors import CagbertError, InputError
+from kg.predicates import gives_type
 from kg.store import Store
 from kg.support import console
 from kg.support.ragged import Array, offsets_of
@@ -25,7 +27,6 @@ from training import request, runs
 from training.data.examples import Examples
 from training.data.packing import group_by_length, ungroup
 from training.prediction import linking, remote
-from training.settings import BACKENDS
 from training.step_settings import LoadingSettings
 
 Prediction = dict[str, Any]
@@ -51,32 +52,29 @@ class Inferred(NamedTuple):
 
 class LoadedRun:
     def __init__(
-        self,
-        folder: Path,
-        store: str | None,
-        device: str,
-        backend: str,
-        strict_store: bool,
-        copies_store: bool = False,
-        with_encoder: bool = True,
+        self, folder: Path, flags: LoadingSettings, copies_store: bool = False, with_encoder: bool = True
     ) -> None:
-        """With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once. Its
+        """`folder` is the run's, on this machine.
+
+        With `copies_store`, as in a server, it reads a private copy of the store, and indexes that at once. Its
         threads then take turns with the encoder, since one call of it uses all the cores.
 
-        A tagger whose view reads no graph uses the store only for its entities' entries, and can do without. A job's
-        driver only checks the run, and so does without its encoder.
+        A tagger that reads no graph uses the store only for its entities' entries, and can do without, unless a flag
+        is about the store. A job's driver only checks the run, and so does without its encoder.
         """
-        if backend not in BACKENDS:
-            raise InputError(f"The backend is {backend!r}, but must be one of: {', '.join(BACKENDS)}.")
+        backend, device = flags.backend, flags.device
         if backend == "onnx" and device not in ("auto", "cpu"):
             raise InputError(f"The onnx backend runs on the CPU, not on {device}.\nLeave --device out, or use torch.")
         self.info = info = runs.read_run(folder)
         if shown := info.training.as_control:
             raise InputError(f"{folder} was trained on {shown}, as a control.\nPredict with another view's run.")
         runs.verify(folder, info, only=TOKENIZER if backend == "onnx" else None)
-        self.task, self._given_store, self._strict = info.to_task(), store, strict_store
-        self._reads_graph, self._is_lasting = info.training.view.needs_graph, copies_store
-        self.store = (store or info.store) if self._reads_graph or self.task.per_token else None
+        self.task, self._flags, self._is_lasting = info.to_task(), flags, copies_store
+        if flags.min_link_score is not None and not self.task.per_token:
+            raise InputError(f"--min-link-score is for a tagger, and this run's task is {info.task}.\nLeave it out.")
+        is_store_asked_for = bool(flags.store or flags.strict_store or flags.min_link_score is not None)
+        uses_store = info.needs_graph or self.task.per_token or is_store_asked_for
+        self.store = (flags.store or info.store) if uses_store else None
         self._lessons = runs.read_lessons(folder, info) if self.task.per_token else None
         self._tokenizer = BatchTokenizer((folder / TOKENIZER).read_text("utf-8"))
         self._open_store = store_folder.open_private_copy if copies_store else store_folder.open_store
@@ -85,7 +83,7 @@ class LoadedRun:
         try:
             self._take_up(self._opened_store() if self.store else None)
         except (CagbertError, OSError) as error:
-            if self._reads_graph:
+            if info.needs_graph or is_store_asked_for:
                 raise
             cause = str(error).splitlines()[0].removeprefix("This run needs its store, but ")
             console.note(f"Entities get no entry: {cause} --store names another.")
@@ -108,7 +106,7 @@ class LoadedRun:
     @staticmethod
     def from_flags(flags: LoadingSettings, copies_store: bool = False) -> "LoadedRun":
         folder = remote.local_folder(flags.run, flags.backend)
-        run = LoadedRun(folder, flags.store, flags.device, flags.backend, flags.strict_store, copies_store)
+        run = LoadedRun(folder, flags, copies_store)
         if run.export:
             console.note(f"Running {run.export}")
         return run
@@ -189,11 +187,11 @@ class LoadedRun:
     def _take_up(self, store: Store | None) -> None:
         info, linker = self.info, None
         if store and self._lessons:
-            linker = linking.of_store(store, self._lessons, info.injection.blocked_names)
+            linker = linking.of_store(store, self._lessons, info.injection.blocked_names, self._flags.min_link_score)
             if self._is_lasting:
                 linker.prepare()
         settings = replace(info.injection, marks=False)
-        self._injector = BatchInjector(store if self._reads_graph else None, self._tokenizer, settings, info.kinds)
+        self._injector = BatchInjector(store if info.needs_graph else None, self._tokenizer, settings, info.kinds)
         self.linker, self.graph = linker, store.info.fingerprint if store else None
 
     def _opened_store(self) -> Store:
@@ -201,19 +199,33 @@ class LoadedRun:
         try:
             found = store_folder.read_checked(self.store)
         except InputError as error:
-            if self._given_store:
+            if self._flags.store:
                 raise
             cause = str(error).splitlines()[0]
             raise InputError(
                 f"This run needs its store, but {cause}\nGive --store the place where it is now."
             ) from error
-        if not request.same_graph(self.info.graph, request.of_graph(asdict(found))):
-            changed = f"The store {self.store} has changed since this run was trained"
-            if self._strict:
-                raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
-            if not self._given_store:
-                console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
-        return self._open_store(self.store, found)
+        if request.same_graph(self.info.graph, request.of_graph(asdict(found))):
+            return self._open_store(self.store, found)
+        changed = f"The store {self.store} has changed since this run was trained"
+        if self._flags.strict_store:
+            raise InputError(f"{changed}.\nTo predict with the new graph, leave out --strict-store.")
+        store = self._open_store(self.store, found)
+        if lacking := marking.lacking_kinds(store, self._kinds_relied_on()):
+            has = f" It has: {console.listed(found.kinds)}." if found.kinds else ""
+            raise InputError(
+                f"{changed}, and has no name of these kinds, which the run relies on: {console.listed(lacking)}.{has}\n"
+                "A list's kind is its file's name. Load the graph with those kinds again, or inject and train anew."
+            )
+        if not self._flags.store:
+            console.note(f"{changed}, and its new graph of {found.triples:,} triples is used.")
+        return store
+
+    def _kinds_relied_on(self) -> list[str]:
+        """For a tagger of marks, also the types that its labels go with, however few of its rows have them."""
+        of_labels = chain(*self._lessons.kinds.values()) if self._lessons and self.info.kinds is not None else ()
+        types = [kind for kind in of_labels if ": " in kind and gives_type(kind.partition(": ")[0])]
+        return list(dict.fromkeys([*self.info.relied_on(), *types]))
 
 
 def check_confidence(min_confidence: float, info: runs.RunInfo) -> None:

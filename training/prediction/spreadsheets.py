@@ -12,6 +12,7 @@ from pipeline.readers.datasets.predictions import FORMULA
 
 Rows = Iterable[Sequence[Any]]
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LIKE_AN_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # In a workbook, _x0041_ stands for A, and _x005F_ for _.
 _SHEET_ROWS, _CELL_CHARACTERS = 1 << 20, 32_767
 
 
@@ -31,7 +32,9 @@ def write_workbook(file: IO[bytes], rows: Rows) -> None:
 
     def as_text(text: str) -> Any:
         nonlocal shortened
-        units = _NOT_IN_XML.sub("\ufffd", text).encode("utf-16-le")  # Excel counts an emoji as two characters.
+        units = _LIKE_AN_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", text)).encode(
+            "utf-16-le"
+        )  # Excel counts an emoji as two characters.
         shortened += len(units) > 2 * _CELL_CHARACTERS
         cell = openpyxl.cell.WriteOnlyCell(sheet, units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore"))
         cell.data_type = "s"

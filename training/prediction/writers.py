@@ -8,6 +8,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.readers.datasets.predictions import AS_PREDICTED, WITHHELD, stamp
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.reporting.pages import label_text
 from pipeline.settings import TASKS
@@ -54,7 +55,8 @@ def write(
     elif ending in TABLES:
         about, last = _COLUMNS[TASKS[info.task].labels]
         header = [*ids, *texts, "label", *about, "facts", "truncated", "error", *last]
-        header += ["withheld"] * bool(settings.min_confidence)
+        header += [WITHHELD] * bool(settings.min_confidence)
+        header += [AS_PREDICTED] * (TASKS[info.task].labels in ("spans", "several"))
         cells: spreadsheets.Rows = chain(
             [header], ([row.get(column) for column in header] for row in map(_for_people, rows))
         )
@@ -85,14 +87,18 @@ def _for_people(row: dict[str, Any]) -> dict[str, Any]:
     changed: dict[str, Any] = {"facts": spreadsheets.facts_text(row["facts"])}
     if isinstance(scores, list):
         changed["entities"] = to_cell([entity | {"score": score} for entity, score in zip(label, scores, strict=True)])
-        changed["entries"] = "; ".join(dict.fromkeys(entity["entry"]["name"] for entity in label if entity["entry"]))
+        entries = (entity["entry"] for entity in label if entity["entry"])
+        changed["entries"] = "; ".join(dict.fromkeys(f"{entry['name']} ({entry['score']:.2f})" for entry in entries))
     else:
         changed |= {
             "confidence": max(scores.values(), default=None),
             "scores": to_cell(scores),
             "labels": to_cell(label),
         }
-    return row | changed | {"label": label_text(label, row.get("text", "")) if isinstance(label, list) else label}
+    if isinstance(label, list):
+        changed["label"] = label_text(label, row.get("text", ""))
+    listed = changed.get("entities", changed.get("labels", ""))
+    return row | changed | {AS_PREDICTED: stamp(changed.get("label", ""), listed)}
 
 
 def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> pa.Schema:
@@ -103,7 +109,7 @@ def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> p
     columns |= {"facts": pa.list_(pa.struct(_WORDS + _PLACE))} | ({} if info.kinds is None else {"marks": marks})
     columns |= {"truncated": pa.bool_(), "error": pa.string()}
     columns |= {CONFIDENCE: _CONFIDENCE.type} if CONFIDENCE in _COLUMNS[kind][1] else {}
-    return pa.schema(columns | ({"withheld": pa.int32()} if withholds else {}))
+    return pa.schema(columns | ({WITHHELD: pa.int32()} if withholds else {}))
 
 
 def write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:

@@ -1,5 +1,7 @@
 """Scores, from predictions and labels."""
 
+from typing import Any
+
 import numpy as np
 
 from kg.support.ragged import Array
@@ -7,6 +9,15 @@ from training.tasks.tally import Tally
 
 Metrics = dict[str, float]
 COUNTS = ("rows", "questions")  # The metrics that are no scores.
+TEST_NOT_IN_TRAIN = "test_not_in_train"
+
+
+def scores_by_title(metrics: dict[str, Any]) -> dict[str, Metrics]:
+    """The lines of a run's table of scores, from its metrics.json."""
+    titles = {"dev": "dev", "test": "test", TEST_NOT_IN_TRAIN: "test, not in train"}
+    found = {title: metrics[name] for name, title in titles.items() if metrics.get(name)}
+    alone = metrics.get("graph_only", {}) if metrics.get("parameters") != 0 else {}
+    return found | {f"{split}, graph only": alone[split] for split in ("dev", "test") if split in alone}
 
 
 def f1_of(correct: Array | int, predicted: Array | int, actual: Array | int) -> Array:

@@ -86,7 +86,9 @@ class Baseline:
                 f"{self.shards.folder} has no labelled train rows, so say which kinds of name stand for which labels.\n"
                 + kind_labels.advice(commonest)
             )
-        return kind_labels.resolve(self.settings.kind_labels, commonest, set(matches.kinds.flatten().to_pylist()))
+        seen, of_graph = set(matches.kinds.flatten().to_pylist()), (self.shards.manifest.graph or {}).get("kinds", ())
+        commonest += [(kind, 0) for kind in of_graph if kind not in seen]  # A rare one may be in none of these rows.
+        return kind_labels.resolve(self.settings.kind_labels, commonest, seen.union(of_graph))
 
     @cached_property
     def outputs(self) -> dict[str, list[Array]]:

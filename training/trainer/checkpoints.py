@@ -1,7 +1,6 @@
 """Checkpoints. Each is a new folder that appears whole, and an older one goes only after that."""
 
 import json
-import os
 import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import safetensors.torch
 import torch
 
 from kg.errors import InputError
+from pipeline.storage import fs
 from training.model.classifier import save_tensors
 
 _MODEL, _OPTIMIZER, _PROGRESS = "model.safetensors", "optimizer.safetensors", "progress.json"
@@ -48,10 +48,9 @@ class Checkpoints:
             {f"{index}.{key}": value for index, state in states for key, value in state.items()}, draft / _OPTIMIZER
         )
         (draft / _PROGRESS).write_text(json.dumps(asdict(progress)), encoding="utf-8")
-        for path in draft.iterdir():
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+        fs.force_to_disk([*draft.iterdir(), draft])
         draft.rename(self._of(progress.step))
+        fs.force_to_disk([self.folder, self.folder.parent])
         for older in self._all()[:-1]:
             if progress.best_step is not None and older == self._of(progress.best_step):
                 (older / _OPTIMIZER).unlink(missing_ok=True)

@@ -22,14 +22,21 @@ from training.data.views.base import BASELINE
 from training.data.views.registry import VIEWS
 from training.model.encoders import load_config
 from training.runs import RunInfo
-from training.settings import SMALL_STUDENT, TEACHER_STUDENT, THIN_STUDENT, Given, TrainingSettings, parts_of
+from training.settings import (
+    SMALL_STUDENT,
+    STUDENTS_TOKENS,
+    TEACHER_STUDENT,
+    THIN_STUDENT,
+    Given,
+    TrainingSettings,
+    parts_of,
+)
 from training.tasks.registry import default_positive
 from training.trainer import vote_weights
 from training.trainer.baseline import Baseline, why_impossible
 
 VERY_FEW, FEW, LARGE = 100, 2_000, 20_000
 _LEAST_STEPS = 250
-STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
 _HEAD_RATE, _SMALL_STUDENT_RATE, _THIN_STUDENT_RATE = 2e-3, 1e-3, 5e-4
 # Over the encoder's layers times its width. For BERT-base that gives the paper's 5e-5.
 _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
@@ -79,6 +86,8 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
         chosen["knowledge"] = BASELINE
     if not teacher:
         chosen["votes"] = default_votes(settings.recipe, (chosen | given).get("knowledge", "append"), manifest, rows)
+        is_method_named = "knowledge" in given or given.get("votes") is False or settings.recipe != "auto"
+        chosen["best_answer"] = not (is_method_named or why_impossible(manifest))
     if settings.recipe == "auto" and rows < LARGE:
         chosen |= _for_few_rows(settings, given, rows, situation.config and situation.config())
     softening = {"temperature": distillation.temperature, "teacher_weight": distillation.teacher_weight}

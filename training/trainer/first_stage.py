@@ -78,4 +78,5 @@ def _key(model: Classifier, rows: pa.RecordBatch, schedule: dict[str, object], m
     read = ("batch_size", "learning_rate", "warmup", "weight_decay", "max_grad_norm", "freeze_embeddings")
     how = [schedule[name] for name in (*read, "dropout", "attention_dropout")]
     constants = [WEIGHT_OF_OTHER_WORDS, _HEAD_RATE, model.task.labels, max_length, model.view.shows_facts]
-    return fs.fingerprint(digest.hexdigest(), how, constants)[:32]
+    config = model.encoder.config.to_json_string()
+    return fs.fingerprint(digest.hexdigest(), config, how, constants)[:32]

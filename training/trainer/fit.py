@@ -12,18 +12,24 @@ from typing import Any
 from kg.errors import InputError
 from kg.support import console
 from kg.support.ragged import Array
-from pipeline.shards.manifest import Manifest
 from pipeline.storage import folders, fs
 from training import runs
+from training.data.examples import Examples
+from training.data.shards import Shards
+from training.data.splits import SplitRows, labelled_rows, read_whole, sample
 from training.graph_model.registry import Votes
 from training.model.classifier import save_model
 from training.model.devices import Machine
 from training.model.inference import infer
-from training.trainer import defaults, saving, shared_stages, voting
+from training.tasks import unseen
+from training.trainer import answers, defaults, saving, shared_stages, voting
+from training.trainer.baseline import Baseline
 from training.trainer.checkpoints import Checkpoints, Progress
 from training.trainer.loop import Loop
 from training.trainer.recipe import Recipe, Stage
 from training.trainer.steps import Stepper
+
+_TRAIN_ROWS_CHECKED = 200
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ def fit(job: TrainingJob, machine: Machine) -> dict[str, Any]:
             progress.training_seconds += earlier_seconds
             # A stage's checkpoints lie inside those of the one before, and so go whenever those do.
             earlier_seconds, folder = progress.training_seconds, folder / "next-stage"
-        metrics, votes, outputs = _measure(stage, stepper, progress, recipe.shards.manifest)
+        metrics, votes, outputs = _measure(stage, stepper, progress, recipe)
         metrics |= about_shared
         machine.gather(None)  # Saving deletes the cache, which another process may still be reading.
         if machine.is_main:
@@ -110,22 +116,34 @@ def _first_stage(stages: Iterator[Stage], cache: Path) -> Stage:
 
 
 def _measure(
-    stage: Stage, stepper: Stepper, progress: Progress, manifest: Manifest
+    stage: Stage, stepper: Stepper, progress: Progress, recipe: Recipe
 ) -> tuple[dict[str, Any], Votes | None, list[Array]]:
-    """Add the votes, and calibrate. Returns the metrics, the votes that aren't in the model, and test's outputs."""
+    """Join the graph in, and calibrate. Returns the metrics, the votes that the model lacks, and test's outputs."""
     machine, model, task, baseline = stepper.machine, stage.model, stage.model.task, stage.baseline
     started, votes, outputs, scores, more = machine.clock(), None, [], {}, dict[str, Any]()
     on_dev = infer(model, stage.dev, machine, "Scoring dev") if stage.dev else []
     if baseline and stage.fits_votes:
         more["vote_weight"], votes, on_dev = voting.add(model, stage.rows, stage.dev, on_dev, baseline)
+    if baseline and recipe.settings.best_answer:
+        votes = _best_answer(stage, baseline, votes, on_dev, machine)
+        more["answers_with"] = votes.describe() if votes else "the encoder"
+
+    def with_votes(of_encoder: list[Array], split: str) -> list[Array]:
+        return votes.added_to(of_encoder, baseline.scored[split]) if votes and baseline else of_encoder
+
     if stage.dev:
-        task.tune(on_dev, rows := stage.dev.whole_rows())
+        on_dev, rows = with_votes(on_dev, "dev"), stage.dev.whole_rows()
+        task.tune(on_dev, rows)
         task.calibrate(on_dev, rows)
         scores["dev"] = task.report(on_dev, rows)
     if stage.test:
-        outputs = infer(model, stage.test, machine, "Scoring test")
-        outputs = votes.added_to(outputs, baseline.scored["test"]) if votes and baseline else outputs
-        scores["test"] = task.report(outputs, stage.test.whole_rows())
+        outputs, rows = with_votes(infer(model, stage.test, machine, "Scoring test"), "test"), stage.test.whole_rows()
+        scores["test"] = task.report(outputs, rows)
+        more |= unseen.scores(task, outputs, rows, recipe.shards)
+    if stage.test or stage.dev:
+        more["only_label"] = answers.only_label(task, outputs or on_dev, rows)
+    else:
+        more["only_label"] = _only_label_in_train(stage, recipe.shards, votes, machine)
     if baseline:
         more["graph_only"] = baseline.scores() | {"rules": baseline.describe()}
     evaluation = progress.evaluation_seconds + machine.clock() - started
@@ -133,7 +151,7 @@ def _measure(
         {
             **scores,
             "seconds": {
-                "injection": manifest.seconds["injection"],
+                "injection": recipe.shards.manifest.seconds["injection"],
                 "training": round(progress.training_seconds, 3),
                 "evaluation": round(evaluation, 3),
             },
@@ -148,3 +166,25 @@ def _measure(
         votes,
         outputs,
     )
+
+
+def _best_answer(
+    stage: Stage, baseline: Baseline, votes: Votes | None, on_dev: list[Array], machine: Machine
+) -> Votes | None:
+    if stage.dev:
+        return answers.best_on_dev(stage.model.task, baseline, votes, on_dev)
+    votes = answers.by_train_rows(baseline, votes)
+    if baseline.has_labels and _only_label_in_train(stage, baseline.shards, votes, machine):
+        alone = Votes(baseline.model, 1.0, alone=True)
+        return votes if _only_label_in_train(stage, baseline.shards, alone, machine) else alone
+    return votes
+
+
+def _only_label_in_train(stage: Stage, shards: Shards, votes: Votes | None, machine: Machine) -> str | None:
+    """As `answers.only_label`, on some labelled train rows."""
+    model, labelled = stage.model, labelled_rows(shards.manifest, "train")
+    if model.task.per_token or not labelled:
+        return None
+    rows = read_whole(shards.folder, shards.manifest, "train", sample(labelled, _TRAIN_ROWS_CHECKED, 0))
+    outputs = infer(model, Examples(SplitRows([rows]), model.view, shards.max_length), machine)
+    return answers.only_label(model.task, votes.added_to(outputs, rows) if votes else outputs, rows)

@@ -16,7 +16,8 @@ from training.data.views.registry import check_view
 from training.graph_model.matches import MARKS
 from training.graph_model.registry import Votes
 from training.settings import Given, TrainingSettings, parts_of
-from training.trainer import baseline, saving
+from training.tasks import unseen
+from training.trainer import answers, baseline, saving
 from training.trainer.recipe import Recipe
 
 _USED = {"graph_only", "kind_labels", "knowledge", "metric", "positive_label", "no_unlabelled", "seed"}
@@ -41,17 +42,27 @@ def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str,
         scores = alone.scores()
         if "dev" in scores:
             alone.task.calibrate(alone.outputs["dev"], alone.scored["dev"])
+        last = "test" if "test" in scores else "dev"
+        only_label = answers.only_label(alone.task, alone.outputs[last], alone.scored[last]) if scores else None
+        not_in_train = (
+            unseen.scores(alone.task, alone.outputs[last], alone.scored[last], shards) if "test" in scores else {}
+        )
         seconds = {"training": round(fitted - started, 3), "evaluation": round(time.perf_counter() - fitted, 3)}
-        metrics = scores | {
-            "seconds": {"injection": shards.manifest.seconds["injection"], **seconds},
-            "main_metric": alone.task.main_metric,
-            "positive_label": alone.task.positive_label,
-            "best_epoch": 0,
-            "train": {"rows": len(alone.train) if alone.has_labels else 0, "steps": 0, "tokens": 0},
-            "parameters": 0,
-            "device": "cpu",
-            "graph_only": scores | {"rules": alone.describe()},
-        }
+        metrics = (
+            scores
+            | not_in_train
+            | {
+                "only_label": only_label,
+                "seconds": {"injection": shards.manifest.seconds["injection"], **seconds},
+                "main_metric": alone.task.main_metric,
+                "positive_label": alone.task.positive_label,
+                "best_epoch": 0,
+                "train": {"rows": len(alone.train) if alone.has_labels else 0, "steps": 0, "tokens": 0},
+                "parameters": 0,
+                "device": "cpu",
+                "graph_only": scores | {"rules": alone.describe()},
+            }
+        )
         runs.begin(output, recipe.identity(), overwrite)
         saving.save(recipe, output, alone.task, {}, Votes(model, 1.0), metrics, alone.outputs.get("test", []))
     return metrics

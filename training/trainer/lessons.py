@@ -5,20 +5,37 @@ from collections import Counter
 import pyarrow as pa
 
 from kg.entries import abbreviations
-from kg.entries.lessons import LabelledName, Lessons
+from kg.entries.lessons import DevSpan, LabelledName, Lessons
 from training.graph_model.matches import matches_in
 from training.tasks import kind_labels
 from training.trainer.baseline import Baseline
 
 _LEAST_SPANS = 10  # Of a type. Fewer can't show that the graph lacks that type.
 _LEAST_SHARE, _MOST_KINDS = 0.05, 32
+_MOST_DEV_SPANS = 3_000  # Each process that gives entries links them once.
 
 
 def learn(baseline: Baseline) -> Lessons:
     kinds = _kinds_of_types(baseline.train, baseline.source) if baseline.has_labels else {}
     for kind, label in kind_labels.parse(given) if (given := baseline.settings.kind_labels) else ():
         kinds.setdefault(label, []).append(kind)
-    return Lessons(kinds, _names(baseline.train) if baseline.has_labels else [])
+    dev = _dev_spans(baseline.scored["dev"]) if "dev" in baseline.scored else []
+    return Lessons(kinds, _names(baseline.train) if baseline.has_labels else [], dev)
+
+
+def _dev_spans(rows: pa.RecordBatch) -> list[list[DevSpan]]:
+    """Those with one id, text by text. A text's repeats of a span are left out."""
+    found: list[list[DevSpan]] = []
+    count = 0
+    for text, spans in zip(rows["text_a"].to_pylist(), rows["label"].to_pylist(), strict=True):
+        linked = [span for span in spans if len(span.get("ids") or ()) == 1]
+        if linked and count < _MOST_DEV_SPANS:
+            defined = abbreviations.defined_in(text)
+            words = [abbreviations.spelt_out(text[span["start"] : span["end"]], defined) for span in linked]
+            of_text = {DevSpan(each, span["ids"][0], span["type"]) for each, span in zip(words, linked, strict=True)}
+            found.append(sorted(of_text))
+            count += len(of_text)
+    return found
 
 
 def _kinds_of_types(rows: pa.RecordBatch, source: str) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,4 +64,9 @@ class Recipe:
     def identity(self) -> runs.Identity:
         values = {"shards": self.shards.manifest.fingerprint, **asdict(self.settings), **(self.distillation or {})}
         requests = [request.of_shards(shards.manifest) for shards in (self.shards, *self.unlabelled)]
-        return runs.Identity.of(values, {"given": self.given, "shards": requests})
+        return runs.Identity.of(values, {"given": self.given, "shards": requests, "encoder": self._encoder})
+
+    @cached_property
+    def _encoder(self) -> str | None:
+        """Hashed once, before training, so that it stands for the files that were read."""
+        return request.of_encoder(self.settings.model)

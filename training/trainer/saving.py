@@ -18,7 +18,7 @@ from training.data import logits
 from training.graph_model.registry import Votes
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive
-from training.trainer import lessons, model_card
+from training.trainer import lessons, model_card, reliance
 from training.trainer.baseline import Baseline
 from training.trainer.recipe import Recipe
 
@@ -50,8 +50,9 @@ def save(
     if save_encoder:
         save_encoder(draft)
         fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe))
+    baseline = Baseline(recipe.shards, recipe.settings, output / runs.UNFINISHED / "cache")
     if task.per_token and manifest.graph:
-        learnt = recipe.lessons or lessons.learn(Baseline(recipe.shards, recipe.settings, output / runs.UNFINISHED))
+        learnt = recipe.lessons or lessons.learn(baseline)
         fs.write(str(draft / runs.LINKING), fs.json_line(learnt._asdict()))
     info = runs.RunInfo(
         shards=manifest.fingerprint,
@@ -71,6 +72,8 @@ def save(
         request=recipe.identity().request,
         graph_model=votes.stored() if votes else None,
         calibration=task.calibration,
+        only_label=metrics["only_label"],
+        common_kinds=reliance.common_kinds(baseline) if manifest.graph else [],
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if test_outputs:
@@ -78,7 +81,9 @@ def save(
     log = output / runs.UNFINISHED / runs.LOSS_LOG
     (draft / runs.LOSS_LOG).write_bytes(log.read_bytes() if save_encoder and log.exists() else b"")
     if model_card.may_write(output):
-        (draft / model_card.FILE).write_text(model_card.render(info, manifest, metrics), "utf-8")
+        (draft / model_card.FILE).write_text(
+            model_card.render(info, manifest, metrics, recipe.shards.tokenizer), "utf-8"
+        )
     runs.publish(output, draft, info)
 
 

@@ -20,7 +20,7 @@ _WEIGHTS, _WEIGHT_WITHOUT_DEV = (0.0, 0.3, 0.6, 1.0), 0.3
 def add(
     model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array], baseline: Baseline
 ) -> tuple[float, Votes | None, list[Array]]:
-    """The votes' weight; the votes, unless they are now in the model's own table; and dev's `outputs` with them."""
+    """The votes' weight; the votes, unless they are now in the model's table; and dev's `outputs` with that."""
     if model.task.per_token and baseline.has_labels:
         weight, outputs = _add_to_tagger(model, train, dev, outputs)
         return weight, None, outputs
@@ -32,7 +32,7 @@ def add(
             else vote_weights.cross_validated(shares, baseline)
         )
     found = Votes(baseline.model, weight)
-    return weight, found if weight else None, outputs and found.added_to(outputs, baseline.scored["dev"])
+    return weight, found if weight else None, outputs
 
 
 def _add_to_tagger(

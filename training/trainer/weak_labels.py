@@ -36,7 +36,7 @@ def rows(shards: Shards, teacher: GraphModel, task: Task, tokens: int, wrong: bo
     tokenizer = Tokenizer.from_buffer(shards.tokenizer)
     tokenizer.encode_special_tokens = True
     if isinstance(teacher, Rules):
-        columns = _tagged(texts, teacher, _Namesakes(shards, teacher, random), tokenizer, tokens)
+        columns = _tagged(texts, teacher, _Namesakes(shards, texts, teacher, random), tokenizer, tokens)
     else:
         columns = _classified(texts, teacher, task)
     if not columns:
@@ -50,20 +50,25 @@ def rows(shards: Shards, teacher: GraphModel, task: Task, tokens: int, wrong: bo
 
 
 class _Namesakes:
-    """The sample of the graph's names that lies beside the shards, by the label that the rules give them."""
+    """The sample of the graph's names that lies beside the shards, by the label that the rules give them.
 
-    def __init__(self, shards: Shards, rules: Rules, random: np.random.Generator) -> None:
+    A large graph's sample has few names of a small list. Those that the `texts` have then take their place.
+    """
+
+    def __init__(self, shards: Shards, texts: pa.RecordBatch, rules: Rules, random: np.random.Generator) -> None:
         self._random, self._by_label = random, dict[int, tuple[list[str], Array]]()
-        if GRAPH_NAMES in shards.manifest.files:
-            data = read_verified(shards.folder, GRAPH_NAMES, shards.manifest.files[GRAPH_NAMES])
-            names, kinds = (column.combine_chunks() for column in pq.ParquetFile(pa.BufferReader(data)).read().columns)
-            lengths = pc.utf8_length(names).to_numpy()
-            labels = np.append(rules.label_numbers, -1)[rules.rule_of(kinds, lengths)]
-            order = random.permutation(len(names))
-            order = order[np.argsort(lengths[order], kind="stable")]
-            for label in np.unique(labels[labels >= 0]).tolist():
-                chosen = order[labels[order] == label]
-                self._by_label[label] = names.take(chosen).to_pylist(), lengths[chosen]
+        if GRAPH_NAMES not in shards.manifest.files:
+            return
+        data = read_verified(shards.folder, GRAPH_NAMES, shards.manifest.files[GRAPH_NAMES])
+        names, kinds = (column.combine_chunks() for column in pq.ParquetFile(pa.BufferReader(data)).read().columns)
+        labels = np.append(rules.label_numbers, -1)[rules.rule_of(kinds, pc.utf8_length(names).to_numpy())]
+        order = random.permutation(len(names))
+        is_sample = len(names) < (shards.manifest.graph or {})["names"]
+        in_texts = _names_in(texts, rules) if is_sample else {}
+        for label in np.unique(rules.label_numbers).tolist():
+            sampled = names.take(order[labels[order] == label]).to_pylist()
+            if chosen := sorted(max(sampled, in_texts.get(label, []), key=len), key=len):
+                self._by_label[label] = chosen, np.array(list(map(len, chosen)))
 
     def maybe_swap(self, name: str, label: int) -> str:
         if label not in self._by_label or self._random.random() >= _SWAPPED:
@@ -71,6 +76,15 @@ class _Namesakes:
         names, lengths = self._by_label[label]
         (low, high), reach = np.searchsorted(lengths, [len(name), len(name) + 1]), 1 + _NEAR_IN_LENGTH * len(names)
         return names[self._random.integers(max(low - int(reach), 0), min(high + int(reach), len(names)))]
+
+
+def _names_in(rows: pa.RecordBatch, rules: Rules) -> dict[int, list[str]]:
+    """The distinct ones, by the number of their label."""
+    (matches, rule), texts = rules.entities(rows), rows["text_a"].to_pylist()
+    found: dict[int, set[str]] = {}
+    for row, start, end, label in zip(matches.row, matches.start, matches.end, rules.label_numbers[rule], strict=True):
+        found.setdefault(int(label), set()).add(texts[row][start:end])
+    return {label: sorted(names) for label, names in found.items()}
 
 
 def _tagged(rows: pa.RecordBatch, rules: Rules, namesakes: _Namesakes, tokenizer: Tokenizer, tokens: int) -> Columns:

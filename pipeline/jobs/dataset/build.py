@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kg.support import kernels
 from pipeline.jobs import launcher
 from pipeline.jobs.build import Build
-from pipeline.jobs.dataset import output_folder, totals
+from pipeline.jobs.dataset import held_out, output_folder, totals
 from pipeline.jobs.dataset.plan import DatasetPlan
 from pipeline.jobs.dataset.units import InjectorSpec, InjectUnit, write_graph_names
 from pipeline.jobs.graph.build import Graph
@@ -16,7 +16,7 @@ from pipeline.jobs.stage import run_stage
 from pipeline.readers import chunks, paths
 from pipeline.readers.datasets.files import DataFile
 from pipeline.reporting import diagnosis, report
-from pipeline.settings import UNLABELLED, Runner
+from pipeline.settings import SCORED, UNLABELLED, Runner
 from pipeline.shards.manifest import GRAPH_NAMES, REJECTED, REPORT, TOKENIZER, Manifest, Source
 from pipeline.storage import fs
 from pipeline.worker import Receipt
@@ -100,22 +100,43 @@ class ShardsBuild(Build[Manifest]):
 
     def _inject(self, spec: InjectorSpec, started: float) -> list[Source]:
         """Run the units that can't be reused. Returns the sources, with their units' receipts."""
-        receipts = self._earlier.whole_units()
-        sources, units = self._plan_units(spec, set(receipts))
-        todo = [unit for unit in units if unit.name not in receipts]
-        made, self.units = run_stage("Injecting", todo, self.work, self.runner, _BYTES_PER_WORKER), len(todo)
+        receipts, made = self._earlier.whole_units(), list[Receipt]()
+
+        def inject(files: list[tuple[str, DataFile]], held_out_texts: str | None) -> list[Source]:
+            sources, units = self._plan_units(files, spec, set(receipts), held_out_texts)
+            todo = [unit for unit in units if unit.name not in receipts]
+            made.extend(run_stage("Injecting", todo, self.work, self.runner, _BYTES_PER_WORKER))
+            return sources
+
+        files = [(split, file) for (split, _), file in zip(self.plan.files, self.plan.open(), strict=True)]
+        is_scored = any(split in SCORED for split, _ in files)
+        # The unlabelled split has to wait for the texts of dev and test.
+        later = [(split, file) for split, file in files if split == UNLABELLED and is_scored]
+        sources = inject(files[: len(files) - len(later)], None)
+        if later:
+            scored = (
+                fs.join(self.folder, output_folder.shard_path(source.split, unit["name"]))
+                for source in sources
+                if source.split in SCORED
+                for unit in source.units
+            )
+            sources += inject(later, held_out.write(scored, self.work))
+        self.units = len(made)
         _scale_to_wall_time(kernels.clock() - started, made)
         receipts |= {receipt["name"]: receipt for receipt in made}
         return [replace(source, units=[receipts[unit["name"]] for unit in source.units]) for source in sources]
 
-    def _plan_units(self, spec: InjectorSpec, whole: set[str]) -> tuple[list[Source], list[InjectUnit]]:
+    def _plan_units(
+        self, files: list[tuple[str, DataFile]], spec: InjectorSpec, whole: set[str], held_out_texts: str | None
+    ) -> tuple[list[Source], list[InjectUnit]]:
         """The sources, with only the names of their units; and the units of each file that had to be cut again."""
         before = self._earlier.manifest
         known = {source.key: source.units for source in (before.sources if before else [])}
         common = [self.plan.inputs["rules"], spec.store_fingerprint, posixpath.basename(spec.path)]
         sources, units, taken = [], [], set[str]()
-        for (split, path), file in zip(self.plan.files, self.plan.open(), strict=True):
-            rules = [common, split, asdict(file.layout)]
+        for split, file in files:
+            path = file.table.path
+            rules = [common, split, asdict(file.layout), posixpath.basename(held_out_texts or "")]
             cut = None if known else self._cut(path, file)  # A first job doesn't wait for the hash to begin.
             key = file.key(rules, digest := self.plan.digest_of[path])
             names = [unit["name"] for unit in known.get(key, [])]
@@ -125,17 +146,17 @@ class ShardsBuild(Build[Manifest]):
                     # Two copies of the same rows get a shard each.
                     choices = (f"{index:05d}-{fs.fingerprint(rules, chunk.identity(), copy)[:16]}" for copy in count())
                     names.append(next(name for name in choices if name not in taken))
-                    units.append(InjectUnit(names[-1], fs.absolute(self.folder), split, chunk, file.layout, spec))
+                    place = fs.absolute(self.folder), split
+                    units.append(InjectUnit(names[-1], *place, chunk, file.layout, spec, held_out_texts))
             taken.update(names)
             sources.append(Source(split, path, digest, file.describe(), key, [{"name": name} for name in names]))
         return sources, units
 
     def _cut(self, path: str, file: DataFile) -> list[chunks.Chunk]:
-        """The file may be hashed meanwhile. If it changed between the two, its old rows would pass for up to date."""
-        before = paths.stamps(path)
+        """If the file changed between being hashed and being cut, other rows would pass for those of that hash."""
         cut = chunks.cut(file.table, self.work, CHUNK_BYTES, self.runner.needs_copy(path, self.work))
         _ = self.plan.digest_of
-        if paths.stamps(path) != before:
+        if paths.stamps(path) != self.plan.stamps[path]:
             raise paths.changed(path)
         return cut
 

@@ -114,6 +114,8 @@ def publish(folder: str, manifest: Manifest, earlier: PreviousOutput) -> None:
     for name in changed:
         if name in before and name not in earlier.damaged:
             fs.copy(fs.join(folder, name), spare_path(folder, before[name]))
+    shards = [file.path for split in manifest.splits.values() for file in split.files]
+    fs.force_to_disk(fs.join(folder, relative) for relative in (*shards, *manifest.splits))
     write_manifest(work, manifest)  # So that no write is left that a full disk could stop halfway.
     for name in [*changed, MANIFEST]:
         fs.move(fs.join(work, name), fs.join(folder, name))

@@ -12,14 +12,14 @@ from kg.support.settings import declared
 from pipeline.jobs.dataset import output_folder
 from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset, inspect_unlabelled
-from pipeline.readers.paths import digests, find_splits, not_empty, size
-from pipeline.settings import UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.readers.paths import digests, find_splits, not_empty, size, stamps
+from pipeline.settings import SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 4
+RULES_VERSION = 5
 
 _FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
@@ -56,9 +56,11 @@ class DatasetPlan:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
         output_folder.check_folder(self.folder)
         self.files, self._paths = found, list(dict.fromkeys(path for _, path in found))
+        self.stamps = {path: stamps(path) for path in self._paths}
         # In the background, so that a first job opens and cuts the files during the same reading.
         self._digests = (hasher := ThreadPoolExecutor(1)).submit(digests, self._paths)
         hasher.shutdown(wait=False)
+        self._refuse_scoring_on_train()
         self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
         self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
@@ -74,6 +76,21 @@ class DatasetPlan:
     def digest_of(self) -> dict[str, str]:
         """Each file's SHA-256, by its path."""
         return {path: digest or "" for path, digest in zip(self._paths, self._digests.result(), strict=True)}
+
+    def _refuse_scoring_on_train(self) -> None:
+        """Files are compared by size first, so that a first job needn't wait for their hashes."""
+        divided = self.job.dataset.shares()
+        train = [path for split, path in self.files if split == "train"]
+        for split, path in self.files:
+            if split not in SCORED or split in divided:
+                continue
+            for other in train:
+                if size(other) == size(path) and self.digest_of[other] == self.digest_of[path]:
+                    how = "is given as" if other == path else f"is a copy of {other}, which is"
+                    raise InputError(
+                        f"The {split} file {path} {how} a train file too, so its score would mean nothing.\n"
+                        "Leave it out of one of them. To divide one file, give it to --train, with --split 8:1:1."
+                    )
 
     @property
     def fingerprint(self) -> str:

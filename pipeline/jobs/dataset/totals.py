@@ -70,6 +70,11 @@ def _split(sources: list[Source], max_rejected: float) -> Split:
         console.listed_paths([source.path for source in sources]),
     )
     rows, rejected = (sum(unit[key] for unit in units) for key in ("rows", "rejected"))
+    if not rows and any(unit["counts"].get("rows_held_out") for unit in units):
+        raise InputError(
+            f"Every text of {paths} is also in dev or test, which a model must not learn from.\n"
+            "Give --unlabelled other texts."
+        )
     if not rows and not rejected:
         raise InputError(f"{paths} has a header but no rows.\nAdd rows, or leave the file out.")
     if not rows or (rejected > _ALWAYS_ALLOWED and rejected > max_rejected * (rows + rejected)):

@@ -13,7 +13,7 @@ from kg.errors import CagbertError
 from kg.gaps import lacking_terms
 from kg.store import Store
 from pipeline.injector.batch import BatchInjector
-from pipeline.jobs.dataset import output_folder
+from pipeline.jobs.dataset import held_out, output_folder
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.labels import label_counts
@@ -50,6 +50,7 @@ class InjectUnit:
     chunk: Chunk
     layout: Layout
     spec: InjectorSpec
+    held_out: str | None = None  # As `held_out.write` gives it, for the unlabelled split.
 
     @property
     def size(self) -> int:
@@ -61,6 +62,9 @@ class InjectUnit:
 
     def run(self) -> Receipt:
         columns, _, rejected = read_rows(self.chunk.records(), self.layout)
+        rows_read = len(columns["label"])
+        if self.held_out:
+            columns = held_out.left_out(columns, self.held_out)
         labels = label_counts(columns["label"])
         if len(labels) > limits.LABELS:
             raise limits.too_many_labels(self.chunk.source)
@@ -69,6 +73,8 @@ class InjectUnit:
         injected = injector.inject(columns["text_a"], columns.get("text_b"), coded=True)
         table = to_table({**columns, **injected.columns})
         counts = injected.counts | {"rows_unlabelled": table["label"].null_count}
+        if self.held_out:
+            counts["rows_held_out"] = rows_read - len(table)
         if rejected:
             output_folder.write_rejected(self.folder, self.name, rejected)
         return {
@@ -77,7 +83,7 @@ class InjectUnit:
             "sha256": write_shard(self.path, table),
             "labels": list(labels),
             "label_counts": list(labels.values()),
-            "counts": counts | _overlaps(columns["label"]) | guard.counts(columns["label"], self.layout),
+            "counts": counts | _overlaps(columns["label"]),
             "first": next(map(guard.shown, table.select(["text_a", "text_b", "label"])[:1].to_pylist()), None),
             **({"lacking": _lacking(injector, columns["text_a"])} if self.name.startswith("00000") else {}),
             "rejected": len(rejected),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kg import store
+from kg import marking, store
 from kg.errors import InputError
 from kg.predicates import ALIASES
 from kg.support import console, kernels
@@ -23,7 +23,7 @@ from pipeline.jobs.graph.naming import gather_names, sampled_predicates
 from pipeline.jobs.graph.plan import RULES_VERSION, GraphPlan, inspect_store, open_files
 from pipeline.jobs.graph.units import GroupUnit, ParseUnit, read_batch
 from pipeline.jobs.stage import run_stage
-from pipeline.readers import chunks
+from pipeline.readers import chunks, paths
 from pipeline.readers.graphs import files as graphs
 from pipeline.readers.graphs.name_files import Names
 from pipeline.settings import GraphSettings, Runner
@@ -76,6 +76,9 @@ class StoreBuild(Build[store.StoreInfo]):
     def run(self) -> store.StoreInfo:
         started, plan, opened = kernels.clock(), self.plan, self.plan.opened or open_files(self.plan)
         parsed = _parse_units(opened, plan.settings, self.work, self.runner)
+        for path, stamp in (plan.stamps or {}).items():
+            if fs.stamp(path) != stamp:
+                raise paths.changed(path)
         parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
         by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
         for unit, receipt in zip(parsed, parse_receipts, strict=True):
@@ -113,6 +116,7 @@ class StoreBuild(Build[store.StoreInfo]):
             files=store_folder.describe_files(data),
             seconds=round(kernels.clock() - started + resumed, 3),
             request=plan.request,
+            kinds=_kinds_of_files(by_file),
         )
 
     def commit(self, record: store.StoreInfo) -> None:
@@ -129,12 +133,13 @@ def _parse_units(
     cut = {
         path: chunks.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work)) for path, file in opened.items()
     }
-    names, of_predicates = gather_names(opened, cut, work)
+    names, senses, of_predicates = gather_names(opened, cut, work)
     read = {path: file for path, file in opened.items() if path != of_predicates}
     partitions = 1 + sum(chunk.size for path in read for chunk in cut[path]) // PARTITION_BYTES
     predicates = tuple(name for name in sampled_predicates(opened) if not name.isdecimal()) if settings.kg_names else ()
     units = []
     for index, (chunk, (_, layout, reader)) in enumerate((chunk, read[path]) for path in read for chunk in cut[path]):
+        reader = replace(reader, senses=senses)
         if isinstance(reader, Names):
             reader = replace(reader, predicates=predicates)
         # ConceptNet's synonyms are other words with a like meaning, often in another language.
@@ -147,10 +152,10 @@ def _parse_units(
 
 
 def _group_units(parsed: list[ParseUnit], work: str) -> list[GroupUnit]:
-    paths, partitions = tuple(unit.path for unit in parsed), parsed[0].partitions
-    fingerprint, size = fs.fingerprint(paths)[:16], sum(unit.size for unit in parsed) // partitions
+    files, partitions = tuple(unit.path for unit in parsed), parsed[0].partitions
+    fingerprint, size = fs.fingerprint(files)[:16], sum(unit.size for unit in parsed) // partitions
     names = (f"group-{partition:05d}-{fingerprint}" for partition in range(partitions))
-    return [GroupUnit(name, fs.join(work, name), partition, paths, size) for partition, name in enumerate(names)]
+    return [GroupUnit(name, fs.join(work, name), partition, files, size) for partition, name in enumerate(names)]
 
 
 def _as_read(receipts: list[Receipt]) -> dict[str, str]:
@@ -158,6 +163,11 @@ def _as_read(receipts: list[Receipt]) -> dict[str, str]:
     doubts = [receipt["doubt"] for receipt in receipts if receipt["doubt"]]
     first = next((receipt["first"] for receipt in receipts if receipt["first"]), "")
     return {"first": first, "doubt": doubts[0] if 2 * len(doubts) > len(receipts) else ""}
+
+
+def _kinds_of_files(receipts: dict[str, list[Receipt]]) -> list[str]:
+    by_file = [sum((Counter(receipt["kinds"]) for receipt in of_file), Counter[str]()) for of_file in receipts.values()]
+    return marking.kinds_to_keep(by_file)
 
 
 def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...]) -> Counter[str]:
@@ -182,8 +192,8 @@ def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...
         as_read = map(_as_read, receipts.values())
         usual = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
         advice = next((f"Its {file['doubt']}" for file in as_read if file["doubt"]), usual)
-        paths, why = console.listed_paths(list(receipts)), describe_dropped(total) or "there is none"
-        raise InputError(f"No triple of {paths} is usable ({why}).\n{advice}")
+        listed, why = console.listed_paths(list(receipts)), describe_dropped(total) or "there is none"
+        raise InputError(f"No triple of {listed} is usable ({why}).\n{advice}")
     return total
 
 

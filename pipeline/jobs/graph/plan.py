@@ -13,7 +13,7 @@ from pipeline.settings import GraphSettings
 from pipeline.storage import folders, fs, store_folder
 
 # Raise this when the same files would give other triples or names, so that earlier stores count as stale.
-RULES_VERSION = 3
+RULES_VERSION = 4
 
 
 class GraphPlan(NamedTuple):
@@ -27,6 +27,7 @@ class GraphPlan(NamedTuple):
     stale: str = ""
     request: dict[str, Any] | None = None  # As `StoreInfo.request`.
     opened: dict[str, files.GraphFile] | None = None  # Unless the store was found without opening them.
+    stamps: dict[str, object] | None = None  # Each file's, from before it was hashed.
 
 
 def plan_graph(settings: GraphSettings) -> GraphPlan:
@@ -43,13 +44,14 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
     paths = [*paths, *alias_files, *name_files]
     if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in paths):
         settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
+    stamps: dict[str, object] = {path: fs.stamp(path) for path in paths}
     sources = {path: digest or "" for path, digest in zip(paths, fs.sha256_of_each(paths), strict=True)}
     rules = {
         name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
     }
     rules |= {"kg_names": len(name_files)} if name_files else {}
     given = [name for name in rules if name in asked]
-    plan = _with_request(GraphPlan(settings, sources, "", "", None), rules, given)
+    plan = _with_request(GraphPlan(settings, sources, "", "", None, stamps=stamps), rules, given)
     if not plan.info:
         # A bad file is refused before any write. And a list whose name is its type is another graph once it is renamed.
         plan = plan._replace(opened=(opened := open_files(plan)))

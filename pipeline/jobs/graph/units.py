@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from kg import aliases, identifiers
+from kg import aliases, identifiers, marking
 from kg.filters import clean, filter_triples
 from kg.records import group_into_records, partition_of
 from kg.support.ragged import offsets_of
@@ -56,6 +56,7 @@ class ParseUnit:
             "kept": len(facts) + len(ids),
             "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
             "examples": [row.describe() for row in read.malformed[:1]],
+            "kinds": marking.commonest_kinds(facts),
             "first": doubts.shown(facts),
             "doubt": doubts.doubt(read.triples),
         }

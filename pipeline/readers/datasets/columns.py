@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.datasets import guessing, label_columns
-from pipeline.readers.datasets.guessing import TEXTS
+from pipeline.readers.datasets.guessing import TEXTS, TITLES
 from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.values import strings_in
@@ -19,7 +19,7 @@ _ROLES = {role: role for role in ("id", "qid", "title", "text_a", "text_b", "lab
 _NAMES = {
     "id": [" ".join(IDS), " ".join(ROW_NUMBERS)],
     "qid": ["qid questionid queryid 问题id 问题编号"],
-    "title": ["title headline 标题"],
+    "title": [" ".join(TITLES)],
     "text_a": [
         "text texta text1 sentence sentence1 sent1 s1 premise question question1 q1 query query1 review reviewtext "
         "content comment commenttext body document passage tweet message tokens words 文本 文本1 文本a 内容 文本内容 "
@@ -77,6 +77,10 @@ class Columns:
 
 def is_name(cell: str) -> bool:
     return plain_name(cell) in _KNOWN
+
+
+def is_label(name: str) -> bool:
+    return _KNOWN.get(plain_name(name), ("",))[0] == "label"
 
 
 def with_header(sample: Sample) -> Sample:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kg.errors import InputError
 from kg.support import console
-from pipeline.readers.datasets import brat, columns, guessing, labels, ner_tags, spans, values
+from pipeline.readers.datasets import brat, columns, empty_lists, guessing, labels, ner_tags, spans, values
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
 from pipeline.readers.datasets.rows import Layout
@@ -60,23 +60,43 @@ class DataFile(NamedTuple):
 
 
 def inspect_dataset(
-    paths: list[str], settings: ReadSettings, task: str | None, texts: int | None = None, labelled: bool = True
+    paths: list[str],
+    settings: ReadSettings,
+    task: str | None,
+    texts: int | None = None,
+    labelled: bool = True,
+    kept: Sequence[str] = (),
 ) -> list[DataFile]:
-    """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts."""
+    """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts.
+
+    `kept` are further columns that the caller will copy.
+    """
     texts = texts or (TASKS[task].texts if task else None)
     files: list[DataFile] = []
     for path in paths:
-        chosen, sample = _open(path, settings, texts)
+        chosen, sample = _open(path, settings, texts, kept)
         task = task or chosen.task
         file = _with_columns(chosen, sample, files[0].layout.columns if files else None, task, labelled)
         if texts and file.layout.columns.texts != texts:
             raise _other_texts(file, files[:1], task, texts)
-        if not files and not settings.columns:
-            guessing.warn_of_skipped_text(sample, file.layout.columns.roles)
+        if not settings.columns:
+            guessing.check_skipped_text(sample, file.layout.columns.roles, warns=not files)
         texts = file.layout.columns.texts
         files.append(file)
     if not labelled:
         return files
+    return [_with_empty_lists_settled(file) for file in _with_task(files, settings, task, texts)]
+
+
+def _with_empty_lists_settled(file: DataFile) -> DataFile:
+    table, layout = file
+    if layout.empty_lists != "unclear":
+        return file
+    return DataFile(table, replace(layout, empty_lists=empty_lists.meaning(table, layout)))
+
+
+def _with_task(files: list[DataFile], settings: ReadSettings, task: str | None, texts: int | None) -> list[DataFile]:
+    paths = [file.table.path for file in files]
     rows = _labelled_rows(files)
     if TASKS[task].labels == "spans" if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
         _require_tag_names(paths[0], rows, settings)
@@ -122,11 +142,11 @@ def _with_columns(
         verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
         roles = ("verdict" if at in verdicts and role == IGNORED else role for at, role in enumerate(found.roles))
         found = replace(found, roles=tuple(roles))
-    empty_lists = settings.empty_lists or chosen.empty_lists
-    blank = "[]" if empty_lists == "unlabelled" else chosen.blank
+    of_empty_lists = settings.empty_lists or chosen.empty_lists
+    blank = "[]" if of_empty_lists == "unlabelled" else chosen.blank
     rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
     layout = Layout(
-        found, task or ("single", "pair")[found.texts - 1], rules, empty_lists=empty_lists, name=chosen.name
+        found, task or ("single", "pair")[found.texts - 1], rules, empty_lists=of_empty_lists, name=chosen.name
     )
     if (way := "".join(sample.by_name.get("spanoffsets", [])[:1])) in SPAN_OFFSETS:  # As predict writes for doccano.
         layout = replace(layout, span_rules=spans.SpanRules(way))
@@ -136,6 +156,10 @@ def _with_columns(
 
 def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> list[DataFile]:
     given = replace(files[0].layout.labels, blank="")
+    if files[0].layout.name.startswith("doccano") and not task:
+        # It writes one label as a list too. Where no row has several, an empty list is a row without its label.
+        filled = [cell for cell in cells if cell != "[]"]
+        cells = cells if labels.are_multilabel(filled, given) else filled
     rules = labels.find_rules(cells, given, task)
     if rules.hot and len(rules.names) != len(values.parse(cells[0])):
         count = len(values.parse(cells[0]))
@@ -198,8 +222,8 @@ def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts:
     return InputError(f"{message}Check --task, and that the files have the same columns.")
 
 
-def _open(path: str, settings: ReadSettings, texts: int | None) -> tuple[NamedLayout, Sample]:
-    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
+def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[str]) -> tuple[NamedLayout, Sample]:
+    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}.union(map(plain_name, kept))
 
     def is_name(cell: str) -> bool:
         return columns.is_name(cell) or plain_name(cell) in asked

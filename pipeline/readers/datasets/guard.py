@@ -5,17 +5,12 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from kg.support import console
 from pipeline.readers.datasets import values
 from pipeline.readers.datasets.labels import INTERVAL
 from pipeline.readers.datasets.ner_tags import TAG, looks_tagged
-from pipeline.readers.datasets.rows import Layout
 
 Row = dict[str, Any]
-_UNCLEAR = "rows_with_unclear_empty_list"
 _EXPORTS = "docs/datasets.md says what to export from each tool"
 
 
@@ -66,24 +61,6 @@ def doubts(rows: list[Row], labels: list[str]) -> Iterator[str]:
         )
     if twins := [" / ".join(same) for same in alike.values() if len(same) > 1]:
         yield f"labels that differ only in spelling are separate classes: {console.listed(twins, 3)}. Spell them alike."
-
-
-def counts(labels: pa.Array, layout: Layout) -> dict[str, int]:
-    """For `of_counts`, from the labels of some rows."""
-    if layout.empty_lists != "unclear" or not pa.types.is_list(labels.type):
-        return {}
-    return {_UNCLEAR: pc.equal(labels.value_lengths(), 0).true_count}
-
-
-def of_counts(parts: list[dict[str, int]]) -> list[str]:
-    """Warnings, from the `counts` of a whole dataset."""
-    if not (empty := sum(part.get(_UNCLEAR, 0) for part in parts)):
-        return []
-    return [
-        f"{empty:,} rows have an empty list for a label, and are learnt as having none. In doccano and brat, a text "
-        "that nobody has annotated looks the same.\nTo drop them from training, add --empty-lists unlabelled; if they "
-        "were annotated, --empty-lists keep."
-    ]
 
 
 def shown(row: Row) -> str:

@@ -5,15 +5,17 @@ import shlex
 from collections.abc import Sequence
 from statistics import fmean
 
+from kg.errors import InputError
 from kg.support import console
 from pipeline.readers.datasets.labels import are_scores
 from pipeline.readers.datasets.ner_tags import looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.spans import written_spans
 from pipeline.readers.datasets.values import parse
-from pipeline.readers.headers import IGNORED, NUMBER
+from pipeline.readers.headers import IGNORED, NUMBER, plain_name
 
 TEXTS = ("text_a", "text_b")
+TITLES = ("title", "headline", "标题")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|(?<!\S)[^\W\d]")  # Two characters of Chinese count as one.
 
 
@@ -93,17 +95,32 @@ def _unlikeliness(column: list[str]) -> tuple[bool, bool, int, bool]:
     return not any(map(holds_entities, column[:20])), not are_scores(column), len(set(column)), not are_numbers
 
 
-def warn_of_skipped_text(sample: Sample, found: Sequence[str]) -> None:
-    """A title is known by its name, and the abstract beside it is not."""
+def check_skipped_text(sample: Sample, found: Sequence[str], warns: bool) -> None:
+    """Refuse to read only a title, which is known by its name, where the abstract beside it is not.
+
+    A column that is called the text is read, though a longer one is skipped. If it `warns`, it says so.
+    """
     roles, names = list(found), sample.names or [str(at + 1) for at in range(sample.width)]
     texts = [at for at, role in enumerate(roles) if role in TEXTS]
     skipped = [at for at, role in enumerate(roles) if role == IGNORED and is_prose(sample.values[at])]
-    if skipped and (longest := max(texts + skipped, key=lambda at: _mean_length(sample.values[at]))) in skipped:
-        roles[longest], roles[texts[-1]] = roles[texts[-1]], IGNORED
+    if not skipped or (longest := max(texts + skipped, key=lambda at: _mean_length(sample.values[at]))) in texts:
+        return
+
+    def flag() -> str:
         kept = (f"{role}={name}" for role, name in zip(roles, names, strict=True) if role not in (IGNORED, "verdict"))
+        return f"--columns {shlex.quote(','.join(kept))}"
+
+    read, as_it_is = names[texts[-1]], flag()
+    roles[longest], roles[texts[-1]] = roles[texts[-1]], IGNORED
+    if plain_name(read) in TITLES:
+        raise InputError(
+            f"{sample.table.path} has a {read}, and longer text in {names[longest]}. Only one can be read as the text."
+            f"\nFor {names[longest]}, add {flag()}\nFor the {read} alone, add {as_it_is}"
+        )
+    if warns:
         console.warn(
-            f"{sample.table.path}: the text is read from the column {names[texts[-1]]}, and {names[longest]}, which is "
-            f"longer, is skipped.\nTo read that instead: --columns {shlex.quote(','.join(kept))}"
+            f"{sample.table.path}: the text is read from the column {read}, and {names[longest]}, which is "
+            f"longer, is skipped.\nTo read that instead: {flag()}"
         )
 
 

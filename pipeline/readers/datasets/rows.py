@@ -32,7 +32,7 @@ class Layout:
     labels: LabelRules = field(default_factory=LabelRules)
     span_rules: spans.SpanRules = field(default_factory=spans.SpanRules)
     listed: tuple[str, ...] = ()  # The texts that are lists of words.
-    empty_lists: str = "keep"  # As --empty-lists; or `unclear`, where the tool writes `[]` for both meanings.
+    empty_lists: str = "keep"  # As --empty-lists; or `unclear`, until `empty_lists.meaning` has settled it.
     name: str = "table"  # As --layout has it.
     share: tuple[float, float] | None = None  # Of the texts' hashes, from 0 to 1: the part that --split takes.
     drops_labels: bool = False  # In the unlabelled split.

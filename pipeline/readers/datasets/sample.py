@@ -1,9 +1,11 @@
 """A dataset file's header and first rows, from which its layout and its columns are found."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.headers import filled_width, plain_name
 from pipeline.readers.tables import Table
 from pipeline.settings import ReadSettings
@@ -34,6 +36,12 @@ class Sample:
     @cached_property
     def rows(self) -> list[list[str]]:
         return [record.cells for record in self.table.sample if record.line > self.header_line]
+
+    def records(self) -> Iterator[Gathering]:
+        """Every row below the header that holds anything, and not only the first. A good one has all its cells."""
+        for line, cells, fault in self.table.records():
+            if line > self.header_line and any(cells):
+                yield line, cells if fault else cells + [""] * (self.width - len(cells)), fault
 
     @cached_property
     def values(self) -> list[list[str]]:

@@ -192,7 +192,8 @@ class _Text:
 
 
 def _squeezed(words: str) -> str:
-    return "".join(words.split()).casefold()
+    """Label Studio writes a line end in a span's words as a backslash and an n."""
+    return "".join(words.replace("\\n", "").split()).casefold()
 
 
 def _written(item: Any) -> Written | None:

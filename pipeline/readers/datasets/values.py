@@ -38,6 +38,8 @@ def strings_in(cell: str) -> list[str] | None:
 
 def unwrap(value: Any) -> Any:
     """Without the objects around it that have one of `_WRAPPERS`, as Label Studio's and spaCy's do. None if skipped."""
+    if isinstance(value, dict) and value.keys() == {"taxonomy"} and isinstance(value["taxonomy"], list):
+        return [" > ".join(map(str, path)) if isinstance(path, list) else path for path in value["taxonomy"]]
     if isinstance(value, dict) and ("result" in value or "from_name" in value or len(value) == 1):
         return next((unwrap(value[key]) for key in _WRAPPERS if key in value), value)
     if not isinstance(value, list) or not value or not isinstance(value[0], dict):

@@ -55,7 +55,10 @@ def blocks(path: str, kind: str | None, size: int) -> Iterator[bytes]:
 
 def refuse_if_binary(path: str, text: bytes) -> None:
     if len(text) - len(text.translate(None, _CONTROL_BYTES)) > max(8, len(text) // 20):
-        raise InputError(f"{path} is a binary file, not text.\nGive the data as TSV, CSV, JSON, Parquet or xlsx.")
+        raise InputError(
+            f"{path} is a binary file, not text.\n"
+            "Give the data as TSV, CSV, JSON, Parquet or xlsx. If it is text, name its --encoding."
+        )
 
 
 @contextlib.contextmanager

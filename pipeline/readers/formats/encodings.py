@@ -1,24 +1,22 @@
 """Text files: finding the encoding and the line ends, and reading any of them as UTF-8."""
 
 import codecs
-import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import chardet
 
 from pipeline.readers.formats import archives, unread
 
 _HEAD_BYTES = 1 << 20
-_SAMPLE_LINES = 9
-# Among all that chardet knows, UTF-8 with one stray byte would be taken for some one-byte encoding.
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
-_GUESSED = ["utf-16-le", "utf-16-be", "gb18030", "big5"]
-_NONE_FITS = "ascii"  # The lines that chardet sees never are.
+# No one-byte encoding is guessed: any bytes are valid in one, so UTF-8 with a stray byte would pass for it.
+_GUESSED = ["gb18030", "big5hkscs"]
+# Without these, Korean and Japanese would pass for Chinese. A little Chinese can pass for them, so they need the flag.
+# So does UTF-16 without a BOM, since chardet takes the wrong byte order for JSON.
+_NEED_THE_FLAG = ["cp949", "cp932", "euc_jis_2004", "utf-16-le", "utf-16-be"]
+_LEAST_CONFIDENCE = 0.04  # The accented letters of Latin-1 are valid Big5, at about 0.003.
 _WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
-_NOT_ASCII = re.compile(rb"[\x80-\xff]|\0[^\0]\0")  # UTF-16 has a NUL beside each letter. A stray one tells nothing.
 
 # Undecodable bytes come out as 0xFF, which no UTF-8 has, so that their row is rejected and named like any other.
 codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))
@@ -75,17 +73,17 @@ def _with_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _encoding_of(start: bytes, given: str | None) -> str:
-    """The user's encoding is for the files that chardet doesn't find to be UTF-8, or to have a BOM.
+    """The user's encoding is for a file that isn't seen to be Unicode.
 
-    Three kinds of file are misread if chardet is given the bytes as they are: GBK after a long start in ASCII; GBK or
-    Big5 with one broken byte; and JSON in UTF-16 without a BOM, whose punctuation makes the wrong byte order look
-    likelier. So it sees only the first few lines that aren't ASCII, and no punctuation.
+    A file that chardet can't settle is read as UTF-8. Each of its rows that isn't then gets a message naming the flag.
     """
-    lines = b"".join(islice(filter(_NOT_ASCII.search, io.BytesIO(start)), _SAMPLE_LINES))
-    lines = re.sub(rb'[\t ",.:;]', b"\n", lines)
-    candidates = [_NONE_FITS, *_UNICODE, *([] if given else _GUESSED)]
-    found = chardet.detect(lines, include_encodings=candidates, no_match_encoding=_NONE_FITS, compat_names=False)
-    if found["encoding"] and found["encoding"] != _NONE_FITS:
-        return found["encoding"].removesuffix("-sig")
-    named = codecs.lookup(given or "utf-8").name
+    trusted = [*_UNICODE, *([] if given else _GUESSED)]
+    candidates = ["ascii", *trusted, *_NEED_THE_FLAG]
+    found = chardet.detect(
+        start, max_bytes=_HEAD_BYTES, include_encodings=candidates, no_match_encoding="ascii", compat_names=False
+    )
+    if found["encoding"] in trusted and found["confidence"] >= _LEAST_CONFIDENCE:
+        return str(found["encoding"]).removesuffix("-sig")
+    is_all_ascii = start.isascii() and len(start) < _HEAD_BYTES and b"\0" not in start
+    named = codecs.lookup(given if given and not is_all_ascii else "utf-8").name
     return _WITHOUT_BOM.get(named, named)

@@ -5,6 +5,7 @@ Arrow's JSON reader doesn't fit: it gives a column one type, so it fails on `1` 
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -45,11 +46,18 @@ class JsonLines(Syntax):
     def split(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         return split_lines(data, source, first_line)
 
-    def keys_in(self, data: bytes, source: str) -> tuple[str, ...]:
-        values = map(_flat, _values(self.split(data, source, 1)))
-        return tuple(
-            {key: None for value in values if isinstance(value, dict) for key in value if not _SURROGATE.search(key)}
-        )
+    def keys_in(self, pieces: Iterable[bytes], source: str) -> tuple[str, ...]:
+        """Of all the records. A piece is only parsed if a quick scan finds a key in it that no earlier one has."""
+        keys, seen = dict[str, None](), set[int]()
+        for data in pieces:
+            hashes = set(_key_hashes(np.frombuffer(data, np.uint8)).tolist())
+            if not hashes <= seen:
+                seen |= hashes
+                records = map(_flat, _values(self.split(data, source, 1)))
+                keys |= {key: None for record in records if isinstance(record, dict) for key in record}
+            if not keys or len(keys) > limits.COLUMNS:  # With none in the first piece, the records are arrays.
+                break
+        return tuple(key for key in keys if not _SURROGATE.search(key))
 
     def _cells(self, value: Any) -> list[str] | UnreadableError:
         if isinstance(value, UnreadableError):
@@ -166,6 +174,30 @@ def _depth(data: Array) -> int:
             deepest = max(deepest, depth)
         at += 1
     return deepest
+
+
+@kernel
+def _key_hashes(data: Array) -> Array:
+    """A hash of each key of the records in `data`, and of the objects directly in those, together with its depth."""
+    hashes = np.empty(len(data) // 3 + 1, np.int64)
+    at = depth = count = 0
+    while at < len(data):
+        if data[at] == 34:
+            start, at = at, _string_end(data, at)
+            after = at + 1
+            while after < len(data) and data[after] <= 32:
+                after += 1
+            if depth <= 2 and after < len(data) and data[after] == 58:  # :
+                hashes[count] = depth
+                for byte in data[start:at]:
+                    hashes[count] = hashes[count] * 1_000_003 + byte
+                count += 1
+        elif data[at] == 10 and at + 1 < len(data) and data[at + 1] == 123:  # A line that is cut short left it open.
+            depth = 0
+        else:
+            depth += (data[at] | 32 == 123) - (data[at] | 32 == 125)
+        at += 1
+    return hashes[:count]
 
 
 @kernel

@@ -25,9 +25,12 @@ from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, Unreadabl
 
 NAMES = ("subject", "predicate", "object", "subject language", "object language")
 KEYS = ("subject key", "predicate key", "object key")
-BLANK_NODE, LINK, SCHEMA = "_", "url", "owl"  # In place of a language, for what has no name or is no fact.
+# In place of a language, for what has no name or is no fact.
+BLANK_NODE, LINK, SCHEMA, LABEL_NODE = "_", "url", "owl", "skos-xl"
 LABEL = "label"  # The key of every predicate that names its subject.
-_LABELS = ("rdf-schema#label", "/skos/core#prefLabel", "//schema.org/name")
+_LABELS = ("rdf-schema#label", "/skos/core#prefLabel", "//schema.org/name", "/skos-xl#literalForm")
+# In SKOS-XL a label is a node of its own, which these predicates lead to.
+XL_LABEL, XL_NAME = "/skos-xl#(pref|alt|hidden)Label$", "/skos-xl#prefLabel"
 DEPRECATED = "owl#deprecated"
 NO_ENTITIES = "(owl#[A-Za-z]*|rdf-syntax-ns#)Property|owl#Ontology|/skos/core#ConceptScheme"  # As a subject's type.
 _VOCABULARIES = ("http://www.w3.org/2002/07/owl#", "http://www.w3.org/2000/01/rdf-schema#")
@@ -45,7 +48,8 @@ class NTriples(Syntax):
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         lines = split_lines(data, source, first_line)
         if self.only_labels:
-            lines = lines.only(mask(pc.match_substring_regex(lines.raw, "|".join([*_LABELS, DEPRECATED, NO_ENTITIES]))))
+            wanted = [*_LABELS, XL_NAME, DEPRECATED, NO_ENTITIES]
+            lines = lines.only(mask(pc.match_substring_regex(lines.raw, "|".join(wanted))))
         lines = lines.only(~mask(pc.match_substring_regex(lines.raw, r"^\s*#")))
         return with_cells(lines, [_triple(line) for line in lines.raw.view(pa.string()).to_pylist()])
 
@@ -132,11 +136,20 @@ def _cells(quad: Any, prefixes: Container[str]) -> list[str]:
     subject, subject_language, subject_key = _term(quad.subject, prefixes)
     predicate, _, predicate_key = _term(quad.predicate, prefixes)
     object_, language, object_key = _term(quad.object, prefixes)
+    if predicate_key.endswith("/skos-xl#literalForm"):
+        subject_language, subject_key = LABEL_NODE, _node_key(quad.subject)
+    elif re.search(XL_LABEL, predicate_key):
+        language, object_key = "", _node_key(quad.object)
     if object_key.startswith(_VOCABULARIES) or predicate_key.endswith(_OF_SCHEMAS):
         language = SCHEMA
     elif not object_key and predicate_key.endswith(_LABELS):
         predicate_key = LABEL
     return [subject, predicate, object_, subject_language, language, subject_key, predicate_key, object_key]
+
+
+def _node_key(term: Any) -> str:
+    """Unlike elsewhere, a blank node has a key of its own."""
+    return f"_:{term.value}" if isinstance(term, pyoxigraph.BlankNode) else str(term.value)
 
 
 def _term(term: object, prefixes: Container[str]) -> tuple[str, str, str]:

@@ -11,8 +11,9 @@ from pipeline.readers.headers import filled_width
 from pipeline.readers.tables import Table
 
 _HAN = "[\u3400-\u9fff]"
-# As in jieba, a bare tag is in small letters. After a count or a Han character it may be anything.
-JIEBA = rf"(?P<name>.+?)(?P<types> \d+(?: \S+)?| [a-z_]+|(?<={_HAN}) [A-Z_]{{3,}})?"
+# As in jieba, a tag is in small Latin letters, so "Tab 60 Max" is one name. Users also write a type in capitals, or in
+# Chinese, which is taken for one only where the word before it ends in a Han character.
+JIEBA = rf"(?P<name>.+?)(?P<types> \d+(?: [a-z_]+)?| [a-z_]+|(?<={_HAN}) (?:\d+ \S+|[A-Z_]{{3,}}))?"
 HANLP = r"(?P<name>.+?)(?P<types>(?: [^\d ]\S* \d+)*| [a-z_]+)"
 _PART_OF_SPEECH = re.compile("n[a-z]{0,3}|g[bcgimp]c?|eng|[a-z]{1,2}")
 

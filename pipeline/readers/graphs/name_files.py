@@ -13,7 +13,7 @@ from kg.predicates import ALIASES
 from kg.support import console
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, mask, to_columns
-from pipeline.readers.graphs import columns, names, triples
+from pipeline.readers.graphs import columns, names, namesakes, triples
 from pipeline.readers.graphs.cells import values_in
 from pipeline.readers.graphs.names import ID, PAIR, NameTables
 from pipeline.readers.graphs.reader import ALIAS_PARTS, ID_PARTS, Read, Reader, Role
@@ -34,6 +34,7 @@ class Names(Reader):
 
     def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
         (ids, entities), records = self._pairs(records)
+        entities = self.with_senses(entities, [ids])
         cells = records.columns[0]
         if self.has_header:
             rows = pc.list_slice(cells, 0, self.width, return_fixed_size_list=True) if self.columns[2:] else cells[:0]
@@ -51,6 +52,9 @@ class Names(Reader):
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
         return [names.pairs(*self._pairs(chunk.records())[0]) for chunk in chunks]
+
+    def listings_in(self, chunks: list[Chunk], named: list[pa.Table]) -> list[pa.Table]:
+        return [namesakes.listings(table["id"].combine_chunks(), table["name"].combine_chunks()) for table in named]
 
     def _pairs(self, records: ParsedRows) -> tuple[list[pa.Array], ParsedRows]:
         """The id and name of each record that isn't rejected."""

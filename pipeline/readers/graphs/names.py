@@ -47,7 +47,7 @@ class NameTables(NamedTuple):
 
     def look_up(self, ids: pa.Array) -> pa.Array:
         """Null where there is no name."""
-        return _look_up(self.entities, ids)
+        return look_up_in(self.entities, ids)
 
     def _named(self, ids: pa.Array, are_predicates: bool) -> pa.Array:
         """A predicate that is a number is never taken for the entity of that number."""
@@ -55,7 +55,7 @@ class NameTables(NamedTuple):
         if not are_predicates:
             return found
         found = pc.if_else(pc.utf8_is_decimal(ids), None, found)
-        return pc.coalesce(_look_up(self.predicates, ids), found) if self.predicates else found
+        return pc.coalesce(look_up_in(self.predicates, ids), found) if self.predicates else found
 
 
 def are_ids(cells: pa.Array) -> Array:
@@ -90,7 +90,8 @@ def write(work: str, tables: list[pa.Table]) -> str:
     return path
 
 
-def _look_up(path: str, ids: pa.Array) -> pa.Array:
+def look_up_in(path: str, ids: pa.Array) -> pa.Array:
+    """The name of each id in the file that `write` made, or null."""
     table = _fetched(path) if fs.is_remote(path) else pa.ipc.open_file(pa.memory_map(fs.resolved(path))).read_all()
     if not len(table):
         return pa.nulls(len(ids), pa.string())

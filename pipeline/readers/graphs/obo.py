@@ -12,14 +12,15 @@ from kg.predicates import plain
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, mask, split_lines
 from pipeline.readers.graphs import names
-from pipeline.readers.graphs.reader import Read, Reader, Role, Statement, as_columns, sort_out
+from pipeline.readers.graphs.reader import EntityReader, Read, Role, Statement
 from pipeline.readers.tables import Table
 from pipeline.settings import GraphSettings
 
-_START = re.compile(rb"(?:\s*![^\n]*\n)*\s*(?:format-version:|(?:[\w-]+:[^\n]*\n\s*)*\[(?:Term|Typedef)\]\s*\n)")
-_LINE = r"^\s*(?:\[\w+\]\s*$|!|[\w-]+:)"
+_START = re.compile(rb"(?:\s*![^\n]*\n)*\s*(?:format-version:|(?:[\w-]+:[^\n]*\n\s*)*\[(?:Term|Typedef)\]\s*[\n!])")
+_LINE = r"^\s*(?:\[\w+\]\s*(?:$|!)|!|[\w-]+:)"
 _QUOTED = re.compile(r'"((?:[^"\\]++|\\.)*+)"\s*(\w*)\s*(\w*)')
-_COMMENT = re.compile(r"\s!(?:\s|$)")
+_BEFORE_COMMENT = re.compile(r'(?:\\.|"(?:[^"\\]|\\.)*+"|\s(?!!)|\S)*+')
+_WITHDRAWN = ("obsolete_synonym", "deprecated", "exclude")  # Types of synonym.
 _MODIFIERS = re.compile(r'\s\{[\w:/.#-]+=(?:[^"{}]++|"(?:[^"\\]|\\.)*+")*+\}\s*$')
 
 Stanza = dict[str, list[str]]  # Each tag's values. The kind of stanza, such as `[Term]`, is a tag without any.
@@ -43,7 +44,7 @@ class Stanzas(Syntax):
 
 
 @dataclass(frozen=True)
-class Obo(Reader):
+class Obo(EntityReader):
     namespace: str = ""  # Of the terms that name none.
     scopes: tuple[str, ...] = ()  # Of the synonyms that are aliases.
 
@@ -51,16 +52,17 @@ class Obo(Reader):
         return f"terms with their ids, definitions, relations and {', '.join(self.scopes).lower()} synonyms"
 
     def read(self, records: ParsedRows, tables: names.NameTables | None = None) -> Read:
-        statements, dropped = list[Statement](), Counter[str]()
+        read = super().read(records, tables)
+        unnamed = names.are_codes(read.triples["predicate"].combine_chunks())
+        read.dropped["unnamed_id"] += int(unnamed.sum())
+        return read._replace(triples=read.triples.filter(~unnamed))
+
+    def entities(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[list[Statement]]:
         for stanza in _stanzas(records):
             if _is_obsolete(stanza) or "name" not in stanza or "[Typedef]" in stanza:
                 dropped["obsolete" if _is_obsolete(stanza) else "schema" if "name" in stanza else "unnamed_id"] += 1
             else:
-                statements += self._statements(stanza, dropped)
-        read = sort_out(records, *as_columns(statements), tables, dropped)
-        unnamed = names.are_codes(read.triples["predicate"].combine_chunks())
-        read.dropped["unnamed_id"] += int(unnamed.sum())
-        return read._replace(triples=read.triples.filter(~unnamed))
+                yield list(self._statements(stanza, dropped))
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
         tables = []
@@ -85,16 +87,14 @@ class Obo(Reader):
                 yield name, "definition", _unescaped(quoted[1]), Role.VALUE
             elif tag.endswith("synonym") and quoted:  # Version 1.0 has the scope in the tag: exact_synonym.
                 scope = tag.removesuffix("synonym").strip("_").upper() or quoted[2] or "RELATED"
-                if scope in self.scopes and quoted[3] != "obsolete_synonym":
+                if scope in self.scopes and quoted[3].lower() not in _WITHDRAWN:
                     yield name, tag, _unescaped(quoted[1]), Role.ALIAS
                 else:
                     dropped["inexact_synonym"] += 1
-            elif tag in ("is_a", "instance_of"):  # Its comment names a parent from another ontology too.
-                yield name, tag, _target(_text(value), value), Role.REFERENCE
+            elif tag in ("is_a", "instance_of"):
+                yield name, tag, _text(value), Role.REFERENCE
             elif tag == "relationship" and len(words := _text(value).split()) == 2:
-                # The comment also names a relation that is written as an id, so then it is not the target's name.
-                is_code = re.fullmatch(names.CODE, words[0])
-                yield name, words[0], words[1] if is_code else _target(words[1], value), Role.REFERENCE
+                yield name, words[0], words[1], Role.REFERENCE
             else:
                 dropped["metadata"] += 1
         if namespace:
@@ -117,7 +117,7 @@ def _stanzas(records: ParsedRows) -> list[Stanza]:
     stanzas: list[Stanza] = []
     for tag, *value in records.columns[0].to_pylist():
         if tag.startswith("["):
-            stanzas.append({tag: []})
+            stanzas.append({_text(tag): []})
         elif stanzas and not tag.startswith("!"):
             stanzas[-1].setdefault(tag, []).append(value[0].strip())
     return stanzas
@@ -127,13 +127,9 @@ def _is_obsolete(stanza: Stanza) -> bool:
     return any(value.startswith("true") for value in stanza.get("is_obsolete", ()))
 
 
-def _target(key: str, value: str) -> str:
-    return _unescaped("".join(_COMMENT.split(value, maxsplit=1)[1:])).strip() or key
-
-
 def _text(value: str) -> str:
     """Without a comment, trailing modifiers and escapes."""
-    return _unescaped(_MODIFIERS.sub("", _COMMENT.split(value, maxsplit=1)[0])).strip()
+    return _unescaped(_MODIFIERS.sub("", _BEFORE_COMMENT.findall(value)[0])).strip()
 
 
 def _unescaped(text: str) -> str:

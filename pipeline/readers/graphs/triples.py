@@ -14,7 +14,7 @@ from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, is_blank, mask, to_columns
 from pipeline.readers.graphs import columns, names, wide
 from pipeline.readers.graphs.names import NameTables
-from pipeline.readers.graphs.reader import PARTS, Read, Reader, Role, sort_out
+from pipeline.readers.graphs.reader import PARTS, Read, Reader, Role
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name, top_row
 from pipeline.readers.tables import Record, Table
 from pipeline.settings import GraphSettings
@@ -42,7 +42,7 @@ class Triples(Reader):
         parts = (rows.only(~is_blank(rows.columns[1])) if self.nodes else rows).columns
         if self.quoted:
             parts = [pc.replace_substring_regex(part, _QUOTED, r"\1") for part in parts]
-        return sort_out(rows, parts, roles_of(parts[1], parts[2], bool(tables)), tables)
+        return self.sort_out(rows, parts, roles_of(parts[1], parts[2], bool(tables)), tables)
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
         tables = []

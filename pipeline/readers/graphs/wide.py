@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
+from kg.predicates import gives_type
 from kg.support import console
 from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, is_blank
 from pipeline.readers.graphs import columns, names
 from pipeline.readers.graphs.cells import values_in
 from pipeline.readers.graphs.columns import Column
-from pipeline.readers.graphs.reader import PARTS, Read, Reader, Role, Statement, as_columns, sort_out
+from pipeline.readers.graphs.reader import PARTS, EntityReader, Read, Role, Statement
 from pipeline.readers.headers import NUMBER, plain_name, top_row
 from pipeline.readers.tables import Record, Table
 from pipeline.settings import GraphSettings
@@ -32,7 +33,7 @@ _SKIPPED = ("", "-", "_", "skip", "ignore")
 
 
 @dataclass(frozen=True)
-class Wide(Reader):
+class Wide(EntityReader):
     """`columns` has the subject's, and then any that says whether the entry is obsolete. `others` are the rest."""
 
     others: tuple[Column, ...] = ()
@@ -47,10 +48,10 @@ class Wide(Reader):
         return "a row for each entity, with " + "; ".join(f"{what} {which}" for what, which in found.items() if which)
 
     def read(self, records: ParsedRows, tables: names.NameTables | None = None) -> Read:
-        records, dropped = self.below_header(records), Counter[str]()
+        records = self.below_header(records)
         too_long = ~is_blank(pc.binary_join(pc.list_slice(records.columns[0], self.width), ""))
         records = records.reject(too_long, f"more than {self.width} cells" if self.width > 1 else "more than one cell")
-        return sort_out(records, *as_columns(list(self._statements(records, dropped))), tables, dropped)
+        return super().read(records, tables)
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
         """A table's own ids name the parents in its other rows."""
@@ -62,11 +63,16 @@ class Wide(Reader):
             tables.append(names.pairs(keys, found["entity"].combine_chunks()))
         return tables
 
+    def listings_in(self, chunks: list[Chunk], named: list[pa.Table]) -> list[pa.Table]:
+        ids = [column for column in self.others if column.role == Role.ID]
+        types = [column for column in self.others if gives_type(column.predicate)]
+        return EntityReader.listings_in(replace(self, others=(*ids, *types)), chunks, named) if ids else []
+
     def entries(self, rows: Iterator[list[str]], dropped: Counter[str]) -> Iterator[list[str]]:
         """The cells of each entity. A layout that doesn't keep them in columns finds them here."""
         return rows
 
-    def _statements(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[Statement]:
+    def entities(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[list[Statement]]:
         """A blank cell states nothing. One with a sign for no value, such as `#N/A`, counts as an empty object."""
 
         @functools.lru_cache(4096)
@@ -90,15 +96,19 @@ class Wide(Reader):
             if any(row[at].strip().lower() in ("true", "1", "yes") for at in self.columns[1:]):
                 dropped["obsolete"] += 1
                 continue
-            subject, has_fact, has_id = row[self.columns[0]], False, False
-            for column in self.others:
-                for value in values(row[column.at], column) if row[column.at] else ():
-                    has_fact, has_id = has_fact or column.role == Role.VALUE, has_id or column.role == Role.ID
-                    yield subject, column.predicate, value, column.role
-            if self.file_type and not has_fact:
-                yield subject, "type", self.file_type, Role.VALUE
-            elif not (has_fact or has_id):
+            subject = row[self.columns[0]]
+            statements = [
+                (subject, column.predicate, value, column.role)
+                for column in self.others
+                if row[column.at]
+                for value in values(row[column.at], column)
+            ]
+            roles = {statement[3] for statement in statements}
+            if self.file_type and Role.VALUE not in roles:
+                statements.append((subject, "type", self.file_type, Role.VALUE))
+            elif roles.isdisjoint((Role.VALUE, Role.ID)):
                 dropped["name_without_fact"] += 1
+            yield statements
 
 
 def file_type(table: Table) -> str:

@@ -119,7 +119,7 @@ def test_s3_holds_inputs_store_and_shards(s3, local, tmp_path, vocabulary):
 
     succeed(inject.main, *flags, "--max-facts", 1)
     assert len(fs.names_in(f"{s3}/one/out/train")) == len(local[1])
-    assert folders.WORK not in fs.names_in(f"{s3}/one/out") + fs.names_in(f"{s3}/one/store")
+    assert fs.WORK not in fs.names_in(f"{s3}/one/out") + fs.names_in(f"{s3}/one/store")
 
     [copy] = folders.cache_folder().glob("copies/*/data-*/facts.mdb")
     good = copy.read_bytes()

@@ -7,7 +7,7 @@ import pytest
 
 from kg.errors import InputError
 from tests.pipeline.readers.saving import RECORDS, TABLES, hugging_face, json_lines
-from tests.support import shard_rows, write
+from tests.support import refused, shard_rows, write
 
 TEXT, WORDS, TAGS = "We saw New York today", ["We", "saw", "New", "York", "today"], ["O", "O", "B-LOC", "I-LOC", "O"]
 FOUND = [(TEXT, [{"start": 7, "end": 15, "type": "LOC"}])] * 3
@@ -312,10 +312,22 @@ def test_an_empty_list_elsewhere_is_a_row_without_entities(read):
 
 
 @pytest.mark.parametrize(("label", "expected"), [([[7, 15, "LOC"]], FOUND[0][1]), (["good"], "good")])
-def test_doccanos_empty_lists_are_counted_and_can_be_dropped(job, out, tmp_path, label, expected):
+def test_doccanos_last_empty_lists_are_rows_that_nobody_has_read(job, out, tmp_path, label, expected):
     rows = [{"text": TEXT, "label": written, "Comments": []} for written in (label, [], [])]
-    path = write(tmp_path / "all.jsonl", json_lines(rows))
-    assert "2 rows have an empty list" in job("--train", path).err
-    assert "empty list" not in job("--train", path, "--empty-lists", "keep").err
-    assert "empty list" not in job("--train", path, "--empty-lists", "unlabelled").err
+    job("--train", write(tmp_path / "all.jsonl", json_lines(rows)))
     assert [row["label"] for row in shard_rows(out)] == [expected, None, None]
+
+
+def test_doccanos_empty_lists_among_annotated_rows_are_asked_about(job, out, tmp_path):
+    rows = [{"id": 1, "text": TEXT, "label": written} for written in ([], [[7, 15, "LOC"]], [])]
+    path = write(tmp_path / "all.jsonl", json_lines(rows))
+    refused(job.attempt("--train", path), "2 of the 3 rows", "--empty-lists keep", "--empty-lists unlabelled")
+    for meaning, empty in {"keep": [], "unlabelled": None}.items():
+        job("--train", path, "--empty-lists", meaning)
+        assert [row["label"] for row in shard_rows(out)] == [empty, FOUND[0][1], empty]
+
+
+def test_in_a_doccano_project_of_one_label_an_empty_list_is_no_label(job, out, tmp_path):
+    rows = [{"text": TEXT, "label": written, "Comments": []} for written in (["good"], [], ["bad"])]
+    job("--train", write(tmp_path / "all.jsonl", json_lines(rows)))
+    assert [row["label"] for row in shard_rows(out)] == ["good", None, "bad"]

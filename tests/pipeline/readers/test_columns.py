@@ -55,18 +55,21 @@ def test_a_wrong_name_is_refused(read, columns, phrase):
 
 
 def test_prediction_neither_guesses_nor_demands_a_label(roles_to_predict):
-    assert roles_to_predict(RECORDS["json lines"](PAPERS)) == ("-", "text_a", "-", "-", "-")
+    assert roles_to_predict([("title", "year"), (ABSTRACT, 2000)]) == ("text_a", "-")
     assert roles_to_predict([(n % 2, ABSTRACT + str(n), n % 3) for n in range(12)]) == ("-", "text_a", "-")
     assert roles_to_predict([("text", "class", "tag"), (ABSTRACT, 1, 2)]) == ("text_a", "-", "-")
     assert roles_to_predict([("text",), (ABSTRACT,)], columns="text=text,label=kind") == ("text_a",)
 
 
-def test_a_longer_text_that_is_skipped_is_named_with_the_way_to_read_it(read, roles_to_predict, capsys):
+def test_a_title_is_never_read_in_place_of_its_abstract(read, roles_to_predict, capsys):
     content = RECORDS["json lines"]([{key: paper[key] for key in ("title", "abstract", "year")} for paper in PAPERS])
-    roles_to_predict(content)
+    with pytest.raises(InputError, match=r"(?s)--columns text_a=abstract\n.*--columns text_a=title"):
+        roles_to_predict(content)
+    roles_to_predict(content.replace("title", "text"))
     assert "--columns text_a=abstract\n" in capsys.readouterr().err
-    read(content)
-    [columns] = shlex.split(re.search("--columns (.*)", capsys.readouterr().err)[1])
+    with pytest.raises(InputError) as refusal:
+        read(content)
+    [columns] = shlex.split(re.search("--columns (.*)", str(refusal.value))[1])
     first = read(content, columns=columns)[1][0]
     assert (first["text_a"], first["label"], capsys.readouterr().err) == (ABSTRACT, "2000", "")
 

@@ -213,9 +213,9 @@ def test_a_change_to_any_brat_file_is_noticed_and_no_document_is_lost(job, out, 
     write(collection / "b.ann", "")
     write(collection / "c.txt", "Not annotated")
     write(collection / "more/d.ann", ANNOTATIONS)
-    result = job("--train", collection)
+    result = job("--train", collection, "--empty-lists", "keep")
     assert spans_in(out) == [("a", SPANS), ("b", []), ("c", None)]
-    assert ("without its .txt): more/d" in result.err, "1 rows have an empty list" in result.err) == (True, True)
+    assert "without its .txt): more/d" in result.err
 
 
 def test_brats_offsets_may_count_carriage_returns(job, out, tmp_path):

@@ -85,7 +85,7 @@ PACKINGS = [
     zipped,
     lambda data: pa.compress(data, "zstd", asbytes=True),
 ]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gb18030"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "gb18030"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -175,14 +175,26 @@ def test_traditional_chinese_needs_no_flag(read, encoding):
     assert pairs(read(as_csv([("label", "text"), *rows]).encode(encoding))[1]) == rows
 
 
-def test_gbk_is_found_late_in_a_file_and_beside_a_broken_byte(read):
+@pytest.mark.parametrize("plain_rows", [30_000, 80_000])
+def test_gbk_late_in_a_file_asks_for_the_flag_which_then_reads_it(read, plain_rows):
     chinese = [f"0\t房间很干净{n}\n".encode("gbk") for n in range(40)]
     chinese[20] = "0\t房间很干净，就是离".encode("gbk")[:-1] + b"\n"
-    _, rows, rejected = read(b"label\ttext\n" + b"1\tplain words\n" * 30_000 + b"".join(chinese))
-    assert (rows[-1]["text_a"], [row.line for row in rejected]) == ("房间很干净39", [30_022])
+    content = b"label\ttext\n" + b"1\tplain words\n" * plain_rows + b"".join(chinese)
+    assert ["--encoding" in row.reason for row in read(content)[2]] == [True] * 40
+    _, rows, rejected = read(content, encoding="gbk")
+    assert (rows[-1]["text_a"], [row.line for row in rejected]) == ("房间很干净39", [plain_rows + 22])
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("cp1252", "très bon café"), ("shift_jis", "とても良いホテル")])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "très bon café"),
+        ("cp1252", "Sjögren"),
+        ("shift_jis", "とても良いホテル"),
+        ("euc_kr", "날씨가 정말 좋아요"),
+        ("euc_jp", "部屋が狭くて残念でした"),
+    ],
+)
 def test_other_encodings_ask_for_the_flag(read, job, tmp_path, encoding, text):
     content = ("label\ttext\n" + f"1\t{text}\n" * 9).encode(encoding)
     refused(job.attempt("--train", write(tmp_path / "other.tsv", content)), "--encoding")
@@ -199,12 +211,14 @@ def test_the_flag_leaves_unicode_files_alone(read, given):
 @pytest.mark.parametrize("padding", ["\0", "\0\0\0"])
 @pytest.mark.parametrize("place", ["Malmö", "Lund"])
 def test_a_stray_nul_does_not_make_a_file_utf_16(read, place, padding):
-    content = f"label\ttext\nperson\tAnn{padding}\nplace\t{place}\n"
-    assert [row["text_a"] for row in read(content.encode())[1]] == [f"Ann{padding}", place]
+    content = f"label\ttext\nperson\tAnn{padding}\nplace\t{place}\n" + "place\tan ordinary row\n" * 9
+    assert [row["text_a"] for row in read(content.encode())[1][:2]] == [f"Ann{padding}", place]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-be"])
 def test_the_flag_settles_a_wide_encoding_without_a_bom(read, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(json.dumps(as_dicts(ROWS), indent=2).encode(encoding))
     assert pairs(read(CLEAN.encode(encoding), encoding=encoding)[1]) == ROWS
     assert pairs(read("label\ttext\n1\tplain\n".encode(encoding), encoding=encoding)[1]) == [("1", "plain")]
 
@@ -368,3 +382,12 @@ def test_a_file_that_is_not_data_is_named(read, content, phrase):
 def test_mutated_files_give_rows_or_a_clear_error(tmp_path, parser):
     cases = itertools.islice(fuzz.cases(parser, 0), 150)
     assert sum(fuzz.check(write(tmp_path / "case", data), size) for data, size in cases) > 10
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_json_key_that_first_occurs_late_is_read(read, as_array):
+    rows = [{"text": f"row {number} " * 9, "label": "a"} for number in range(15_000)]
+    rows.append({"text": "last", "label": "b", "id": "late"})
+    content = json.dumps(rows, indent=1) if as_array else "\n".join(map(json.dumps, rows))
+    assert len(content) > 1 << 20
+    assert read(content)[1][-1]["id"] == "late"

@@ -7,12 +7,15 @@ import re
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from typing import NamedTuple
 
+import pyoxigraph
 import pytest
 
 from kg import __main__ as kg_command
 from kg.errors import InputError
+from kg.segmenting import Word
 from pipeline import load_kg
 from pipeline.api import Injector
 from pipeline.jobs.graph.naming import gather_names
@@ -41,8 +44,8 @@ def graph(tmp_path):
         path = str(write(tmp_path / name, content))
         file = files.inspect(path, GraphSettings(kg=(path,), **settings))
         cut = chunks.cut(file.table, str(tmp_path), 100, copy=False)
-        names, _ = gather_names({path: file}, {path: cut}, str(tmp_path))
-        reads = [file.reader.read(chunk.records(), names) for chunk in cut]
+        names, senses, _ = gather_names({path: file}, {path: cut}, str(tmp_path))
+        reads = [replace(file.reader, senses=senses).read(chunk.records(), names) for chunk in cut]
         assert not any(read.malformed for read in reads)
         found = [
             {tuple(cell.strip() for cell in row.values()) for read in reads for row in getattr(read, part).to_pylist()}
@@ -225,7 +228,7 @@ is_obsolete: true
 id: RO:1
 name: part of
 """
-FEVER = {("is_a", "marsh disease"), ("is_a", "disposition"), ("part of", "marsh disease"), ("type", "xd_disease")}
+FEVER = {("is_a", "marsh disease"), ("part of", "marsh disease"), ("type", "xd_disease")}
 OWL = """@prefix : <http://x.example/> . @prefix owl: <http://www.w3.org/2002/07/owl#> .
 @prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> . @prefix o: <http://www.geneontology.org/formats/oboInOwl#> .
 o:hasExactSynonym a owl:AnnotationProperty ; rdfs:label "has_exact_synonym" ; rdfs:comment "The very same." .
@@ -456,3 +459,37 @@ def test_damaged_lists_give_the_same_rows_wherever_they_are_cut_or_a_message(tmp
     chooser = random.Random(0)
     readable = [fuzz.check(write(tmp_path / "case", fuzz.mutate(seeds, chooser)), 90) for _ in range(200)]
     assert sum(map(bool, readable)) > 100
+
+
+def test_an_obo_comment_means_nothing(graph):
+    stanzas = [
+        "[Term]\nid: T:1\nname: disease",
+        '[Term] ! first\nid: T:2\nname: fen fever !old\nis_a: T:1 ! stale ! name\nsynonym: "a !b" EXACT []',
+        '[Term]\nid: T:3\nname: Cough\\!\nis_a: T:1 {note="x !y"} !z\nis_a: X:9 ! far\nsynonym: "no" EXACT EXCLUDE []',
+    ]
+    found = graph("format-version: 1.4\n\n" + "\n\n".join(stanzas))
+    assert found.facts == {("fen fever", "is_a", "disease"), ("Cough!", "is_a", "disease")}
+    assert found.aliases == {("a !b", "fen fever")}
+
+
+def test_a_number_within_a_name_is_no_count_of_jiebas(graph):
+    whole = ["Norvik 200 Pro", "青禾 Tab 60 Max", "FenOS 10 专业版"]
+    found = graph("\n".join(["青禾片 5 nz", "明川丸 3 nz", *whole]))
+    assert found.facts == typed([("青禾片", "nz"), ("明川丸", "nz"), *((name, "drug") for name in whole)])
+    assert [Word.parse(line).word for line in whole] == whole
+
+
+@pytest.mark.parametrize("form", ["Turtle", "blank nodes", "N-Triples"])
+def test_skos_xl_labels_name_their_concepts(graph, form):
+    labels = [("c_1001", "pref", '"maize"@en'), ("c_1001", "alt", '"corn"@en'), ("c_1002", "pref", '"cereal"@en')]
+    labels += [("c_1001", "pref", '"maïs"@fr'), ("c_1001", "alt", '"blé turc"@fr')]
+    turtle = "@prefix xl: <http://www.w3.org/2008/05/skos-xl#> . @prefix : <http://x.example/> .\n"
+    turtle += ":c_1001 <http://www.w3.org/2004/02/skos/core#broader> :c_1002 .\n"
+    for number, (concept, kind, text) in enumerate(labels):
+        node = f"{'_' * (form == 'blank nodes')}:label{number}"
+        turtle += f":{concept} xl:{kind}Label {node} . {node} a xl:Label ; xl:literalForm {text} .\n"
+    quads = pyoxigraph.parse(turtle, pyoxigraph.RdfFormat.TURTLE)
+    content = pyoxigraph.serialize(quads, format=pyoxigraph.RdfFormat.N_TRIPLES) if form == "N-Triples" else turtle
+    found = graph(content, kg_language="en")
+    assert (found.facts, found.aliases) == ({("maize", "broader", "cereal")}, {("corn", "maize")})
+    assert ("maize", "c_1001") in found.ids

@@ -54,7 +54,8 @@ LAYOUTS = {
 def test_a_table_however_it_is_saved(store_of, layout):
     rows, expected = LAYOUTS[layout]
     for form, save in TABLES.items():
-        assert stored(store_of(save(rows))) == sorted(expected), form
+        flags = ["--encoding", "gbk"] if "GBK" in form and expected is GRAPH else []  # Too little text to tell by.
+        assert stored(store_of(save(rows), *flags)) == sorted(expected), form
 
 
 def test_wide_json_and_the_flags_that_settle_a_wide_table(store_of):

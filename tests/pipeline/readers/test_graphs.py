@@ -15,7 +15,7 @@ from tests.support import shared, succeed, write
         ("".join(f"{s},{p},{o}\n" for s, p, o in GRAPH), []),
         ("实体,属性,值\n" + "".join(f'"{s}","{p}","{o}"\n' for s, p, o in GRAPH), []),
         ("My graph\n\nid;Tail;Head;Relation\n" + "".join(f"1;{o};{s};{p}\n" for s, p, o in GRAPH), []),
-        ("".join(f"{s} ||| {p} ||| {o}\r\n" for s, p, o in GRAPH).encode("gb18030"), []),
+        ("".join(f"{s} ||| {p} ||| {o}\r\n" for s, p, o in GRAPH).encode("gb18030"), ["--encoding", "gbk"]),
         ("".join(f"{s}$${p}$${o}\n" for s, p, o in GRAPH).encode("utf-16"), []),
         ("".join(f"{s} {p} {o}\n" for s, p, o in GRAPH), ["--kg-separator", " "]),
         ([(s, o, p) for s, p, o in GRAPH], ["--kg-columns", "subject,object,predicate"]),

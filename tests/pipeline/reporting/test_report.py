@@ -3,13 +3,13 @@ import re
 import pytest
 
 from tests.browser import MARKUP, in_browser
-from tests.support import write
+from tests.support import same_rows, write
 
 
 def test_the_report_opens_offline_and_markup_stays_text(job, out, tmp_path, store_of):
     store = store_of([("泰山", "<blink>", "<script>alert(1)</script>")])
     rows = write(tmp_path / "<u>.tsv", [("label", "text"), ("<b>", f"去泰山{MARKUP}😀"), ("a", "无"), (MARKUP,)])
-    job("--store", store, "--train", rows, "--test", rows)
+    job("--store", store, "--train", rows, "--test", same_rows(rows))
     page = in_browser(out / "report.html", tmp_path / "profile")
     assert {"script", "img", "blink", "u", "link"}.isdisjoint(page.tags)
     assert {"src", "href", "onerror"}.isdisjoint(page.attributes)

@@ -167,17 +167,31 @@ def test_entities_have_no_leading_space(shards_of, run, family):
     ]
 
 
+def as_the_card_says(run):
+    """Runs the model card's code for transformers, and returns the value of its last line."""
+    code = (run / "README.md").read_text("utf-8").split("```python\n")[-1].split("\n```")[0]
+    before, last_line = code.replace("THIS FOLDER", str(run)).rsplit("\n", 1)
+    names = {}
+    exec(before, names)
+    return eval(last_line, names)
+
+
 @pytest.mark.parametrize("family", KINDS)
-def test_the_first_stage_teaches_where_the_graphs_names_stand(encoder_of, tmp_path, out, run, family):
+def test_the_first_stage_teaches_the_graphs_names_to_a_model_that_transformers_runs(
+    encoder_of, tmp_path, out, run, family
+):
     """With no labelled row, and a plain model, so the encoder alone finds them."""
     names = [f"n{number}" for number in range(10, 40)]
     graph = write(tmp_path / "graph.spo", [(name, "type", "hill") for name in names])
-    texts = [f"{'去 ' * (1 + place)}{name} 玩" for name in names for place in range(3)]
+    texts = [gap.join([*"去" * (1 + place), name, "玩"]) for name in names for place in range(3) for gap in (" ", "")]
     flags = ["--kg", graph, "--store", tmp_path / "store", "--tokenizer", encoder_of(family), "--output", out]
-    succeed(inject.main, *flags, "--unlabelled", write(tmp_path / "raw.txt", "\n".join(texts * 5)))
+    succeed(inject.main, *flags, "--unlabelled", write(tmp_path / "raw.txt", "\n".join(texts * 3)))
     flags = ["--kind-labels", "hill=HILL", "--knowledge", "none", "--unlabelled-tokens", 15_000, "--layers", 1]
     succeed(train.main, "--shards", out, "--output", run, "--device", "cpu", "--learning-rate", 5e-3, *flags)
-    assert [entity["text"] for entity in Predictor(run).predict(["去 去 n25 玩"])[0]["label"]] == ["n25"]
+    ours, theirs = Predictor(run), as_the_card_says(run)
+    for text in ("去 去 n25 玩", "去去n25玩"):
+        assert [entity["text"] for entity in ours.predict([text])[0]["label"]] == ["n25"]
+        assert [text[entity["start"] : entity["end"]] for entity in theirs(text)] == ["n25"]
 
 
 def test_a_tree_is_refused_or_left_out_where_it_cannot_be_expressed(shards_of, run, out):

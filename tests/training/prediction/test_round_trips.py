@@ -1,5 +1,6 @@
 """Whatever predict writes with its texts, inject reads back as the same labels. The data is constructed."""
 
+import csv
 import json
 from xml.etree import ElementTree
 
@@ -33,7 +34,9 @@ def graph_run(made_once, vocabulary):
         ]
         graph = write(folder / "graph.spo", [(name, "类别", kind) for name, kind in NAMES.items()])
         flags = {"tokenizer": vocabulary, "task": task, "store": folder / "store", "output": folder / "shards"}
-        cagbert.train(cagbert.inject(kg=graph, train=rows, dev=rows, **flags), output=folder / "run", graph_only=True)
+        cagbert.train(
+            cagbert.inject(kg=graph, train=rows, dev=rows[::-1], **flags), output=folder / "run", graph_only=True
+        )
 
     return lambda task: made_once(f"round-trip-{task}", lambda folder: make(task, folder)) / "run"
 
@@ -129,3 +132,51 @@ def test_a_table_with_its_header_in_capitals_and_a_text_moved_by_a_space_is_read
     )
     cagbert.inject(train=table, tokenizer=vocabulary, output=tmp_path / "out")
     assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 5, "A")]]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("task", ["ner", "single"])
+def test_what_was_withheld_comes_back_as_no_label(graph_run, task, way, vocabulary, tmp_path):
+    flags, path = WAYS[way], tmp_path / WAYS[way][-1]
+    texts = ["--text", "去泰山", "--text", "没有名字"]
+    succeed(predict.main, "--run", graph_run(task), *texts, "--min-confidence", 1, *flags[:-1], path)
+    cagbert.inject(train=path, tokenizer=vocabulary, output=tmp_path / "shards", task=task)
+    labels = {row["text_a"]: row["label"] for row in shard_rows(tmp_path / "shards")}
+    assert labels == {"去泰山": None, "没有名字": [] if task == "ner" else None}
+
+
+def test_a_withheld_entity_that_was_added_in_doccano_counts(graph_run, vocabulary, tmp_path):
+    flags = ["--text", "去泰山", "--min-confidence", 1, "--for", "doccano"]
+    [row] = json_lines(succeed(predict.main, "--run", graph_run("ner"), *flags).out)
+    export = write(tmp_path / "all.jsonl", json.dumps(row | {"id": 1, "label": [[1, 3, "A"]], "Comments": []}))
+    cagbert.inject(train=export, tokenizer=vocabulary, output=tmp_path / "shards")
+    assert [plain(row["label"]) for row in shard_rows(tmp_path / "shards")] == [[(1, 3, "A")]]
+
+
+@pytest.mark.parametrize(
+    ("task", "edits", "expected"),
+    [
+        ("ner", {"label": "泰山 (A)，北京（B）"}, [(1, 3, "A"), (4, 6, "B")]),
+        ("ner", {"label": ""}, []),
+        ("ner", {"entities": '[{"start": 4, "end": 6, "type": "B"}]'}, [(4, 6, "B")]),
+        ("ner", {"label": "北京 (B)", "entities": "[]"}, "disagree"),
+        ("ner", {"label": "北京"}, "each entity with its type"),
+        ("multilabel", {"label": "A, B"}, ["A", "B"]),
+        ("multilabel", {"labels": '["B"]'}, ["B"]),
+    ],
+)
+def test_a_table_is_read_from_the_column_that_was_edited(graph_run, vocabulary, tmp_path, task, edits, expected):
+    succeed(predict.main, "--run", graph_run(task), "--text", "去泰山和北京和泰山", "--output", tmp_path / "a.csv")
+    [row] = csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines())
+    with (tmp_path / "edited.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([row.keys(), (row | edits).values()])
+    flags = {"train": tmp_path / "edited.csv", "tokenizer": vocabulary, "output": tmp_path / "shards"}
+    if isinstance(expected, str):
+        with pytest.raises(cagbert.InputError, match=expected):
+            cagbert.inject(**flags)
+    else:
+        assert plain(shard_rows(cagbert.inject(**flags) / "")[0]["label"]) == expected
+
+
+def test_a_text_like_a_workbooks_escape_comes_back_whole(graph_run, vocabulary, tmp_path):
+    check_round_trip(graph_run("ner"), ["_x0041_去泰山_x005F_x0042_"], WAYS["xlsx"], vocabulary, tmp_path)

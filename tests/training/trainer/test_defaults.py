@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import call, read_json, refused, succeed, write
+from tests.support import call, read_json, refused, same_rows, succeed, write
 from tests.training.support import scores, weights
 from training import compare, train
 from training.settings import TrainingSettings
@@ -30,7 +30,7 @@ def test_more_rows_move_toward_the_paper_and_end_there():
     rates = [chosen(rows, layers=4).learning_rate for rows in (100, 2_000, 5_000, LARGE - 1)]
     assert rates == sorted(rates, reverse=True)
     assert rates[-1] == pytest.approx(5e-5)
-    assert replace(chosen(LARGE, layers=4), recipe="paper") == chosen(5, layers=4, recipe="paper")
+    assert replace(chosen(LARGE, layers=4), recipe="paper", best_answer=False) == chosen(5, layers=4, recipe="paper")
     assert chosen(5, recipe="paper") == TrainingSettings(recipe="paper")
 
 
@@ -80,7 +80,7 @@ def test_the_metric_chooses_the_epoch_and_the_verdict(example_shards, encoders, 
 def test_balanced_weights_find_the_rare_label(job, out, fit, run, tmp_path):
     """乙 is the rare label's text, but the common label has it three times as often."""
     path = write(tmp_path / "rows.tsv", [("label", "text"), *[(0, "甲")] * 120, *[(0, "乙")] * 30, *[(1, "乙")] * 10])
-    job("--train", path, "--test", path)
+    job("--train", path, "--test", same_rows(path))
     for flags, recall in (([], 0), (["--class-weights", "balanced"], 1)):
         fit("--shards", out, "--epochs", 8, "--overwrite", *flags)
         assert scores(run)["test"]["recall"] == recall

@@ -1,0 +1,104 @@
+"""A span and a name compared word by word, which tells what their letters in common can't.
+
+"blood pressure" has most of the letters of "low blood pressure", and "type 1 diabetes" those of "type 2 diabetes".
+"""
+
+import functools
+import operator
+import re
+import unicodedata
+from itertools import takewhile
+from typing import NamedTuple
+
+from kg.entries.numbers import with_digits
+from kg.text import fold_table
+
+_HAN = "\u3400-\u9fff"
+_WORD = re.compile(rf"\d+|[{_HAN}]|[^\W\d_{_HAN}]+")
+_POSSESSIVE = re.compile(r"\s*['’]\s*s\b")
+_BRITISH_VOWEL = re.compile(r"[ao](?=e)|(?<=\w\wo)u(?=r)")
+# These make an adjective, a noun or a plural of one stem. Endings such as -itis, -oma and -ate make another thing.
+_ENDING = re.compile(
+    r"(?<=[a-z]{4})(?:a?[st])?(?:ical|ic|ive|ion|ian|ism|(?:ic)?it(?:y|ie)|ous|ia|ie|al|ar|is|ed|ing|[aey])?s?$"
+)
+_NEGATIONS = frozenset(["no", "non", "not", "without", *"不非无未"])
+_FILLERS = "of the and in to with by disease disorder syndrome type 的 性 型 病 症 征"
+_SHORTEST_MISSPELT = 8  # Letters. In a shorter word, one other letter often makes another word.
+
+
+class Difference(NamedTuple):
+    """How many words only the span has, and only the name; and whether the two can be one thing at all."""
+
+    only_in_span: int
+    only_in_name: int
+    conflicts: bool
+
+
+class _Wording(NamedTuple):
+    """`qualifiers` are the numbers in order, and then the lone letters and the negations."""
+
+    words: tuple[str, ...]  # The others, but for fillers.
+    qualifiers: tuple[str, ...]
+    letters: str  # Of all the words, with no gap between them.
+
+
+def difference(span: str, name: str) -> Difference:
+    ours = _wording(span)
+    theirs = _wording(name)
+    if ours.letters == theirs.letters:  # "thrombo-embolism" and "thromboembolism"
+        return Difference(0, 0, conflicts=False)
+    return Difference(
+        only_in_span=_unmatched(ours.words, theirs.words),
+        only_in_name=_unmatched(theirs.words, ours.words),
+        conflicts=ours.qualifiers != theirs.qualifiers,
+    )
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _wording(text: str) -> _Wording:
+    words = _WORD.findall(_POSSESSIVE.sub("", _plain(with_digits(text))))
+    numbers = [str(int(word)) for word in words if word.isdecimal()]
+    signs = sorted(word for word in words if word in _NEGATIONS or re.fullmatch("[a-z]", word))
+    others = [word for word in words if not word.isdecimal() and word not in signs]
+    return _Wording(
+        words=tuple(word for word in others if _stem(word) not in _filler_stems()),
+        qualifiers=(*numbers, *signs),
+        letters="".join(f"<{word}>" if word.isdecimal() else word for word in words),
+    )
+
+
+def _plain(text: str) -> str:
+    """In small letters and simplified script, and without accents."""
+    table = fold_table()
+    letters = (letter for letter in unicodedata.normalize("NFD", text) if not "\u0300" <= letter <= "\u036f")
+    return unicodedata.normalize("NFC", "".join(chr(table[ord(letter)]) for letter in letters))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _stem(word: str) -> str:
+    return _ENDING.sub("", _BRITISH_VOWEL.sub("", word), count=1)
+
+
+@functools.cache
+def _filler_stems() -> frozenset[str]:
+    return frozenset(map(_stem, _FILLERS.split()))
+
+
+def _unmatched(words: tuple[str, ...], others: tuple[str, ...]) -> int:
+    return sum(not any(_are_one_word(word, other) for other in others) for word in words)
+
+
+def _are_one_word(one: str, other: str) -> bool:
+    """Whether they have one stem, or are long and differ by one letter somewhere in their middle."""
+    if _stem(one) == _stem(other):
+        return True
+    longest = max(len(one), len(other))
+    if longest < _SHORTEST_MISSPELT:
+        return False
+    before = _common_start(one, other)
+    after = _common_start(one[before:][::-1], other[before:][::-1])
+    return before >= 2 and after >= 3 and before + after >= longest - 1
+
+
+def _common_start(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
