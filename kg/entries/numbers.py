@@ -11,9 +11,10 @@ _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 _VALUES = {word: value for words in (_ROMAN, _CARDINALS, _ORDINALS) for value, word in enumerate(words.split(), 1)}
 _HAN_DIGITS = "〇一二三四五六七八九"
+_LETTER = "[a-zß-öø-ɏḀ-ỿ]"  # Latin, with its accents.
 
 # A subtype's letter may cling to a small Roman numeral, as in IIb. Beyond IV that would take "via" for a number.
-_WORD = re.compile(rf"(?<![a-z])(?:(i{{1,3}}|iv)(?=[abc](?![a-z]))|({'|'.join(_VALUES)})(?![a-z]))", re.IGNORECASE)
+_WORD = re.compile(rf"(?i)(?<!{_LETTER})(?:(i{{1,3}}|iv)(?=[abc](?!{_LETTER}))|({'|'.join(_VALUES)})(?!{_LETTER}))")
 _HAN_NUMBER = re.compile(f"([{_HAN_DIGITS}]?)十([{_HAN_DIGITS}]?)|[{_HAN_DIGITS}]")
 _DIGITS = re.compile(r"(\d+)(?:(?:st|nd|rd|th)\b)?")
 _MAY_HAVE_ONE = rf"(?i)[\pN十{_HAN_DIGITS}]|(?:^|[^a-z])(?:{'|'.join(_VALUES)})[abc]?(?:$|[^a-z])"

@@ -49,6 +49,7 @@ def describe_dataset(folder: str, outcome: Outcome) -> str:
         + ("" if scored else f"; labels: {console.listed(manifest.labels, 10) or 'none'}"),
         *_detected([(posixpath.basename(source.path), source.detected) for source in manifest.sources]),
         *[f"First row  {first}" for first in firsts if first][:1],
+        f"Tokenizer  {manifest.tokenizer}",
         f"Shards     {folder} ({_work_done(outcome)})",
         "",
         console.table(rows),

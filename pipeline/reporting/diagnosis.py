@@ -7,12 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.readers.datasets import guard
-from pipeline.settings import DEFAULT_TOKENIZER, TASKS, UNLABELLED
+from pipeline.settings import TASKS, UNLABELLED
 from pipeline.shards.manifest import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
 _LEAST_ROWS, _GIVES_AWAY, _ROWS_GUARDED = 20, 0.9, 200
-_FOR_ENGLISH, _FOR_ANY = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 
 
 def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
@@ -32,8 +31,6 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
         warnings.append(f"{share:.0%} of the rows were cut at {limit}; consider raising it.")
     if (share := manifest.total("rows_without_room") / rows) > _MANY:
         warnings.append(f"{share:.0%} of the rows have no room for a fact within {limit}.")
-    if manifest.tokenizer == DEFAULT_TOKENIZER:
-        warnings += _not_chinese(next(iter(sample.values()))["text_a"])
     if (share := manifest.total("unknown_tokens") / manifest.total("tokens")) > _MANY:
         warnings.append(f"{share:.0%} of the tokens are unknown to {manifest.tokenizer}; check --tokenizer.")
     for name, split in manifest.splits.items():
@@ -43,19 +40,6 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     if TASKS[manifest.task].labels in ("one", "several"):
         warnings += _leaks(next(iter(sample.values())))
     return warnings + manifest.unlearnable()
-
-
-def _not_chinese(texts: pa.ChunkedArray) -> Iterator[str]:
-    starts = pc.utf8_slice_codeunits(texts[:: 1 + len(texts) // _ROWS_GUARDED], 0, 200)
-    han, english, letters = (
-        pc.sum(pc.count_substring_regex(starts, kind)).as_py() for kind in (r"\p{Han}", "[A-Za-z]", r"\pL")
-    )
-    if han < _NEAR_ZERO * letters:
-        suited = f"--tokenizer {_FOR_ENGLISH} for English, or " * (english > 0.98 * letters)
-        yield (
-            f"the texts aren't Chinese, but the tokenizer, and so the model to train, is {DEFAULT_TOKENIZER}. Add "
-            f"{suited}--tokenizer {_FOR_ANY} for most languages."
-        )
 
 
 def _leaks(rows: pa.Table) -> Iterator[str]:

@@ -34,7 +34,11 @@ class DatasetSettings(Settings, group="dataset"):
     unlabelled: Sources = setting("files or globs of texts to learn from with the graph alone", default=())
     split: Shares = setting("divide the train files into train, dev and test, by text", default=None, metavar="8:1:1")
     output: Location[str] = setting("where the shards go", default="", metavar="DIR")
-    tokenizer: Pretrained[str] = setting("a hub name or a folder", default=DEFAULT_TOKENIZER, metavar="NAME")
+    tokenizer: Pretrained[str | None] = setting(
+        f"a hub name or a folder (default: one for the texts' language, such as {DEFAULT_TOKENIZER})",
+        default=None,
+        metavar="NAME",
+    )
     max_rejected: float = setting("of the rows that may be unreadable", default=0.01, least=0, most=1)
 
     def shares(self) -> dict[str, tuple[float, float]]:

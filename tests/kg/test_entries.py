@@ -166,7 +166,7 @@ def test_numbers_are_rewritten_alike_alone_and_in_bulk(seed):
     for text, in_bulk in zip(texts, numbers.each_with_digits(pa.array(texts)).to_pylist(), strict=True):
         assert re.findall("[0-9]+", in_bulk) == re.findall("[0-9]+", numbers.with_digits(text)), text
         assert not wording.difference(text, text).conflicts
-    assert numbers.with_digits("type IIb, via 二十三型") == "type 2 b, via 23 型"
+    assert numbers.with_digits("type IIb, via Viêt 二十三型") == "type 2 b, via Viêt 23 型"
 
 
 def test_an_entry_has_its_ids_as_the_graph_spells_them(store):

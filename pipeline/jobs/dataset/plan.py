@@ -4,14 +4,16 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from kg.errors import InputError
 from kg.support import console
 from kg.support.settings import declared
-from pipeline.jobs.dataset import output_folder
+from pipeline.jobs.dataset import languages, output_folder
 from pipeline.jobs.graph.plan import GraphPlan
 from pipeline.readers.datasets.files import DataFile, inspect_dataset, inspect_unlabelled
+from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.paths import digests, find_splits, not_empty, size, stamps
 from pipeline.settings import SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
@@ -21,6 +23,7 @@ from pipeline.tokenizer.template import template_of
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
 RULES_VERSION = 5
 
+_TEXTS_FOR_LANGUAGE = 200  # Of each file.
 _FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
     "rules": "this release injects differently",
@@ -61,7 +64,9 @@ class DatasetPlan:
         self._digests = (hasher := ThreadPoolExecutor(1)).submit(digests, self._paths)
         hasher.shutdown(wait=False)
         self._refuse_scoring_on_train()
-        self.tokenizer, self.tokenizer_name = _tokenizer(job.dataset.tokenizer), canonical_name(job.dataset.tokenizer)
+        self._opened: list[DataFile] = []
+        tokenizer = job.dataset.tokenizer or languages.suited_to(chain.from_iterable(map(_first_texts, self.open())))
+        self.tokenizer, self.tokenizer_name = _tokenizer(tokenizer), canonical_name(tokenizer)
         self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
         self.inputs: dict[str, Any] = {
@@ -70,7 +75,6 @@ class DatasetPlan:
             "tokenizer": hashlib.sha256(self.tokenizer.encode()).hexdigest(),
             "flags": flags,
         }
-        self._opened: list[DataFile] = []
 
     @cached_property
     def digest_of(self) -> dict[str, str]:
@@ -101,7 +105,7 @@ class DatasetPlan:
         return sum(map(size, self._paths))
 
     def open(self) -> list[DataFile]:
-        """Each source's syntax, columns and task. A job that is up to date never needs them."""
+        """Each source's syntax, columns and task. A job that is up to date needs them only to choose a tokenizer."""
         if not self._opened:
             reading, task, shares = self.job.reading, self.job.injection.task, self.job.dataset.shares()
             paths = list(dict.fromkeys(path for split, path in self.files if split != UNLABELLED))
@@ -154,6 +158,11 @@ def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
                 flags[flag := _FLAGS.get(name, name)] = fs.fingerprint(value) if isinstance(value, tuple) else value
                 given += [flag] * (name in settings.given())
     return flags, given
+
+
+def _first_texts(file: DataFile) -> list[str]:
+    rows = read_rows(file.table.first_records, file.layout, to_predict=True)
+    return [text for text in rows.columns["text_a"][:_TEXTS_FOR_LANGUAGE].to_pylist() if text]
 
 
 def _tokenizer(name: str) -> str:

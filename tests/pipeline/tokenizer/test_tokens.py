@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -8,11 +9,14 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from kg.errors import InputError
 from kg.text import decode
+from pipeline import inject
+from pipeline.jobs.dataset import languages
+from pipeline.settings import DEFAULT_TOKENIZER
 from pipeline.tokenizer import wordpiece
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
 from tests.pipeline.support import ALBERT, ROBERTA, reference
-from tests.support import BERT, generated_texts, real_texts, write
+from tests.support import BERT, generated_texts, read_json, real_texts, succeed, write
 
 
 def assert_equal_to_tokenizers(description, texts):
@@ -95,13 +99,18 @@ def test_a_sentencepiece_model_is_converted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "advice"),
+    ("text", "expected"),
     [
-        ("Who wrote Hamlet", "FacebookAI/roberta-base for English"),
-        ("Кто это написал", "Add --tokenizer FacebookAI/xlm"),
-        ("谁写了 Hamlet", None),
+        ("Who wrote the first part of it?", languages.FOR_ENGLISH),
+        ("Wer hat das in einem Jahr geschrieben?", languages.FOR_ANY_LANGUAGE),
+        ("Кто это написал", languages.FOR_ANY_LANGUAGE),
+        ("これは誰が書いた本ですか", languages.FOR_ANY_LANGUAGE),
+        ("谁写了 Hamlet", DEFAULT_TOKENIZER),
     ],
 )
-def test_the_default_tokenizer_is_doubted_on_other_languages(job, hub, tmp_path, text, advice):
-    result = job("--train", write(tmp_path / "t.tsv", [("label", "text"), (1, text), (0, text)]), "--tokenizer", hub())
-    assert (advice in result.err) if advice else ("aren't Chinese" not in result.err)
+def test_the_default_tokenizer_suits_the_texts(vocabulary, monkeypatch, tmp_path, out, text, expected):
+    monkeypatch.chdir(tmp_path)  # Where a folder stands in for the hub's repository of its name.
+    shutil.copytree(vocabulary, expected)
+    rows = [json.dumps({"text": text, "label": label}) for label in "ab"]
+    succeed(inject.main, "--train", write(tmp_path / "t.jsonl", "\n".join(rows)), "--output", out)
+    assert read_json(out / "manifest.json")["tokenizer"] == str(tmp_path / expected)
