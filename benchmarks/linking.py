@@ -1,13 +1,17 @@
 """Tying spans to entries: how often it is right, what it adds to a prediction, and what it costs on a large graph."""
 
 import functools
+import gzip
 import json
 import os
 import random
 import statistics
 import time
+import zlib
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub.constants
 import numpy as np
@@ -39,7 +43,7 @@ def main() -> None:
     inputs = {"kg": given.data / "graphs/en_medic.spo.gz", "input": given.data / "datasets/cdr_pubtator"}
     shards = cagbert.inject(**inputs, tokenizer=_MINILM, store=work / "store", output=work / "shards")
     run = given.run or cagbert.train(shards, output=work / "run")
-    _print_accuracy(work, run, given.split)
+    _print_accuracy(work, run, given.split, inputs["kg"])
 
     def part(name: str, argument: object) -> harness.Measured:
         return measure(module("benchmarks.linking", "--part", name, argument), one_core=True)
@@ -55,14 +59,36 @@ def main() -> None:
     print(f"A span that is no name: {alone:.2f} ms alone, {together:.2f} ms among {_SPANS:,}; {share:.1%} get an entry")
 
 
-def _print_accuracy(work: Path, run: os.PathLike[str], split: str) -> None:
+def _print_accuracy(work: Path, run: os.PathLike[str], split: str, graph: Path) -> None:
     rows = pq.read_table(work / "shards" / split, columns=["text_a", "label"]).to_pylist()
+    right = [is_right for is_right, _ in _gold_diseases(cagbert.Linker(work / "store", min_link_score=0), rows)]
+    print(
+        f"With no labels, the best guess is right for {right.count(True) / len(right):.2%} of {len(right):,} diseases"
+    )
+
+    triples = [line.split("\t") for line in gzip.decompress(graph.read_bytes()).decode().splitlines()]
+    kept = [triple for triple in triples if zlib.crc32(triple[0].encode()) % 4]
+    (work / "lacking.spo").write_text("".join("\t".join(triple) + "\n" for triple in kept), "utf-8")
+    store = cagbert.load_kg(kg=work / "lacking.spo", store=work / "lacking")
+    ids = {object_ for _, predicate, object_ in kept if predicate == "id"}
+    for least in (None, 0, 1):
+        checked = _gold_diseases(cagbert.Linker(store, min_link_score=least), rows)
+        given = [is_right for is_right, _ in checked if is_right is not None]
+        precision, recall = statistics.fmean(given), sum(given) / sum(id_ in ids for _, id_ in checked)
+        f1 = statistics.harmonic_mean([precision, recall])
+        print(f"A quarter removed, least score {least}: precision {precision:.2%}, recall {recall:.2%}, F1 {f1:.2%}")
+
+    for least in (None, 0):
+        print(cagbert.evaluate(run, split=split, shards=work / "shards", min_link_score=least).summary)
+
+
+def _gold_diseases(linker: cagbert.Linker, rows: list[dict[str, Any]]) -> list[tuple[bool | None, str]]:
+    """For each that has one id, linked without its type: whether its entry is right, or None for none; and the id."""
     spans = [[span for span in row["label"] if span["type"] == "Disease" and len(span["ids"]) == 1] for row in rows]
-    links = cagbert.Linker(work / "store").link_many([row["text_a"] for row in rows], spans)
-    pairs = (pair for both in zip(spans, links, strict=True) for pair in zip(*both, strict=True))
-    right = [link is not None and span["ids"][0] in link["ids"] for span, link in pairs]
-    print(f"With no labels, {statistics.fmean(right):.2%} of {len(right):,} gold diseases get their id")
-    print(cagbert.evaluate(run, split=split, shards=work / "shards").summary)
+    places = [[(span["start"], span["end"]) for span in of_row] for of_row in spans]
+    links = linker.link_many([row["text_a"] for row in rows], places)
+    pairs = zip(chain(*spans), chain(*links), strict=True)
+    return [(span["ids"][0] in link["ids"] if link else None, span["ids"][0]) for span, link in pairs]
 
 
 def _seconds(work: Callable[[], object]) -> float:
