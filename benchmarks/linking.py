@@ -121,7 +121,7 @@ def _spans(folder: str) -> list[float]:
     chooser.shuffle(names)
     places = (chooser.randrange(len(name)) for name in names)
     texts = [name[: (at := next(places))] + chooser.choice(chooser.choice(names)) + name[at + 1 :] for name in names]
-    linker, many = cagbert.Linker(folder), texts[:_SPANS]
+    linker, many = cagbert.Linker(folder, min_link_score=0), texts[:_SPANS]
     opening = _seconds(lambda: linker.link("第一个不是名字的词", [(0, 9)]))
     alone = [_seconds(functools.partial(linker.link, text, [(0, len(text))])) for text in texts[_SPANS : 2 * _SPANS]]
     started = time.perf_counter()

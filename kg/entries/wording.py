@@ -85,13 +85,14 @@ def _filler_stems() -> frozenset[str]:
 
 
 def _unmatched(words: tuple[str, ...], others: tuple[str, ...]) -> int:
-    return sum(not any(_are_one_word(word, other) for other in others) for word in words)
+    stems = set(map(_stem, others))
+    lone = [word for word in words if _stem(word) not in stems]
+    long_enough = [other for other in others if len(other) >= _SHORTEST_MISSPELT - 1]
+    return sum(not any(_is_misspelling(word, other) for other in long_enough) for word in lone)
 
 
-def _are_one_word(one: str, other: str) -> bool:
-    """Whether they have one stem, or are long and differ by one letter somewhere in their middle."""
-    if _stem(one) == _stem(other):
-        return True
+def _is_misspelling(one: str, other: str) -> bool:
+    """Whether they are long, and differ by one letter somewhere in their middle."""
     longest = max(len(one), len(other))
     if longest < _SHORTEST_MISSPELT:
         return False
