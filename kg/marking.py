@@ -19,7 +19,7 @@ from kg.support.ragged import Array, offsets_of, positions_within
 
 MOST_KINDS, MOST_KINDS_OF_A_NAME = 4096, 64
 _NAMES_COUNTED = 50_000
-_KINDS_OF_A_FILE = 256
+_KINDS_OF_A_FILE, _TRIPLES_COUNTED = 256, 20_000
 _LONGEST_OBJECT = 40
 
 
@@ -47,15 +47,26 @@ def shared_kinds(store: Store) -> pa.Array:
 
 
 def commonest_kinds(triples: pa.Table) -> dict[str, int]:
-    """Of some triples, with their counts. A type is a kind even if only one name has it."""
-    short = triples.filter(pc.less_equal(pc.utf8_length(triples["object"]), _LONGEST_OBJECT))
+    """Of some triples, with their counts.
+
+    A type is a kind even if only one name has it. Other kinds are counted in the first triples alone.
+    """
+    all_types = triples.filter(_give_types(triples))
+    first = triples[:_TRIPLES_COUNTED]
+    others = first.filter(~_give_types(first))
+    chosen = pa.concat_tables([all_types, others])
+    short = chosen.filter(pc.less_equal(pc.utf8_length(chosen["object"]), _LONGEST_OBJECT))
     counted = short.group_by(["predicate", "object"], use_threads=False).aggregate([([], "count_all")])
-    predicates = pc.dictionary_encode(counted["predicate"].combine_chunks())
-    is_type = np.array(list(map(gives_type, predicates.dictionary.to_pylist())), np.bool_)[predicates.indices]
+    is_type = _give_types(counted)
     counts = counted["count_all"].to_numpy()
     kept = np.flatnonzero(is_type | (counts > 1))
     kept = kept[np.lexsort((-counts[kept], ~is_type[kept]))[: 4 * _KINDS_OF_A_FILE]]
     return {f"{row['predicate']}: {row['object']}": row["count_all"] for row in counted.take(kept).to_pylist()}
+
+
+def _give_types(triples: pa.Table) -> Array:
+    predicates = pc.dictionary_encode(triples["predicate"].combine_chunks())
+    return np.array(list(map(gives_type, predicates.dictionary.to_pylist())), np.bool_)[predicates.indices]
 
 
 def kinds_to_keep(by_file: list[Counter[str]]) -> list[str]:
