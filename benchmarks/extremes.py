@@ -125,7 +125,9 @@ class Cases:
         self._run(module("pipeline.load_kg", "--kg", self._file("graph.spo", triples), "--store", fresh(self.store)))
 
     def _inject(self, rows: Path) -> list[object]:
-        flags = ["--train", rows, "--test", rows, "--task", "single", "--direct_num_workers", 1]
+        header, *lines = rows.read_text("utf-8").rstrip("\n").split("\n")
+        test = self._file("test.tsv", [header, *lines[::-1]])  # The train file itself would be refused.
+        flags = ["--train", rows, "--test", test, "--task", "single", "--direct_num_workers", 1]
         return module("pipeline.inject", "--store", self.store, *flags, "--output", fresh(self.work / "shards"))
 
     def _compare(self, *flags: object) -> list[object]:
