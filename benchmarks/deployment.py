@@ -13,14 +13,14 @@ import transformers
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.support import console
-from pipeline.shards.manifest import TOKENIZER, read_manifest
+from pipeline.shards import TOKENIZER, read_manifest
 from pipeline.storage import fs
+from pipeline.support import console
 from training import runs
 from training.data.splits import sample, tables
-from training.distillation import student
-from training.onnx_backend import runtime
+from training.inference import onnx_runtime
 from training.predictor import Predictor
+from training.trainer import student
 
 _TIMED_ROWS = 1000
 _ZANGFU_TEACHER = ["--head", "bigru", "--layers", 2, "--epochs", 4, "--batch-size", 16, "--learning-rate", 3e-4]
@@ -89,7 +89,7 @@ def speeds(work: Path, test: pa.Table) -> None:
         command = module("benchmarks.predicting", work / run, backend, work / "texts.json")
         found = measure(["env", "OMP_NUM_THREADS=1", *command], one_core=True).last_json()
         slowest = slowest or found["rate"]
-        files = (work / run).glob("*.safetensors" if backend == "torch" else f"{runs.EXPORTS}/{runtime.INT8}")
+        files = (work / run).glob("*.safetensors" if backend == "torch" else f"{runs.EXPORTS}/{onnx_runtime.INT8}")
         latencies = [f"{1000 * found[name]:.1f} ms" for name in ("median", "slow")]
         size = f"{sum(file.stat().st_size for file in files) / 1e6:.1f} MB"
         table.append(

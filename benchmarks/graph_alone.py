@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.support import console
+from pipeline.support import console
 
 CASES = {"bc5cdr": "en_mesh", "youku": "zh_media", "triage": "zh_departments"}
 _TIME = """import json, statistics, sys, time

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from benchmarks import harness, kbert, synthetic
 from benchmarks.harness import TURNS, Measured, fresh, gigabytes, measure, module, with_range
-from kg.support import console, process
 from pipeline.reporting import diagnosis, report
 from pipeline.reporting.report import sample_rows
-from pipeline.shards import manifest
+from pipeline.shards import TOKENIZER, read_manifest
 from pipeline.storage import fs
+from pipeline.support import console, process
 
 
 def main() -> None:
@@ -80,11 +80,11 @@ def main() -> None:
 
 
 def _time_report(shards: Path) -> float:
-    written = manifest.read_manifest(str(shards))
+    written = read_manifest(str(shards))
     started = time.perf_counter()
     sample = sample_rows(str(shards), written)
     diagnosis.find_warnings(written, sample)
-    report.render(written, sample, fs.read(str(shards / manifest.TOKENIZER)).decode(), [])
+    report.render(written, sample, fs.read(str(shards / TOKENIZER)).decode(), [])
     return time.perf_counter() - started
 
 

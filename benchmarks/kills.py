@@ -10,7 +10,7 @@ from collections import Counter
 
 from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
-from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.shards import read_manifest, read_verified
 from pipeline.storage import store_folder
 
 

@@ -2,7 +2,7 @@
 
 from benchmarks import harness, synthetic
 from benchmarks.harness import fresh, gigabytes, measure, module
-from kg.support import console
+from pipeline.support import console
 
 
 def main() -> None:

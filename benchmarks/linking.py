@@ -22,9 +22,9 @@ from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
 from kg import marking
 from pipeline.api import text_columns
-from pipeline.storage import name_index, store_folder
-from training.prediction.loaded import LoadedRun
-from training.step_settings import LoadingSettings
+from pipeline.storage import store_folder
+from training.inference.loaded import LoadedRun
+from training.settings import LoadingSettings
 
 _MINILM, _SPANS = "sentence-transformers/all-MiniLM-L6-v2", 1000
 
@@ -110,7 +110,7 @@ def _added(folder: str) -> list[float]:
 
 def _index(folder: str) -> float:
     store = store_folder.open_store(folder, store_folder.read_info(folder))
-    return _seconds(lambda: name_index.open_index(store))
+    return _seconds(lambda: store_folder.open_index(store))
 
 
 def _spans(folder: str) -> list[float]:

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from benchmarks import harness
 from benchmarks.harness import fresh, measure, module
-from kg.support import console
 from pipeline.storage import fs
+from pipeline.support import console
 from training import runs
 from training.predictor import Predictor
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.linking import Linker
-from kg.support import console
+from kg.linking import MentionFinder
 from kg.text import decode
 from pipeline.api import Injector
 from pipeline.readers.datasets.ner_tags import read_tagged
 from pipeline.storage import store_folder
+from pipeline.support import console
 
 Span = tuple[int, int, int]  # Row, start and end.
 
@@ -49,7 +49,7 @@ def mentions(data: Path, work: Path) -> None:
     store = str(work / "names")
     measure(module("pipeline.load_kg", "--kg", work / "names.spo", "--store", store))
     batch = decode(pa.array(texts))
-    linked = Linker(store_folder.open_store(store, store_folder.read_info(store))).link(batch)
+    linked = MentionFinder(store_folder.open_store(store, store_folder.read_info(store))).link(batch)
     owner = np.searchsorted(batch.offsets, linked.start, side="right") - 1
     ours = set(zip(owner, linked.start - batch.offsets[owner], linked.end - batch.offsets[owner], strict=True))
     table = [[f"{len(gold):,} gold mentions", "precision", "recall", "false"]]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.support import console
+from pipeline.support import console
 from training.predictor import Predictor
 
 _SECONDS, _TEXTS, _TURNS = 6, 2000, 3

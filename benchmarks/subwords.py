@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import harness
-from kg.support import console, process
 from kg.text import decode
 from pipeline.injector.batch import BatchInjector
 from pipeline.settings import InjectionSettings
 from pipeline.storage import store_folder
+from pipeline.support import console, process
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
 

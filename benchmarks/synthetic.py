@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.ragged import Array
 from kg.segmenting import read_dictionary
-from kg.support.ragged import Array
 from kg.text import value_buffers
 
 TRIPLES = 5_170_000

@@ -18,7 +18,7 @@ import transformers
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.support import console
+from pipeline.support import console
 from training import runs
 from training.predictor import Predictor
 

@@ -16,12 +16,12 @@ import transformers
 
 from benchmarks import harness, kbert
 from benchmarks.harness import fresh, measure, module
-from kg.support import console
 from pipeline.settings import DEFAULT_TOKENIZER
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
+from pipeline.support import console
 from training.model.devices import Machine, choose_device
 from training.trainer import fine_tuning
-from training.trainer.steps import Stepper
+from training.trainer.loop import Stepper
 
 BATCH = 32
 WIDTH = 768

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from kg.support import console
-from kg.support.ragged import Array
+from kg.ragged import Array
+from pipeline.support import console
 from training.comparison.intervals import Difference, paired_difference
-from training.comparison.verdicts import judge
-from training.tasks.tally import Tally
+from training.comparison.summary import judge
+from training.tasks.metrics import Tally
 
 _USUAL, _FAILED = 0.75, 0.5
 _OF_VIEW, _OF_RUN = 0.3, 0.3  # Deviations, beside one of 1 in the cases' own hardness.

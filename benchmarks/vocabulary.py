@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from benchmarks import harness
 from benchmarks.harness import measure, module
-from kg.support import console
+from pipeline.support import console
 
 Row = dict[str, Any]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import fresh, gigabytes, measure, module, with_range
-from kg.support import console
 from pipeline.storage import fs
+from pipeline.support import console
 
 Job = tuple[Path, Callable[[Path], list[object]]]  # Its input, and its command for an output folder.
 _LESS_MONITORING = {  # As docs/jobs.md advises.

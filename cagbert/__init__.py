@@ -15,35 +15,33 @@ from cagbert import shadowing
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from cagbert.api import compare as compare
+    from cagbert.api import distill as distill
+    from cagbert.api import evaluate as evaluate
+    from cagbert.api import explain as explain
+    from cagbert.api import export as export
+    from cagbert.api import inject as inject
+    from cagbert.api import load_kg as load_kg
+    from cagbert.api import predict as predict
+    from cagbert.api import train as train
     from cagbert.hugging_face import load_shards as load_shards
-    from cagbert.pipeline_steps import explain as explain
-    from cagbert.pipeline_steps import inject as inject
-    from cagbert.pipeline_steps import load_kg as load_kg
-    from cagbert.training_steps import compare as compare
-    from cagbert.training_steps import distill as distill
-    from cagbert.training_steps import evaluate as evaluate
-    from cagbert.training_steps import export as export
-    from cagbert.training_steps import predict as predict
-    from cagbert.training_steps import train as train
     from kg.errors import CagbertError as CagbertError
     from kg.errors import InputError as InputError
     from pipeline.api import Injector as Injector
     from pipeline.beam.transforms import InjectKnowledge as InjectKnowledge
-    from training.corpus.transform import Predict as Predict
+    from training.inference.transform import Predict as Predict
     from training.linker import Linker as Linker
     from training.predictor import Predictor as Predictor
 else:
     # Each name's module, and the highest of our packages that it needs.
     _HOMES = {
         **dict.fromkeys(("CagbertError", "InputError"), ("kg.errors", "kg")),
-        **dict.fromkeys(("explain", "inject", "load_kg"), ("cagbert.pipeline_steps", "pipeline")),
-        **dict.fromkeys(
-            ("compare", "distill", "evaluate", "export", "predict", "train"), ("cagbert.training_steps", "training")
-        ),
+        **dict.fromkeys(("explain", "inject", "load_kg"), ("cagbert.api", "pipeline")),
+        **dict.fromkeys(("compare", "distill", "evaluate", "export", "predict", "train"), ("cagbert.api", "training")),
         "Injector": ("pipeline.api", "pipeline"),
         "InjectKnowledge": ("pipeline.beam.transforms", "pipeline"),
         "Linker": ("training.linker", "training"),
-        "Predict": ("training.corpus.transform", "training"),
+        "Predict": ("training.inference.transform", "training"),
         "Predictor": ("training.predictor", "training"),
         "load_shards": ("cagbert.hugging_face", "training"),
     }

@@ -14,10 +14,10 @@ def _require(package: str) -> None:
         sys.exit(2)
 
 
-_require("kg")
+_require("pipeline")
 
-from kg.support import cli  # noqa: E402
-from kg.support.commands import COMMANDS  # noqa: E402
+from pipeline.support import cli  # noqa: E402
+from pipeline.support.console import COMMANDS  # noqa: E402
 
 
 @cli.command

@@ -8,12 +8,12 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from kg.errors import InputError
-from kg.support import cli
-from pipeline.shards.manifest import TOKENIZER, read_manifest, read_verified
+from pipeline.shards import TOKENIZER, read_manifest, read_verified
+from pipeline.support import cli
 from pipeline.tokenizer.template import transformers_settings
 from training.data.examples import Examples
 from training.data.splits import SplitRows, labelled_rows, tables
-from training.data.views.registry import VIEWS
+from training.data.views import VIEWS
 from training.tasks.classification import IGNORED, Task
 from training.tasks.registry import task_for
 
@@ -56,7 +56,7 @@ def load_shards(shards: str | os.PathLike[str], knowledge: str = "append") -> tu
             )
             if labelled and not task.problem_type:
                 dataset = dataset.cast_column(
-                    *(("labels", datasets.Sequence(names)) if task.per_token else ("label", names))
+                    *(("labels", datasets.Sequence(names)) if task.is_ner else ("label", names))
                 )
             found[split] = dataset
         return found, transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **settings)
@@ -68,7 +68,7 @@ def _rows(examples: Examples, task: Task, labelled: bool) -> pa.Table:
         "input_ids": [sequence.ids for sequence in inputs],
         "token_type_ids": [sequence.types for sequence in inputs],
     }
-    if labelled and task.per_token:
+    if labelled and task.is_ner:
         pairs = zip(inputs, task.targets(rows), strict=True)
         columns["labels"] = [
             np.append(tags, np.full(len(sequence.ids), IGNORED))[: len(sequence.ids)] for sequence, tags in pairs

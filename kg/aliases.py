@@ -2,16 +2,22 @@
 
 The store keeps one under its own name as a *pointer*: a fact with the entity as its subject and an empty predicate,
 which no triple can have. `kg.fetching` replaces it with that entity's facts.
+
+Ids: what the graph calls an entity besides its name, such as MESH:D003920 or Q42.
+
+The store keeps one in its entity's record, as a row whose predicate is `ID`, which no triple can have. So an entity
+that has nothing but ids is still a name. An id is no fact and no kind, and it is never looked for in a text.
 """
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.filters import MAX_NAME_BYTES, names_of
+from kg.filters import MAX_NAME_BYTES, filter_triples, names_of
 from kg.predicates import is_among
+from kg.ragged import Array
+from kg.records import ID
 from kg.spelling import name_keys
-from kg.support.ragged import Array
 from kg.text import run_starts
 
 _NO_ALIAS = ("暂无", "不详", "未知", "没有", "其他", "none", "unknown", "n/a", "null")
@@ -70,3 +76,10 @@ def _split(objects: pa.Array, entities: pa.Array) -> pa.Array:
 
 def _all(*tests: pa.Array) -> Array:
     return np.all([test.to_numpy(zero_copy_only=False) for test in tests], axis=0)
+
+
+def rows(entities: pa.Array, ids: pa.Array) -> pa.Table:
+    """Rows like filtered triples, cleaned, for the ids that aren't empty and whose entity's name is usable."""
+    stated = pa.table({"subject": entities, "predicate": pa.repeat("id", len(ids)), "object": ids})
+    usable, _ = filter_triples(stated, paper=False)
+    return usable.set_column(usable.column_names.index("predicate"), "predicate", pa.repeat(ID, len(usable)))

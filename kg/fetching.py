@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.filters import names_of
+from kg.ragged import Array, offsets_of, positions_within, ranges
 from kg.records import Facts, parse_records
 from kg.store import Store
-from kg.support.ragged import Array, offsets_of, positions_within, ranges
 
 _MOST_ENTITIES = 16  # That one alias links to.
 _LARGE = 16 << 10  # Bytes of a record.

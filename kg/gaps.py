@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.linking import Linker
+from kg.linking import MentionFinder
 from kg.text import decode
 
 _CHARACTERS = 300  # Of each text.
@@ -16,7 +16,7 @@ _EVERYDAY = 13  # A commonness: jieba counts such a noun 4,096 times or more.
 _LATIN_WORD = re.compile(r"[^\W\d\u0e00-\U0010ffff]{5,}")
 
 
-def lacking_terms(linker: Linker, strings: pa.Array, most: int) -> dict[str, int]:
+def lacking_terms(linker: MentionFinder, strings: pa.Array, most: int) -> dict[str, int]:
     """Each with the number of texts that have it: nouns that aren't everyday words, and long Latin words."""
     texts = decode(pc.utf8_slice_codeunits(strings, 0, _CHARACTERS))
     names, named, texts = linker.match(texts), np.zeros(len(texts.codes), np.bool_), texts.folded()

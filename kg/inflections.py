@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from kg import trie
+from kg.kernels import kernel
+from kg.ragged import Array
 from kg.scripts import word_characters
 from kg.spelling import Respelt
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
 from kg.text import decode
 
 _REACH = 64  # Code points on each side of an ending within which a name must lie.

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from kg import inflections, trie, variants
+from kg.kernels import kernel
+from kg.ragged import Array
 from kg.scripts import CODE_POINTS, word_characters
 from kg.segmenting import COMPOUND, ENGLISH_FUNCTION_WORDS, FIXED, Segmenter, segmenter_with
 from kg.spelling import UNTAGGED, Respelt
 from kg.store import ONLY_ALIAS, Store
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 _MIN_CROSSING_LENGTH = 3
@@ -42,7 +42,7 @@ class Mentions(NamedTuple):
         return Mentions(*np.empty((4, 0), np.int64))
 
 
-class Linker:
+class MentionFinder:
     """`words` are lines for the dictionary, and `blocked` names never link.
 
     Unless `lenient` is set, it follows the papers: no alias links, no inflected form, and no name inside a word.

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from kg.filters import names_of
 from kg.predicates import gives_type
+from kg.ragged import Array, offsets_of, positions_within
 from kg.records import Facts
 from kg.store import Store
-from kg.support.ragged import Array, offsets_of, positions_within
 
 MOST_KINDS, MOST_KINDS_OF_A_NAME = 4096, 64
 _NAMES_COUNTED = 50_000

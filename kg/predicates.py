@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
+from kg.ragged import Array
 from kg.scripts import word_characters
-from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 ALIASES = (

@@ -2,7 +2,7 @@
 
 A record is subject, predicate and object of each fact, in file order, joined by tabs (cleaning leaves none in a cell).
 A subject that equals the one before it is left empty. Two kinds of row are no facts: the pointers of `kg.aliases`, and
-the ids of `kg.identifiers`.
+the ids of `kg.aliases`.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.support.ragged import Array, offsets_of, ranges
+from kg.ragged import Array, offsets_of, ranges
 from kg.text import Texts, hash_slices, run_starts, value_buffers
 
 ID = "\x01"  # In place of a predicate. Cleaning leaves no control character in a real one.

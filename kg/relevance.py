@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.filters import names_of
+from kg.kernels import kernel, prefetch
 from kg.linking import Mentions
 from kg.predicates import DATE_TOPIC, NUMBER_TOPIC, Cues, find_cues, is_among, traits_of
+from kg.ragged import Array
 from kg.records import Facts
 from kg.scripts import unspaced_characters, word_characters
-from kg.support.kernels import kernel, prefetch
-from kg.support.ragged import Array
 from kg.text import Texts, decode
 
 # In place of a score, why a fact is never chosen.

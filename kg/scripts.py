@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 
 CODE_POINTS = sys.maxunicode + 1
 

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kg import trie
+from kg.kernels import kernel, prefetch
+from kg.ragged import Array
 from kg.spelling import Speller, respell
-from kg.support.kernels import kernel, prefetch
-from kg.support.ragged import Array
 from kg.text import decode
 
 _BLOCK_CODES = 0x9FD6  # No code point from here on is in one of jieba's blocks.

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.kernels import kernel, prefetch
 from kg.linking import Mentions
 from kg.predicates import is_among
+from kg.ragged import Array, offsets_of, positions_within
 from kg.records import Facts
 from kg.relevance import NEVER, Candidates
 from kg.spelling import name_keys
-from kg.support.kernels import kernel, prefetch
-from kg.support.ragged import Array, offsets_of, positions_within
 from kg.text import Texts, hash_slices
 
 SHORTLIST = 128

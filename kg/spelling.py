@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kg.kernels import kernel
+from kg.ragged import Array, offsets_of
 from kg.scripts import CODE_POINTS, unspaced_characters, word_characters
-from kg.support.kernels import kernel
-from kg.support.ragged import Array, offsets_of
 from kg.text import Texts, decode, fold, fold_table
 
 # A tag has a bit for each accent that occurs, and one for an acronym. In a key it follows the name, as FIRST_TAG + tag.

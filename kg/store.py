@@ -8,9 +8,9 @@ STORE/data-…/names.npy   trie node → name number, with `ONLY_ALIAS` set for 
 """
 
 import hashlib
-import json
 import os
 import re
+import shlex
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
@@ -24,11 +24,11 @@ import pyarrow as pa
 
 from kg import spelling, trie, variants
 from kg.errors import CagbertError, InputError
+from kg.migrations import STORE
+from kg.ragged import Array
 from kg.records import Facts, parse_records
-from kg.support import console
-from kg.support.ragged import Array
-from kg.support.versioned_json import read_versioned
 from kg.text import Texts, decode
+from kg.versioned_json import read_versioned
 
 FORMAT_VERSION = 4
 INFO_FILE = "store.json"
@@ -57,11 +57,11 @@ class StoreInfo:
     dropped: dict[str, int]
     seconds: float
     files: dict[str, DataFile]
-    format_version: int = FORMAT_VERSION
-    ids: int = 0
-    formerly: Sequence[str] = ()  # In format 2: the fingerprint that format 1 gave the same files and flags.
-    request: dict[str, Any] | None = None  # The `files`' hashes, the `flags`, and which were `given`. From format 3 on.
-    kinds: Sequence[str] = ()  # The commonest of each file, which a sample of all names may miss. From format 4 on.
+    ids: int
+    # The `files`' hashes, the `flags`, and which were `given`. Or, where those aren't known, the graph's fingerprints.
+    request: dict[str, Any] | list[str]
+    kinds: Sequence[str]  # The commonest of each file, which a sample of all names may miss.
+    only_folded: bool = False  # Whether its names were only folded, and not respelt, so that texts must be too.
 
     @property
     def data_folder(self) -> str:
@@ -75,13 +75,13 @@ def parse_info(folder: str, data: bytes) -> StoreInfo:
         files = {name: DataFile(**fields["files"][name]) for name in (_FACTS, _TRIE, _NAMES)}  # type: ignore[typeddict-item]
         if not re.fullmatch("[0-9a-f]{64}", fields["fingerprint"]) or any(len(file) != 2 for file in files.values()):
             raise ValueError("bad fingerprint or file list")
-        return StoreInfo(**{**fields, "files": files, "format_version": json.loads(data)["format_version"]})
+        return StoreInfo(**{**fields, "files": files})
 
-    return read_versioned(f"{folder}/{INFO_FILE}", data, FORMAT_VERSION, build, rebuild_advice(folder))
+    return read_versioned(f"{folder}/{INFO_FILE}", data, FORMAT_VERSION, build, rebuild_advice(folder), STORE)
 
 
 def rebuild_advice(folder: str | Path) -> str:
-    return f"Rebuild it: {console.command('load-kg', '--kg', 'FILE', '--store', str(folder))}"
+    return f"Rebuild it: cagbert load-kg --kg FILE --store {shlex.quote(str(folder))}"
 
 
 class Store:
@@ -89,7 +89,7 @@ class Store:
 
     def __init__(self, data: Path, info: StoreInfo) -> None:
         self.folder, self.info = data.parent, info
-        self.respell: spelling.Speller = spelling.respell if info.format_version >= 3 else spelling.only_fold
+        self.respell: spelling.Speller = spelling.only_fold if info.only_folded else spelling.respell
         try:
             # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
             for name, file in info.files.items():

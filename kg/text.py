@@ -9,9 +9,9 @@ import opencc
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.kernels import kernel
+from kg.ragged import Array
 from kg.scripts import CODE_POINTS
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
 
 # Blocks that hold every cased letter and every full- or half-width form.
 _FOLDED_BLOCKS = ((0, 0x3100), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))

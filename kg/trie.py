@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.support.kernels import kernel, prefetch
-from kg.support.ragged import Array
+from kg.kernels import kernel, prefetch
+from kg.ragged import Array
 from kg.text import Texts
 
 _FLAG_BITS = 9

@@ -15,8 +15,8 @@ Where there is no name without a tag, the normal form's node is a *stand-in*, an
 import numpy as np
 
 from kg import trie
+from kg.ragged import Array
 from kg.spelling import ACRONYM, FIRST_TAG
-from kg.support.ragged import Array
 
 STAND_IN = np.uint32(1 << 30)
 

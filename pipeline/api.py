@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support.signatures import made_from
 from pipeline.injector.batch import BatchInjector
 from pipeline.readers import in_memory
 from pipeline.readers.word_lists import with_lines_read
-from pipeline.settings import InjectionSettings
-from pipeline.settings.steps import InjectorSettings
-from pipeline.shards.schema import to_table
+from pipeline.settings import InjectionSettings, InjectorSettings
+from pipeline.shards import to_table
 from pipeline.storage import store_folder
+from pipeline.support.settings import made_from
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
 

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from kg.errors import InputError
-from kg.support import cli, console
 from pipeline.storage import folders, fs, store_folder
+from pipeline.support import cli, console
 
 _KINDS = {
     "stores": "a store built without --store",

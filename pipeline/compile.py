@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from kg.support import cli, kernels
-from pipeline.cli.config import job_of
+from kg import kernels
+from pipeline.jobs.config import job_of
 from pipeline.jobs.dataset.build import inject_dataset
 from pipeline.jobs.dataset.plan import DatasetPlan
-from pipeline.jobs.graph.build import load_graph
-from pipeline.jobs.graph.plan import plan_graph
-from pipeline.settings.steps import InjectSettings
+from pipeline.jobs.graph import load_graph, plan_graph
+from pipeline.settings import InjectSettings
+from pipeline.support import cli
 
 # Between them, these files take every path that has a kernel of its own.
 _FILES = {

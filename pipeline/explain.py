@@ -11,15 +11,15 @@ import numpy as np
 from kg import relevance, selecting
 from kg.errors import InputError
 from kg.fetching import Fetcher
-from kg.support import cli, console
-from kg.support.ragged import Array
-from kg.support.versioned_json import read_versioned
+from kg.ragged import Array
+from kg.versioned_json import read_versioned
 from pipeline.api import open_injector, text_columns
 from pipeline.injector.batch import BatchInjector, Choice, narrow
+from pipeline.migrations import INJECTION_OF_RUN
 from pipeline.results import Explanation
-from pipeline.settings import DEFAULT_TOKENIZER, InjectionSettings
-from pipeline.settings.steps import ExplainSettings
+from pipeline.settings import DEFAULT_TOKENIZER, ExplainSettings, InjectionSettings
 from pipeline.storage import fs
+from pipeline.support import cli, console
 
 _REASONS = {
     relevance.REPEATS_SUBJECT: "only repeats its subject",
@@ -74,14 +74,14 @@ def run(settings: ExplainSettings) -> Explanation:
 
 
 def _of_run(folder: str) -> tuple[str | None, str, InjectionSettings]:
-    """Its store, its tokenizer and its settings, which every format of run.json has alike."""
+    """Its store, its tokenizer and its settings."""
     if not fs.is_file(path := fs.join(folder, "run.json")):
         raise InputError(f"{folder} holds no finished run (run.json is missing).\nCheck --run.")
 
     def build(fields: dict[str, Any]) -> tuple[str | None, str, InjectionSettings]:
         return fields["store"], folder, InjectionSettings(**fields["injection"])
 
-    return read_versioned(path, fs.read(path), sys.maxsize, build, "Copy the run again.")
+    return read_versioned(path, fs.read(path), sys.maxsize, build, "Copy the run again.", INJECTION_OF_RUN)
 
 
 def _about_mentions(

@@ -3,18 +3,17 @@
 import contextlib
 import sys
 
-from kg.support import cli, kernels
-from pipeline.cli import beam_flags
-from pipeline.cli.config import InjectJob, job_of
-from pipeline.cli.reporter import Reporter
-from pipeline.jobs.dataset import output_folder
+from kg import kernels
+from pipeline.jobs import launcher, parts
+from pipeline.jobs.config import InjectJob, job_of
 from pipeline.jobs.dataset.build import inject_dataset
 from pipeline.jobs.dataset.plan import DatasetPlan
-from pipeline.jobs.graph.build import load_graph
-from pipeline.jobs.graph.plan import GraphPlan, plan_graph
-from pipeline.results import Shards
-from pipeline.settings.steps import InjectCommandSettings, InjectSettings
+from pipeline.jobs.graph import GraphPlan, load_graph, plan_graph
+from pipeline.jobs.outcomes import Reporter
+from pipeline.results import ShardsResult
+from pipeline.settings import InjectCommandSettings, InjectSettings
 from pipeline.storage import folders, fs
+from pipeline.support import cli
 
 
 @cli.command
@@ -22,12 +21,12 @@ def main(argv: list[str]) -> int:
     reporter = Reporter(as_json="--json" in argv)
     with reporter.catching():
         example = "--kg graph.spo --input reviews --output out/reviews"
-        settings = beam_flags.parse(argv, "inject", InjectCommandSettings, example)
+        settings = launcher.parse(argv, "inject", InjectCommandSettings, example)
         (_dry_run if settings.dry_run else run)(settings, reporter)
     return reporter.finish()
 
 
-def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str, Shards]:
+def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str, ShardsResult]:
     """Each dataset's shards, by its name in jobs.toml, or under "". Without a `reporter`, a failure is raised."""
     job, reporter, made = job_of(settings), reporter or Reporter(quiet=True), {}
     # Only a new output is sure to need the kernels. Asking remote storage would take as long as this saves.
@@ -51,7 +50,7 @@ def _dry_run(settings: InjectSettings, reporter: Reporter) -> None:
     reporter.add_graph_plan(graph_plan)
     for plan in plans:
         with reporter.catching(plan.job):
-            reporter.add_plan(plan.job, plan.reasons(output_folder.inspect_output(plan.folder)))
+            reporter.add_plan(plan.job, plan.reasons(parts.inspect_output(plan.folder)))
 
 
 def _plan_graph(job: InjectJob) -> GraphPlan | None:

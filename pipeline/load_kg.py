@@ -3,28 +3,28 @@
 import sys
 
 from kg.errors import InputError
-from kg.support import cli
-from pipeline.cli import beam_flags, summary
-from pipeline.jobs.graph.build import load_graph
-from pipeline.jobs.graph.plan import plan_graph
-from pipeline.results import Store
-from pipeline.settings import GraphSettings
-from pipeline.settings.steps import LoadGraphSettings
+from pipeline.jobs import launcher, outcomes
+from pipeline.jobs.graph import load_graph, plan_graph
+from pipeline.results import StoreResult
+from pipeline.settings import GraphSettings, LoadGraphSettings
+from pipeline.support import cli
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    print(run(beam_flags.parse(argv, "load-kg", LoadGraphSettings, "--kg graph.spo --store stores/general")).summary)
+    print(run(launcher.parse(argv, "load-kg", LoadGraphSettings, "--kg graph.spo --store stores/general")).summary)
 
 
-def run(settings: LoadGraphSettings) -> Store:
-    runner = beam_flags.checked_runner(settings, "load-kg")
+def run(settings: LoadGraphSettings) -> StoreResult:
+    runner = launcher.checked_runner(settings, "load-kg")
     if not settings.kg:
         raise InputError("--kg is missing: name the graph's files.")
     graph = load_graph(plan_graph(settings.part(GraphSettings)), runner)
-    summary.warn_about_graph(graph)
+    outcomes.warn_about_graph(graph)
     info = graph.info
-    return Store(graph.folder, summary.describe_graph(graph), info.triples, info.entities, info.aliases, info.dropped)
+    return StoreResult(
+        graph.folder, outcomes.describe_graph(graph), info.triples, info.entities, info.aliases, info.dropped
+    )
 
 
 if __name__ == "__main__":

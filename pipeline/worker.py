@@ -6,9 +6,10 @@ import re
 import socket
 from typing import Any, Protocol
 
+from kg import kernels
 from kg.errors import CagbertError, ChangedInputError, InputError
-from kg.support import cli, kernels, process
 from pipeline.storage import fs
+from pipeline.support import cli, process
 
 Receipt = dict[str, Any]
 FAILURES = (ChangedInputError, InputError, CagbertError)

@@ -152,5 +152,5 @@ def job(job_flags):
 @pytest.fixture
 def small_units(monkeypatch):
     monkeypatch.setattr("pipeline.jobs.dataset.build.CHUNK_BYTES", 4096)
-    monkeypatch.setattr("pipeline.jobs.graph.build.CHUNK_BYTES", 1024)
-    monkeypatch.setattr("pipeline.jobs.graph.build.PARTITION_BYTES", 1024)
+    monkeypatch.setattr("pipeline.jobs.graph.CHUNK_BYTES", 1024)
+    monkeypatch.setattr("pipeline.jobs.graph.PARTITION_BYTES", 1024)

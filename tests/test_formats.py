@@ -13,19 +13,18 @@ import pytest
 
 from kg import store
 from kg.errors import InputError
-from kg.support.settings import Setting, Switch, declared
-from pipeline import inject
+from pipeline import inject, shards
 from pipeline.api import Injector
+from pipeline.jobs import graph as graph_plan
 from pipeline.jobs.dataset import plan as dataset_plan
-from pipeline.jobs.graph import plan as graph_plan
 from pipeline.settings import GraphSettings, InjectionSettings, ReadSettings
-from pipeline.shards import manifest
+from pipeline.support.settings import Setting, Switch, declared
 from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
 from training import compare, distill, runs, train
-from training.corpus import manifest as corpus_manifest
+from training.inference import corpus_folder as corpus_manifest
+from training.inference import onnx_runtime
 from training.linker import Linker
 from training.model.encoders import load_config
-from training.onnx_backend import runtime
 from training.predictor import Predictor
 from training.settings import DistillationSettings, TrainingSettings
 from training.trainer import defaults
@@ -38,10 +37,10 @@ def samples(kind):
 
 
 def test_every_current_format_has_a_sample():
-    for kind, module in {"store": store, "shards": manifest, "run": runs}.items():
+    for kind, module in {"store": store, "shards": shards, "run": runs}.items():
         assert (SAMPLES / f"{kind}-v{module.FORMAT_VERSION}").is_dir()
     exported = [read_json(path)["format_version"] for path in SAMPLES.glob("run-v*/exports/latest.json")]
-    assert runtime.FORMAT_VERSION in exported
+    assert onnx_runtime.FORMAT_VERSION in exported
 
 
 @samples("store")

@@ -7,18 +7,18 @@ import sys
 import pytest
 
 import cagbert
-from kg.support import cli
-from kg.support.settings import Names, Settings, public, setting
-from pipeline.settings import steps
+from pipeline import settings
+from pipeline.support import cli
+from pipeline.support.settings import CommaList, Settings, public, setting
 from tests.support import EXAMPLE, ROOT, read_json, shard_rows, triples, write
-from training import step_settings
+from training import settings as step_settings
 
 STEPS = {
-    "inject": steps.InjectSettings,
-    "load_kg": steps.LoadGraphSettings,
-    "explain": steps.ExplainSettings,
-    "Injector": steps.InjectorSettings,
-    "InjectKnowledge": steps.InjectorSettings,
+    "inject": settings.InjectSettings,
+    "load_kg": settings.LoadGraphSettings,
+    "explain": settings.ExplainSettings,
+    "Injector": settings.InjectorSettings,
+    "InjectKnowledge": settings.InjectorSettings,
     **{
         name: getattr(step_settings, f"{name.title()}Settings")
         for name in ("train", "compare", "evaluate", "distill", "export")
@@ -28,7 +28,7 @@ STEPS = {
 
 class Picnic(Settings):
     guests: int = setting("how many come", default=2, least=1)
-    dishes: Names = setting("what they bring", default=())
+    dishes: CommaList = setting("what they bring", default=())
     rain: bool | None = setting("whether to expect it", default=None, negatable=True)
 
 

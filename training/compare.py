@@ -9,20 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from kg.errors import InputError
-from kg.support import cli, console
-from kg.support.results import rows_of
-from pipeline.shards.manifest import Manifest, read_manifest
+from pipeline.results import rows_of
+from pipeline.shards import Manifest, read_manifest
 from pipeline.storage import folders, fs
+from pipeline.support import cli, console
 from training.comparison import page, tables
-from training.comparison.methods import choose_views, control_of
 from training.comparison.summary import count_operations, graph_alone, main_scores, summarise
-from training.comparison.trials import ScoredRows, Trials, run_trials
+from training.comparison.trials import ScoredRows, Trials, choose_views, control_of, run_trials
 from training.data.splits import labelled_rows
-from training.data.views.base import BASELINE
+from training.data.views import NO_GRAPH
 from training.results import Comparison
 from training.runs import check_place
-from training.settings import TrainingSettings
-from training.step_settings import CompareSettings
+from training.settings import CompareSettings, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
@@ -80,17 +78,17 @@ def run(settings: CompareSettings) -> Comparison:
         for rows in (rows for rows in settings.curve if rows < labelled):
             fewer, folder = given | {"max_train_rows": rows}, runs / f"{rows}-rows"
             smaller = FullTrials(plan.shards, folder, fewer, settings.checkpoint_steps, settings.overwrite, machine)
-            candidates = (view for view in views if view == BASELINE or control_of(view))
+            candidates = (view for view in views if view == NO_GRAPH or control_of(view))
             curve[rows] = {view: [smaller.train(view, seed) for seed in plan.seeds] for view in candidates}
         if settings.curve:
-            curve[labelled] = {view: trials[view] for view in views if view == BASELINE or control_of(view)}
+            curve[labelled] = {view: trials[view] for view in views if view == NO_GRAPH or control_of(view)}
         if not machine.is_main:
             return Comparison(str(plan.output), "", {}, None, [])
         return _report(replace(plan, settings=tuner.settings), trials, test, curve)
 
 
 def _named_views(settings: CompareSettings) -> str | None:
-    return settings.given().get("knowledge") or ",".join(settings.views) or None
+    return ",".join(settings.views) or None
 
 
 def _plan(settings: CompareSettings) -> ComparisonPlan:

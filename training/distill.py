@@ -4,14 +4,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kg.support import cli, console
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
 from pipeline.storage import fs
+from pipeline.support import cli, console
 from training import runs
-from training.cli.summary import describe, warn_of_faults
-from training.results import Run
-from training.settings import DistillationSettings, TrainingSettings
-from training.step_settings import DistillSettings
+from training.results import RunResult
+from training.settings import DistillationSettings, DistillSettings, TrainingSettings
+from training.trainer.summary import describe, warn_of_faults
 
 
 @cli.command
@@ -23,16 +22,16 @@ def main(argv: list[str]) -> None:
         print(summary)
 
 
-def run(settings: DistillSettings) -> Run:
+def run(settings: DistillSettings) -> RunResult:
     """Of several processes, only the first has a summary."""
     info, output = runs.read_run(settings.teacher, "--teacher"), settings.output
     for shards in (settings.shards, *settings.unlabelled):
         read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
 
-    from training.distillation import recipe as distillation
-    from training.distillation.teacher import Teacher
     from training.model.devices import open_machine
+    from training.trainer import distillation
     from training.trainer.fit import TrainingJob, fit
+    from training.trainer.teacher import Teacher
 
     given = settings.given(TrainingSettings) | settings.given(DistillationSettings)
     given |= {"model": settings.student} if settings.student else {}
@@ -47,7 +46,7 @@ def run(settings: DistillSettings) -> Run:
         settings.max_eval_rows,
     )
     summary = describe(output, recipe.settings, metrics, _beside(settings.teacher, metrics, same_rows))
-    return Run(str(output), summary if machine.is_main else "", metrics)
+    return RunResult(str(output), summary if machine.is_main else "", metrics)
 
 
 def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str]:

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support import cli, console
-from kg.support.results import rows_of
+from pipeline.results import rows_of
 from pipeline.settings import UNLABELLED
-from pipeline.shards.manifest import TOKENIZER, read_manifest
+from pipeline.shards import TOKENIZER, read_manifest
+from pipeline.support import cli, console
 from training import runs
 from training.data.splits import read_sample
-from training.data.views.registry import check_view
-from training.results import Export
-from training.step_settings import ExportSettings
+from training.data.views import check_view
+from training.results import ExportResult
+from training.settings import ExportSettings
 
 if TYPE_CHECKING:
-    from training.onnx_backend.verify import Exported
+    from training.inference.onnx_export import Exported
 
 _LEAST_AGREEMENT = 0.97
 
@@ -28,15 +28,15 @@ def main(argv: list[str]) -> None:
     print(run(cli.SettingsParser("export", ExportSettings, "--run out/student --int8").settings(argv)).summary)
 
 
-def run(settings: ExportSettings) -> Export:
+def run(settings: ExportSettings) -> ExportResult:
     info = runs.read_run(settings.run)
     if info.training.graph_only:
         raise InputError(f"{settings.run} has no encoder to export.\nIt predicts and serves without torch as it is.")
     split, rows = _real_rows(settings.shards, info, settings.rows)
 
-    from training.onnx_backend import verify  # Mistakes are reported before the seconds that importing torch takes.
+    from training.inference import onnx_export  # Mistakes are reported before the seconds that importing torch takes.
 
-    done = verify.export(settings.run, info, rows, settings.int8)
+    done = onnx_export.export(settings.run, info, rows, settings.int8)
     if done.checked["same_answers"] < _LEAST_AGREEMENT:
         console.warn(
             f"The export changes {1 - done.checked['same_answers']:.1%} of the answers. Check that it will do."
@@ -62,7 +62,7 @@ def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, p
     return split, read_sample(shards, manifest, split, most)
 
 
-def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> Export:
+def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> ExportResult:
     scored = done.torch.score is not None and info.to_task().scores_any_rows
     table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
     for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
@@ -79,7 +79,7 @@ def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> E
     if not info.training.as_control:
         flags = ("--run", str(folder), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('predict', *flags)}")
-    return Export(str(done.path), console.printable("\n".join(lines)), checked, rows_of(table))
+    return ExportResult(str(done.path), console.printable("\n".join(lines)), checked, rows_of(table))
 
 
 if __name__ == "__main__":

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from kg.entries.lessons import Lessons
 from kg.entries.linker import Link, Span
+from kg.entries.linking_hints import LinkingHints
 from kg.errors import InputError
-from kg.support import cli
-from kg.support.settings import Kind, PathLike
 from pipeline.storage import store_folder
+from pipeline.support import cli
+from pipeline.support.settings import Kind, PathLike
 from training import runs
-from training.prediction import linking
-from training.step_settings import LinkingSettings
+from training.inference import loaded
+from training.settings import LinkingSettings
 from training.tasks.kind_labels import parse as parse_kind_labels
 
 _TYPE_KEYS = ("type", "label", "entity_group", "entity")
@@ -40,12 +40,12 @@ class Linker:
             info = None if run is None else runs.read_run(Path(run), "run")
             if not (folder := os.fspath(store) if store is not None else info and info.store):
                 raise InputError("A Linker needs a store, or a run that was trained with a graph.")
-            lessons = runs.read_lessons(Path(run), info) if run and info else Lessons()
+            lessons = runs.read_linking_hints(Path(run), info) if run and info else LinkingHints()
             kinds = {label: list(known) for label, known in lessons.kinds.items()}
             for kind, label in _pairs_in(kind_labels):
                 kinds.setdefault(label, []).append(kind)
             self._folder, self._lessons = folder, lessons._replace(kinds=kinds)
-            self._blocked, self._graph = info.injection.blocked_names if info else (), ""
+            self._blocked, self._graph = info.injection.block_names if info else (), ""
             self.refresh()
 
     def refresh(self) -> bool:
@@ -53,7 +53,7 @@ class Linker:
         if store_folder.read_info(self._folder).fingerprint == self._graph:
             return False
         store = store_folder.open_store(self._folder, store_folder.read_checked(self._folder))
-        self._linker = linking.of_store(store, self._lessons, self._blocked, self._least_score)
+        self._linker = loaded.of_store(store, self._lessons, self._blocked, self._least_score)
         self._graph = store.info.fingerprint
         return True
 

@@ -4,18 +4,17 @@ import sys
 from typing import NamedTuple
 
 from kg.errors import InputError
-from kg.support import cli, console
-from kg.support.settings import declared
-from pipeline.cli import beam_flags, jobs_toml
-from pipeline.cli.outcomes import Outcomes
+from pipeline.jobs import config, launcher
+from pipeline.jobs.outcomes import Outcomes
 from pipeline.settings import Runner
-from pipeline.storage import output_file
+from pipeline.storage import folders
+from pipeline.support import cli, console
+from pipeline.support.settings import declared
 from training import runs
-from training.corpus import job
-from training.prediction import annotation_tools, one_file, remote, writers
-from training.prediction.loaded import check_confidence
+from training.inference import annotation_tools, corpus_job, one_file, remote, writers
+from training.inference.loaded import check_confidence
 from training.results import Predictions
-from training.step_settings import PredictCommandSettings, PredictSettings
+from training.settings import PredictCommandSettings, PredictSettings
 
 
 class _Job(NamedTuple):
@@ -28,14 +27,14 @@ def main(argv: list[str]) -> int:
     outcomes = Outcomes("prediction", as_json="--json" in argv)
     with outcomes.catching():
         example = "--run out/reviews-run --input new.csv --output predictions.csv"
-        asked = beam_flags.parse(argv, "predict", PredictCommandSettings, example)
+        asked = launcher.parse(argv, "predict", PredictCommandSettings, example)
         if asked.beam:
-            beam_flags.checked_runner(asked, "predict")
+            launcher.checked_runner(asked, "predict")
         if not (asked.output_dir or asked.config):
             if asked.json:
                 raise InputError("--json is for the summary of a job with --output-dir.\nPredictions are JSON anyway.")
             if (result := run(asked.part(PredictSettings))).path:
-                print(result.summary, file=sys.stderr if output_file.is_stdout(result.path) else sys.stdout)
+                print(result.summary, file=sys.stderr if folders.is_stdout(result.path) else sys.stdout)
             return 0
         for name, given in _jobs(asked).items():
             with outcomes.catching(named := _Job(name, given.get("output_dir", ""))):
@@ -53,12 +52,12 @@ def run(settings: PredictSettings) -> Predictions:
     return one_file.predict(settings, folder, _checked(settings, runs.read_run(folder)))
 
 
-def _corpus(settings: PredictSettings) -> job.Outcome:
-    folder, runner = remote.local_folder(settings.run, settings.backend), beam_flags.checked_runner(settings, "predict")
-    return job.predict(settings, folder, _checked(settings, runs.read_run(folder)), runner)
+def _corpus(settings: PredictSettings) -> corpus_job.CorpusOutcome:
+    folder, runner = remote.local_folder(settings.run, settings.backend), launcher.checked_runner(settings, "predict")
+    return corpus_job.predict(settings, folder, _checked(settings, runs.read_run(folder)), runner)
 
 
-def _jobs(asked: PredictCommandSettings) -> dict[str, jobs_toml.Given]:
+def _jobs(asked: PredictCommandSettings) -> dict[str, config.Given]:
     """Each one's settings, by its name. Of a jobs.toml's top-level keys, only the runner's are for predictions."""
     given = asked.given(PredictSettings)
     if not (path := asked.config):
@@ -66,11 +65,11 @@ def _jobs(asked: PredictCommandSettings) -> dict[str, jobs_toml.Given]:
     if own := [name for name in ("input", "output_dir") if name in given]:
         flag = declared(PredictSettings)[own[0]].flag
         raise InputError(f"{flag} can't be given with --config, whose predictions name their own.")
-    top, tables = jobs_toml.read(path, "predictions")
+    top, tables = config.read(path, "predictions")
     top = {key: value for key, value in top.items() if key.replace("-", "_") in declared(Runner)}
-    shared, jobs = jobs_toml.settings_in(path, top, "the top level", Runner), {}
+    shared, jobs = config.settings_in(path, top, "the top level", Runner), {}
     for name, table in tables.items():
-        values = shared | jobs_toml.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
+        values = shared | config.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
         jobs[name] = values | given | {"beam": (*values.get("beam", ()), *asked.beam)}
     return jobs
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from kg.support import cli
 from pipeline.api import as_tuples, text_columns
-from training.prediction import remote
-from training.prediction.loaded import LoadedRun, Prediction, check_confidence
-from training.step_settings import LoadingSettings
+from pipeline.support import cli
+from training.inference import remote
+from training.inference.loaded import LoadedRun, Prediction, check_confidence
+from training.settings import LoadingSettings
 
 PathLike = str | os.PathLike[str]
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from pipeline.shards.manifest import Manifest
+from pipeline.shards import Manifest
 from pipeline.storage import fs
 from training import released
 
@@ -26,17 +26,14 @@ class RunRequest(TypedDict):
 
 def of_graph(store: Mapping[str, Any] | None) -> GraphRequest:
     """From the fields of a store.json, or a manifest's copy of them."""
-    return (store.get("request") or [store["fingerprint"], *store.get("formerly", ())]) if store else None
+    return store["request"] if store else None
 
 
 def of_shards(manifest: Manifest) -> dict[str, Any]:
-    flags, given = manifest.inputs["flags"], manifest.given
-    if given is None:
-        given = [name for name in flags if flags[name] != released.DATASET_DEFAULTS.get(name)]
     return {
         "files": [[source.split, source.sha256] for source in manifest.sources],
-        "flags": flags,
-        "given": given,
+        "flags": manifest.inputs["flags"],
+        "given": manifest.given,
         "tokenizer": manifest.inputs["tokenizer"],
         "graph": of_graph(manifest.graph),
     }

@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from kg.support.results import SHOWN_ROWS, Result, Rows
+from pipeline.results import SHOWN_ROWS, Result, Rows
 from training.tasks.metrics import scores_by_title
 
 
 @dataclass(frozen=True, repr=False)
-class Run(Result[str]):
+class RunResult(Result[str]):
     """`metrics` is the content of its metrics.json."""
 
     metrics: dict[str, Any]
@@ -55,7 +55,7 @@ class Evaluation(Result[str | None]):
 
 
 @dataclass(frozen=True, repr=False)
-class Export(Result[str]):
+class ExportResult(Result[str]):
     """`path` is the ONNX file. `checked` says how far it agrees with torch, and `table` sets the two side by side."""
 
     checked: dict[str, Any]

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from kg.entries.lessons import DevSpan, LabelledName, Lessons
+from kg.entries.linking_hints import DevSpan, LabelledName, LinkingHints
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
-from kg.support.versioned_json import read_versioned
-from pipeline.settings import SPLITS, InjectionSettings
-from pipeline.shards.manifest import TOKENIZER
+from kg.ragged import Array
+from kg.versioned_json import read_versioned
+from pipeline.migrations import INJECTION_OF_RUN
+from pipeline.settings import SPLITS, TASKS, InjectionSettings
+from pipeline.shards import TOKENIZER
 from pipeline.storage import folders, fs
+from pipeline.support import console
 from training import released
 from training.data.examples import Examples
 from training.data.splits import SplitRows
-from training.data.views.base import View
+from training.data.views import View
 from training.graph_model.registry import Votes
 from training.graph_model.rules import Rules
 from training.request import GraphRequest, RunRequest, same_shards
@@ -108,6 +109,10 @@ class RunInfo:
     only_label: str | None = None  # The label that it gave to every row, if it failed so.
 
     @property
+    def is_ner(self) -> bool:
+        return TASKS[self.task].is_ner
+
+    @property
     def graph(self) -> GraphRequest:
         return self.request["shards"][0]["graph"] if self.request else [self.store_fingerprint or ""]
 
@@ -177,7 +182,9 @@ def read_run(folder: Path, flag: str = "--run") -> RunInfo:
         return info
 
     path = folder / RUN
-    return read_versioned(str(path), path.read_bytes(), FORMAT_VERSION, build, "Copy the run again, or train it again.")
+    return read_versioned(
+        str(path), path.read_bytes(), FORMAT_VERSION, build, "Copy the run again, or train it again.", INJECTION_OF_RUN
+    )
 
 
 def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
@@ -186,14 +193,14 @@ def verify(folder: Path, info: RunInfo, only: str | None = None) -> None:
             raise InputError(f"{folder / name} is missing or damaged.\nCopy the run again, or train it again.")
 
 
-def read_lessons(folder: Path, info: RunInfo) -> Lessons:
+def read_linking_hints(folder: Path, info: RunInfo) -> LinkingHints:
     """A run of format 1 or 2 has none, and each type then goes with the kind of its own name."""
     if LINKING not in info.files:
-        return Lessons({label: [label] for label in info.labels})
+        return LinkingHints({label: [label] for label in info.labels})
     verify(folder, info, only=LINKING)
     stored = fs.read_json(str(folder / LINKING))
     dev = [[DevSpan(*span) for span in of_text] for of_text in stored.get("dev", ())]
-    return Lessons(stored["kinds"], [LabelledName(*name) for name in stored["names"]], dev)
+    return LinkingHints(stored["kinds"], [LabelledName(*name) for name in stored["names"]], dev)
 
 
 def last_begun(folder: Path) -> Identity | None:

@@ -6,9 +6,9 @@ import socket
 import sys
 
 from kg.errors import InputError
-from kg.support import cli, console, process
-from training.prediction.loaded import LoadedRun
-from training.serving.settings import ServeSettings
+from pipeline.support import cli, console, process
+from training.inference.loaded import LoadedRun
+from training.settings import ServeSettings
 
 
 @cli.command
@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
 
 def run(settings: ServeSettings) -> None:
     """Until SIGTERM or Ctrl-C."""
-    from training.serving.server import Server
+    from training.inference.serving.server import Server
 
     loaded = LoadedRun.from_flags(settings, copies_store=True)
     loaded.warm_up()  # So that no request waits for the kernels.

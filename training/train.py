@@ -2,13 +2,12 @@
 
 import sys
 
-from kg.support import cli
-from pipeline.shards.manifest import read_manifest
-from training.cli.summary import describe, warn_of_faults
-from training.results import Run
-from training.settings import TrainingSettings
-from training.step_settings import TrainSettings
+from pipeline.shards import read_manifest
+from pipeline.support import cli
+from training.results import RunResult
+from training.settings import TrainingSettings, TrainSettings
 from training.trainer import graph_only
+from training.trainer.summary import describe, warn_of_faults
 
 
 @cli.command
@@ -18,7 +17,7 @@ def main(argv: list[str]) -> None:
         print(summary)
 
 
-def run(settings: TrainSettings) -> Run:
+def run(settings: TrainSettings) -> RunResult:
     """Of several processes, only the first has a summary."""
     read_manifest(settings.shards)  # A mistyped path is reported before the seconds that importing torch takes.
     if settings.graph_only:
@@ -26,7 +25,7 @@ def run(settings: TrainSettings) -> Run:
             settings.shards, settings.given(TrainingSettings), settings.output, settings.overwrite
         )
         warn_of_faults(settings, metrics)
-        return Run(str(settings.output), describe(settings.output, settings, metrics), metrics)
+        return RunResult(str(settings.output), describe(settings.output, settings, metrics), metrics)
 
     from training.model.devices import open_machine
     from training.trainer import fine_tuning
@@ -38,9 +37,9 @@ def run(settings: TrainSettings) -> Run:
     with open_machine(settings.device, settings.precision) as machine:
         metrics = fit(job, machine)
     if not machine.is_main:
-        return Run(str(job.output), "", metrics)
+        return RunResult(str(job.output), "", metrics)
     warn_of_faults(recipe.settings, metrics)
-    return Run(str(job.output), describe(job.output, recipe.settings, metrics), metrics)
+    return RunResult(str(job.output), describe(job.output, recipe.settings, metrics), metrics)
 
 
 if __name__ == "__main__":

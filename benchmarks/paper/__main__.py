@@ -14,16 +14,16 @@ from typing import Any
 
 from benchmarks import kbert
 from kg.errors import InputError
-from kg.support import cli, console
 from pipeline import inject
-from pipeline.cli.config import job_of
-from pipeline.settings.steps import InjectSettings
-from pipeline.shards.manifest import read_manifest
+from pipeline.jobs.config import job_of
+from pipeline.settings import InjectSettings
+from pipeline.shards import read_manifest
 from pipeline.storage import fs
+from pipeline.support import cli, console
 from training import compare
 from training.comparison import tables
 from training.data import splits
-from training.data.views.base import BASELINE
+from training.data.views import NO_GRAPH
 
 # Points of accuracy over BERT, as the paper reports them.
 GAINS = {"lcqmc": 1.24, "xnli": 0.8, "book_review": 0.16, "dbqa": 2.24, "law_qa": 0.97, "insurance_qa": 1.92}
@@ -76,17 +76,17 @@ def _kbert_seconds(arguments: argparse.Namespace, graph: Path, shards: str) -> f
 
 def _rows(dataset: str, comparison: dict[str, Any], kbert_seconds: float | None) -> tables.Table:
     views, metric, ours = comparison["views"], comparison["main_metric"], comparison["seconds"]["injection"]
-    injection = {BASELINE: "", "kbert": f"{kbert_seconds or ours:.1f}"}
+    injection = {NO_GRAPH: "", "kbert": f"{kbert_seconds or ours:.1f}"}
     accuracy = {name: 100 * view["scores"]["test"]["accuracy"]["mean"] for name, view in views.items()}
     return [
         [
             f"{dataset} ({metric})",
             name,
             tables.score(view["scores"]["test"][metric], metric),
-            "" if name == BASELINE else tables.difference(view, metric),
+            "" if name == NO_GRAPH else tables.difference(view, metric),
             tables.verdict(view, name, comparison["quick"]),
             f"{accuracy[name]:.2f}",
-            "" if name == BASELINE else f"{accuracy[name] - accuracy[BASELINE]:+.2f}",
+            "" if name == NO_GRAPH else f"{accuracy[name] - accuracy[NO_GRAPH]:+.2f}",
             f"{GAINS[dataset]:+.2f}" if name in ("append", "cag") and dataset in GAINS else "",
             injection.get(name, f"{ours:.1f}"),
             f"{view['seconds']['training']:.1f}",

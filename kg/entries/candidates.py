@@ -13,10 +13,9 @@ import pyarrow as pa
 from kg import marking
 from kg.entries.entries import Entries, Entry
 from kg.entries.index import Index, same_id
-from kg.entries.lessons import LabelledName
-from kg.entries.nearest import Names
-from kg.entries.numbers import each_with_digits
-from kg.entries.wording import Difference, difference
+from kg.entries.linking_hints import LabelledName
+from kg.entries.nearest import NameVectors
+from kg.entries.wording import WordDifference, difference, each_with_digits
 from kg.spelling import normal_forms
 from kg.store import Store
 
@@ -39,17 +38,17 @@ class NearName(NamedTuple):
 
     candidate: Candidate
     cosine: float
-    difference: Difference
+    difference: WordDifference
     commonness: float
 
 
 class _Labelled(NamedTuple):
     by_form: dict[bytes, Candidate]
-    names: Names | None  # In the order of `by_form`.
+    names: NameVectors | None  # In the order of `by_form`.
     times: Counter[int]  # By the number of an entity's own name.
 
 
-class Candidates:
+class CandidateFinder:
     """`open_index` is called when the index is first needed. `blocked` names have no entry. Threads may share this."""
 
     def __init__(
@@ -140,7 +139,7 @@ class Candidates:
             if form not in by_form:
                 by_form[form] = by_id[name.id]._replace(spelling=name.words)
                 firsts.append(at)
-        return _Labelled(by_form, Names.of([each_with_digits(words.take(firsts))], index.names.weights), times)
+        return _Labelled(by_form, NameVectors.of([each_with_digits(words.take(firsts))], index.names.weights), times)
 
     def _entries_with(self, ids: list[str], index: Index) -> dict[str, Candidate]:
         """For each id that the graph has. Of several entities, it is the one that lists it earliest."""

@@ -13,9 +13,9 @@ from kg.fetching import Fetcher
 from kg.filters import names_of
 from kg.linking import Mentions
 from kg.predicates import gives_type
+from kg.ragged import Array
 from kg.records import ID
 from kg.store import Store
-from kg.support.ragged import Array
 from kg.text import decode
 
 _KEPT_NAMES = 20_000

@@ -8,14 +8,14 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tqdm import tqdm
 
 from kg import marking
-from kg.entries.nearest import Names
-from kg.entries.numbers import each_with_digits
+from kg.entries.nearest import NameVectors
+from kg.entries.wording import each_with_digits
 from kg.filters import names_of
+from kg.ragged import Array
 from kg.store import Store
-from kg.support import console
-from kg.support.ragged import Array
 from kg.text import hash_slices, value_buffers
 
 VERSION = 2  # Of the grams, and of what is kept here.
@@ -29,7 +29,7 @@ class Index:
     An id with the hash `id_hashes[i]` is in the record of the name `id_names[i]`. The hashes ascend.
     """
 
-    def __init__(self, names: Names, entity: Array, id_hashes: Array, id_names: Array) -> None:
+    def __init__(self, names: NameVectors, entity: Array, id_hashes: Array, id_names: Array) -> None:
         self.names, self.entity, self._id_hashes, self._id_names = names, entity, id_hashes, id_names
         self.names_of_entity = np.bincount(entity)
 
@@ -38,7 +38,10 @@ class Index:
         entity, id_hashes, id_names = np.arange(store.info.names, dtype=np.int32), [], []
 
         def spellings() -> Iterator[pa.Array]:
-            with console.progress("Indexing the graph's names", len(entity), "name") as bar:
+            # With `disable=None`, the bar is shown only on a terminal.
+            with tqdm(
+                desc="Indexing the graph's names", total=len(entity), unit="name", disable=None, leave=False
+            ) as bar:
                 for start in range(0, len(entity), _NAMES_AT_ONCE):
                     numbers = entity[start : start + _NAMES_AT_ONCE].astype(np.int64)
                     facts = store.facts(numbers)
@@ -51,7 +54,7 @@ class Index:
                     yield each_with_digits(marking.spellings(facts))
                     bar.update(len(numbers))
 
-        names = Names.of(spellings())
+        names = NameVectors.of(spellings())
         order = np.argsort(hashes := np.concatenate(id_hashes), kind="stable")
         return Index(names, entity, hashes[order], np.concatenate(id_names)[order])
 
@@ -59,7 +62,9 @@ class Index:
     def load(path: Path) -> "Index":
         """The file is a zip archive, so reading it checks each array's checksum."""
         with np.load(path) as kept:
-            return Index(Names(kept["grams"], kept["offsets"]), kept["entity"], kept["id_hashes"], kept["id_names"])
+            return Index(
+                NameVectors(kept["grams"], kept["offsets"]), kept["entity"], kept["id_hashes"], kept["id_names"]
+            )
 
     def save(self, file: IO[bytes]) -> None:
         arrays = {"entity": self.entity, "id_hashes": self._id_hashes, "id_names": self._id_names}

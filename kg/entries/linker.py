@@ -1,17 +1,70 @@
-"""Choosing each span's entry. The result depends on its text and on that text's other spans, never on the batch."""
+"""Choosing each span's entry. The result depends on its text and on that text's other spans, never on the batch.
 
+A link's score, which is about the chance that its entry is right; and the least score that is worth giving.
+"""
+
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from kg.entries import abbreviations, scores
-from kg.entries.candidates import Candidate, Candidates, NearName
+from kg.entries import abbreviations
+from kg.entries.candidates import Candidate, CandidateFinder, NearName
 from kg.entries.entries import Entry, Place
 from kg.entries.index import Index, same_id
-from kg.entries.lessons import DevSpan, Lessons
+from kg.entries.linking_hints import DevSpan, LinkingHints
 from kg.store import Store
+
+USUAL_LEAST_SCORE = 0.5
+UNLIKELY = 0.25  # The factor for a name that matches, where the text gives reason to think that it is not meant.
+
+# Weights in log-odds. They are those of a logistic regression on disease names, rounded, and changed so that a
+# left-over word never counts for a name.
+_BIAS, _COSINE, _LEAD, _COMMONNESS = -3.6, 3.0, 6.0, 0.2
+_SAME_WORDS, _WORD_ONLY_IN_SPAN, _WORD_ONLY_IN_NAME, _NAMED_IN_TEXT = 2.3, -0.3, -1.0, 1.0
+_MOST_LEAD, _MOST_WORDS = 0.2, 2
+_LEAST_COSINE_OF_SAME_WORDS = 0.7  # Short words that end otherwise, as obese and obesity do, share few letters.
+_HIGHEST = 0.99  # Only a name or an alias scores 1.
+
+_LEAST_SCORES_TRIED = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9)
+_PRICE_OF_A_CHANGE = 40  # In right entries, for each 1 away from the usual. It keeps a few dev spans from moving it.
+
+
+def of_near_name(near: NearName, rival_cosine: float, is_named_in_text: bool) -> float:
+    """`rival_cosine` is that of the nearest name of any other entity.
+
+    A name whose numbers, lone letters or negations aren't the span's scores 0, however alike the rest is.
+    """
+    only_in_span, only_in_name, conflicts = near.difference
+    if conflicts:
+        return 0.0
+    has_same_words = only_in_span == only_in_name == 0
+    cosine = max(near.cosine, _LEAST_COSINE_OF_SAME_WORDS) if has_same_words else near.cosine
+    lead = max(min(cosine - rival_cosine, _MOST_LEAD), -_MOST_LEAD)
+    log_odds = (
+        _BIAS
+        + _COSINE * cosine
+        + _LEAD * lead
+        + _COMMONNESS * near.commonness
+        + _SAME_WORDS * has_same_words
+        + _WORD_ONLY_IN_SPAN * min(only_in_span, _MOST_WORDS)
+        + _WORD_ONLY_IN_NAME * min(only_in_name, _MOST_WORDS)
+        + _NAMED_IN_TEXT * is_named_in_text
+    )
+    return min(1 / (1 + math.exp(-log_odds)), _HIGHEST)
+
+
+def least_worth_giving(links: Sequence[tuple[float, bool]]) -> float:
+    """From some links' scores and whether each is right: the least score at which right ones most outnumber wrong."""
+
+    def gain(least: float) -> float:
+        given = [is_right for score, is_right in links if score >= least]
+        return given.count(True) - given.count(False) - _PRICE_OF_A_CHANGE * abs(least - USUAL_LEAST_SCORE)
+
+    return max(_LEAST_SCORES_TRIED, key=gain)
+
 
 Span = tuple[int, int, str | None]  # Start, end, and the type if it is known.
 Link = dict[str, Any]  # `name`, `ids` and `score`.
@@ -50,13 +103,13 @@ class SpanLinker:
         self,
         store: Store,
         open_index: Callable[[], Index],
-        lessons: Lessons,
+        lessons: LinkingHints,
         blocked: Sequence[str] = (),
         least_score: float | None = None,
     ) -> None:
         self.lessons = lessons
         self._given_least_score = least_score
-        self._candidates = Candidates(store, open_index, lessons.names, blocked)
+        self._candidates = CandidateFinder(store, open_index, lessons.names, blocked)
         self._kinds = {type_: frozenset(map(str.casefold, kinds)) for type_, kinds in lessons.kinds.items()}
         self._telling = frozenset(chain(map(str.casefold, self._kinds), *self._kinds.values()))
 
@@ -69,7 +122,7 @@ class SpanLinker:
         links = zip(chain(*self.lessons.dev), chain(*self._best_guesses(texts, spans)), strict=True)
         # An entry with no id can't be checked.
         checked = [(link["score"], has_id(link, span.id)) for span, link in links if link and link["ids"]]
-        return scores.least_worth_giving(checked)
+        return least_worth_giving(checked)
 
     def prepare(self) -> None:
         """Do now what the first spans would otherwise wait for."""
@@ -103,7 +156,7 @@ class SpanLinker:
             offers = [(name, senses_of(name.candidate)) for name in near[span.spelt_out]]
             choices = self._near_choices(span, offers, named)
             if as_written := exact[span.written]:  # The text spells the span out as something else.
-                choices.append(self._choice(span, as_written, senses_of(as_written), scores.UNLIKELY))
+                choices.append(self._choice(span, as_written, senses_of(as_written), UNLIKELY))
             return max(filter(None, choices), key=lambda choice: choice.score, default=None)
 
         chosen = []
@@ -125,7 +178,7 @@ class SpanLinker:
         for name, senses in offers:
             rival_cosine = next((cosine for cosine, entity in rivals if entity != senses[0].name), 0.0)
             neighbours = [entry for entry in self._fittest(senses, span.type) if entry.name in named]
-            score = scores.of_near_name(name, rival_cosine, bool(neighbours))
+            score = of_near_name(name, rival_cosine, bool(neighbours))
             choices.append(self._choice(span, name.candidate, neighbours or senses, score))
         return choices
 
@@ -136,7 +189,7 @@ class SpanLinker:
         senses = self._fittest(senses, span.type)
         lacks_capitals = _ACRONYM.fullmatch(candidate.spelling) and sum(map(str.isupper, span.written)) < 2
         if lacks_capitals and not span.is_in_chinese and self._fit(senses[0], span.type) <= 0:
-            score *= scores.UNLIKELY
+            score *= UNLIKELY
         return _Choice(candidate.name, senses, score)
 
     def _fit(self, entry: Entry, type_: str | None) -> int:

@@ -1,4 +1,10 @@
-"""The names that are nearest to a span: by the cosine of their grams, each weighted by how rare it is (TF-IDF)."""
+"""The names that are nearest to a span: by the cosine of their grams, each weighted by how rare it is (TF-IDF).
+
+The pieces by which texts are compared for likeness, whatever the order of their words.
+
+A word that is written with spaces gives its character trigrams, and its first letters, which hold its stem: "dystonic"
+is then nearer to "dystonia" than to "myotonic". Han characters and the like give themselves and their pairs.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -6,9 +12,49 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from kg.entries.grams import GRAMS, grams_of
-from kg.support.ragged import Array, offsets_of
+from kg.ragged import Array, offsets_of
+from kg.scripts import unspaced_characters, word_characters
+from kg.spelling import respell
+from kg.text import decode
+
+_BITS = 20
+GRAMS = 1 << _BITS  # Each is hashed to a number below this.
+_STEMS = (4, 5)  # Letters.
+_ENGLISH_ENDING, _BRITISH_VOWEL = r"(?i)([a-z]{3})['’]?s\b|[ao](e)", r"\1\2"
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def grams_of(texts: pa.Array) -> tuple[Array, Array]:
+    """Each text's distinct grams, in order, and the offsets of each text's."""
+    written = decode(pc.replace_substring_regex(texts, _ENGLISH_ENDING, _BRITISH_VOWEL))
+    respelt = respell(written.codes)
+    codes = np.concatenate([[0], respelt.codes, np.zeros(max(_STEMS))]).astype(np.uint64)
+    letters, signs = codes * word_characters()[codes], codes * unspaced_characters()[codes]
+    in_word, unspaced = np.flatnonzero(letters), np.flatnonzero(signs)
+    starts, paired = in_word[letters[in_word - 1] == 0], unspaced[signs[unspaced + 1] > 0]
+    found = [
+        (in_word, _hashed(letters[in_word - 1], letters[in_word], letters[in_word + 1])),
+        (unspaced, _hashed(signs[unspaced])),
+        (paired, _hashed(signs[paired], signs[paired + 1])),
+    ]
+    for size in _STEMS:
+        stems = letters[starts + np.arange(size)[:, None]]
+        found.append((starts, _hashed(*stems * np.logical_and.accumulate(stems > 0))))
+    places, grams = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    owners = np.repeat(np.arange(len(texts)), np.diff(respelt.offsets(written)))
+    keys = np.sort(owners[places - 1] << _BITS | grams)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return (keys & GRAMS - 1).astype(np.int32), np.searchsorted(keys, np.arange(len(texts) + 1) << _BITS)
+
+
+def _hashed(*columns: Array) -> Array:
+    state = np.full(len(columns[0]), len(columns), np.uint64)
+    for column in columns:
+        state = (state ^ state >> np.uint64(29) ^ column << np.uint64(8)) * _MIXER
+    return (state >> np.uint64(64 - _BITS)).astype(np.int64)
+
 
 # A span's rarest grams find its candidates, until they have led to so many names. That bounds its cost in any graph.
 _NAMES_VISITED = 8_000
@@ -16,7 +62,7 @@ _CANDIDATES = 32
 _SPANS_AT_ONCE, _NAMES_AT_ONCE = 64, 1 << 16
 
 
-class Names:
+class NameVectors:
     """Name `n` has the `grams` from `offsets[n]` to `offsets[n + 1]`. `weights` are by default those of these names."""
 
     def __init__(self, grams: Array, offsets: Array, weights: Array | None = None) -> None:
@@ -30,10 +76,10 @@ class Names:
         self._lengths = np.sqrt(np.concatenate([part @ self.weights for part in parts]))
 
     @staticmethod
-    def of(batches: Iterable[pa.Array], weights: Array | None = None) -> "Names":
+    def of(batches: Iterable[pa.Array], weights: Array | None = None) -> "NameVectors":
         grams, offsets = zip(*map(grams_of, batches), strict=True)
         sizes = np.concatenate(list(map(np.diff, offsets)))
-        return Names(np.concatenate(grams), offsets_of(sizes), weights)
+        return NameVectors(np.concatenate(grams), offsets_of(sizes), weights)
 
     def nearest(self, spans: pa.Array, least: float) -> Iterator[list[tuple[int, float]]]:
         """For each span, some names' numbers with their cosines, which are at `least` so high."""

@@ -1,6 +1,8 @@
 """A span and a name compared word by word, which tells what their letters in common can't.
 
 "blood pressure" has most of the letters of "low blood pressure", and "type 1 diabetes" those of "type 2 diabetes".
+
+The numbers in a name, however they are written: type II, type Ⅱ, type two, type 2 and 二型 all have a 2.
 """
 
 import functools
@@ -10,8 +12,49 @@ import unicodedata
 from itertools import takewhile
 from typing import NamedTuple
 
-from kg.entries.numbers import with_digits
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from kg.text import fold_table
+
+_ROMAN = "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx xxi xxii xxiii xxiv xxv"
+_CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_VALUES = {word: value for words in (_ROMAN, _CARDINALS, _ORDINALS) for value, word in enumerate(words.split(), 1)}
+_HAN_DIGITS = "〇一二三四五六七八九"
+_LETTER = "[a-zß-öø-ɏḀ-ỿ]"  # Latin, with its accents.
+
+# A subtype's letter may cling to a small Roman numeral, as in IIb. Beyond IV that would take "via" for a number.
+_NUMBER_WORD = re.compile(
+    rf"(?i)(?<!{_LETTER})(?:(i{{1,3}}|iv)(?=[abc](?!{_LETTER}))|({'|'.join(_VALUES)})(?!{_LETTER}))"
+)
+_HAN_NUMBER = re.compile(f"([{_HAN_DIGITS}]?)十([{_HAN_DIGITS}]?)|[{_HAN_DIGITS}]")
+_DIGITS = re.compile(r"(\d+)(?:(?:st|nd|rd|th)\b)?")
+_MAY_HAVE_ONE = rf"(?i)[\pN十{_HAN_DIGITS}]|(?:^|[^a-z])(?:{'|'.join(_VALUES)})[abc]?(?:$|[^a-z])"
+
+
+def with_digits(text: str) -> str:
+    """With each number in digits, and apart from the letters around it: "type IIb" becomes "type 2 b"."""
+    text = unicodedata.normalize("NFKC", text)
+    text = _NUMBER_WORD.sub(lambda match: f" {_VALUES.get(match[0].lower(), match[0])} ", text)
+    text = _HAN_NUMBER.sub(_han_value, text)
+    return " ".join(_DIGITS.sub(r" \1 ", text).split())
+
+
+def each_with_digits(texts: pa.Array) -> pa.Array:
+    """`with_digits` for many texts, of which most have no number."""
+    may_have_one = pc.match_substring_regex(pc.utf8_normalize(texts, "NFKC"), _MAY_HAVE_ONE)
+    rewritten = [with_digits(text) for text in texts.filter(may_have_one).to_pylist()]
+    return pc.replace_with_mask(texts, may_have_one, pa.array(rewritten, texts.type))
+
+
+def _han_value(match: re.Match[str]) -> str:
+    if "十" not in match[0]:
+        return str(_HAN_DIGITS.index(match[0]))
+    tens = _HAN_DIGITS.index(match[1] or "一")
+    ones = _HAN_DIGITS.index(match[2] or "〇")
+    return str(10 * tens + ones)
+
 
 _HAN = "\u3400-\u9fff"
 _WORD = re.compile(rf"\d+|[{_HAN}]|[^\W\d_{_HAN}]+")
@@ -26,7 +69,7 @@ _FILLERS = "of the and in to with by disease disorder syndrome type 的 性 型 
 _SHORTEST_MISSPELT = 8  # Letters. In a shorter word, one other letter often makes another word.
 
 
-class Difference(NamedTuple):
+class WordDifference(NamedTuple):
     """How many words only the span has, and only the name; and whether the two can be one thing at all."""
 
     only_in_span: int
@@ -42,12 +85,12 @@ class _Wording(NamedTuple):
     letters: str  # Of all the words, with no gap between them.
 
 
-def difference(span: str, name: str) -> Difference:
+def difference(span: str, name: str) -> WordDifference:
     ours = _wording(span)
     theirs = _wording(name)
     if ours.letters == theirs.letters:  # "thrombo-embolism" and "thromboembolism"
-        return Difference(0, 0, conflicts=False)
-    return Difference(
+        return WordDifference(0, 0, conflicts=False)
+    return WordDifference(
         only_in_span=_unmatched(ours.words, theirs.words),
         only_in_name=_unmatched(theirs.words, ours.words),
         conflicts=ours.qualifiers != theirs.qualifiers,

@@ -5,7 +5,7 @@ import importlib
 import logging
 import sys
 
-from kg.support import process
+from pipeline.support import process
 
 # Importing Beam warns that Google Cloud's libraries are absent, which no job here uses, and so sets up the root logger.
 # And the garbage collector would take a third of the import's time, to find nothing.

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import grpc
 
-from kg.support import process
 from pipeline.beam.runner import run_units
+from pipeline.support import process
 from pipeline.worker import RESUME, UnitError
 
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from kg.support.signatures import made_from
 from pipeline.api import Injector, Text
 from pipeline.readers.word_lists import with_lines_read
-from pipeline.settings import InjectionSettings
-from pipeline.settings.steps import InjectorSettings
+from pipeline.settings import InjectionSettings, InjectorSettings
 from pipeline.storage import fs, store_folder
+from pipeline.support.settings import made_from
 
 
 class InBatches(beam.PTransform):

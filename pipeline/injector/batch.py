@@ -1,7 +1,10 @@
-"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
+"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+Some names' facts, with all that can be worked out about them before any row is read. Large batches share them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +12,84 @@ import pyarrow.compute as pc
 
 from kg import marking, selecting
 from kg.fetching import Fetcher
-from kg.linking import Linker, Mentions
+from kg.linking import MentionFinder, Mentions
 from kg.predicates import is_among
+from kg.ragged import Array, offsets_of
 from kg.records import Facts, parse_records
-from kg.relevance import Candidates, score_facts, terms_of_facts
+from kg.relevance import Candidates, FactTerms, score_facts, terms_of_facts
 from kg.scripts import unspaced_characters
 from kg.store import Store
-from kg.support.ragged import Array, offsets_of
 from kg.text import Texts, decode, hash_slices, value_buffers
 from pipeline.injector.columns import facts_column, kinds_column, marks_column, offsets_column
-from pipeline.injector.prepared import Kept, Prepared, PreparedKinds
 from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
-from pipeline.shards.schema import list_column
+from pipeline.shards import list_column
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.wordpiece import Tokens
+
+_LEAST_NAMES = 2_000  # Fewer are prepared anew sooner than what is kept could be copied.
+_MOST_BYTES = 32 << 20  # Of the facts' words. With their tokens and terms, that is some 250 MB.
+
+
+class Prepared(NamedTuple):
+    """`names` are the store's numbers, and `cost` is each fact's tokens. `terms` is None if facts aren't ranked."""
+
+    names: Array
+    facts: Facts
+    tokens: FactTokens
+    cost: Array
+    terms: FactTerms | None
+
+    def joined(self, other: "Prepared") -> "Prepared":
+        facts, terms = self.facts.joined(other.facts), None
+        if self.terms and other.terms:
+            facts = facts._replace(identity=np.append(self.facts.identity, other.facts.identity))
+            terms = self.terms.joined(other.terms)
+        names, cost = np.append(self.names, other.names), np.append(self.cost, other.cost)
+        return Prepared(names, facts, self.tokens.joined(other.tokens), cost, terms)
+
+    def size(self) -> int:
+        return self.facts.cells.nbytes
+
+
+class PreparedKinds(NamedTuple):
+    """A list of the kinds' numbers for each of the `names`."""
+
+    names: Array
+    kinds: pa.Array
+
+    def joined(self, other: "PreparedKinds") -> "PreparedKinds":
+        return PreparedKinds(np.append(self.names, other.names), pa.concat_arrays([self.kinds, other.kinds]))
+
+    def size(self) -> int:
+        return self.kinds.nbytes + self.names.nbytes
+
+
+Content = TypeVar("Content", Prepared, PreparedKinds)
+
+
+class Kept(Generic[Content]):
+    """Most of a batch's names were in the batches before it. Threads may share this, since nothing kept is changed."""
+
+    def __init__(self) -> None:
+        self._kept: Content | None = None
+
+    def of(self, mentioned: Array, prepare: Callable[[Array], Content]) -> tuple[Content, Array]:
+        """What is prepared for the `mentioned` names, among others, and each one's place in it.
+
+        `prepare` is not kept. It is the injector's method, and in a reference cycle a dropped injector would hold its
+        store's files open until the next garbage collection.
+        """
+        distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
+        names, kept = distinct.dictionary, self._kept
+        if kept is None or len(names) < _LEAST_NAMES or kept.size() > _MOST_BYTES:
+            kept = prepare(np.sort(names.to_numpy()))
+        elif len(new := names.filter(pc.invert(pc.is_in(names, pa.array(kept.names))))):
+            kept = kept.joined(prepare(np.sort(new.to_numpy())))
+        if len(names) >= _LEAST_NAMES:
+            self._kept = kept
+        places = pc.index_in(names, pa.array(kept.names)).to_numpy().astype(np.int64)
+        return kept, places.take(distinct.indices.to_numpy())
 
 
 class Injected(NamedTuple):
@@ -64,7 +130,7 @@ class BatchInjector:
         """With no store, rows get only their tokens. With a run's `kinds`, they get marks of those, and no facts."""
         self.store, self.tokenizer, self.settings = store, tokenizer, settings
         self._ranks, self._links = settings.select == "relevant", kinds is None
-        self.linker = Linker(store, settings.words, settings.blocked_names, lenient=self._ranks) if store else None
+        self.linker = MentionFinder(store, settings.words, settings.block_names, lenient=self._ranks) if store else None
         self._kinds = known = None if kinds is None else pa.array(kinds, pa.string())
         if store and settings.marks and kinds is None:
             self._kinds = known = marking.shared_kinds(store)
@@ -95,7 +161,7 @@ class BatchInjector:
             "text_length": pa.array(text_length, pa.int32()),
             "text_hash": pa.array(hash_slices(texts.codes, row_starts)),
         }
-        if self.settings.tags_tokens:
+        if self.settings.is_ner:
             columns["offsets"] = offsets_column(texts, tokens)
         if self.store and self._kinds is not None:
             known, places = self._prepared_kinds.of(matches.name, self._prepare_kinds)
@@ -122,7 +188,7 @@ class BatchInjector:
         tokens = self.tokenizer.encode(strings, texts)
         room = settings.max_length - self.tokenizer.template.size(fields)
         lengths = np.diff(tokens.offsets).reshape(-1, fields)
-        kept = lengths if settings.tags_tokens else truncate(lengths, room)  # A tagger reads a long text in windows.
+        kept = lengths if settings.is_ner else truncate(lengths, room)  # A tagger reads a long text in windows.
 
         row_starts = texts.offsets[::fields].copy()
         mentions = matches = Mentions.none()
@@ -131,11 +197,11 @@ class BatchInjector:
         (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name, self._prepare)
         mentions = mentions._replace(name=places)
 
-        once = self._ranks and not settings.tags_tokens  # A tagger needs the facts at each mention.
+        once = self._ranks and not settings.is_ner  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
         if terms:
             score_facts(texts.folded(), row_starts, mentions, candidates, terms)
-        used, uncapped = kept.sum(axis=1), settings.tags_tokens and settings.max_facts is None
+        used, uncapped = kept.sum(axis=1), settings.is_ner and settings.max_facts is None
         most = max(settings.facts_per_row, int(used.max(initial=0)) * uncapped)
         left = np.where(used > room, used, room - used)
         budget = selecting.Budget(left, cost, settings.facts_per_entity, most)

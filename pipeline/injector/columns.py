@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg.kernels import kernel
 from kg.linking import Mentions
+from kg.ragged import Array, offsets_of
 from kg.records import Facts
 from kg.selecting import Chosen
-from kg.support.kernels import kernel
-from kg.support.ragged import Array, offsets_of
 from kg.text import Texts
 from pipeline.injector.row_layout import FACT_FIELDS
-from pipeline.shards.schema import FACT, MARK, list_column, struct_column
+from pipeline.shards import FACT, MARK, list_column, struct_column
 from pipeline.tokenizer.wordpiece import Tokens
 
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kg.kernels import kernel, prefetch
 from kg.linking import Mentions
+from kg.ragged import Array
 from kg.selecting import Chosen
-from kg.support.kernels import kernel, prefetch
-from kg.support.ragged import Array
 from pipeline.tokenizer.template import Template
 from pipeline.tokenizer.wordpiece import Tokens
 

@@ -2,6 +2,8 @@
 
 Beam hangs for ever when a worker process dies, and leaves threads that keep Python from exiting. So any job with
 workers runs in a child, in a process group of its own, which is killed whole when the child or this process ends.
+
+Beam's own flags, which pass through our commands.
 """
 
 import collections
@@ -12,12 +14,15 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TypeVar
 
-from kg.errors import CagbertError
-from kg.support import console
+from kg.errors import CagbertError, InputError
 from pipeline.settings import Runner
+from pipeline.support import cli, console
+from pipeline.support.settings import public
 from pipeline.worker import FOR_THE_USER, RESUME, marked_message
 
 _LOG_LINES = 200
@@ -109,3 +114,25 @@ def _import_path() -> list[str]:
     root = str(Path(__file__).absolute().parents[2])
     shadowing = [path for path in sys.path if Path(path, "pipeline.py").exists()]
     return [*(path for path in sys.path if path and path not in shadowing), root]
+
+
+Step = TypeVar("Step", bound=Runner)
+
+
+def parse(argv: Sequence[str], name: str, settings: type[Step], example: str) -> Step:
+    """A command's settings. The words that aren't its flags are taken for Beam's."""
+    parser = cli.SettingsParser(name, settings, example)
+    arguments, rest = parser.parse_own(argv)
+    return settings(**parser.given(arguments), beam=[cli.respell(word, "_") for word in rest] or None)
+
+
+def checked_runner(settings: Runner, command: str) -> Runner:
+    """A step's runner. An unknown one is refused, and so is an option that isn't Beam's."""
+    runner = settings.part(Runner)
+    # Importing Beam takes a second, which the usual command lines are spared.
+    if runner.beam or not (runner.is_local or (runner.is_dask and find_spec("dask"))):
+        from pipeline.beam.runner import fault_in
+
+        if fault := fault_in(runner, [field.flag for field in public(type(settings))]):
+            raise InputError(f"{fault}\nSee {console.command(command)} --help")
+    return runner

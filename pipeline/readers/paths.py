@@ -5,9 +5,10 @@ import posixpath
 import re
 
 from kg.errors import ChangedInputError, InputError
-from kg.support import console
 from pipeline.settings import SPLITS, DatasetSettings
-from pipeline.storage import fs, output_file
+from pipeline.storage import fs
+from pipeline.storage.folders import is_stream
+from pipeline.support import console
 
 NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with --train, --dev and --test."
 _SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test": "test", "测试集": "test"}
@@ -24,13 +25,13 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
     """The files that paths and globs name, in the order given, each glob's sorted, and none twice."""
     files: dict[str, str] = {}
     for pattern in patterns:
-        found = [pattern] if fs.is_file(pattern) or output_file.is_stream(pattern) else _glob(pattern)
+        found = [pattern] if fs.is_file(pattern) or is_stream(pattern) else _glob(pattern)
         if not found:
             problem = "matches no file" if _is_glob(pattern) else "does not exist"
             problem = "is a folder, not a file" if fs.is_folder(pattern) else problem
             raise InputError(f"{pattern} {problem}.\nCheck the path given to {flag}.")
         for path in found:
-            if output_file.is_stream(path) and not fs.is_file(path):
+            if is_stream(path) and not fs.is_file(path):
                 raise InputError(
                     f"{path} is a pipe or a device, and an input is read more than once.\n"
                     f"Save its content to a file, and give that to {flag}."
@@ -237,4 +238,4 @@ def _glob(pattern: str) -> list[str]:
             for name in fs.names_in(folder or ".")
             if name == part or (fnmatch.fnmatchcase(name, part) and not _CLUTTER.match(name))
         ]
-    return [path for path in found if fs.is_file(path) or output_file.is_stream(path)]
+    return [path for path in found if fs.is_file(path) or is_stream(path)]

@@ -1,6 +1,10 @@
-"""Opening a file of any kind as a table: its syntax, a sample of its records, and its pieces."""
+"""Opening a file of any kind as a table: its syntax, a sample of its records, and its pieces.
+
+Chunks: pieces of a file that a worker can read by itself.
+"""
 
 import codecs
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,12 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kg.errors import InputError
-from kg.support import console
-from pipeline.readers.formats import archives, delimited, json_records, limits, parquet_xlsx
+from pipeline.readers import paths
+from pipeline.readers.formats import archives, delimited, json_records, parquet_xlsx
 from pipeline.readers.formats.encodings import TextFile, open_text
 from pipeline.readers.formats.gathered import Gathered, Gathering, in_order
-from pipeline.readers.formats.syntax import ParsedRows, Syntax
+from pipeline.readers.formats.syntax import COLUMNS, RECORD_BYTES, ParsedRows, Syntax, record_too_long
 from pipeline.settings import ReadSettings
+from pipeline.storage import fs
+from pipeline.support import console
 
 _MOST_KEYS = 64
 _SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 18, 2000
@@ -71,8 +77,8 @@ class Table:
             raise InputError(f"{self.path} has no readable row. See {records.rejected[0].describe()}\nMend the file.")
         if not sample:
             raise InputError(f"{self.path} is empty: it has no rows.\nCheck the file.")
-        if max(len(record.cells) for record in sample) > limits.COLUMNS:
-            raise InputError(f"{self.path} has more than {limits.COLUMNS:,} columns.\nCheck that it is the right file.")
+        if max(len(record.cells) for record in sample) > COLUMNS:
+            raise InputError(f"{self.path} has more than {COLUMNS:,} columns.\nCheck that it is the right file.")
         return sample
 
     @cached_property
@@ -118,8 +124,8 @@ class Table:
                     yield Piece(held[:end], syntax, line, start if text.is_plain else None)
                     line += int(np.count_nonzero(np.frombuffer(held, np.uint8, end) == ord("\n")))
                     start, held = start + end, held[end:]
-                elif len(held) > 2 * limits.RECORD_BYTES:
-                    raise limits.record_too_long(self.path, line)
+                elif len(held) > 2 * RECORD_BYTES:
+                    raise record_too_long(self.path, line)
             skipped = block[: max(self.preamble - start, 0)]
             line, start, held = line + skipped.count(b"\n"), start + len(skipped), held + block[len(skipped) :]
         syntax = syntax.settled(held)
@@ -156,7 +162,7 @@ def open_table(
         return Table(path, special[0], text, special[1], mark, head)
     if not separator and (found := json_records.sniff_json(head)):
         table = Table(path, found[0], text, preamble=mark + found[1], head=head)
-        keys = found[0].keys_in((piece.data for piece in table.pieces(4 * _SAMPLE_BYTES)), path)[: limits.COLUMNS + 1]
+        keys = found[0].keys_in((piece.data for piece in table.pieces(4 * _SAMPLE_BYTES)), path)[: COLUMNS + 1]
         if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
             keys = tuple(filter(is_name, keys))[:_MOST_KEYS] or keys[:_MOST_KEYS]
         return replace(table, syntax=replace(found[0], keys=keys), names=keys)
@@ -164,3 +170,42 @@ def open_table(
         separator or delimited.sniff_separator(head, path, is_name, least), settings.quoting
     )
     return Table(path, syntax.settled(head), text, preamble=mark, head=head)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole records of the user's file `source`, found at `start` in `path`: that file, or an unpacked piece of it."""
+
+    source: str
+    syntax: Syntax
+    first_line: int
+    sha256: str
+    path: str
+    start: int
+    size: int
+
+    def records(self) -> ParsedRows:
+        with fs.open_file(self.path) as file:
+            data = file.read_at(self.size, self.start)
+        if hashlib.sha256(data).hexdigest() != self.sha256:
+            raise paths.changed(self.source)
+        return self.syntax.parse(data, self.source, self.first_line)
+
+    def identity(self) -> list[object]:
+        """What decides the records, for a fingerprint."""
+        return [repr(self.syntax), self.first_line, self.sha256]
+
+
+def cut(table: Table, scratch: str, size: int, copy: bool) -> list[Chunk]:
+    """The chunks of a table. A file that can't be read from the middle is unpacked into `scratch`, piece by piece.
+
+    So is any file if `copy` is set, for workers that can read `scratch` but not the file.
+    """
+    chunks = []
+    for data, syntax, first_line, start in table.pieces(size):
+        digest, start = hashlib.sha256(data).hexdigest(), None if copy else start
+        path = fs.join(scratch, "pieces", digest) if start is None else fs.absolute(table.path)
+        if start is None:
+            fs.write(path, data)
+        chunks.append(Chunk(table.path, syntax, first_line, digest, path, start or 0, len(data)))
+    return chunks

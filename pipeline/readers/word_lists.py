@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 from kg.errors import InputError
-from kg.support.settings import declared
 from pipeline.readers.formats import archives
 from pipeline.readers.formats.encodings import open_text
 from pipeline.readers.formats.syntax import split_lines
 from pipeline.readers.paths import expand
-from pipeline.settings import InjectionSettings
-from pipeline.settings.kinds import FileOfLines, Lines
+from pipeline.settings import FileLines, FileOfLines, InjectionSettings
+from pipeline.support.settings import declared
 
 
 def with_lines_read(settings: InjectionSettings) -> InjectionSettings:
     """The settings, with each file of lines replaced by those of its lines that aren't blank."""
     for name, field in declared(InjectionSettings).items():
-        if field.kind is Lines and (given := getattr(settings, name)) and isinstance(given[0], FileOfLines):
+        if field.kind is FileLines and (given := getattr(settings, name)) and isinstance(given[0], FileOfLines):
             settings = replace(settings, **{name: _lines(given[0], field.flag)})  # type: ignore[arg-type]
     return settings
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from pipeline.readers.datasets import guard
 from pipeline.settings import TASKS, UNLABELLED
-from pipeline.shards.manifest import Manifest
+from pipeline.shards import Manifest
 
 _NEAR_ZERO, _MANY = 0.02, 0.1
 _LEAST_ROWS, _GIVES_AWAY, _ROWS_GUARDED = 20, 0.9, 200
@@ -17,7 +17,7 @@ _LEAST_ROWS, _GIVES_AWAY, _ROWS_GUARDED = 20, 0.9, 200
 def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     rows = manifest.total("rows")
     first_rows = next(iter(sample.values())).select(["text_a", "text_b", "label"])[:_ROWS_GUARDED].to_pylist()
-    warnings = list(guard.doubts(first_rows, [] if TASKS[manifest.task].labels == "spans" else manifest.labels))
+    warnings = list(guard.misreading_warnings(first_rows, [] if manifest.is_ner else manifest.labels))
     limit = f"--max-length {manifest.settings['max_length']}"
     coverage = manifest.total("rows_with_facts") / rows
     if manifest.graph and coverage < _NEAR_ZERO:

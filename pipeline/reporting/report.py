@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from pipeline.readers.formats.syntax import Rejected
-from pipeline.reporting import charts, pages
-from pipeline.shards.manifest import Manifest
+from pipeline.reporting import pages
+from pipeline.shards import Manifest
 from pipeline.storage import fs
 from pipeline.tokenizer.template import unknown_id
 
@@ -50,7 +50,7 @@ def _labels(manifest: Manifest) -> list[list[str]]:
     by_split = {name: counts for name, counts in by_split.items() if counts}
     commonest = sum(by_split.values(), Counter[str]()).most_common(_SHOWN_LABELS)
     rows = [[label, *(f"{counts[label]:,}" for counts in by_split.values())] for label, _ in commonest]
-    return [["entities" if manifest.task == "ner" else "rows", *by_split], *rows] if rows else []
+    return [["entities" if manifest.is_ner else "rows", *by_split], *rows] if rows else []
 
 
 def _lengths(rows: pa.Table) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _lengths(rows: pa.Table) -> dict[str, Any]:
     edges = np.arange(0, lengths["after"].max() + width, width) + 0.5
     shares = {name: 100 * np.histogram(counts, edges)[0] / len(rows) for name, counts in lengths.items()}
     points = {name: [np.column_stack([edges[:-1] + width / 2, share])] for name, share in shares.items()}
-    return charts.lines("Rows, %", f"tokens, in ranges of {width}", points)
+    return pages.lines("Rows, %", f"tokens, in ranges of {width}", points)
 
 
 def _top(values: pa.ChunkedArray) -> list[tuple[str, int]]:

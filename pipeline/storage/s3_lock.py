@@ -16,8 +16,8 @@ from pathlib import Path
 import filelock
 
 from kg.errors import CagbertError
-from kg.support import console
 from pipeline.storage import fs
+from pipeline.support import console
 
 EXPIRY = 60.0
 RENEWAL = 5.0

@@ -1,16 +1,21 @@
-"""Where stores live: checking one, publishing a new one, and opening one from any machine."""
+"""Where stores live: checking one, publishing a new one, and opening one from any machine.
+
+A store's index of names, which is built when it is first needed, and kept in the cache.
+"""
 
 import contextlib
 import tempfile
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
 import filelock
 
+from kg.entries.index import VERSION, Index
 from kg.errors import CagbertError, InputError
 from kg.store import DATA_FOLDER, FORMAT_VERSION, INFO_FILE, DataFile, Store, StoreInfo, parse_info, rebuild_advice
-from kg.support import console
 from pipeline.storage import folders, fs
+from pipeline.support import console
 
 
 def read_info(folder: str) -> StoreInfo:
@@ -113,3 +118,20 @@ def _damaged(data: str, info: StoreInfo) -> str | None:
         found = dict(zip(files, fs.sha256_of_each(files), strict=True))
         wrong = [path for path, file in files.items() if found[path] != file["sha256"]]
     return wrong[0] if wrong else None
+
+
+def open_index(store: Store) -> Index:
+    """Of several processes, one builds it and the others wait."""
+    entry = folders.cache_folder() / "indexes" / fs.fingerprint(store.info.files, VERSION)[:16]
+    with folders.in_use(entry), contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            held.enter_context(filelock.FileLock(f"{entry}.building"))
+        with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return Index.load(entry / "index.npz")
+        index = Index.build(store)
+        try:
+            with fs.create(str(entry / "index.npz")) as file:
+                index.save(file)
+        except OSError as error:
+            console.warn(f"The index of the graph's names can't be kept in {entry}, so it will be built again: {error}")
+        return index

@@ -10,7 +10,7 @@ from tokenizers.implementations import BertWordPieceTokenizer
 from tokenizers.normalizers import BertNormalizer
 
 from kg.errors import InputError
-from kg.support import console
+from pipeline.support import console
 
 _FILES = ("tokenizer.json", "vocab.txt")
 

@@ -6,7 +6,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from kg.errors import InputError
-from kg.support.ragged import Array
+from kg.ragged import Array
 
 
 class Template(NamedTuple):

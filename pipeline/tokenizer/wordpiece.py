@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from kg.support.kernels import kernel
-from kg.support.ragged import Array, offsets_of
+from kg.kernels import kernel
+from kg.ragged import Array, offsets_of
 from kg.text import CODE_POINTS, Texts
 
 _SPACE, _IN_RUN, _UNSEEN = -1, -2, -3

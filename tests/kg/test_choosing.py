@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kg import selecting
+from kg.ragged import offsets_of
 from kg.relevance import NEVER, Candidates
-from kg.support.ragged import offsets_of
 
 
 def plainly(mentions, scores, identity, cost, room, per_entity, per_row, once, spread):

@@ -1,5 +1,5 @@
-from kg.__main__ import main
 from pipeline import explain
+from pipeline.inspect_store import main
 from tests.support import call, refused, succeed, write
 
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 import cagbert
-from kg.entries import abbreviations, nearest, numbers, wording
-from kg.entries.grams import grams_of
+from kg.entries import abbreviations, nearest, wording
 from kg.entries.index import Index, same_id
+from kg.entries.nearest import grams_of
 from pipeline import load_kg
 from pipeline.storage import folders
 from tests.support import ROOT, generated_texts, succeed, write
@@ -163,10 +163,10 @@ def test_numbers_are_rewritten_alike_alone_and_in_bulk(seed):
     chooser = random.Random(seed)
     words = ["II", "iib", "via", "x", "Ⅳ", "二十三", "十", "third", "3rd", "型", "A1", "é", "fen", "-", " ", "_"]
     texts = ["".join(chooser.choices(words, k=chooser.randrange(5))) for _ in range(500)] + generated_texts(200, seed)
-    for text, in_bulk in zip(texts, numbers.each_with_digits(pa.array(texts)).to_pylist(), strict=True):
-        assert re.findall("[0-9]+", in_bulk) == re.findall("[0-9]+", numbers.with_digits(text)), text
+    for text, in_bulk in zip(texts, wording.each_with_digits(pa.array(texts)).to_pylist(), strict=True):
+        assert re.findall("[0-9]+", in_bulk) == re.findall("[0-9]+", wording.with_digits(text)), text
         assert not wording.difference(text, text).conflicts
-    assert numbers.with_digits("type IIb, via Viêt 二十三型") == "type 2 b, via Viêt 23 型"
+    assert wording.with_digits("type IIb, via Viêt 二十三型") == "type 2 b, via Viêt 23 型"
 
 
 def test_an_entry_has_its_ids_as_the_graph_spells_them(store):
@@ -234,7 +234,7 @@ def test_the_search_finds_what_comparing_with_every_name_does(monkeypatch):
     def weight(grams):
         return sum((1 + math.log(301 / (1 + counts[gram]))) ** 2 for gram in grams)
 
-    index = nearest.Names.of([pa.array(names[:100]), pa.array(names[100:])])
+    index = nearest.NameVectors.of([pa.array(names[:100]), pa.array(names[100:])])
     for span, grams, found in zip(spans, sets(spans), index.nearest(pa.array(spans), 0), strict=True):
         assert [grams] == sets([span])
         best = max(weight(grams & other) / math.sqrt(weight(grams) * weight(other) or 1) for other in of_names)

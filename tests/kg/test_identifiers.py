@@ -3,8 +3,8 @@
 import pytest
 
 from kg import fetching
-from kg.__main__ import main
 from pipeline.api import Injector
+from pipeline.inspect_store import main
 from tests.support import ROOT, call, mentioned, succeed, triples
 
 GRAPH = [

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from kg import selecting, trie
+from kg.ragged import offsets_of
 from kg.segmenting import read_dictionary, segmenter_with
-from kg.support.ragged import offsets_of
 from kg.text import Texts, decode, hash_slices
 from tests.support import generated_texts, real_texts
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from kg import trie
-from kg.linking import _SUFFIXES, Linker
+from kg.linking import _SUFFIXES, MentionFinder
 from kg.segmenting import COMPOUND, Word, read_dictionary
 from kg.text import decode
 from pipeline.api import Injector
@@ -110,7 +110,7 @@ def test_links_equal_the_rule_written_out_plainly(store_of, seed):
     texts = decode(pa.array(texts)).folded().codes.tobytes().decode("utf-32-le").split("\0")[:-1]
     parts = sorted({text[at:end] for text in texts for at in range(len(text)) for end in range(at + 2, len(text) + 1)})
     names = {part for part in parts if chooser.random() < 0.8 / len(part)}
-    linker = Linker(opened(store_of([(name, "类别", "事物") for name in sorted(names)])))
+    linker = MentionFinder(opened(store_of([(name, "类别", "事物") for name in sorted(names)])))
     segmenter, batch = linker.segmenter, decode(pa.array(texts))
     nodes = zip(parts, trie.look_up(segmenter.words, decode(pa.array(parts))), strict=True)
     dictionary = {part: (segmenter.commonness[node], segmenter.structure[node]) for part, node in nodes if node >= 0}
@@ -174,4 +174,4 @@ def test_added_words_move_boundaries(injected):
 
 def test_a_blocked_name_leaves_room_for_a_shorter_one(injected):
     graph = [("Color OS", "类别", "系统"), ("Color", "类别", "颜色")]
-    assert mentioned(injected(graph, "Color OS", blocked_names=["color os"])) == ["Color"]
+    assert mentioned(injected(graph, "Color OS", block_names=["color os"])) == ["Color"]

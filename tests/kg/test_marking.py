@@ -27,7 +27,7 @@ def test_every_match_is_marked_but_never_inside_a_latin_word(marks):
 
 
 def test_blocks_predicates_aliases_and_the_length_limit_apply(marks):
-    assert [name for name, _ in marks(GRAPH, "和服务器", blocked_names=["服务器"])] == ["和服", "服务"]
+    assert [name for name, _ in marks(GRAPH, "和服务器", block_names=["服务器"])] == ["和服", "服务"]
     assert marks(GRAPH, "服务", exclude_predicates=["类别"]) == [("服务", [])]
     assert marks([*GRAPH, ("服务", "别名", "伺候")], "伺候") == [("伺候", ["类别", "类别: 行为"])]
     assert [name for name, _ in marks(GRAPH, "服务好好和服", max_length=6)] == ["服务"]

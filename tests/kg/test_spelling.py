@@ -9,11 +9,11 @@ import pyarrow as pa
 import pytest
 
 from kg import spelling
-from kg.__main__ import main as kg_main
-from kg.linking import Linker
+from kg.linking import MentionFinder
 from kg.text import decode
 from pipeline import explain, load_kg
 from pipeline.api import Injector
+from pipeline.inspect_store import main as kg_main
 from tests.pipeline.support import opened
 from tests.support import generated_texts, mentioned, shard_rows, succeed, triples, write
 
@@ -106,7 +106,7 @@ def test_two_spellings_in_the_graph_give_their_fact_once(injected):
 
 
 def test_blocked_names_and_added_words_may_be_spelt_either_way(store, injected, vocabulary):
-    injector = Injector(store, vocabulary, blocked_names=["tnf α", "Orsk’s palsy", "RAM", "who", "no name"], marks=True)
+    injector = Injector(store, vocabulary, block_names=["tnf α", "Orsk’s palsy", "RAM", "who", "no name"], marks=True)
     [row] = injector.inject(["TNF-alpha, Orsk's palsy, RAM, WHO, ram"])
     assert (mentioned(row), len(row["marks"])) == (["ram"], 1)
     graph = [("受体", "类别", "蛋白")]
@@ -227,7 +227,7 @@ def test_the_variant_that_links_is_the_one_that_the_rules_name(store_of, small_u
     names = sorted({word() for _ in range(60)})
     store = opened(store_of([(name, "is", "thing") for name in names]))
     words = [unicodedata.normalize(chooser.choice(["NFC", "NFD"]), word()) for _ in range(1000)]
-    found = Linker(store).match(texts := decode(pa.array(words)))
+    found = MentionFinder(store).match(texts := decode(pa.array(words)))
     linked = dict(zip(zip(found.start, found.end, strict=True), found.name, strict=True))
     assert len(linked) > 100
     for written, start in zip(words, texts.offsets, strict=False):

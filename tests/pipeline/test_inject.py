@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from pipeline import inject
-from pipeline.readers.formats import limits
+from pipeline.readers.formats import syntax
 from tests.support import (
     EXAMPLE,
     example_rows,
@@ -185,7 +185,7 @@ def test_word_and_block_lists_come_from_files(job, out, tmp_path):
         ("label\ttext_a\n1\t好\n", ["--kg", "missing.spo"], "missing.spo does not exist"),
         ("label\ttext_a\n1\t好\n", ["--kg-filter", "paper"], "with --kg"),
         ("label\ttext_a\n1\t好\n", ["--encoding", "nope"], "--encoding nope"),
-        ([("label", "text"), *((n, "好") for n in range(limits.LABELS + 1))], [], "distinct labels"),
+        ([("label", "text"), *((n, "好") for n in range(syntax.LABELS + 1))], [], "distinct labels"),
         ([("label", "text"), *[("心", "好")] * 3000, ("心,肺", "好")], [], "--task multilabel"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

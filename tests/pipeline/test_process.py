@@ -10,7 +10,7 @@ import pytest
 
 from pipeline import cache, inject, load_kg
 from pipeline.reporting import report
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
 from pipeline.storage import folders
 from tests.support import EXAMPLE, call, example_rows, read_json, refused, same_rows, snapshot, succeed, write
 
@@ -70,7 +70,9 @@ def test_no_slow_library_is_imported_before_a_command_needs_it(module):
 
 
 def test_a_command_that_calls_another_can_still_import_what_that_one_skipped():
-    program = "from kg.support import process; from pipeline import cache; process.tune(); cache.main([]); import scipy"
+    program = (
+        "from pipeline.support import process; from pipeline import cache; process.tune(); cache.main([]); import scipy"
+    )
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
@@ -175,7 +177,7 @@ def test_an_entry_whose_user_was_killed_is_cleared(own_cache):
 def test_after_the_compile_command_nothing_is_left_to_compile(tmp_path, job_flags):
     """Every kernel is loaded, with the types that a job gives it."""
     program = """import sys, numba.core.dispatcher as d, pipeline.compile as c, pipeline.inject as i
-from kg.support import kernels
+from kg import kernels
 assert c.main([]) == 0
 own = [module for name, module in sys.modules.items() if name.startswith(("kg", "pipeline"))]
 waiting = [value for module in own for value in vars(module).values() if isinstance(value, kernels._LazyKernel)]
@@ -188,9 +190,9 @@ assert i.main(sys.argv[1:]) == 0"""
 
 
 def test_a_read_only_install_compiles_at_most_once(tmp_path):
-    program = "import os, sys, one\nfrom kg.support import kernels\nif sys.argv[1:]: os.access = lambda *_: False\n"
+    program = "import os, sys, one\nfrom kg import kernels\nif sys.argv[1:]: os.access = lambda *_: False\n"
     program += "print(one.twice(2), kernels.seconds_compiling() > 0)"
-    write(tmp_path / "site/one.py", "from kg.support.kernels import kernel\n@kernel\ndef twice(n): return 2 * n\n")
+    write(tmp_path / "site/one.py", "from kg.kernels import kernel\n@kernel\ndef twice(n): return 2 * n\n")
 
     def compiles(*arguments, **variables):
         own = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | {

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
 from tests.browser import MARKUP, in_browser
 from tests.support import (
     EXAMPLE,
@@ -20,8 +20,8 @@ from tests.support import (
 )
 from tests.training.support import PIPELINE_LIBRARIES, TASKS, main_score, run_without, scores, torchrun
 from training import compare as command
-from training.comparison.methods import choose_views
-from training.trainer import steps
+from training.comparison.trials import choose_views
+from training.trainer import loop
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3]
 
@@ -164,7 +164,7 @@ def test_subsets_part_the_rows_with_facts_and_those_seen_in_train(compare, folde
 
 
 def test_a_killed_comparison_resumes_and_grows(compare, folder, tmp_path, monkeypatch):
-    flags, take = ["--views", "append", "--checkpoint-steps", 2], steps.Stepper.take
+    flags, take = ["--views", "append", "--checkpoint-steps", 2], loop.Stepper.take
     compare(*flags, "--output", tmp_path / "whole", "--seeds", 3)
 
     def dying(stepper, step):
@@ -173,7 +173,7 @@ def test_a_killed_comparison_resumes_and_grows(compare, folder, tmp_path, monkey
         return take(stepper, step)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(steps.Stepper, "take", dying)
+        patch.setattr(loop.Stepper, "take", dying)
         compare(*flags)
     finished = snapshot(folder / "runs/append-0")
     assert "Resuming at step 2" in compare(*flags).err
@@ -216,7 +216,7 @@ def test_two_processes_compare_as_one_does(compare, folder, tmp_path, example_sh
         (["--views", "none,apend"], "'apend'"),
         (["--views", "none_same_steps"], "Add cag"),
         (["--views", "kbert", "--quick"], "--quick takes only"),
-        (["--views", "cag", "--knowledge", "cag"], "only --views"),
+        (["--knowledge", "cag"], "--knowledge"),
         (["--seeds", 0], "--seeds"),
         (["--output", EXAMPLE], "didn't write"),
     ],

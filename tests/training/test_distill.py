@@ -12,12 +12,12 @@ from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shar
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits
-from training.distillation import teacher as teachers
-from training.distillation.loss import SoftObjective
-from training.distillation.student import small_albert
 from training.predictor import Predictor
 from training.tasks.registry import task_for
-from training.trainer import steps
+from training.trainer import loop
+from training.trainer import teacher as teachers
+from training.trainer.distillation import SoftObjective
+from training.trainer.student import small_albert
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--epochs", 1]
 FOR_TASK = {"ner": ["--learning-rate", 3e-3, "--epochs", 12]}  # A thin student is as narrow as its tiny teacher.
@@ -68,7 +68,7 @@ def test_the_default_student_learns_each_task_from_the_teacher_alone(distill, ru
 
 
 def test_a_thin_student_keeps_the_strongest_units_of_its_teachers_first_layer(distill, run, run_for, monkeypatch):
-    monkeypatch.setattr("training.distillation.student._THIN_RATIO", 1)
+    monkeypatch.setattr("training.trainer.student._THIN_RATIO", 1)
     distill("--max-train-rows", 16, "--learning-rate", 1e-12, task="ner")
     config = read_json(run / "config.json")
     assert (config["num_hidden_layers"], config["intermediate_size"]) == (1, 32)
@@ -143,9 +143,9 @@ def test_another_teacher_has_its_own_outputs(distill, run_for):
 
 def test_a_killed_student_resumes_to_the_same_weights(distill, run, tmp_path, monkeypatch):
     distill("--checkpoint-steps", 4, "--output", tmp_path / "whole")
-    take = steps.Stepper.take
+    take = loop.Stepper.take
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(steps.Stepper, "take", lambda self, step: take(self, step) if step.number < 9 else 1 / 0)
+        patch.setattr(loop.Stepper, "take", lambda self, step: take(self, step) if step.number < 9 else 1 / 0)
         distill("--checkpoint-steps", 4)
     assert "Resuming at step 8" in distill("--checkpoint-steps", 4).err
     torch.testing.assert_close(weights(run), weights(tmp_path / "whole"), rtol=0, atol=0)
@@ -217,7 +217,7 @@ def test_what_the_teacher_cannot_teach_is_refused(distill, run_for, shards_for, 
         (["--teacher-weight", 2], "share from 0 to 1"),
         (["--temperature", 0], "--temperature"),
         (["--knowledge", "shuffled"], "control"),
-        (["--student", "teacher", "--model", "x"], "Give only one"),
+        (["--student", "teacher", "--model", "x"], "--model"),
         (["--student", "teacher", "--layers", 3], "only 2"),
         (["--unlabelled", EXAMPLE], "no finished shards"),
     ],

@@ -16,7 +16,7 @@ import torch
 from tests.support import ROOT, call, json_lines, read_json, refused, shard_rows, succeed, write
 from tests.training.support import run_without
 from training import distill, export, predict, runs
-from training.onnx_backend import convert, verify
+from training.inference import onnx_export
 from training.predictor import Predictor
 
 
@@ -94,12 +94,12 @@ def test_int8_is_judged_by_a_taggers_entities_and_not_by_its_worst_probability()
     rows = pa.RecordBatch.from_pylist([{"text_a": "a " * 20, "text_length": 22, "offsets": offsets}])
     expected, found = (np.eye(3)[[0, *[1] * 19, last, 0]] * 9 for last in (1, 0))
     info = replace(runs.read_run(ROOT / "tests/samples/run-v3"), task="ner", labels=["A"])
-    checked = verify._agreement(info, [expected], [found], rows)
+    checked = onnx_export._agreement(info, [expected], [found], rows)
     assert (checked["same_label"], checked["same_answers"], round(checked["mean_error"])) == (0, 38 / 39, 1)
 
 
 def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
-    to_onnx, before = convert.to_onnx, read_json(student / "exports/latest.json")
+    to_onnx, before = onnx_export.to_onnx, read_json(student / "exports/latest.json")
 
     def faulty(model, like, path):
         with torch.no_grad():
@@ -107,7 +107,7 @@ def test_an_export_that_disagrees_is_not_kept(student, monkeypatch):
             to_onnx(model, like, path)
             model.head.classifier.weight.neg_()
 
-    monkeypatch.setattr(convert, "to_onnx", faulty)
+    monkeypatch.setattr(onnx_export, "to_onnx", faulty)
     result = call(export.main, "--run", student)
     assert (result.status, "so it is not kept" in result.err) == (1, True)
     assert read_json(student / "exports/latest.json") == before
@@ -141,7 +141,7 @@ sys.addaudithook(
     lambda event, details: event == "import" and details[0] == "onnxruntime"
     and sys.exit(print(os.environ.get("ORT_DISABLE_TELEMETRY")))
 )
-import training.onnx_backend.runtime"""
+import training.inference.onnx_runtime"""
     variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
     assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == f"{seen}\n"
 

@@ -31,7 +31,7 @@ from training import compare, export, predict
 from training.comparison import quick_trials
 from training.data import logits
 from training.predictor import Predictor
-from training.trainer import steps
+from training.trainer import loop
 
 
 def answers(right, wrong, questions=12):
@@ -133,7 +133,7 @@ def test_top_k_keeps_the_highest_scores_and_results_stream(fit, run, monkeypatch
     [top] = json_lines(succeed(predict.main, "--run", run, "--text", "泰山", "--top-k", 2).out)
     assert list(top["scores"].items()) == sorted(whole["scores"].items(), key=lambda item: -item[1])[:2]
     refused(call(predict.main, "--run", run, "--text", "泰山", "--top-k", 0), "--top-k")
-    monkeypatch.setattr("training.prediction.loaded._SCORES_AT_ONCE", 8)
+    monkeypatch.setattr("training.inference.loaded._SCORES_AT_ONCE", 8)
     live, sizes = Predictor(run), []
     infer, live._run.infer = live._run.infer, lambda texts: sizes.append(len(texts["text_a"])) or infer(texts)
     stream = live.stream(["泰山"] * 7, top_k=99)
@@ -157,12 +157,12 @@ def test_a_run_among_the_shards_is_kept_or_refused(job, fit, out):
 
 
 def test_a_killed_overwrite_resumes_unless_its_checkpoint_is_damaged(fit, run, tmp_path, monkeypatch):
-    flags, take = ["--epochs", 2, "--overwrite"], steps.Stepper.take
+    flags, take = ["--epochs", 2, "--overwrite"], loop.Stepper.take
     fit(*flags, "--output", tmp_path / "whole")
     fit()
     for damaged in (False, True):
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr(steps.Stepper, "take", lambda own, step: sys.exit() if step.number == 6 else take(own, step))
+            patch.setattr(loop.Stepper, "take", lambda own, step: sys.exit() if step.number == 6 else take(own, step))
             fit(*flags)
         if damaged:
             write(next(run.glob("unfinished/checkpoints/*/optimizer.safetensors")), "cut")
@@ -185,14 +185,14 @@ def test_files_of_a_split_may_differ_in_their_ids(job, out, encoders, run, tmp_p
 
 
 def test_a_comparison_holds_one_model_at_a_time(example_shards, encoders, run, monkeypatch):
-    models, alive, start = [], [], steps.Stepper.__init__
+    models, alive, start = [], [], loop.Stepper.__init__
 
     def counting(stepper, stage, *rest):
         alive.append(sum(earlier() is not None for earlier in models))
         models.append(weakref.ref(stage.model.encoder.get_input_embeddings().weight))
         start(stepper, stage, *rest)
 
-    monkeypatch.setattr(steps.Stepper, "__init__", counting)
+    monkeypatch.setattr(loop.Stepper, "__init__", counting)
     flags = ["--model", encoders["bert"], "--epochs", 1, "--views", "none", "--seeds", 3]
     gc.disable()
     try:

@@ -7,12 +7,11 @@ from pipeline import inject, settings
 from tests.support import read_json, succeed
 from tests.training.support import main_score
 from training import compare, export, train
-from training.data.views.base import View, unpack
-from training.data.views.registry import VIEWS
+from training.data.views import VIEWS, View, unpack
 from training.predictor import Predictor
 from training.tasks.classification import Task
+from training.tasks.metrics import Tally
 from training.tasks.registry import TASKS
-from training.tasks.tally import Tally
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
 

@@ -19,9 +19,9 @@ from tests.support import (
     write,
 )
 from tests.training.support import PIPELINE_LIBRARIES, run_without, scores, torchrun, weights
-from training.data.views.registry import VIEWS
+from training.data.views import VIEWS
 from training.predictor import Predictor
-from training.trainer import steps
+from training.trainer import loop
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -83,7 +83,7 @@ def test_the_same_seed_gives_the_same_run(fit, tmp_path):
 
 @pytest.mark.parametrize("dies_at", [2, 5, 11])
 def test_a_killed_run_resumes_to_the_same_result(fit, run, made_once, monkeypatch, dies_at):
-    flags, take = ["--epochs", 3, "--checkpoint-steps", 3], steps.Stepper.take
+    flags, take = ["--epochs", 3, "--checkpoint-steps", 3], loop.Stepper.take
     whole = made_once("never-killed", lambda folder: fit(*flags, "--output", folder))
 
     def dying(stepper, step):
@@ -92,7 +92,7 @@ def test_a_killed_run_resumes_to_the_same_result(fit, run, made_once, monkeypatc
         return take(stepper, step)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(steps.Stepper, "take", dying)
+        patch.setattr(loop.Stepper, "take", dying)
         fit(*flags)
     if dies_at > 3:
         refused(fit.attempt(*flags, "--seed", 9), "--seed", "--overwrite")
@@ -253,7 +253,7 @@ def test_a_gpu_learns_in_mixed_precision(fit, run, only_the_graph_knows, monkeyp
 
 @needs_gpu
 def test_a_step_never_waits_for_the_gpu(fit, monkeypatch):
-    take = steps.Stepper.take
+    take = loop.Stepper.take
 
     def strict(stepper, step):
         torch.cuda.set_sync_debug_mode("error" if step.number else "default")
@@ -262,5 +262,5 @@ def test_a_step_never_waits_for_the_gpu(fit, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(steps.Stepper, "take", strict)
+    monkeypatch.setattr(loop.Stepper, "take", strict)
     fit("--device", "cuda")

@@ -17,9 +17,9 @@ from tests.support import call, json_lines, read_json, refused, shard_rows, succ
 from tests.training.serving.support import ask
 from tests.training.support import command_without, main_score, run_without, scores, weights
 from training import compare, distill, evaluate, export, runs, train
-from training.data.shards import Shards
+from training.data.splits import Shards
 from training.predictor import Predictor
-from training.trainer import steps, weak_labels
+from training.trainer import first_stage, loop
 
 TYPES = {"山": "HILL", "湖": "LAKE"}
 RULES = ["--kind-labels", "hill=HILL,lake=LAKE"]
@@ -183,13 +183,13 @@ def test_either_stage_resumes_and_other_seeds_share_the_first(shards_with, tmp_p
     first, second = (scores(tmp_path / "whole")[stage]["steps"] for stage in ("first_stage", "train"))
     assert 3 < first < 9 < first + second
     shutil.rmtree(empty_cache)
-    taken, take = [], steps.Stepper.take
+    taken, take = [], loop.Stepper.take
 
     def take_or_die(stepper, step):
         taken.append(step.number)
         return 1 / 0 if len(taken) == dies_at + 1 else take(stepper, step)
 
-    monkeypatch.setattr(steps.Stepper, "take", take_or_die)
+    monkeypatch.setattr(loop.Stepper, "take", take_or_die)
     with pytest.raises(ZeroDivisionError):
         call(train.main, *flags, "--output", tmp_path / "killed")
     succeed(train.main, *flags, "--output", tmp_path / "killed")
@@ -210,7 +210,7 @@ def test_either_stage_resumes_and_other_seeds_share_the_first(shards_with, tmp_p
 
 def test_swapped_names_keep_their_type_and_place(shards_with, files, label_free):
     shards, info = Shards(str(shards_with("unlabelled"))), runs.read_run(label_free())
-    rows = weak_labels.rows(shards, info.votes.model, info.to_task(), 5000, wrong=False).to_pylist()
+    rows = first_stage.weakly_labelled_rows(shards, info.votes.model, info.to_task(), 5000, wrong=False).to_pylist()
     names = [(row["text_a"][span["start"] : span["end"]], span["type"]) for row in rows for span in row["label"]]
     graph, raw = ((files / name).read_text("utf-8") for name in ("graph.spo", "raw.txt"))
     assert len(names) == len(rows)

@@ -7,14 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support import console, process
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
+from pipeline.support import console, process
 from training import runs
-from training.comparison.methods import control_of, settings_of
-from training.comparison.trials import Trial
+from training.comparison.trials import Trial, control_of, settings_of
 from training.data import logits
-from training.data.views.base import BASELINE, SAME_STEPS
-from training.data.views.registry import VIEWS
+from training.data.views import NO_GRAPH, SAME_STEPS, VIEWS
 from training.model.classifier import why_inexpressible
 from training.model.devices import Machine
 from training.model.encoders import load_config
@@ -31,8 +29,8 @@ class FullTrials:
         self.shards, self.folder, self._manifest = shards, folder, read_manifest(shards)
         # Settled once, so that every view and seed has the same recipe.
         self.given, seed = given, given.get("seed", 0)
-        first = self._flags(BASELINE, seed)
-        recipe = fine_tuning.recipe(shards, first, folder / f"{BASELINE}-{seed}")
+        first = self._flags(NO_GRAPH, seed)
+        recipe = fine_tuning.recipe(shards, first, folder / f"{NO_GRAPH}-{seed}")
         self.settings, self._rows = recipe.settings, recipe.rows
         self.checkpoint_steps, self.overwrite, self.machine = steps, overwrite, machine
         self._same_steps: dict[int, int] = {}
@@ -52,7 +50,7 @@ class FullTrials:
 
     def train(self, view: str, seed: int) -> Trial:
         if view == SAME_STEPS and self.settings.steps_per_epoch:
-            view = BASELINE  # Every view takes the same steps already.
+            view = NO_GRAPH  # Every view takes the same steps already.
         given, folder = self._flags(view, seed), self.folder / f"{view}-{seed}"
         settings = replace(self.settings, no_unlabelled=False, votes=self._votes(given, folder))
         settings = replace(settings, seed=seed, **settings_of(view, self._manifest))
@@ -73,7 +71,7 @@ class FullTrials:
             log = [json.loads(line) for line in (job.output / runs.LOSS_LOG).read_bytes().splitlines()]
         except (FileNotFoundError, ValueError, pa.ArrowException) as error:
             raise InputError(f"{job.output} is damaged ({error}).\nDelete it, and it is trained again.") from error
-        outputs = logits.from_column(column, len(task.output_names), task.per_token)
+        outputs = logits.from_column(column, len(task.output_names), task.is_ner)
         return Trial(task, outputs, metrics, log, str(job.output))
 
     def _flags(self, view: str, seed: int) -> Given:

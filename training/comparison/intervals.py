@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.support.ragged import Array
-from training.tasks.tally import Tally
+from kg.ragged import Array
+from training.tasks.metrics import Tally
 
 CONFIDENCE = 0.92  # A verdict looks at one end, so it errs at most 4% of the time: under 5%, with room to spare.
 POWER = 0.8

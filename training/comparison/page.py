@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kg.support.ragged import Array
-from pipeline.reporting import charts, pages
+from kg.ragged import Array
+from pipeline.reporting import pages
 from training.comparison import tables
-from training.comparison.methods import control_of
-from training.comparison.trials import ScoredRows, Tallies, Trial, Trials
-from training.data.views.base import BASELINE
+from training.comparison.trials import ScoredRows, Tallies, Trial, Trials, control_of
+from training.data.views import NO_GRAPH
 
 _SHOWN_ROWS, _MOST_POINTS = 5, 60
 
@@ -29,11 +28,11 @@ def render(comparison: dict[str, Any], trials: Trials, tallies: Tallies, test: S
 
 def _curves(trials: Trials) -> list[dict[str, Any]]:
     """Dev scores by epoch, and the loss by step, where the trials have them."""
-    metric = trials[BASELINE][0].task.main_metric
+    metric = trials[NO_GRAPH][0].task.main_metric
     dev = {view: [_dev_points(trial, metric) for trial in by_seed] for view, by_seed in trials.items()}
     loss = {view: list(map(_loss_points, by_seed)) for view, by_seed in trials.items()}
     both = ((f"Dev {metric}" + ", %" * (tables.factor(metric) > 1), "epoch", dev), ("Training loss", "step", loss))
-    return [charts.lines(title, across, points) for title, across, points in both if len(points[BASELINE][0])]
+    return [pages.lines(title, across, points) for title, across, points in both if len(points[NO_GRAPH][0])]
 
 
 def _by_labels(comparison: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +41,7 @@ def _by_labels(comparison: dict[str, Any]) -> dict[str, Any]:
     for view in curve[0]["views"]:
         by_seed = tables.factor(metric) * np.array([point["views"][view]["by_seed"] for point in curve]).T
         points[view] = [np.column_stack([rows, scores]) for scores in by_seed]
-    return charts.lines(f"Test {metric}" + ", %" * (tables.factor(metric) > 1), "labelled rows", points)
+    return pages.lines(f"Test {metric}" + ", %" * (tables.factor(metric) > 1), "labelled rows", points)
 
 
 def _dev_points(trial: Trial, metric: str) -> Array:
@@ -59,17 +58,17 @@ def _loss_points(trial: Trial) -> Array:
 
 def _intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:
     """A bar for each difference, in points."""
-    views = [(name, view) for name, view in comparison["views"].items() if name != BASELINE]
+    views = [(name, view) for name, view in comparison["views"].items() if name != NO_GRAPH]
     found = [(name, item) for name, view in views for item in (view, view["control"]) if item]
     times = tables.factor(comparison["main_metric"])
     values = times * np.array([[item["difference"], *item["interval"]] for _, item in found])
-    bars = [(name, f"{name} − {item.get('view', BASELINE)}") for name, item in found]
-    return charts.intervals(bars, values) if bars else None
+    bars = [(name, f"{name} − {item.get('view', NO_GRAPH)}") for name, item in found]
+    return pages.intervals(bars, values) if bars else None
 
 
 def changed_rows(view: str, trials: Trials, tallies: Tallies, test: ScoredRows) -> dict[str, tuple[int, list[Any]]]:
     """How many cases with facts scored better, and worse, in most seeds; and the clearest of each kind."""
-    both = np.array([[tally.by_row() for tally in tallies[name]] for name in (view, BASELINE)])
+    both = np.array([[tally.by_row() for tally in tallies[name]] for name in (view, NO_GRAPH)])
     # A case with nothing to find and nothing found is right.
     above, below = both[:, :, 0], both[:, :, 1]
     scores = np.where(below > 0, above / np.maximum(below, 1), 1)
@@ -80,7 +79,7 @@ def changed_rows(view: str, trials: Trials, tallies: Tallies, test: ScoredRows) 
         shown = []
         for case in cases[np.argsort(-gains.mean(axis=0)[cases], kind="stable")][:_SHOWN_ROWS]:
             seed = gains[:, case].argmax()
-            shown.append(_shown(np.flatnonzero(test.case == case), trials[BASELINE][seed], trials[view][seed], test))
+            shown.append(_shown(np.flatnonzero(test.case == case), trials[NO_GRAPH][seed], trials[view][seed], test))
         changes[kind] = len(cases), shown
     return changes
 

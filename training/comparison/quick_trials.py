@@ -16,17 +16,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from kg.support import console
-from kg.support.ragged import Array
-from pipeline.shards.manifest import Manifest
+from kg.ragged import Array
+from pipeline.shards import Manifest
+from pipeline.support import console
 from training.comparison.trials import ScoredRows, Trial
 from training.data.examples import Examples
 from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample
-from training.data.views.append import donors
-from training.data.views.base import BASELINE, WHOLE_ROW
-from training.data.views.registry import VIEWS
+from training.data.views import NO_GRAPH, VIEWS, WHOLE_ROW, donors
 from training.settings import TrainingSettings
-from training.tasks.registry import TASKS, task_to_train
+from training.tasks.registry import task_to_train
 
 MOST_ROWS, MOST_TAGGED_ROWS, MOST_LABELS, MOST_CHARACTERS = 20_000, 2_000, 100, 512
 _MOST_OUTPUTS = 10_000_000
@@ -39,10 +37,10 @@ Fact = dict[str, Any]
 
 def bounded(settings: TrainingSettings, manifest: Manifest) -> TrainingSettings:
     """With limits on the rows, unless they are given. Every row, or token, has an output for each label."""
-    tags_tokens = TASKS[manifest.task].per_token
-    outputs = len(manifest.labels) * (2 * manifest.total("text_tokens") / manifest.total("rows") if tags_tokens else 1)
+    is_ner = manifest.is_ner
+    outputs = len(manifest.labels) * (2 * manifest.total("text_tokens") / manifest.total("rows") if is_ner else 1)
     most = int(min(MOST_ROWS, _MOST_OUTPUTS / max(outputs, 1))) or 1
-    train = settings.max_train_rows or (MOST_TAGGED_ROWS if tags_tokens else MOST_ROWS)
+    train = settings.max_train_rows or (MOST_TAGGED_ROWS if is_ner else MOST_ROWS)
     return replace(settings, max_train_rows=train, max_eval_rows=settings.max_eval_rows or most)
 
 
@@ -56,7 +54,7 @@ class QuickTrials:
         if labelled_rows(manifest, "dev"):
             chosen = task.sample(open_split(shards, manifest, "dev", cache, task.columns), settings.max_eval_rows)
             self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
-        self._describe = _token_features if task.per_token else _row_features
+        self._describe = _token_features if task.is_ner else _row_features
         self._texts = self._vectors({split: self._describe(rows, None) for split, rows in self.splits.items()})
         task.fit(SplitRows([self.splits["train"]]), np.arange(len(chosen)))
         self._learnt, self._yes = self._targets()
@@ -66,7 +64,7 @@ class QuickTrials:
 
     def train(self, view: str, seed: int) -> Trial:
         started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
-        if view != BASELINE:
+        if view != NO_GRAPH:
             facts = self._vectors(self._knowledge(view, seed))
             features = {
                 split: scipy.sparse.hstack([features[split], _WEIGHT_OF_FACTS * facts[split]], "csr") for split in facts
@@ -82,7 +80,7 @@ class QuickTrials:
             if task.scale:
                 logits = task.scale[0] + task.scale[1] * logits.astype(np.float64)
             lengths = rows["text_length"].to_numpy()
-            outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.per_token else list(logits)
+            outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.is_ner else list(logits)
             if split == "dev":
                 task.tune(outputs, rows)
             metrics[split] = task.report(outputs, rows)
@@ -97,7 +95,7 @@ class QuickTrials:
             inputs = Examples(SplitRows([rows]), fitted, _WHOLE, seed=seed).take(np.arange(len(rows)))[0]
             marks = [sequence.values["marks"] for sequence in inputs]
             found[split] = [
-                list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.per_token else marks)
+                list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.is_ner else marks)
             ]
         return found
 
@@ -110,7 +108,7 @@ class QuickTrials:
             parts = (self.task.targets(rows.slice(start, 256)) > 0 for start in range(0, len(rows), 256))
             return np.arange(len(rows)), scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csc")
         targets = self.task.targets(rows)
-        if self.task.per_token:
+        if self.task.is_ner:
             targets = targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]]
         learnt = np.flatnonzero(targets >= 0)
         return learnt, scipy.sparse.identity(len(self.task.output_names), bool, "csr")[targets[learnt]].tocsc()

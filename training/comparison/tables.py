@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kg.support import console
-from training.data.views.base import BASELINE
+from pipeline.support import console
+from training.data.views import NO_GRAPH
 
 Table = list[list[str]]
 _SUBSETS = {"with_facts": "with facts", "without_facts": "without facts", "not_in_train": "not in train"}
@@ -27,7 +27,7 @@ def difference(found: dict[str, Any], metric: str) -> str:
 
 
 def verdict(view: dict[str, Any], name: str, quick: bool) -> str:
-    return "baseline" if name == BASELINE else "hint: " * quick + view["verdict"]
+    return "baseline" if name == NO_GRAPH else "hint: " * quick + view["verdict"]
 
 
 def reason(view: dict[str, Any], comparison: dict[str, Any]) -> str:
@@ -70,12 +70,12 @@ def advice(comparison: dict[str, Any]) -> str | None:
 
 
 def scores(comparison: dict[str, Any]) -> Table:
-    metric, splits = comparison["main_metric"], list(comparison["views"][BASELINE]["scores"])
+    metric, splits = comparison["main_metric"], list(comparison["views"][NO_GRAPH]["scores"])
     table = [["view", *(f"{split} {metric}" for split in splits), "minus none", "minus its control", "verdict"]] + [
         [
             name,
             *(score(view["scores"][split][metric], metric) for split in splits),
-            "" if name == BASELINE else difference(view, metric),
+            "" if name == NO_GRAPH else difference(view, metric),
             difference(view["control"], metric) if view["control"] else "",
             verdict(view, name, comparison["quick"]),
         ]
@@ -113,7 +113,7 @@ def subsets(comparison: dict[str, Any]) -> Table:
     def cell(name: str, found: dict[str, Any] | None) -> str:
         if not found:
             return ""
-        return number(found["mean"], metric) + f" ({number(found['difference'], metric, '+')})" * (name != BASELINE)
+        return number(found["mean"], metric) + f" ({number(found['difference'], metric, '+')})" * (name != NO_GRAPH)
 
     return [["test rows", *(f"{_SUBSETS[subset]} ({rows[subset]:,})" for subset in shown)]] + [
         [name, *(cell(name, view["subsets"][subset]) for subset in shown)] for name, view in views.items()
@@ -122,7 +122,7 @@ def subsets(comparison: dict[str, Any]) -> Table:
 
 def times(comparison: dict[str, Any]) -> Table:
     views = comparison["views"]
-    work = [name for name in ("steps", "tokens") if name in views[BASELINE]["train"]]
+    work = [name for name in ("steps", "tokens") if name in views[NO_GRAPH]["train"]]
     over = ["speed-up over kbert"] * ("kbert" in views)
     return [["view", "training seconds", *work, *over]] + [
         [
@@ -166,7 +166,7 @@ def costs(comparison: dict[str, Any]) -> list[str]:
 
 
 def for_terminal(comparison: dict[str, Any], page: str) -> str:
-    reasons = [f"{name}: {reason(view, comparison)}" for name, view in comparison["views"].items() if name != BASELINE]
+    reasons = [f"{name}: {reason(view, comparison)}" for name, view in comparison["views"].items() if name != NO_GRAPH]
     parts = [
         method(comparison),
         console.table(scores(comparison)),

@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.data import windows
 from training.data.splits import SplitRows
-from training.data.views.base import ModelInput, View
+from training.data.views import ModelInput, View
 
 
 class Examples:

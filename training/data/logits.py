@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array, offsets_of
+from kg.ragged import Array, offsets_of
 from pipeline.storage import fs
 
 COLUMN = "logits"
@@ -17,9 +17,9 @@ def to_column(outputs: list[Array]) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in outputs]))
 
 
-def from_column(column: pa.Array, width: int, per_token: bool) -> list[Array]:
+def from_column(column: pa.Array, width: int, is_ner: bool) -> list[Array]:
     rows = np.split(column.flatten().to_numpy(), np.cumsum(column.value_lengths().to_numpy())[:-1])
-    return [row.reshape(-1, width) for row in rows] if per_token else rows
+    return [row.reshape(-1, width) for row in rows] if is_ner else rows
 
 
 def write(path: Path, outputs: list[Array]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from kg.support.ragged import Array, offsets_of
+from kg.ragged import Array, offsets_of
 from training.data.examples import Examples
-from training.data.views.base import ModelInput
+from training.data.views import ModelInput
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.
 _NARROWEST = 96

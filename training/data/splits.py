@@ -1,5 +1,9 @@
-"""A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory."""
+"""A split's rows, read at random from a memory-mapped Arrow file, so that they needn't fit in memory.
 
+A folder of shards, as the trainer reads it.
+"""
+
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -11,9 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kg.support.ragged import Array, offsets_of
-from pipeline.shards.manifest import Manifest, Split, read_verified
-from pipeline.shards.schema import FACT_SPANS
+from kg.ragged import Array, offsets_of
+from pipeline.shards import FACT_SPANS, TOKENIZER, Manifest, Split, read_manifest, read_verified
 from pipeline.storage import fs
 
 # The rows that are scored don't change with --seed, so that runs can be compared row by row.
@@ -132,3 +135,17 @@ def sample(count: int, most: int | None, seed: int) -> Array:
     if most is None or most >= count:
         return np.arange(count)
     return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
+
+
+class Shards:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.manifest = folder, read_manifest(folder)
+        self.max_length: int = self.manifest.settings["max_length"]
+
+    @functools.cached_property
+    def tokenizer(self) -> bytes:
+        """The content of tokenizer.json."""
+        return read_verified(self.folder, TOKENIZER, self.manifest.files[TOKENIZER])
+
+    def rows(self, split: str, cache: Path, columns: Iterable[str], unlabelled: bool = False) -> SplitRows:
+        return open_split(self.folder, self.manifest, split, cache, columns, unlabelled)

@@ -1,14 +1,32 @@
-"""A tagger's rows hold their whole text. One that is longer than the model reads is shown in overlapping windows."""
+"""A tagger's rows hold their whole text. One that is longer than the model reads is shown in overlapping windows.
+
+Finding, among a long text's many spans, the few that touch a stretch of it.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array, offsets_of, positions_within, ranges
-from pipeline.shards.schema import FACT_SPANS
+from kg.ragged import Array, offsets_of, positions_within, ranges
+from pipeline.shards import FACT_SPANS
 from training.data.logits import COLUMN
-from training.data.overlaps import SpanIndex
+
+
+class SpanIndex:
+    """The spans may come in any order, and may nest."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self._order = np.argsort(starts, kind="stable")
+        self._starts, self._ends = starts[self._order], ends[self._order]
+        self._furthest_end = np.maximum.accumulate(self._ends)
+
+    def overlapping(self, low: int, high: int) -> Array:
+        """The indices, ascending, of the spans that start before `high` and end after `low`."""
+        number = self._starts.dtype.type  # For a Python int, searchsorted would convert the whole array.
+        near = slice(self._furthest_end.searchsorted(number(low), "right"), self._starts.searchsorted(number(high)))
+        return np.sort(self._order[near][self._ends[near] > low])
+
 
 _STRIDE = 0.75  # Of a window, at most. So a token has an eighth of one on either side, in some window.
 _TEXT_SHARE = 0.75  # Of a window that shows facts too.

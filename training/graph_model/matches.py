@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 
 MARKS, FACTS = "marks", "facts"
 _PLACE = ("field", "start", "end", "mention_start", "mention_end")
 COLUMNS = {MARKS: (MARKS,), FACTS: tuple(f"facts.list.element.{name}" for name in (*_PLACE, "predicate", "object"))}
 
 
-class Matches(NamedTuple):
+class NameMatches(NamedTuple):
     """In text order, and longest first at each place. `kinds` has a list for each."""
 
     row: Array
@@ -25,9 +25,9 @@ class Matches(NamedTuple):
     end_token: Array
     kinds: pa.Array
 
-    def only(self, indices: Array) -> "Matches":
+    def only(self, indices: Array) -> "NameMatches":
         places = (part[indices] for part in self[:-1])
-        return Matches._make([*places, self.kinds.take(indices)])
+        return NameMatches._make([*places, self.kinds.take(indices)])
 
     def longest(self) -> Array:
         """The indices of the leftmost longest ones, which don't overlap."""
@@ -52,21 +52,21 @@ def numbered_kinds(lists: pa.Array, known: list[str]) -> tuple[Array, Array]:
     return _owners(lists)[numbers >= 0], numbers[numbers >= 0]
 
 
-def matches_in(rows: pa.RecordBatch, source: str) -> Matches:
+def matches_in(rows: pa.RecordBatch, source: str) -> NameMatches:
     row, items = _owners(rows[source]), rows[source].flatten()
     places = [row, *(items.field(name).to_numpy().astype(np.int64) for name in _PLACE)]
     if source == MARKS:
-        return Matches._make([*places, items.field("kinds")])
+        return NameMatches._make([*places, items.field("kinds")])
     # The facts of one mention make one match.
     _, field, start, end = places[:4]
     order = np.lexsort((-end, start, field, row))
     firsts = np.flatnonzero(np.diff(np.array(places)[:4, order], prepend=-1).any(axis=0))
     kinds = pc.binary_join_element_wise(items.field("predicate"), items.field("object"), ": ").take(order)
     lists = pa.ListArray.from_arrays(np.append(firsts, len(order)).astype(np.int32), kinds)
-    return Matches._make([*(part[order[firsts]] for part in places), lists])
+    return NameMatches._make([*(part[order[firsts]] for part in places), lists])
 
 
-def longest_in(rows: pa.RecordBatch, source: str) -> Matches:
+def longest_in(rows: pa.RecordBatch, source: str) -> NameMatches:
     matches = matches_in(rows, source)
     return matches.only(matches.longest())
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array, offsets_of, positions_within, ranges
+from kg.ragged import Array, offsets_of, positions_within, ranges
 from training.graph_model.rules import Rules
 from training.tasks.classification import softmax
 from training.tasks.metrics import f1_of

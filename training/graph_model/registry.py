@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.graph_model.mixing import Mix, mixed
 from training.graph_model.rules import Rules
-from training.graph_model.shares import Shares
+from training.graph_model.shares import LabelShares
 from training.tasks.classification import Task
 
-GraphModel = Rules | Shares
+GraphModel = Rules | LabelShares
 TASKS = ("ner", "single", "pair", "multilabel")  # A kind can't rank answers, or give a score.
 
 
@@ -25,7 +25,7 @@ class Votes(NamedTuple):
     @staticmethod
     def restore(task: Task, stored: dict[str, Any]) -> "Votes":
         state = {name: value for name, value in stored.items() if name not in Votes._fields}
-        model = Rules(task.labels, **state) if task.per_token else Shares(task, **state)
+        model = Rules(task.labels, **state) if task.is_ner else LabelShares(task, **state)
         mix = Mix(*stored["mix"]) if stored.get("mix") else None
         return Votes(model, float(stored["weight"]), mix, stored.get("alone", False))
 

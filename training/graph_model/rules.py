@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array, offsets_of, positions_within, ranges
-from training.graph_model.matches import Matches, longest_in, matches_in, numbered_kinds
+from kg.ragged import Array, offsets_of, positions_within, ranges
+from training.graph_model.matches import NameMatches, longest_in, matches_in, numbered_kinds
 from training.tasks.ner import Ner
 
 # In characters. In a noisy list it is mostly the short names that are also ordinary words.
@@ -85,7 +85,7 @@ class Rules:
         np.minimum.at(first, name[fits], rule[fits])
         return np.where(first < len(self.rules), first, -1)
 
-    def entities(self, rows: pa.RecordBatch) -> tuple[Matches, Array]:
+    def entities(self, rows: pa.RecordBatch) -> tuple[NameMatches, Array]:
         """The names that are tagged, and the rule of each."""
         matches = matches_in(rows, self.source)
         rule = self.rule_of(matches.kinds, matches.end - matches.start)
@@ -129,7 +129,7 @@ def _by_row(logits: Array, rows: pa.RecordBatch) -> list[Array]:
     return [logits[start:end] for start, end in pairwise(offsets_of(rows["text_length"].to_numpy()).tolist())]
 
 
-def _true_labels(matches: Matches, rows: pa.RecordBatch, labels: list[str]) -> Array:
+def _true_labels(matches: NameMatches, rows: pa.RecordBatch, labels: list[str]) -> Array:
     """The number of the label of the span that each match is, or one past the last."""
     spans = enumerate(rows["label"].to_pylist())
     truth = {(row, span["start"], span["end"]): labels.index(span["type"]) for row, found in spans for span in found}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.graph_model.matches import longest_in, numbered_kinds
 from training.tasks.classification import Task
 from training.tasks.kind_labels import object_of
@@ -21,7 +21,7 @@ _ROWS_OF_A_NAMESAKE, _ROWS_OF_A_RULE = 2, 20
 _PAIRS_AT_ONCE = 4096
 
 
-class Shares:
+class LabelShares:
     """`counts` has, for each kind, its `rows` and how many of them have each label. `overall` is that for all rows."""
 
     def __init__(self, task: Task, source: str, counts: dict[str, Any], overall: dict[str, Any]) -> None:
@@ -36,7 +36,9 @@ class Shares:
         self._moves = self._move(self._with_label, self._rows)
 
     @staticmethod
-    def fit(task: Task, source: str, rows: pa.RecordBatch, kind_labels: dict[str, str], seen: list[str]) -> "Shares":
+    def fit(
+        task: Task, source: str, rows: pa.RecordBatch, kind_labels: dict[str, str], seen: list[str]
+    ) -> "LabelShares":
         """From `rows`, which are all labelled or all unlabelled. `seen` are the kinds of a wider sample."""
         by_name = {label.casefold(): label for label in task.labels}
         rules = {kind: (by_name.get(object_of(kind).casefold()), _ROWS_OF_A_NAMESAKE) for kind in seen}
@@ -49,7 +51,7 @@ class Shares:
         if rows["label"].null_count:  # The rules then say how common each label is.
             for kind in _kinds_of_rows(rows, source, list(rules))[1].tolist():
                 _count(overall, list(counts[list(rules)[kind]]["labels"]))
-            return Shares(task, source, counts, overall)
+            return LabelShares(task, source, counts, overall)
         commonest = [kind for kind, _ in longest_in(rows, source).commonest_kinds() if len(kind) <= _LONGEST_KIND]
         kinds = commonest[: min(_MOST_KINDS, _MOST_CELLS // len(task.labels))]
         labels = [label if isinstance(label, list) else [label] for label in rows["label"].to_pylist()]
@@ -57,7 +59,7 @@ class Shares:
             _count(counts.setdefault(kinds[kind], {"rows": 0, "labels": {}}), labels[row])
         for of_row in labels:
             _count(overall, of_row)
-        return Shares(task, source, counts, overall)
+        return LabelShares(task, source, counts, overall)
 
     def state(self) -> dict[str, Any]:
         return {"source": self.source, "counts": self._counts, "overall": self._overall}

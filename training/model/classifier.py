@@ -1,25 +1,92 @@
-"""An unmodified encoder under a head, reading packed batches."""
+"""An unmodified encoder under a head, reading packed batches.
+
+Heads: from the states of each sequence's text tokens to logits.
+
+Running a torch model over examples.
+"""
 
 import copy
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from kg.errors import InputError
-from training.data.views.base import View
-from training.data.views.registry import VIEWS
+from kg.ragged import Array
+from pipeline.support import console
+from training.data.examples import Examples
+from training.data.packing import group_by_length, pack, ungroup
+from training.data.views import VIEWS, View
 from training.model import votes
-from training.model.devices import Tensors
+from training.model.devices import Machine, Tensors, prefetch, within_cpu_quota
 from training.model.encoders import configure, first_position, load_encoder, load_with_head
-from training.model.families.registry import family_of
-from training.model.heads import BiGruHead, FamilyHead, LinearHead, start_anew
+from training.model.families import family_of
 from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS, RunInfo
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
+
+
+def start_anew(layer: nn.Linear) -> None:
+    nn.init.normal_(layer.weight, std=0.02)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
+class LinearHead(nn.Module):
+    """On the pooled `[CLS]` state, or on every token's. Its parameters are named as transformers names them."""
+
+    def __init__(self, width: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Linear(width, outputs)
+        start_anew(self.classifier)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.classifier(self.dropout(states))
+
+
+class FamilyHead(nn.Module):
+    """Whatever transformers puts on a family's encoder: its `model` for the task, with the encoder taken out."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        delattr(model, model.base_model_prefix)
+        self.model = model
+
+    def forward(self, output: Any, mask: Tensor) -> Tensor:
+        """`output` is the encoder's, and `mask` tells its tokens from padding."""
+        floats = {name: value.float() for name, value in output.items() if isinstance(value, Tensor)}
+        model = copy.copy(self.model)  # Threads may share the head.
+        setattr(model, model.base_model_prefix, lambda *_, **__: type(output)(**floats))
+        return type(model).forward(model, inputs_embeds=floats["last_hidden_state"], attention_mask=mask).logits
+
+
+class BiGruHead(nn.Module):
+    """The final states of a forward and a backward GRU, joined.
+
+    Two one-way GRUs, with each row reversed within its own length, equal a packed bidirectional one. Unlike packing,
+    that needs no lengths on the host and exports to ONNX.
+    """
+
+    def __init__(self, width: int, size: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.forward_gru = nn.GRU(width, size, batch_first=True)
+        self.backward_gru = nn.GRU(width, size, batch_first=True)
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Linear(2 * size, outputs)
+
+    def forward(self, states: Tensor, lengths: Tensor) -> Tensor:
+        """`states` is `[row, token, width]`; what lies beyond a row's length has no effect."""
+        rows = torch.arange(states.shape[0], device=states.device)
+        backwards = (lengths[:, None] - 1 - torch.arange(states.shape[1], device=states.device)).clamp(min=0)
+        forward = self.forward_gru(states)[0][rows, lengths - 1]
+        backward = self.backward_gru(states[rows[:, None], backwards])[0][rows, lengths - 1]
+        return self.classifier(self.dropout(torch.cat([forward, backward], dim=-1)))
 
 
 class Classifier(nn.Module):
@@ -40,7 +107,7 @@ class Classifier(nn.Module):
         encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
         shapes = self.view.tables(encoder.get_input_embeddings().embedding_dim)
         self.tables = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items()})
-        if task.per_token and view.voters:
+        if task.is_ner and view.voters:
             self.tables["votes"] = nn.Parameter(torch.zeros(shapes[view.voters][0], outputs), requires_grad=False)
 
     def forward(self, inputs: Tensors, as_logits: bool = False) -> Tensor:
@@ -58,7 +125,7 @@ class Classifier(nn.Module):
 
     def _logits(self, inputs: Tensors) -> Tensor:
         given, slots = self.encoder_inputs(inputs), inputs["text_slots"]
-        reads_first = self.family.packs and not self.task.per_token and not isinstance(self.head, BiGruHead)
+        reads_first = self.family.packs and not self.task.is_ner and not isinstance(self.head, BiGruHead)
         output: Any = self.family.first(self.encoder, given, slots[:, 0]) if reads_first else self.encoder(**given)
         # In 16 bits, the logits of different rows would tie. This is a small part of the work.
         with torch.autocast(slots.device.type, enabled=False):
@@ -67,9 +134,9 @@ class Classifier(nn.Module):
                 return self.head(pooled) if self.family.has_linear_head else self.head(pooled, slots[:, :1] >= 0)
             if isinstance(self.head, FamilyHead):
                 logits = self.head(output, (inputs["sequence"] > 0).long())
-                return self._by_token(logits.flatten(0, 1), inputs) if self.task.per_token else logits
+                return self._by_token(logits.flatten(0, 1), inputs) if self.task.is_ner else logits
             states = output.last_hidden_state.flatten(0, 1).float()
-            if self.task.per_token:
+            if self.task.is_ner:
                 return self._by_token(self.head(states), inputs)
             return self.head(states[slots], inputs["text_length"])
 
@@ -133,7 +200,7 @@ def _last_layer(head: nn.Module) -> nn.Linear:
 
 
 def check_settings(config: Any, task: Task, settings: TrainingSettings) -> None:
-    if settings.head == "bigru" and task.per_token:
+    if settings.head == "bigru" and task.is_ner:
         raise InputError("--head bigru gives one answer for a whole text, so it can't tag tokens.\nUse --head linear.")
     if reason := why_inexpressible(settings.knowledge, config):
         raise InputError(f"{reason}.\nUse append or marks, or an encoder such as BERT or RoBERTa.")
@@ -153,7 +220,7 @@ def build_model(name: str, task: Task, settings: TrainingSettings, view: View) -
     _name_outputs(config, task)
     if settings.head == "bigru" or family_of(config).has_linear_head:
         return Classifier(load_encoder(name, config, is_pooled(task, settings)), task, settings, view)
-    whole = load_with_head(name, config, task.per_token)
+    whole = load_with_head(name, config, task.is_ner)
     model = Classifier(whole.base_model, task, settings, view, FamilyHead(whole))
     start_anew(_last_layer(model.head))  # A fine-tuned model's own is for other labels.
     return model
@@ -161,7 +228,7 @@ def build_model(name: str, task: Task, settings: TrainingSettings, view: View) -
 
 def is_pooled(task: Task, settings: TrainingSettings) -> bool:
     """Whether the head reads the encoder's pooler."""
-    return settings.head == "linear" and not task.per_token
+    return settings.head == "linear" and not task.is_ner
 
 
 def save_model(model: Classifier, folder: Path) -> None:
@@ -177,7 +244,7 @@ def save_model(model: Classifier, folder: Path) -> None:
         config.architectures = [f"{family}Model"]
         save_tensors(model.head_weights(), folder / GRU_HEAD)
     else:
-        config.architectures = [f"{family}For{'Token' if model.task.per_token else 'Sequence'}Classification"]
+        config.architectures = [f"{family}For{'Token' if model.task.is_ner else 'Sequence'}Classification"]
         weights = {f"{prefix}.{key}": value for key, value in weights.items()} | model.head_weights()
     if model.tables:
         save_tensors(model.tables.state_dict(), folder / VIEW_TABLES)
@@ -212,3 +279,36 @@ def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     except safetensors.SafetensorError as error:
         raise OSError(f"Can't write {path}: {error}") from error
     path.chmod(usual_mode)
+
+
+_TOKENS_ON_CPU, _TOKENS_ON_GPU = 2_048, 16_384
+
+
+@within_cpu_quota()
+def infer(model: Classifier, examples: Examples, machine: Machine, label: str | None = None) -> list[Array]:
+    """Each row's logits, or a regression's score, in order. Processes share the work, and all get the whole result."""
+    groups = group_by_length(examples, _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU)
+    groups = groups[machine.rank :: machine.processes]
+
+    def prepare(indices: Array) -> Tensors:
+        return machine.stage(pack(examples.take(indices)[0], machine.width_multiple, model.family.packs))
+
+    # One block for all results. Small ones, kept among each batch's large tensors, would fragment the heap.
+    places = examples.text_lengths if model.task.is_ner else np.ones(len(examples), np.int64)
+    padded = sum(len(group) * int(places[group].max(initial=0)) for group in groups)
+    room = machine.stage({"logits": np.empty(padded * len(model.task.output_names), np.float32)})["logits"]
+    model.eval()
+    results = []
+    shown = bool(label) and machine.is_main
+    with torch.no_grad(), machine.autocast(), console.progress(label or "", len(groups), "batch", shown=shown) as bar:
+        for inputs in prefetch(prepare, groups):
+            logits = model(machine.send(inputs), as_logits=True)
+            kept, room = room[: logits.numel()].view(logits.shape), room[logits.numel() :]
+            results.append(kept.copy_(logits, non_blocking=machine.is_cuda))
+            bar.update()
+    machine.clock()  # Waits for the copies.
+    outputs = [logits.numpy() for logits in results]
+    if scale := model.task.scale:  # On the host, since not every GPU has 64-bit floats.
+        outputs = [scale[0] + scale[1] * logits.astype(np.float64) for logits in outputs]
+    done = machine.gather(list(zip(groups, outputs, strict=True)))
+    return ungroup(examples, chain.from_iterable(done))

@@ -11,10 +11,10 @@ import torch
 import transformers
 
 from kg.errors import InputError
-from kg.support import console
+from pipeline.support import console
 from pipeline.tokenizer.load import load_tokenizer
-from training.model.families.registry import family_of
-from training.model.memory import is_out_of_memory
+from training.model.devices import is_out_of_memory
+from training.model.families import family_of
 from training.settings import TrainingSettings
 
 _ADVICE = "Give --model the hub name or the folder of a text encoder, such as BERT or RoBERTa."
@@ -65,11 +65,11 @@ def load_encoder(name: str, config: Any, pooled: bool) -> Any:
     return encoder
 
 
-def load_with_head(name: str, config: Any, per_token: bool) -> Any:
+def load_with_head(name: str, config: Any, is_ner: bool) -> Any:
     """transformers' model for classifying texts or tokens, with the outputs that `config` names."""
-    task = "Token" if per_token else "Sequence"
+    task = "Token" if is_ner else "Sequence"
     if type(config) not in getattr(transformers, f"MODEL_FOR_{task.upper()}_CLASSIFICATION_MAPPING"):
-        advice = _ADVICE if per_token else "Use --head bigru."
+        advice = _ADVICE if is_ner else "Use --head bigru."
         raise InputError(f"transformers has no {task.lower()} classifier for {name}, a {config.model_type}.\n{advice}")
     return _load_weights(name, getattr(transformers, f"AutoModelFor{task}Classification"), config)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding_bag
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 
 _ITERATIONS = 50
 _PRIOR_REMOVED = 0.5  # The encoder's logits already hold how common each tag is.

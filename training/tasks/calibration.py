@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 
 _NEAREST_TO_CERTAIN = 1e-7
 _RIDGE, _ITERATIONS = 1.0, 50

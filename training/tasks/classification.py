@@ -1,6 +1,10 @@
-"""One label for a text or a pair, and so the defaults of every task. Only a loss may import torch."""
+"""One label for a text or a pair, and so the defaults of every task. Only a loss may import torch.
+
+Which of two labels is the positive one: what precision and recall are about, and in ranking the right answer.
+"""
 
 import copy
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +13,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
-from training.data.splits import EVALUATION_SEED, SplitRows, sample
-from training.tasks import calibration, metrics, positive
-from training.tasks.metrics import Metrics
-from training.tasks.tally import Tally
+from kg.ragged import Array
+from pipeline.shards import Manifest
+from pipeline.support import console
+from training.data.splits import EVALUATION_SEED, SplitRows, labelled_rows, sample, tables
+from training.tasks import calibration, metrics
+from training.tasks.metrics import Metrics, Tally
+
+_YES = ("1", "yes", "true", "pos", "positive", "是", "好评", "正面", "正向", "积极")
+
+
+def number_of(labels: list[str], given: str | None) -> int | None:
+    """By default the one that sorts last, unless the other is a word for yes. None unless there are two."""
+    if given is None:
+        return None if len(labels) != 2 else 0 if labels[0].lower() in _YES and labels[1] != "2" else 1
+    if len(labels) != 2 or given not in labels:
+        raise InputError(
+            f"--positive-label is {given!r}, but must be one of exactly two labels. "
+            f"These are: {console.listed(labels)}."
+        )
+    return labels.index(given)
+
+
+def less_common_label(shards: str, manifest: Manifest) -> str | None:
+    """In the whole train split. None if the two are as common."""
+    counts = Counter(dict.fromkeys(manifest.labels, 0))
+    for table in tables(shards, manifest, "train", ["label"]) if labelled_rows(manifest, "train") else ():
+        counts.update({item["values"]: item["counts"] for item in pc.value_counts(table["label"]).to_pylist()})
+    ranked = counts.most_common()
+    return ranked[1][0] if len(ranked) == 2 and ranked[1][1] < ranked[0][1] else None
+
 
 IGNORED = -100
 
@@ -33,7 +61,7 @@ class Task:
     metric_names: tuple[str, ...] = ("accuracy", "macro_f1", "f1", "precision", "recall")  # The first is the default.
     sign = 1  # -1 if a lower main metric is better.
     span = 1.0  # About the most that two values of the main metric can differ.
-    per_token = False
+    is_ner = False
     several_labels = False
     problem_type: str | None = None  # As transformers names it.
     tallies_add_up = True  # Else a subset of the rows needs a tally of its own.
@@ -54,10 +82,10 @@ class Task:
         self.labels, self.thresholds, self.whole_words = labels, thresholds, whole_words
         self.main_metric = metric or self.metric_names[0]
         self._weights: Any = None
-        one_of_two = not (self.per_token or self.several_labels)
+        one_of_two = not (self.is_ner or self.several_labels)
         if positive_label is not None and not one_of_two:
             raise InputError("--positive-label is for rows that have one of two labels.\nLeave it out.")
-        self.positive = positive.number_of(labels, positive_label) if one_of_two else None
+        self.positive = number_of(labels, positive_label) if one_of_two else None
         of_one_label = ("precision", "recall") if one_of_two and self.positive is None else ()
         if self.main_metric not in (names := [name for name in self.metric_names if name not in of_one_label]):
             raise InputError(f"--metric is {metric!r}, but for these shards it must be one of: {', '.join(names)}.")
@@ -179,7 +207,7 @@ class Task:
             return evidence
         return calibration.apply(self.calibration, evidence) if self.calibration else evidence[:, 0]
 
-    def doubts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+    def uncertainties(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         """For each row, how many mistakes the model expects to have made in it."""
         return 1 - softmax(np.array(outputs)).max(axis=1)
 

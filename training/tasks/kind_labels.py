@@ -4,7 +4,7 @@ import re
 import shlex
 
 from kg.errors import InputError
-from kg.support import console
+from pipeline.support import console
 
 Commonest = list[tuple[str, int]]  # The kinds that the rows' names have, with their counts.
 _PAIR = re.compile(r"\s*(.+?)\s*=\s*([^,，=]*[^\s,，=])\s*(?:[,，]\s*|$)")  # A kind may hold a comma.

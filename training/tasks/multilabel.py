@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.tasks import metrics
 from training.tasks.classification import IGNORED, Decision, Task
-from training.tasks.metrics import Metrics
-from training.tasks.tally import Tally
+from training.tasks.metrics import Metrics, Tally
 
 _EXAMPLES_FOR_OWN_THRESHOLD = 30
 
@@ -79,7 +78,7 @@ class Multilabel(Task):
             chosen = [self.labels[index] for index in np.flatnonzero(is_chosen)]
             yield Decision(chosen, self._named(scores, top), [(np.where(is_chosen, scores, 1 - scores).prod(),)])
 
-    def doubts(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+    def uncertainties(self, outputs: list[Array], rows: pa.RecordBatch) -> Array:
         return sigmoid(-np.abs(outputs)).sum(axis=1)
 
     def _are_right(self, decision: Decision, gold: Any) -> list[bool]:

@@ -5,13 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
+from kg.ragged import Array
+from pipeline.support import console
 from training.data.splits import EVALUATION_SEED, SplitRows
 from training.tasks import metrics
 from training.tasks.classification import Task, numbered
-from training.tasks.metrics import Metrics
-from training.tasks.tally import Tally
+from training.tasks.metrics import Metrics, Tally
 
 
 class Ranking(Task):

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
-from pipeline.shards.manifest import Manifest
+from kg.ragged import Array
+from pipeline.shards import Manifest
+from pipeline.support import console
 from training.data.splits import SplitRows, labelled_rows
 from training.settings import TrainingSettings
-from training.tasks import kind_labels, positive
+from training.tasks import classification, kind_labels
 from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
@@ -57,4 +57,4 @@ def scored_rows(task: Task, rows: SplitRows, split: str, settings: TrainingSetti
 
 def default_positive(shards: str, manifest: Manifest) -> str | None:
     """None leaves it to the labels' names."""
-    return positive.less_common_label(shards, manifest) if TASKS[manifest.task].less_common_is_positive else None
+    return classification.less_common_label(shards, manifest) if TASKS[manifest.task].less_common_is_positive else None

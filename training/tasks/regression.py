@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.data.splits import SplitRows
 from training.tasks.classification import IGNORED, Decision, Task
-from training.tasks.metrics import Metrics
-from training.tasks.tally import Tally
+from training.tasks.metrics import Metrics, Tally
 
 _SAME = 0.05  # In deviations: how near two answers must be to count as one.
 

@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.ragged import Array
-from training.data.shards import Shards
-from training.data.splits import tables
+from kg.ragged import Array
+from training.data.splits import Shards, tables
 from training.tasks.classification import Task
 from training.tasks.metrics import TEST_NOT_IN_TRAIN, Metrics
 

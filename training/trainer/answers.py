@@ -4,15 +4,15 @@ import copy
 
 import pyarrow as pa
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.graph_model import mixing
+from training.graph_model.graph_alone import GraphAlone
 from training.graph_model.registry import Votes
 from training.graph_model.rules import Rules
 from training.tasks.classification import Task
-from training.trainer.baseline import Baseline
 
 
-def best_on_dev(task: Task, baseline: Baseline, votes: Votes | None, outputs: list[Array]) -> Votes | None:
+def best_on_dev(task: Task, baseline: GraphAlone, votes: Votes | None, outputs: list[Array]) -> Votes | None:
     """`outputs` are the encoder's on dev, and `votes` are those that it would have had. None is the encoder alone."""
     rows = baseline.scored["dev"]
 
@@ -29,7 +29,7 @@ def best_on_dev(task: Task, baseline: Baseline, votes: Votes | None, outputs: li
     return max(candidates, key=score)
 
 
-def by_train_rows(baseline: Baseline, votes: Votes | None) -> Votes | None:
+def by_train_rows(baseline: GraphAlone, votes: Votes | None) -> Votes | None:
     """A classifier's `votes` have their weight from the train rows already."""
     if not (isinstance(baseline.model, Rules) and baseline.has_labels):
         return votes
@@ -42,7 +42,7 @@ def only_label(task: Task, outputs: list[Array], rows: pa.RecordBatch) -> str | 
 
     A ranking goes by its scores, so it may do well though it calls every answer wrong.
     """
-    if task.per_token or task.scale or not task.scores_any_rows:
+    if task.is_ner or task.scale or not task.scores_any_rows:
         return None
 
     def spelt(label: str | list[str]) -> str:

@@ -1,7 +1,12 @@
-"""Checkpoints. Each is a new folder that appears whole, and an older one goes only after that."""
+"""Checkpoints. Each is a new folder that appears whole, and an older one goes only after that.
 
+The weights that a stage ended on, kept in the user's cache folder for other seeds and reruns.
+"""
+
+import contextlib
 import json
 import shutil
+import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +16,9 @@ import torch
 
 from kg.errors import InputError
 from pipeline.storage import fs
+from pipeline.support import console
 from training.model.classifier import save_tensors
+from training.model.devices import Tensors
 
 _MODEL, _OPTIMIZER, _PROGRESS = "model.safetensors", "optimizer.safetensors", "progress.json"
 
@@ -86,3 +93,29 @@ class Checkpoints:
 
     def _all(self) -> list[Path]:
         return sorted(self.folder.glob("step-*"))
+
+
+_WEIGHTS, _RECORD = "model.safetensors", "stage.json"
+
+
+def read_shared_stage(entry: Path) -> tuple[Tensors, Progress] | None:
+    """None unless the entry is whole."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((entry / _RECORD).read_bytes())
+        if fs.sha256(str(entry / _WEIGHTS)) == record["sha256"]:
+            return safetensors.torch.load_file(entry / _WEIGHTS), Progress(**record["progress"])
+    return None
+
+
+def write_shared_stage(entry: Path, weights: Tensors, progress: Progress) -> None:
+    draft = entry / f"{uuid.uuid4().hex}.draft"
+    try:
+        entry.mkdir(parents=True, exist_ok=True)
+        save_tensors(weights, draft)
+        record = {"sha256": fs.sha256(str(draft)), "progress": asdict(progress)}
+        draft.replace(entry / _WEIGHTS)
+        fs.write_json(str(entry / _RECORD), record)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        console.warn(f"The first stage can't be kept in {entry}, so another run will train it again: {error}")

@@ -13,13 +13,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kg.support import console
-from pipeline.settings import TASKS, UNLABELLED
-from pipeline.shards.manifest import Manifest
-from training.data.shards import Shards
-from training.data.splits import labelled_rows
-from training.data.views.base import BASELINE
-from training.data.views.registry import VIEWS
+from pipeline.settings import UNLABELLED
+from pipeline.shards import Manifest
+from pipeline.support import console
+from training.data.splits import Shards, labelled_rows
+from training.data.views import NO_GRAPH, VIEWS
+from training.graph_model import votes
+from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.model.encoders import load_config
 from training.runs import RunInfo
 from training.settings import (
@@ -32,8 +32,6 @@ from training.settings import (
     parts_of,
 )
 from training.tasks.registry import default_positive
-from training.trainer import vote_weights
-from training.trainer.baseline import Baseline, why_impossible
 
 VERY_FEW, FEW, LARGE = 100, 2_000, 20_000
 _LEAST_STEPS = 250
@@ -43,7 +41,7 @@ _RATE_BY_SIZE, _HIGHEST_RATE = 0.4608, 3e-4
 _FIRST_RATE_BY_SIZE, _HIGHEST_FIRST_RATE = 0.553, 1.5e-4
 
 
-class Situation(NamedTuple):
+class DatasetProfile(NamedTuple):
     """All that the defaults depend on, beside the flags."""
 
     manifest: Manifest
@@ -57,10 +55,10 @@ class Situation(NamedTuple):
     @staticmethod
     def of(
         shards: Shards, train_rows: list[int], encoder: str | None, given: Given, teacher: RunInfo | None = None
-    ) -> "Situation":
+    ) -> "DatasetProfile":
         config = functools.partial(load_config, encoder) if encoder else None
         positive = None if "positive_label" in given else default_positive(shards.folder, shards.manifest)
-        return Situation(shards.manifest, train_rows, config, positive, teacher, shards)
+        return DatasetProfile(shards.manifest, train_rows, config, positive, teacher, shards)
 
     def rows(self, given: Given) -> int:
         """About how many examples there are. A long text is several."""
@@ -69,21 +67,21 @@ class Situation(NamedTuple):
         return round((sum(min(rows, most) for rows in self.train_rows) + self.unlabelled_rows) * windows)
 
 
-def choose(given: Given, situation: Situation) -> dict[str, Any]:
+def choose(given: Given, situation: DatasetProfile) -> dict[str, Any]:
     """Every setting, as the flags mean it."""
     manifest, teacher, rows = situation.manifest, situation.teacher, situation.rows(given)
-    tags_tokens = TASKS[manifest.task].labels == "spans"
+    is_ner = manifest.is_ner
     if teacher:
-        given = _for_a_student(given["model"], teacher.training, tags_tokens) | given
-    chosen: Given = {"recipe": "auto", "whole_words": tags_tokens, "positive_label": situation.positive_label}
+        given = _for_a_student(given["model"], teacher.training, is_ner) | given
+    chosen: Given = {"recipe": "auto", "whole_words": is_ner, "positive_label": situation.positive_label}
     settings, distillation = parts_of(chosen | given)
     has_labels = bool(teacher or rows)
     if not manifest.graph:
-        chosen["knowledge"] = BASELINE
-    elif tags_tokens and manifest.settings.get("marks") and (settings.recipe == "auto" or not has_labels):
+        chosen["knowledge"] = NO_GRAPH
+    elif is_ner and manifest.settings["marks"] and (settings.recipe == "auto" or not has_labels):
         chosen["knowledge"] = "marks"
     elif not has_labels or facts_would_distract(given, situation):
-        chosen["knowledge"] = BASELINE
+        chosen["knowledge"] = NO_GRAPH
     if not teacher:
         chosen["votes"] = default_votes(settings.recipe, (chosen | given).get("knowledge", "append"), manifest, rows)
         is_method_named = "knowledge" in given or given.get("votes") is False or settings.recipe != "auto"
@@ -94,7 +92,7 @@ def choose(given: Given, situation: Situation) -> dict[str, Any]:
     return asdict(settings) | (softening if teacher else {}) | chosen | given
 
 
-def facts_would_distract(given: Given, situation: Situation) -> bool:
+def facts_would_distract(given: Given, situation: DatasetProfile) -> bool:
     """Very few rows can't teach a classifier to pass over facts that say little of its labels.
 
     A pair's label may lie in how a fact bears on its two texts, which kinds can't show.
@@ -106,35 +104,35 @@ def facts_would_distract(given: Given, situation: Situation) -> bool:
     if is_asked_for or not 0 < situation.rows(given) <= VERY_FEW:
         return False
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
-        return vote_weights.is_shown_poor(Baseline(shards, parts_of(given)[0], Path(cache)))
+        return votes.is_shown_poor(GraphAlone(shards, parts_of(given)[0], Path(cache)))
 
 
 def takes_votes(view: str, manifest: Manifest) -> bool:
     """K-BERT's view has none, so that it stays that paper's method; nor has a classifier's control."""
-    if TASKS[manifest.task].labels == "spans":
+    if manifest.is_ner:
         return bool(VIEWS[view].voters)
     return view in ("append", "marks") and not why_impossible(manifest)
 
 
 def default_votes(recipe: str | None, view: str, manifest: Manifest, rows: int) -> bool | None:
     """None, as in earlier runs, gives votes to a tagger of marks alone."""
-    is_classifier = TASKS[manifest.task].labels != "spans"
+    is_classifier = not manifest.is_ner
     return True if is_classifier and recipe == "auto" and rows < LARGE and takes_votes(view, manifest) else None
 
 
 def reads_unlabelled(settings: TrainingSettings, manifest: Manifest) -> bool:
     """Whether training begins with the unlabelled split."""
-    is_of_use = TASKS[manifest.task].labels == "spans" or not labelled_rows(manifest, "train")
+    is_of_use = manifest.is_ner or not labelled_rows(manifest, "train")
     return UNLABELLED in manifest.splits and is_of_use and not (settings.no_unlabelled or why_impossible(manifest))
 
 
-def _for_a_student(student: str, teacher: TrainingSettings, tags_tokens: bool) -> Given:
+def _for_a_student(student: str, teacher: TrainingSettings, is_ner: bool) -> Given:
     """These count as flags: the recipe leaves them as they are."""
     chosen: Given = {"knowledge": teacher.knowledge, "metric": teacher.metric, "unlabelled_tokens": STUDENTS_TOKENS}
     if teacher.positive_label is not None:
         chosen["positive_label"] = teacher.positive_label
     if student == SMALL_STUDENT:
-        chosen |= {"head": "linear" if tags_tokens else "bigru", "learning_rate": _SMALL_STUDENT_RATE}
+        chosen |= {"head": "linear" if is_ner else "bigru", "learning_rate": _SMALL_STUDENT_RATE}
     elif student in (TEACHER_STUDENT, THIN_STUDENT):
         chosen |= {"head": teacher.head, "gru_size": teacher.gru_size}
     if student == THIN_STUDENT:

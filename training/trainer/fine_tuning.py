@@ -10,14 +10,13 @@ import numpy as np
 import torch
 
 from kg.errors import InputError
-from kg.support import console
 from pipeline.settings import UNLABELLED
+from pipeline.support import console
 from pipeline.tokenizer.load import canonical_name
 from training.data.examples import Examples
-from training.data.shards import Shards
-from training.data.splits import EVALUATION_SEED, labelled_rows, sample
-from training.data.views.base import BASELINE, View
-from training.data.views.registry import check_view
+from training.data.splits import EVALUATION_SEED, Shards, labelled_rows, sample
+from training.data.views import NO_GRAPH, View, check_view
+from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.graph_model.matches import MARKS
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
@@ -26,8 +25,7 @@ from training.settings import Given, TrainingSettings, parts_of
 from training.tasks.classification import Task
 from training.tasks.registry import scored_rows, task_of, task_to_train
 from training.trainer import first_stage, recognition
-from training.trainer.baseline import Baseline, why_impossible
-from training.trainer.defaults import Situation, facts_would_distract, reads_unlabelled, takes_votes
+from training.trainer.defaults import DatasetProfile, facts_would_distract, reads_unlabelled, takes_votes
 from training.trainer.recipe import Objective, Recipe, Stage
 
 _ROWS_CHECKED, _ROWS_AT_ONCE = 5_000, 1024
@@ -49,18 +47,18 @@ def recipe(folder: str, given: Given, earlier: Path | None = None, settings: Tra
         _check_without_labels(shards, asked)
     encoder = canonical_name(given.get("model") or shards.manifest.tokenizer)
     given = given | {"model": encoder}
-    situation = Situation.of(shards, [labelled_rows(shards.manifest, "train")], encoder, given)
+    situation = DatasetProfile.of(shards, [labelled_rows(shards.manifest, "train")], encoder, given)
     settings = settings or recognition.settle(given, situation, earlier)[0]
     check_view(settings.knowledge, manifest)
     task = task_of(manifest, settings)
     task.check()
-    if not has_labels and settings.knowledge not in (views := (BASELINE, MARKS)[: 1 + task.per_token]):
+    if not has_labels and settings.knowledge not in (views := (NO_GRAPH, MARKS)[: 1 + task.is_ner]):
         raise InputError(f"With no labelled row, --knowledge can only be {' or '.join(views)}.")
     if settings.votes and not takes_votes(settings.knowledge, manifest):
         raise InputError(f"The {settings.knowledge} view takes no votes here.\nUse marks, or leave --votes out.")
 
     def stages(cache: Path, machine: Machine) -> Iterator[Stage]:
-        baseline = None if no_baseline else Baseline(shards, settings, cache)
+        baseline = None if no_baseline else GraphAlone(shards, settings, cache)
         examples = fit_to_labels(shards, task, settings, cache, machine) if has_labels else None
         has_first = reads_unlabelled(settings, manifest)
         torch.manual_seed(0 if has_first else settings.seed)
@@ -72,7 +70,7 @@ def recipe(folder: str, given: Given, earlier: Path | None = None, settings: Tra
         if machine.is_main and not first and UNLABELLED in manifest.splits and not settings.no_unlabelled:
             why = no_baseline or (_NOTHING_TO_TEACH if has_first else _ONLY_FOR_TAGGING)
             console.note(f"The unlabelled split is not used: {why.splitlines()[0]}")
-        if machine.is_main and settings.knowledge == BASELINE and facts_would_distract(given, situation):
+        if machine.is_main and settings.knowledge == NO_GRAPH and facts_would_distract(given, situation):
             console.note(_POOR_GRAPH)
         if examples is None:
             assert first
@@ -89,7 +87,7 @@ def recipe(folder: str, given: Given, earlier: Path | None = None, settings: Tra
 
 def _check_without_labels(shards: Shards, asked: TrainingSettings) -> None:
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
-        _ = Baseline(shards, asked, Path(cache)).kind_labels  # Without any, this lists the graph's kinds.
+        _ = GraphAlone(shards, asked, Path(cache)).kind_labels  # Without any, this lists the graph's kinds.
     if asked.no_unlabelled or UNLABELLED not in shards.manifest.splits:
         raise InputError(
             f"{shards.folder} has no labelled train rows, so an encoder can learn only from an unlabelled split.\n"
@@ -106,7 +104,7 @@ def fit_to_labels(shards: Shards, task: Task, settings: TrainingSettings, cache:
         task.balance(map(rows.take, np.array_split(chosen, 1 + len(chosen) // _ROWS_AT_ONCE)))
     if machine.is_main:
         checked = chosen[sample(len(chosen), _ROWS_CHECKED, 0)]
-        for warning in shards.manifest.unlearnable() + (task.unlearnable(rows.take(checked)) if task.per_token else []):
+        for warning in shards.manifest.unlearnable() + (task.unlearnable(rows.take(checked)) if task.is_ner else []):
             console.warn(warning)
     view = settings.view.with_state(settings.view.fit(rows, chosen))
     return Examples(rows, view, shards.max_length, chosen, settings.seed, training=True)

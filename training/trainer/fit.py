@@ -10,24 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
+from kg.ragged import Array
 from pipeline.storage import folders, fs
+from pipeline.support import console
 from training import runs
 from training.data.examples import Examples
-from training.data.shards import Shards
-from training.data.splits import SplitRows, labelled_rows, read_whole, sample
+from training.data.splits import Shards, SplitRows, labelled_rows, read_whole, sample
+from training.graph_model.graph_alone import GraphAlone
 from training.graph_model.registry import Votes
-from training.model.classifier import save_model
+from training.model.classifier import infer, save_model
 from training.model.devices import Machine
-from training.model.inference import infer
 from training.tasks import unseen
-from training.trainer import answers, defaults, saving, shared_stages, voting
-from training.trainer.baseline import Baseline
+from training.trainer import answers, checkpoints, defaults, saving, voting
 from training.trainer.checkpoints import Checkpoints, Progress
-from training.trainer.loop import Loop
+from training.trainer.loop import Loop, Stepper
 from training.trainer.recipe import Recipe, Stage
-from training.trainer.steps import Stepper
 
 _TRAIN_ROWS_CHECKED = 200
 
@@ -88,7 +85,7 @@ def _run_or_reuse(loop: Loop, entry: Path) -> Progress:
     """Train a stage and keep its weights in this entry of the cache, or take them from there."""
     machine, stepper = loop.machine, loop.stepper
     with folders.in_use(entry):
-        found = shared_stages.read(entry)
+        found = checkpoints.read_shared_stage(entry)
         is_shared = all(machine.gather(found is not None))
         if machine.is_main:
             work = f"{len(stepper.examples):,} rows in {stepper.total_steps:,} steps"
@@ -100,7 +97,7 @@ def _run_or_reuse(loop: Loop, entry: Path) -> Progress:
             return found[1]
         progress = loop.run()
         if machine.is_main:
-            shared_stages.write(entry, loop.model.shared_weights(), progress)
+            checkpoints.write_shared_stage(entry, loop.model.shared_weights(), progress)
         return progress
 
 
@@ -169,7 +166,7 @@ def _measure(
 
 
 def _best_answer(
-    stage: Stage, baseline: Baseline, votes: Votes | None, on_dev: list[Array], machine: Machine
+    stage: Stage, baseline: GraphAlone, votes: Votes | None, on_dev: list[Array], machine: Machine
 ) -> Votes | None:
     if stage.dev:
         return answers.best_on_dev(stage.model.task, baseline, votes, on_dev)
@@ -183,7 +180,7 @@ def _best_answer(
 def _only_label_in_train(stage: Stage, shards: Shards, votes: Votes | None, machine: Machine) -> str | None:
     """As `answers.only_label`, on some labelled train rows."""
     model, labelled = stage.model, labelled_rows(shards.manifest, "train")
-    if model.task.per_token or not labelled:
+    if model.task.is_ner or not labelled:
         return None
     rows = read_whole(shards.folder, shards.manifest, "train", sample(labelled, _TRAIN_ROWS_CHECKED, 0))
     outputs = infer(model, Examples(SplitRows([rows]), model.view, shards.max_length), machine)

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.settings import declared
-from pipeline.settings import TASKS
 from pipeline.storage import folders, fs
+from pipeline.support import console
+from pipeline.support.settings import declared
 from training import runs
-from training.data.shards import Shards
-from training.data.views.registry import check_view
+from training.data.splits import Shards
+from training.data.views import check_view
+from training.graph_model import graph_alone
 from training.graph_model.matches import MARKS
 from training.graph_model.registry import Votes
 from training.settings import Given, TrainingSettings, parts_of
 from training.tasks import unseen
-from training.trainer import answers, baseline, saving
+from training.trainer import answers, saving
 from training.trainer.recipe import Recipe
 
 _USED = {"graph_only", "kind_labels", "knowledge", "metric", "positive_label", "no_unlabelled", "seed"}
@@ -35,7 +35,7 @@ def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str,
             saving.say_finished(recipe, output)
             return fs.read_json(str(output / runs.METRICS))
         folders.check_unread(str(output), "--output", recipe.folders_read)
-        started, alone = time.perf_counter(), baseline.Baseline(shards, settings, Path(cache))
+        started, alone = time.perf_counter(), graph_alone.GraphAlone(shards, settings, Path(cache))
         model, fitted = alone.model, time.perf_counter()
         if not model.kinds:
             console.warn("No kind of name tells a label in the train rows. Label more, or give --kind-labels.")
@@ -70,16 +70,16 @@ def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str,
 
 def _settings(shards: Shards, given: Given, earlier: runs.Identity | None) -> TrainingSettings:
     manifest = shards.manifest
-    if reason := baseline.why_impossible(manifest):
+    if reason := graph_alone.why_impossible(manifest):
         raise InputError(f"--graph-only can't be used: {reason}")
     if unused := sorted(given.keys() - _USED):
         flag = declared(TrainingSettings)[unused[0]].flag
         raise InputError(f"{flag} is for an encoder, and --graph-only has none.\nLeave one of them out.")
     if earlier and earlier.request and earlier.request["given"] == given:
         return parts_of(earlier.settings)[0]
-    tags_tokens = TASKS[manifest.task].labels == "spans"
-    views = [MARKS] if tags_tokens and manifest.settings.get("marks") else ["append", MARKS]
-    chosen: Given = {"knowledge": views[0], "whole_words": tags_tokens}
+    is_ner = manifest.is_ner
+    views = [MARKS] if is_ner and manifest.settings["marks"] else ["append", MARKS]
+    chosen: Given = {"knowledge": views[0], "whole_words": is_ner}
     settings = TrainingSettings(**chosen | given)
     if settings.knowledge not in views:
         raise InputError(f"With --graph-only, --knowledge can only be {' or '.join(views)}.")

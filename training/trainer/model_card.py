@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kg.support import console
-from pipeline.shards.manifest import Manifest
+from pipeline.shards import Manifest
+from pipeline.support import console
 from training.runs import RunInfo
 from training.tasks.metrics import COUNTS, scores_by_title
 
@@ -40,7 +40,7 @@ def may_write(run: Path) -> bool:
 
 
 def render(info: RunInfo, manifest: Manifest, metrics: dict[str, Any], tokenizer: bytes) -> str:
-    job = "token-classification" if info.task == "ner" else "text-classification"
+    job = "token-classification" if info.is_ner else "text-classification"
     sections = [
         f"{_START}pipeline_tag: {job}\n---",
         f"# A cagbert run for the task {info.task}",
@@ -106,9 +106,9 @@ def _in_transformers(info: RunInfo, job: str, metrics: dict[str, Any], is_wordpi
             f"{' and votes' * bool(metrics.get('vote_weight'))}, so it scores less than the table says. "
             "For a plain model, train with `--knowledge none`."
         )
-    options = ', aggregation_strategy="first"' * (info.task == "ner") + ", top_k=None" * (info.task == "multilabel")
+    options = ', aggregation_strategy="first"' * info.is_ner + ", top_k=None" * (info.task == "multilabel")
     left_out = f"It reads at most {info.injection.max_length} tokens of a text, if told `truncation=True`."
-    if info.task == "ner":
+    if info.is_ner:
         left_out = (
             "It takes each word's likeliest tag, where cagbert takes the likeliest valid sequence, so a few entities "
             f"differ. Without a `stride`, it reads only the first {info.injection.max_length} tokens of a text."
@@ -116,7 +116,7 @@ def _in_transformers(info: RunInfo, job: str, metrics: dict[str, Any], is_wordpi
     elif info.thresholds:
         left_out += " It doesn't apply the labels' thresholds, which are in `run.json`."
     before = "from transformers import pipeline"
-    if info.task == "ner" and not is_wordpiece:
+    if info.is_ner and not is_wordpiece:
         before, options = _IMPORTS_AND_WORDS, f"{options}, pipeline_class=ByWords"
     return f'```python\n{before}\n\npipeline("{job}", "THIS FOLDER"{options})\n```\n\n{left_out}'
 

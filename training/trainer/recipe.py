@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from kg.entries.lessons import Lessons
-from kg.support.ragged import Array
+from kg.entries.linking_hints import LinkingHints
+from kg.ragged import Array
 from training import request, runs
 from training.data.examples import Examples
-from training.data.shards import Shards
+from training.data.splits import Shards
 from training.settings import Given, TrainingSettings
 
 if TYPE_CHECKING:  # A run with no encoder is made without torch.
     import torch
 
+    from training.graph_model.graph_alone import GraphAlone
     from training.model.classifier import Classifier
     from training.model.devices import Machine
-    from training.trainer.baseline import Baseline
 
 
 class Objective(NamedTuple):
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
     schedule: TrainingSettings  # Its epochs, batches and rates are used.
     dev: Examples | None = None
     test: Examples | None = None
-    baseline: "Baseline | None" = None  # The graph alone, which is scored beside the model.
+    baseline: "GraphAlone | None" = None  # The graph alone, which is scored beside the model.
     fits_votes: bool = False
     shared: Path | None = None  # An entry of the cache, where other runs may have left the weights that it ends on.
 
@@ -59,7 +59,7 @@ class Recipe:
     folders_read: list[str]  # Which the run must not replace.
     unlabelled: list[Shards] = field(default_factory=list)
     distillation: dict[str, Any] | None = None  # As `RunInfo.distillation`.
-    lessons: Lessons | None = None  # A student's, which are its teacher's.
+    lessons: LinkingHints | None = None  # A student's, which are its teacher's.
 
     def identity(self) -> runs.Identity:
         values = {"shards": self.shards.manifest.fingerprint, **asdict(self.settings), **(self.distillation or {})}

@@ -6,10 +6,12 @@ from typing import Any
 from training import released, runs
 from training.settings import DistillationSettings, Given, TrainingSettings, parts_of
 from training.trainer import defaults
-from training.trainer.defaults import Situation
+from training.trainer.defaults import DatasetProfile
 
 
-def settle(given: Given, situation: Situation, folder: Path | None) -> tuple[TrainingSettings, DistillationSettings]:
+def settle(
+    given: Given, situation: DatasetProfile, folder: Path | None
+) -> tuple[TrainingSettings, DistillationSettings]:
     """The settings of the run in `folder`, if these flags ask for that run; else what the flags mean now."""
     earlier = runs.last_begun(folder) if folder else None
     if earlier and _asks_for(earlier, given, situation):
@@ -17,7 +19,7 @@ def settle(given: Given, situation: Situation, folder: Path | None) -> tuple[Tra
     return parts_of(defaults.choose(given, situation))
 
 
-def _asks_for(earlier: runs.Identity, given: Given, situation: Situation) -> bool:
+def _asks_for(earlier: runs.Identity, given: Given, situation: DatasetProfile) -> bool:
     had = earlier.settings
     if not earlier.request:
         return _as_released(given, situation, had["recipe"]).items() <= had.items()
@@ -30,11 +32,11 @@ def _asks_for(earlier: runs.Identity, given: Given, situation: Situation) -> boo
     return all(value in (had.get(name), chosen_for_its_flags.get(name)) for name, value in chosen.items())
 
 
-def _as_released(given: Given, situation: Situation, recipe: str | None) -> dict[str, Any]:
+def _as_released(given: Given, situation: DatasetProfile, recipe: str | None) -> dict[str, Any]:
     if teacher := situation.teacher:
         given = released.student_flags(given, vars(teacher.training), teacher.task)
     if recipe is None:
         return released.settings_in_format_1(given)
     given, manifest = {"positive_label": situation.positive_label, **given}, situation.manifest
-    has_marks = bool(manifest.settings.get("marks"))
+    has_marks = bool(manifest.settings["marks"])
     return released.settings_in_format_2(given, situation.rows(given), manifest.task, has_marks, situation.config)

@@ -1,26 +1,52 @@
-"""Taking a run's folder, and writing a finished run into it. It needs no torch."""
+"""Taking a run's folder, and writing a finished run into it. It needs no torch.
+
+The kinds that a run can't do without. A store that has lost one would give poor answers, with no sign of why.
+"""
 
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from tokenizers import Tokenizer
 
-from kg.support import console
-from kg.support.ragged import Array
+from kg.ragged import Array
 from pipeline.settings import InjectionSettings
-from pipeline.shards.manifest import TOKENIZER
+from pipeline.shards import TOKENIZER
 from pipeline.storage import fs
+from pipeline.support import console
 from pipeline.tokenizer.template import transformers_settings
 from training import runs
 from training.data import logits
+from training.graph_model import linking_hints
+from training.graph_model.graph_alone import GraphAlone
+from training.graph_model.matches import longest_in
 from training.graph_model.registry import Votes
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive
-from training.trainer import lessons, model_card, reliance
-from training.trainer.baseline import Baseline
+from training.trainer import model_card
 from training.trainer.recipe import Recipe
+
+_LEAST_SHARE, _LEAST_NAMES, _MOST_ROWS = 0.05, 3, 2_000
+
+
+def common_kinds(baseline: GraphAlone) -> list[str]:
+    """Those of a good share of the train rows' names. One that few names have is a fact, and may change."""
+    if not baseline.has_labels:
+        return []
+    rows: pa.RecordBatch = baseline.train[:: 1 + len(baseline.train) // _MOST_ROWS]
+    matches = longest_in(rows, baseline.source)
+    texts = [rows[name].to_pylist() for name in ("text_a", "text_b")]
+    names: dict[str, set[str]] = {}
+    for row, field, start, end, kinds in zip(*(part.tolist() for part in (*matches[:4], matches.kinds)), strict=True):
+        for kind in kinds:
+            names.setdefault(kind, set()).add(texts[field][row][start:end])
+    return [
+        kind
+        for kind, count in matches.commonest_kinds()
+        if count >= _LEAST_SHARE * len(matches.row) and len(names[kind]) >= _LEAST_NAMES
+    ]
 
 
 def say_finished(recipe: Recipe, output: Path) -> None:
@@ -50,9 +76,9 @@ def save(
     if save_encoder:
         save_encoder(draft)
         fs.write_json(str(draft / runs.TOKENIZER_CONFIG), _tokenizer_config(recipe))
-    baseline = Baseline(recipe.shards, recipe.settings, output / runs.UNFINISHED / "cache")
-    if task.per_token and manifest.graph:
-        learnt = recipe.lessons or lessons.learn(baseline)
+    baseline = GraphAlone(recipe.shards, recipe.settings, output / runs.UNFINISHED / "cache")
+    if task.is_ner and manifest.graph:
+        learnt = recipe.lessons or linking_hints.learn(baseline)
         fs.write(str(draft / runs.LINKING), fs.json_line(learnt._asdict()))
     info = runs.RunInfo(
         shards=manifest.fingerprint,
@@ -73,7 +99,7 @@ def save(
         graph_model=votes.stored() if votes else None,
         calibration=task.calibration,
         only_label=metrics["only_label"],
-        common_kinds=reliance.common_kinds(baseline) if manifest.graph else [],
+        common_kinds=common_kinds(baseline) if manifest.graph else [],
     )
     fs.write_json(str(draft / runs.METRICS), metrics)
     if test_outputs:

@@ -3,34 +3,30 @@
 import numpy as np
 import torch
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from training.data.examples import Examples
 from training.data.splits import sample
+from training.graph_model.graph_alone import GraphAlone
 from training.graph_model.registry import Votes
-from training.graph_model.shares import Shares
+from training.graph_model.shares import LabelShares
+from training.graph_model.votes import cross_validated, on_dev
 from training.model import votes
 from training.model.classifier import Classifier
-from training.trainer import vote_weights
-from training.trainer.baseline import Baseline
 
 _MOST_ROWS = 2_000
 _WEIGHTS, _WEIGHT_WITHOUT_DEV = (0.0, 0.3, 0.6, 1.0), 0.3
 
 
 def add(
-    model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array], baseline: Baseline
+    model: Classifier, train: Examples, dev: Examples | None, outputs: list[Array], baseline: GraphAlone
 ) -> tuple[float, Votes | None, list[Array]]:
     """The votes' weight; the votes, unless they are now in the model's table; and dev's `outputs` with that."""
-    if model.task.per_token and baseline.has_labels:
+    if model.task.is_ner and baseline.has_labels:
         weight, outputs = _add_to_tagger(model, train, dev, outputs)
         return weight, None, outputs
     weight = 1.0
-    if isinstance(shares := baseline.model, Shares) and baseline.has_labels:
-        weight = (
-            vote_weights.on_dev(shares, baseline, outputs)
-            if outputs
-            else vote_weights.cross_validated(shares, baseline)
-        )
+    if isinstance(shares := baseline.model, LabelShares) and baseline.has_labels:
+        weight = on_dev(shares, baseline, outputs) if outputs else cross_validated(shares, baseline)
     found = Votes(baseline.model, weight)
     return weight, found if weight else None, outputs
 

@@ -1,6 +1,11 @@
-"""A dataset's inputs, and whether its output is stale. Nothing here writes."""
+"""A dataset's inputs, and whether its output is stale. Nothing here writes.
+
+The tokenizer, and so the encoder, for a dataset that names none.
+"""
 
 import hashlib
+import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,23 +13,47 @@ from itertools import chain
 from typing import Any
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.settings import declared
-from pipeline.jobs.dataset import languages, output_folder
-from pipeline.jobs.graph.plan import GraphPlan
-from pipeline.readers.datasets.files import DataFile, inspect_dataset, inspect_unlabelled
+from kg.segmenting import ENGLISH_FUNCTION_WORDS
+from pipeline.jobs import parts
+from pipeline.jobs.graph import GraphPlan
+from pipeline.readers.datasets.files import DatasetFile, inspect_dataset, inspect_unlabelled
 from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.paths import digests, find_splits, not_empty, size, stamps
-from pipeline.settings import SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.settings import DEFAULT_TOKENIZER, SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
+from pipeline.support import console
+from pipeline.support.settings import declared
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
+
+FOR_ENGLISH, FOR_ANY_LANGUAGE = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+
+_CHARACTERS_OF_A_TEXT = 200
+_LEAST_HAN, _MOST_KANA_OR_HANGUL = 0.02, 0.1  # Of the letters. Chinese texts may be mostly Latin names.
+_LEAST_ASCII, _LEAST_FUNCTION_WORDS = 0.98, 0.15  # Of the letters, and of the words.
+
+
+def suited_to(texts: Iterable[str]) -> str:
+    sample = " ".join(text[:_CHARACTERS_OF_A_TEXT] for text in texts).lower()
+
+    def count(pattern: str) -> int:
+        return len(re.findall(pattern, sample))
+
+    letters = count(r"[^\W\d_]")
+    if count("[\u3040-\u30ff\uac00-\ud7af]") > _MOST_KANA_OR_HANGUL * letters:
+        return FOR_ANY_LANGUAGE
+    if count("[\u3400-\u9fff]") >= _LEAST_HAN * letters:
+        return DEFAULT_TOKENIZER
+    function_words = count(rf"\b(?:{'|'.join(ENGLISH_FUNCTION_WORDS.split())})\b")
+    if count("[a-z]") >= _LEAST_ASCII * letters and function_words >= _LEAST_FUNCTION_WORDS * count("[a-z]+"):
+        return FOR_ENGLISH
+    return FOR_ANY_LANGUAGE
+
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
 RULES_VERSION = 5
 
 _TEXTS_FOR_LANGUAGE = 200  # Of each file.
-_FLAGS = {"blocked_names": "block_names"}
 _CHANGES = {
     "rules": "this release injects differently",
     "graph": "the graph changed",
@@ -52,20 +81,20 @@ class DatasetPlan:
         if not graph:
             _refuse_graph_flags(job.injection)
         if job.dataset.input:
-            output_folder.refuse_as_input(job.dataset.input)
+            parts.refuse_as_input(job.dataset.input)
         found = [(split, path) for split, paths in find_splits(job.dataset).items() for path in not_empty(paths)]
         folders.check_unread(self.folder, "--output", [*(path for _, path in found), *(graph.sources if graph else ())])
         if graph and graph.sources:
             folders.check_unread(graph.folder, "--store", (path for _, path in found))
-        output_folder.check_folder(self.folder)
+        parts.check_folder(self.folder)
         self.files, self._paths = found, list(dict.fromkeys(path for _, path in found))
         self.stamps = {path: stamps(path) for path in self._paths}
         # In the background, so that a first job opens and cuts the files during the same reading.
         self._digests = (hasher := ThreadPoolExecutor(1)).submit(digests, self._paths)
         hasher.shutdown(wait=False)
         self._refuse_scoring_on_train()
-        self._opened: list[DataFile] = []
-        tokenizer = job.dataset.tokenizer or languages.suited_to(chain.from_iterable(map(_first_texts, self.open())))
+        self._opened: list[DatasetFile] = []
+        tokenizer = job.dataset.tokenizer or suited_to(chain.from_iterable(map(_first_texts, self.open())))
         self.tokenizer, self.tokenizer_name = _tokenizer(tokenizer), canonical_name(tokenizer)
         self.store = fs.absolute(graph.folder) if graph else None
         flags, self.given = _flags_of(job)
@@ -104,7 +133,7 @@ class DatasetPlan:
     def size(self) -> int:
         return sum(map(size, self._paths))
 
-    def open(self) -> list[DataFile]:
+    def open(self) -> list[DatasetFile]:
         """Each source's syntax, columns and task. A job that is up to date needs them only to choose a tokenizer."""
         if not self._opened:
             reading, task, shares = self.job.reading, self.job.injection.task, self.job.dataset.shares()
@@ -116,11 +145,11 @@ class DatasetPlan:
                     opened.append(inspect_unlabelled(path, reading, task, files[0].layout if files else None))
                 else:
                     table, layout = by_path[path]
-                    opened.append(DataFile(table, replace(layout, share=shares.get(split))))
+                    opened.append(DatasetFile(table, replace(layout, share=shares.get(split))))
             self._opened = opened
         return self._opened
 
-    def reasons(self, earlier: output_folder.PreviousOutput) -> list[str]:
+    def reasons(self, earlier: parts.PreviousOutput) -> list[str]:
         """Why the output is stale; none if it is up to date."""
         reasons = [f"missing or damaged: {console.listed_paths(sorted(earlier.damaged))}"] if earlier.damaged else []
         if not (manifest := earlier.manifest):
@@ -155,12 +184,12 @@ def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
     for settings, only in groups:
         for name in only or declared(type(settings)):
             if (value := getattr(settings, name)) or value != declared(type(settings))[name].default:
-                flags[flag := _FLAGS.get(name, name)] = fs.fingerprint(value) if isinstance(value, tuple) else value
-                given += [flag] * (name in settings.given())
+                flags[name] = fs.fingerprint(value) if isinstance(value, tuple) else value
+                given += [name] * (name in settings.given())
     return flags, given
 
 
-def _first_texts(file: DataFile) -> list[str]:
+def _first_texts(file: DatasetFile) -> list[str]:
     rows = read_rows(file.table.first_records, file.layout, to_predict=True)
     return [text for text in rows.columns["text_a"][:_TEXTS_FOR_LANGUAGE].to_pylist() if text]
 

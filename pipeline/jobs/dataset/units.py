@@ -1,7 +1,12 @@
-"""What workers do to inject a dataset: read a chunk, inject it, and write its shard."""
+"""What workers do to inject a dataset: read a chunk, inject it, and write its shard.
+
+Keeping the texts of dev and test out of the unlabelled split, where a model would learn from them.
+"""
 
 import functools
+import hashlib
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,19 +16,48 @@ import pyarrow.parquet as pq
 
 from kg.errors import CagbertError
 from kg.gaps import lacking_terms
+from kg.ragged import Array
 from kg.store import Store
+from kg.text import decode, hash_slices
 from pipeline.injector.batch import BatchInjector
-from pipeline.jobs.dataset import held_out, output_folder
-from pipeline.readers.chunks import Chunk
+from pipeline.jobs import parts
 from pipeline.readers.datasets import guard
 from pipeline.readers.datasets.labels import label_counts
 from pipeline.readers.datasets.rows import Layout, read_rows
-from pipeline.readers.formats import limits
+from pipeline.readers.formats import syntax
+from pipeline.readers.tables import Chunk
 from pipeline.settings import InjectionSettings
-from pipeline.shards.schema import to_table, write_shard
+from pipeline.shards import to_table, write_shard
 from pipeline.storage import fs, store_folder
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.worker import Receipt
+
+_TEXTS = ("text_a", "text_b")
+
+
+def write(shards: Iterable[str], work: str) -> str:
+    """Write the hashes of these shards' texts. Returns the file's path, which is named by its content."""
+    hashes = []
+    for path in shards:
+        with fs.open_file(path) as file:
+            table = pq.ParquetFile(file).read(list(_TEXTS))
+        hashes.append(_hashes({name: table[name].combine_chunks() for name in _TEXTS}))
+    data = np.unique(np.concatenate(hashes)).astype("<i8").tobytes()
+    fs.write(path := fs.join(work, f"held-out-{hashlib.sha256(data).hexdigest()[:16]}"), data)
+    return path
+
+
+def left_out(columns: dict[str, pa.Array], path: str) -> dict[str, pa.Array]:
+    """The rows whose texts are not among those that `write` put in `path`."""
+    is_kept = ~np.isin(_hashes(columns), np.frombuffer(fs.read(path), "<i8"))
+    return {name: column.filter(is_kept) for name, column in columns.items()}
+
+
+def _hashes(columns: dict[str, pa.Array]) -> Array:
+    """White space doesn't count, since a labelled text may have been cut into tokens and joined again."""
+    texts = [columns[name].fill_null("") for name in _TEXTS if name in columns]
+    return hash_slices(*decode(pc.replace_substring_regex(pc.binary_join_element_wise(*texts, ""), r"[\s\pZ]+", "")))
+
 
 EXAMPLES = 3
 _ROWS_FOR_TERMS, _TERMS = 1000, 30
@@ -58,16 +92,16 @@ class InjectUnit:
 
     @property
     def path(self) -> str:
-        return fs.join(self.folder, output_folder.shard_path(self.split, self.name))
+        return fs.join(self.folder, parts.shard_path(self.split, self.name))
 
     def run(self) -> Receipt:
         columns, _, rejected = read_rows(self.chunk.records(), self.layout)
         rows_read = len(columns["label"])
         if self.held_out:
-            columns = held_out.left_out(columns, self.held_out)
+            columns = left_out(columns, self.held_out)
         labels = label_counts(columns["label"])
-        if len(labels) > limits.LABELS:
-            raise limits.too_many_labels(self.chunk.source)
+        if len(labels) > syntax.LABELS:
+            raise syntax.too_many_labels(self.chunk.source)
         with _starting:
             injector = _injector(self.spec)
         injected = injector.inject(columns["text_a"], columns.get("text_b"), coded=True)
@@ -76,7 +110,7 @@ class InjectUnit:
         if self.held_out:
             counts["rows_held_out"] = rows_read - len(table)
         if rejected:
-            output_folder.write_rejected(self.folder, self.name, rejected)
+            parts.write_rejected(self.folder, self.name, rejected)
         return {
             "name": self.name,
             "rows": len(table),

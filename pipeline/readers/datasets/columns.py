@@ -1,18 +1,64 @@
-"""What a dataset's columns mean: from --columns, else from their names, else from their values."""
+"""What a dataset's columns mean: from --columns, else from their names, else from their values.
+
+Labels that take several columns: one for each label, numbered ones, or as many as a row needs.
+"""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kg.errors import InputError
-from kg.support import console
-from pipeline.readers.datasets import guessing, label_columns
+from pipeline.readers.datasets import guessing
 from pipeline.readers.datasets.guessing import TEXTS, TITLES
+from pipeline.readers.datasets.labels import NO, YES
 from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.values import strings_in
 from pipeline.readers.formats.json_records import to_cell
-from pipeline.readers.headers import IDS, IGNORED, ROW_NUMBERS, find_header, parse_roles, plain_name, unlike_the_rest
+from pipeline.readers.headers import (
+    IDS,
+    IGNORED,
+    NUMBER,
+    ROW_NUMBERS,
+    find_header,
+    parse_roles,
+    plain_name,
+    unlike_the_rest,
+)
+from pipeline.support import console
+
+_NUMBERED = re.compile(r"(label|tag|class|category|topic|intent|标签|类别|分类)s?\d+")
+
+
+def is_numbered_label(name: str) -> bool:
+    return bool(_NUMBERED.fullmatch(plain_name(name)))
+
+
+def label_columns_by_header(names: tuple[str, ...], values: list[list[str]], free: list[int]) -> list[int]:
+    """Those of the `free` columns that together hold a row's labels, if there are several."""
+    numbered = [index for index in free if is_numbered_label(names[index])]
+    hot = [index for index in free if {value.lower() for value in values[index]} <= YES | NO]
+    found = numbered if len(numbered) > 1 else hot
+    return found if sum(bool(values[index]) for index in found) > 1 else []
+
+
+def ragged_width(rows: list[list[str]]) -> int | None:
+    """The width of the rows with one label, if the others go on with more cells of the same kind."""
+    if len(set(map(len, rows))) < 2 and all(row[-1] for row in rows):
+        return None
+    rows = [row[: max((at for at, cell in enumerate(row, 1) if cell.strip()))] for row in rows if "".join(row).strip()]
+    width = min((len(row) for row in rows if len(row) > 1), default=0)
+    longer = [row for row in rows if len(row) > width > 0]
+    usual = [row[width - 1] for row in rows if len(row) == width]
+    more = [cell for row in longer for cell in row[width:]]
+    known = {*usual, *more}
+    # A comma in a text also makes a row longer, but then what stands in the label's place is no label.
+    are_labels = 2 * sum(row[width - 1] in known for row in longer) > len(longer)
+    firsts = {row[width - 1] for row in rows if len(row) >= width > 0}
+    recur = 2 * sum(cell in firsts for cell in more) > len(more) and len(firsts) < 0.75 * len(rows)
+    is_stray = len(longer) < 0.01 * len(rows) or (len(longer) < 3 and all(map(NUMBER.fullmatch, more)))
+    return width if are_labels and recur and not is_stray else None
+
 
 _ROLES = {role: role for role in ("id", "qid", "title", "text_a", "text_b", "label")} | {"text": "text_a"}
 # Within a role, an earlier group wins over a later one: `label` over `category`.
@@ -88,7 +134,7 @@ def with_header(sample: Sample) -> Sample:
     asked = {plain_name(name) for _, name in assignments(sample.settings.columns) if not name.isdecimal()}
 
     def is_header(cells: list[str]) -> bool:
-        known = sum(is_name(cell) or label_columns.is_numbered(cell) for cell in cells)
+        known = sum(is_name(cell) or is_numbered_label(cell) for cell in cells)
         return known >= min(2, len(cells)) or (bool(asked) and asked <= set(map(plain_name, cells)))
 
     header = find_header(sample.table, is_header) or unlike_the_rest(sample.table, is_name)
@@ -108,7 +154,7 @@ def assignments(given: str | None) -> list[tuple[str, str]]:
 
 def find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
     """`earlier` are the columns of the dataset's first file. Unless it is to be `labelled`, no label is guessed."""
-    ragged, given = label_columns.ragged_width(sample.rows), sample.settings.columns
+    ragged, given = ragged_width(sample.rows), sample.settings.columns
     if ragged and len(sample.names) in (0, ragged) and (not given or "=" in given or given.count(",") + 1 == ragged):
         with suppress(InputError):
             if (found := _columns(replace(sample, narrowed_to=ragged), earlier, True)).roles[-1] == "label":
@@ -151,7 +197,7 @@ def _guessed(sample: Sample, named: list[str], candidates: list[str], labelled: 
     free = [at for at in free if not candidates or (candidates[at].strip() and not is_name(candidates[at]))]
     if named.count("text_b") > 1 or (named.count("label") > 1 and not sample.settings.columns):
         return None
-    several = label_columns.by_header(sample.names, sample.values, free) if candidates and "label" not in named else []
+    several = label_columns_by_header(sample.names, sample.values, free) if candidates and "label" not in named else []
     named = ["label" if at in several else role for at, role in enumerate(named)]
     guess = guessing.texts_and_label if labelled else guessing.texts_alone
     return guess(sample, named, [at for at in free if at not in several])

@@ -1,16 +1,18 @@
-"""Opening a dataset's files, and finding what they hold."""
+"""Opening a dataset's files, and finding what they hold.
 
-from collections.abc import Sequence
+What a label of `[]` means in doccano and brat, which write it for no entity, and for a text not yet read.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from kg.errors import InputError
-from kg.support import console
-from pipeline.readers.datasets import brat, columns, empty_lists, guessing, labels, ner_tags, spans, values
+from pipeline.readers.datasets import columns, guessing, labels, ner_tags, spans, standoff, values
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
-from pipeline.readers.datasets.rows import Layout
+from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.unread import refuse
@@ -20,11 +22,36 @@ from pipeline.readers.paths import is_brat
 from pipeline.readers.tables import Table, open_table
 from pipeline.settings import SPAN_OFFSETS, TASKS, ReadSettings
 from pipeline.storage import fs
+from pipeline.support import console
+
+_PIECE_BYTES = 1 << 20
+
+
+def meaning_of_empty_lists(table: Table, layout: Layout) -> str:
+    """As --empty-lists has it. Where only the last rows are empty, the annotator has not got so far."""
+    are_empty = list(_are_empty(table, layout))
+    annotated = len(are_empty) - next((at for at, is_empty in enumerate(are_empty[::-1]) if not is_empty), 0)
+    if not any(are_empty):
+        return "keep"
+    if not any(are_empty[:annotated]):
+        return "unlabelled"
+    raise InputError(
+        f"{sum(are_empty):,} of the {len(are_empty):,} rows of {table.path} have no annotation, and the file doesn't "
+        "say whether anyone has read them.\nIf they were read and have nothing to mark, add --empty-lists keep. "
+        "If some were not, add --empty-lists unlabelled."
+    )
+
+
+def _are_empty(table: Table, layout: Layout) -> Iterator[bool]:
+    for piece in table.pieces(_PIECE_BYTES):
+        rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), layout)
+        yield from (label == [] for label in rows.columns["label"].drop_null().to_pylist())
+
 
 _ROWS_TRIED = 200  # For the signs that take parsing a cell.
 
 
-class DataFile(NamedTuple):
+class DatasetFile(NamedTuple):
     table: Table
     layout: Layout
 
@@ -66,13 +93,13 @@ def inspect_dataset(
     texts: int | None = None,
     labelled: bool = True,
     kept: Sequence[str] = (),
-) -> list[DataFile]:
+) -> list[DatasetFile]:
     """Open the files of one dataset, and find their columns and their common task. Each row has `texts` texts.
 
     `kept` are further columns that the caller will copy.
     """
     texts = texts or (TASKS[task].texts if task else None)
-    files: list[DataFile] = []
+    files: list[DatasetFile] = []
     for path in paths:
         chosen, sample = _open(path, settings, texts, kept)
         task = task or chosen.task
@@ -88,28 +115,30 @@ def inspect_dataset(
     return [_with_empty_lists_settled(file) for file in _with_task(files, settings, task, texts)]
 
 
-def _with_empty_lists_settled(file: DataFile) -> DataFile:
+def _with_empty_lists_settled(file: DatasetFile) -> DatasetFile:
     table, layout = file
     if layout.empty_lists != "unclear":
         return file
-    return DataFile(table, replace(layout, empty_lists=empty_lists.meaning(table, layout)))
+    return DatasetFile(table, replace(layout, empty_lists=meaning_of_empty_lists(table, layout)))
 
 
-def _with_task(files: list[DataFile], settings: ReadSettings, task: str | None, texts: int | None) -> list[DataFile]:
+def _with_task(
+    files: list[DatasetFile], settings: ReadSettings, task: str | None, texts: int | None
+) -> list[DatasetFile]:
     paths = [file.table.path for file in files]
     rows = _labelled_rows(files)
-    if TASKS[task].labels == "spans" if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
+    if TASKS[task].is_ner if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
         _require_tag_names(paths[0], rows, settings)
         stated = [file.layout.span_rules.offsets for file in files]
         unstated = _labelled_rows([file for file, way in zip(files, stated, strict=True) if not way])
         found = spans.find_rules(paths[0], unstated, settings.span_offsets)
         rules = (found._replace(offsets=way or found.offsets) for way in stated)
         layouts = (replace(file.layout, task=task or "ner", span_rules=next(rules)) for file in files)
-        return [DataFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
+        return [DatasetFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
     return _with_labels(files, [label for _, label in rows], task)
 
 
-def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like: Layout | None) -> DataFile:
+def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like: Layout | None) -> DatasetFile:
     """Open a file of texts that go with a dataset of the layout `like`, if there is one. Else they are to be tagged.
 
     Flags such as --columns may be meant for the labelled files alone, so a file that they don't fit is read without.
@@ -122,10 +151,10 @@ def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like
             raise
         [(table, layout)] = inspect_dataset([path], ReadSettings(encoding=settings.encoding), task, texts, False)
     span_rules = layout.span_rules._replace(has_ids=bool(like and like.span_rules.has_ids))
-    return DataFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
+    return DatasetFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
 
 
-def _labelled_rows(files: list[DataFile]) -> list[tuple[str, str]]:
+def _labelled_rows(files: list[DatasetFile]) -> list[tuple[str, str]]:
     return [
         (text, label.strip())
         for file in files
@@ -136,7 +165,7 @@ def _labelled_rows(files: list[DataFile]) -> list[tuple[str, str]]:
 
 def _with_columns(
     chosen: NamedLayout, sample: Sample, earlier: columns.Columns | None, task: str | None, labelled: bool
-) -> DataFile:
+) -> DatasetFile:
     settings, found = sample.settings, columns.find_columns(sample, earlier, labelled)
     if chosen.verdict:
         verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
@@ -150,11 +179,11 @@ def _with_columns(
     )
     if (way := "".join(sample.by_name.get("spanoffsets", [])[:1])) in SPAN_OFFSETS:  # As predict writes for doccano.
         layout = replace(layout, span_rules=spans.SpanRules(way))
-    listed = tuple(role for role in guessing.TEXTS if _is_listed(DataFile(sample.table, layout), role))
-    return DataFile(sample.table, replace(layout, listed=listed))
+    listed = tuple(role for role in guessing.TEXTS if _is_listed(DatasetFile(sample.table, layout), role))
+    return DatasetFile(sample.table, replace(layout, listed=listed))
 
 
-def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> list[DataFile]:
+def _with_labels(files: list[DatasetFile], cells: list[str], task: str | None) -> list[DatasetFile]:
     given = replace(files[0].layout.labels, blank="")
     if files[0].layout.name.startswith("doccano") and not task:
         # It writes one label as a list too. Where no row has several, an empty list is a row without its label.
@@ -180,7 +209,7 @@ def _with_labels(files: list[DataFile], cells: list[str], task: str | None) -> l
             file_rules = replace(file_rules, blank=min(distinct))
         if TASKS[task].labels == "score" and isinstance(table.syntax, Sheet):
             table = replace(table, syntax=replace(table.syntax, exact=True))
-        settled.append(DataFile(table, replace(layout, task=task, labels=file_rules)))
+        settled.append(DatasetFile(table, replace(layout, task=task, labels=file_rules)))
     return settled
 
 
@@ -201,12 +230,12 @@ def _require_tag_names(path: str, rows: list[tuple[str, str]], settings: ReadSet
         )
 
 
-def _is_listed(file: DataFile, role: str) -> bool:
+def _is_listed(file: DatasetFile, role: str) -> bool:
     cells = [cell for (cell,) in file.sampled(role)[:_ROWS_TRIED] if cell]
     return sum(values.strings_in(cell) is not None for cell in cells) > 0.8 * len(cells)
 
 
-def _other_texts(file: DataFile, first: list[DataFile], task: str | None, texts: int) -> InputError:
+def _other_texts(file: DatasetFile, first: list[DatasetFile], task: str | None, texts: int) -> InputError:
     found = file.layout.columns
     cause = f"{first[0].table.path} has {texts}" if first else f"the task {task} needs {texts}"
     message = f"{file.table.path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
@@ -229,7 +258,7 @@ def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[s
         return columns.is_name(cell) or plain_name(cell) in asked
 
     if is_brat(path):
-        table = brat.open_collection(path, settings.encoding)
+        table = standoff.open_brat_collection(path, settings.encoding)
     else:
         table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=() if settings.layout else UNREAD))
     sample = columns.with_header(Sample(table, settings, texts))

@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kg.support import console
 from pipeline.readers.datasets import values
 from pipeline.readers.datasets.labels import INTERVAL
 from pipeline.readers.datasets.ner_tags import TAG, looks_tagged
+from pipeline.support import console
 
 Row = dict[str, Any]
 _EXPORTS = "docs/datasets.md says what to export from each tool"
@@ -40,7 +40,7 @@ _OF_LABELS: tuple[_Sign, ...] = (
 )
 
 
-def doubts(rows: list[Row], labels: list[str]) -> Iterator[str]:
+def misreading_warnings(rows: list[Row], labels: list[str]) -> Iterator[str]:
     """Warnings, from some rows as they were read, and the dataset's distinct labels."""
     for field in ("text_a", "text_b"):
         texts = [row[field] for row in rows if row.get(field)]

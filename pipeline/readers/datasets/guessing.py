@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kg.errors import InputError
-from kg.support import console
 from pipeline.readers.datasets.labels import are_scores
 from pipeline.readers.datasets.ner_tags import looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.spans import written_spans
 from pipeline.readers.datasets.values import parse
 from pipeline.readers.headers import IGNORED, NUMBER, plain_name
+from pipeline.support import console
 
 TEXTS = ("text_a", "text_b")
 TITLES = ("title", "headline", "标题")

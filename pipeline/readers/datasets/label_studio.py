@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from kg.errors import InputError
-from kg.support import console
 from pipeline.readers.datasets import columns, predictions, values
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.formats.json_records import JsonLines, to_cell
 from pipeline.readers.headers import plain_name
 from pipeline.readers.tables import Table
+from pipeline.support import console
 
 BOOKKEEPING = "annotationid annotator createdat updatedat leadtime agreement"
 _CHOICES, _NUMBERS = ("choices", "taxonomy"), ("number", "rating")  # Types of control. That of spans is `labels`.

@@ -11,10 +11,10 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support import console
 from pipeline.readers.datasets import values
 from pipeline.readers.formats.syntax import UnreadableError
 from pipeline.readers.headers import NUMBER
+from pipeline.support import console
 
 YES, NO = {"1", "1.0", "1.", "true", "yes", "y", "x", "是", "√"}, {"0", "0.0", "0.", "false", "no", "n", "否", ""}
 INTERVAL = re.compile(r"\([^,]+, [^,]+\]|\[[^,]+, [^,]+\)")  # As pandas' cut names its classes.

@@ -3,18 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pipeline.readers.datasets import (
-    brat,
-    conll,
-    exports,
-    fasttext,
-    inline_tags,
-    label_studio,
-    lines,
-    predictions,
-    pubtator,
-    token_rows,
-)
+from pipeline.readers.datasets import exports, label_studio, lines, predictions, standoff, token_rows
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.unread import BIOC, Unread
 from pipeline.readers.tables import Table
@@ -36,13 +25,13 @@ class NamedLayout(NamedTuple):
 # The first that fits is taken.
 LAYOUTS = (
     NamedLayout("predictions", predictions.fits, predictions.read, task_in=predictions.task),
-    NamedLayout("brat", brat.fits, brat.read, "ner", empty_lists="unclear"),
-    NamedLayout("pubtator", pubtator.fits, pubtator.read, "ner"),
-    NamedLayout("fasttext", fasttext.fits, fasttext.read),
-    NamedLayout("token-rows", token_rows.fits, token_rows.read, "ner", picks_columns=True),
-    NamedLayout("conll", conll.fits, conll.read, "ner", picks_columns=True),
-    NamedLayout("inline-tags", inline_tags.fits, inline_tags.read, "ner"),
-    NamedLayout("lines", lines.fits, lines.read),
+    NamedLayout("brat", standoff.is_brat, standoff.read_brat, "ner", empty_lists="unclear"),
+    NamedLayout("pubtator", standoff.is_pubtator, standoff.read_pubtator, "ner"),
+    NamedLayout("fasttext", lines.is_fasttext, lines.read_fasttext),
+    NamedLayout("token-rows", token_rows.is_token_rows, token_rows.read_token_rows, "ner", picks_columns=True),
+    NamedLayout("conll", token_rows.is_conll, token_rows.read_conll, "ner", picks_columns=True),
+    NamedLayout("inline-tags", lines.is_inline_tags, lines.read_inline_tags, "ner"),
+    NamedLayout("lines", lines.is_lines, lines.read_lines),
     NamedLayout("label-studio", label_studio.is_full_export, label_studio.read_full_export, blank="[]"),
     NamedLayout(
         "label-studio-tasks",

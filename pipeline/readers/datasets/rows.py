@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.ragged import Array
+from kg.ragged import Array
 from kg.text import decode, hash_slices
 from pipeline.readers.datasets import exports, spans, values
 from pipeline.readers.datasets.columns import Columns

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
+from kg.kernels import kernel
+from kg.ragged import Array
 from kg.text import value_buffers
 from pipeline.readers.datasets.ner_tags import CLOSING, OPENING, parts_of
 from pipeline.readers.formats.syntax import binary_array, mask

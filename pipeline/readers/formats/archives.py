@@ -14,8 +14,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support import console
 from pipeline.storage import fs
+from pipeline.support import console
 
 MAGIC = {
     "gzip": rb"\x1f\x8b",

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
-from pipeline.readers.formats import limits
+from kg.kernels import kernel
+from kg.ragged import Array
+from pipeline.readers.formats import syntax
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, binary_array, checked
 
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "\n": "no separator"}
@@ -52,7 +52,7 @@ class Delimited(Syntax):
 
     def _scan(self, data: bytes, final: bool) -> tuple[Array, ...]:
         octets, separator = np.frombuffer(data, np.uint8), np.frombuffer(self.separator.encode(), np.uint8)
-        return _scan(octets, separator, bool(self.quoted), final, limits.RECORD_BYTES)
+        return _scan(octets, separator, bool(self.quoted), final, syntax.RECORD_BYTES)
 
 
 def for_separator(separator: str, quoting: str | None) -> Delimited:
@@ -69,7 +69,7 @@ def sniff_separator(head: bytes, path: str, is_name: Callable[[str], bool], leas
             continue
         records = for_separator(separator, None).settled(head).parse(head, path, 1).columns[0]
         rows = [row for row in records.to_pylist() if any(cell.strip() for cell in row)]
-        if any(sum(map(is_name, row[: limits.COLUMNS])) >= least for row in rows[:3]):
+        if any(sum(map(is_name, row[: syntax.COLUMNS])) >= least for row in rows[:3]):
             return separator
         if (
             len(rows) > 1
@@ -91,7 +91,7 @@ def sniff_separator(head: bytes, path: str, is_name: Callable[[str], bool], leas
 def _shows_quoting(separator: str, data: bytes) -> bool | None:
     """Whether `data` was written with CSV's quoting, as pandas and spreadsheets write TSV; None if it doesn't say."""
     octets, parts = np.frombuffer(data, np.uint8), np.frombuffer(separator.encode(), np.uint8)
-    bare, quoted = (_scan(octets, parts, mode, True, limits.RECORD_BYTES) for mode in (False, True))
+    bare, quoted = (_scan(octets, parts, mode, True, syntax.RECORD_BYTES) for mode in (False, True))
     width = np.bincount(np.diff(quoted[2])).argmax()
     if np.count_nonzero(np.diff(quoted[2]) != width) < np.count_nonzero(np.diff(bare[2]) != width):
         return True

@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
-from kg.support.kernels import kernel
-from kg.support.ragged import Array
-from pipeline.readers.formats import limits
+from kg.kernels import kernel
+from kg.ragged import Array
+from pipeline.readers.formats import syntax
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, checked, split_lines, with_cells
 
 # Numbers stay as they were written.
@@ -55,7 +55,7 @@ class JsonLines(Syntax):
                 seen |= hashes
                 records = map(_flat, _values(self.split(data, source, 1)))
                 keys |= {key: None for record in records if isinstance(record, dict) for key in record}
-            if not keys or len(keys) > limits.COLUMNS:  # With none in the first piece, the records are arrays.
+            if not keys or len(keys) > syntax.COLUMNS:  # With none in the first piece, the records are arrays.
                 break
         return tuple(key for key in keys if not _SURROGATE.search(key))
 
@@ -126,10 +126,10 @@ def to_cell(value: Any) -> str:
 def decode(text: str) -> Any:
     """A JSON value, with its numbers as strings."""
     if (
-        text.count("[") + text.count("{") > limits.NESTING
-        and _depth(np.frombuffer(text.encode(), np.uint8)) > limits.NESTING
+        text.count("[") + text.count("{") > syntax.NESTING
+        and _depth(np.frombuffer(text.encode(), np.uint8)) > syntax.NESTING
     ):
-        raise UnreadableError(f"JSON nested deeper than the limit of {limits.NESTING} levels")
+        raise UnreadableError(f"JSON nested deeper than the limit of {syntax.NESTING} levels")
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:

@@ -1,7 +1,16 @@
-"""Parquet and xlsx. They can't be cut as bytes, so their rows are streamed into Arrow pieces of records."""
+"""Parquet and xlsx. They can't be cut as bytes, so their rows are streamed into Arrow pieces of records.
 
+The cells of a workbook that a user sees otherwise than calamine gives them: `007`, `12.5%` and `#N/A`.
+
+The names of numbered labels, which Hugging Face's `datasets` keeps in a table's metadata.
+"""
+
+import json
+import re
+import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,12 +22,67 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from kg.errors import InputError
-from kg.support import console
-from pipeline.readers.formats import archives, cell_formats, class_labels, limits
+from pipeline.readers.formats import archives, syntax
 from pipeline.readers.formats.encodings import TextFile
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, checked
 from pipeline.storage import fs
+from pipeline.support import console
+
+_PERCENT, _PADDED = re.compile(r"[#,]*0+(?:\.(0+))?%"), re.compile("00+")
+_SIGNS = {"xl/styles": rb'<xf [^>]*numFmtId="(9|10)"|formatCode="(00+|[#,0.]+%)"', "xl/worksheets/": rb' t="e"'}
+
+
+def shown_cells(file: pa.NativeFile, sheet: str, exact: bool) -> Iterator[dict[int, str]]:
+    """For each row, by column. Only a workbook that has such cells is read again by openpyxl, which is far slower."""
+    with zipfile.ZipFile(file) as archive:
+        signs = (
+            (name, sign) for name in archive.namelist() for start, sign in _SIGNS.items() if name.startswith(start)
+        )
+        if not any(re.search(sign, archive.read(name)) for name, sign in signs):
+            return
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # Of features that it would not write back.
+        rows = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet]
+    rows.reset_dimensions()
+    for row in rows.iter_rows():
+        yield {place: text for place, cell in enumerate(row) if (text := _shown(cell, exact))}
+
+
+def _shown(cell: Any, exact: bool) -> str | None:
+    if cell.data_type == "e":
+        return cell.value
+    if cell.data_type != "n" or cell.value is None:
+        return None
+    if percent := _PERCENT.fullmatch(cell.number_format):
+        return None if exact else f"{cell.value:.{len(percent[1] or '')}%}"
+    return f"{cell.value:0{len(cell.number_format)}.0f}" if _PADDED.fullmatch(cell.number_format) else None
+
+
+def features_of(schema: pa.Schema) -> list[Any]:
+    """For each column, its description if that holds a ClassLabel; else None."""
+    with suppress(ValueError, LookupError, TypeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return [features[name] if '"ClassLabel"' in json.dumps(features.get(name)) else None for name in schema.names]
+    return [None] * len(schema)
+
+
+def with_label_names(value: Any, feature: Any) -> Any:
+    """-1 stands for no label, and so does a list of nothing else."""
+    if isinstance(feature, list) and feature:
+        feature = {"feature": feature[0]}
+    if not isinstance(feature, dict):
+        return value
+    if isinstance(value, list):
+        items = [with_label_names(item, feature.get("feature", feature)) for item in value]
+        return None if items and set(map(type, items)) == {type(None)} else items
+    if isinstance(value, dict):
+        return {key: with_label_names(item, feature.get("feature", feature).get(key)) for key, item in value.items()}
+    if isinstance(value, int) and feature.get("_type") == "ClassLabel":
+        return None if value < 0 else feature["names"][value] if value < len(feature.get("names", ())) else value
+    return value
+
 
 _BATCH_ROWS = 1024
 
@@ -99,7 +163,7 @@ def _serialise(batches: list[pa.RecordBatch]) -> bytes:
 def _parquet_batches(path: str) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "Parquet", (Exception,)):
         line, parquet = 1, pq.ParquetFile(file, buffer_size=1 << 20)
-        features = class_labels.features_of(parquet.schema_arrow)
+        features = features_of(parquet.schema_arrow)
         for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
             rows, width = len(batch), batch.num_columns
             if rows and width:
@@ -113,7 +177,7 @@ def _parquet_batches(path: str) -> Iterator[pa.RecordBatch]:
 
 def _strings(column: pa.Array, feature: Any) -> pa.Array:
     if feature:
-        named = (class_labels.named(value, feature) for value in column.to_pylist())
+        named = (with_label_names(value, feature) for value in column.to_pylist())
         return pa.array([value if isinstance(value, str) else to_cell(value) for value in named], pa.string())
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -128,7 +192,7 @@ def _strings(column: pa.Array, feature: Any) -> pa.Array:
 
 def _open(path: str, file: pa.NativeFile) -> CalamineWorkbook:
     with zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > syntax.WORKBOOK_BYTES:
             raise InputError(f"{path} unpacks to more than the limit for a workbook.\nSave it as CSV, which has none.")
     file.seek(0)
     return CalamineWorkbook.from_filelike(file)
@@ -155,7 +219,7 @@ def _sheet_cell(value: object) -> str:
 
 def _sheet_batches(path: str, name: str, exact: bool) -> Iterator[pa.RecordBatch]:
     with fs.open_file(path) as file, archives.reporting_damage(path, "xlsx", (Exception,)):
-        rows, width = _sheet_rows(_open(path, file), name, cell_formats.shown_cells(file, name, exact)), 0
+        rows, width = _sheet_rows(_open(path, file), name, shown_cells(file, name, exact)), 0
         while batch := list(islice(rows, _BATCH_ROWS)):
             width = max(width, *(len(cells) for _, cells in batch))
             padded = [cells + [""] * (width - len(cells)) for _, cells in batch]

@@ -2,12 +2,18 @@
 
 A record's cells are `NAMES`: subject, predicate, object, and the languages of subject and object ("" for none). RDF
 adds `KEYS`, by which each term's label is found: its IRI, or "" for a literal.
+
+Checks of Turtle and RDF/XML, made on each block before the parser sees it.
+
+pyoxigraph accepts XML that is cut short, expands entities without bound, is quadratic in the depth of XML, and
+overflows its stack on nested triple terms. expat can't stand guard instead: it refuses element names that XML 1.0's
+fifth edition allows and pyoxigraph reads, such as those with full-width brackets.
 """
 
 import io
 import re
 import urllib.parse
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
@@ -15,13 +21,136 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyoxigraph
+from pyoxigraph import Quad
 
 from kg.errors import InputError
-from kg.support import console
-from pipeline.readers.formats import limits, rdf_limits
+from pipeline.readers.formats import syntax
 from pipeline.readers.formats.encodings import TextFile
 from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, UnreadableError, mask, split_lines, with_cells
+from pipeline.support import console
+
+DEPTH = 4096  # Protégé takes two levels for each item of a list of values.
+ENTITY_BYTES = 4096
+TAG_BYTES = 128 << 10
+GROWTH = 200  # Of the triples, with their IRIs spelt out, over the file.
+TERMS_TOO_DEEP = f"triples in << >> are nested deeper than the limit of {syntax.NESTING} levels"
+_TOO_DEEP = f"it is nested deeper than the limit of {DEPTH:,} levels"
+_TOO_LONG = f"a text is longer than the limit of {syntax.RECORD_BYTES >> 20} MB, or a quote isn't closed"
+
+# Each token also matches where the data ends inside it.
+_STRINGS = (rf"{q * 3}(?:[^{q}\\]++|\\.?|{q}(?!{q * 2}))*+(?:{q * 3})?|{q}(?:[^{q}\\]++|\\.?)*+{q}?" for q in "\"'")
+_TURTLE_TOKEN = re.compile("|".join([*_STRINGS, r"<<|>>?|<[^>]*+>?|[][(){}]|#[^\r\n]*+|\\.?"]).encode(), re.DOTALL)
+_XML_TOKEN = re.compile(
+    rb"""[^<]++|<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)|<\?.*?(?:\?>|\Z)|<!(?:[^<>"]++|"[^"<]*+"?)*+>?"""
+    rb"""|<(?:[^>"']++|"[^"]*+"?|'[^']*+'?)*+>?""",
+    re.DOTALL,
+)
+_ENTITY = re.compile(rb'<!ENTITY[\s%]*+([^\s<]++)\s++"([^"<]*+)')
+_REFERENCE = re.compile(rb"&([^&;]++);")
+
+
+class Guard:
+    """Raises `UnreadableError`, with `line` set to the place."""
+
+    token: re.Pattern[bytes]
+
+    def __init__(self) -> None:
+        self.line, self.size = 1, 0
+
+    def checked(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        unfinished = b""
+        for block in blocks:
+            unfinished = self._scan(unfinished + block)
+            self.size += len(block)
+            yield block
+        self.finish(unfinished)
+
+    def bounded(self, quads: Iterable[Quad]) -> Iterator[Quad]:
+        """A long prefix or subject is written once, and copied into every triple."""
+        size = 0
+        for quad in quads:
+            if (size := size + len(str(quad))) > GROWTH * self.size + syntax.RECORD_BYTES:
+                raise UnreadableError(f"its triples so far pass the limit of {GROWTH} times its size")
+            yield quad
+
+    def _scan(self, data: bytes) -> bytes:
+        """Returns the last token, if the next block may continue it."""
+        start = len(data)
+        try:
+            for match in self.token.finditer(data):
+                start, end = match.span()
+                if end - start > syntax.RECORD_BYTES:
+                    raise UnreadableError(_TOO_LONG)
+                if end == len(data):
+                    return match[0]
+                self.check(match[0])
+            start = len(data)
+            return b""
+        finally:
+            self.line += data.count(b"\n", 0, start)
+
+    def check(self, token: bytes) -> None:
+        raise NotImplementedError
+
+    def finish(self, last_token: bytes) -> None:
+        """The parser itself notices Turtle that ends within a statement."""
+
+
+class TurtleGuard(Guard):
+    token, _brackets, _terms = _TURTLE_TOKEN, 0, 0
+
+    def check(self, token: bytes) -> None:
+        if len(token) <= 2:
+            self._brackets += (token in b"[({") - (token in b"])}")
+            self._terms += (token == b"<<") - (token == b">>")
+            if self._brackets > DEPTH or self._terms > syntax.NESTING:
+                raise UnreadableError(_TOO_DEEP if self._brackets > DEPTH else TERMS_TOO_DEEP)
+        elif len(token) > TAG_BYTES and token.startswith(b"<"):
+            raise UnreadableError(f"an IRI is longer than the limit of {TAG_BYTES >> 10} kB")
+
+
+class XmlGuard(Guard):
+    token = _XML_TOKEN
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entities: dict[bytes, int] = {}  # Each one's bytes, once expanded.
+        self._open = [0]  # For each open tag, its bytes together with those of the tags around it.
+        self._is_whole = False
+
+    def check(self, token: bytes) -> None:
+        if token.startswith((b"<!", b"<?")):
+            for name, value in _ENTITY.findall(token):  # The parser takes those in comments too.
+                self._entities[name] = self._expanded(value)
+                if self._entities[name] > ENTITY_BYTES:
+                    raise UnreadableError(f"an XML entity expands beyond the limit of {ENTITY_BYTES:,} bytes")
+        elif token.startswith(b"</"):
+            if len(self._open) > 1:
+                self._open.pop()
+            self._is_whole = len(self._open) == 1
+        elif token.startswith(b"<"):
+            if (size := self._open[-1] + self._expanded(token)) > TAG_BYTES:
+                raise UnreadableError(f"a tag and those around it are longer than the limit of {TAG_BYTES >> 10} kB")
+            if not token.endswith(b"/>"):
+                self._open.append(size)
+            if len(self._open) > DEPTH + 1:
+                raise UnreadableError(_TOO_DEEP)
+            self._is_whole = len(self._open) == 1
+        elif self._expanded(token) > syntax.RECORD_BYTES:
+            raise UnreadableError(_TOO_LONG)
+
+    def finish(self, last_token: bytes) -> None:
+        if last_token.endswith(b">"):
+            self.check(last_token)
+        if not self._is_whole:
+            raise UnreadableError("it is cut off before its last closing tag")
+
+    def _expanded(self, text: bytes) -> int:
+        if not self._entities or b"&" not in text:
+            return len(text)
+        return len(text) + sum(self._entities.get(name, 0) for name in _REFERENCE.findall(text))
+
 
 NAMES = ("subject", "predicate", "object", "subject language", "object language")
 KEYS = ("subject key", "predicate key", "object key")
@@ -65,7 +194,7 @@ class Document(Sheet):
         assert text
         is_turtle = self.name == "Turtle"
         kind = pyoxigraph.RdfFormat.TRIG if is_turtle else pyoxigraph.RdfFormat.RDF_XML
-        guard = rdf_limits.TurtleGuard() if is_turtle else rdf_limits.XmlGuard()
+        guard = TurtleGuard() if is_turtle else XmlGuard()
         try:
             file = _Utf8(guard.checked(text.blocks(1 << 20)))
             parser = pyoxigraph.parse(file, kind, base_iri="file:///", lenient=True)  # type: ignore[arg-type]
@@ -123,8 +252,8 @@ def sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
 
 def _triple(line: str) -> list[str] | UnreadableError:
     """A line at a time, so that a bad one is named. The fourth term of N-Quads is ignored."""
-    if line.count("<<") > limits.NESTING:
-        return UnreadableError(rdf_limits.TERMS_TOO_DEEP)
+    if line.count("<<") > syntax.NESTING:
+        return UnreadableError(TERMS_TOO_DEEP)
     try:
         (quad,) = pyoxigraph.parse(line, pyoxigraph.RdfFormat.N_QUADS, lenient=True)
     except (SyntaxError, ValueError):

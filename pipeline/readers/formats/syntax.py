@@ -1,4 +1,7 @@
-"""What every syntax makes of a piece of a file: records of cells, and an account of those that can't be used."""
+"""What every syntax makes of a piece of a file: records of cells, and an account of those that can't be used.
+
+Limits on input, far above real use, that keep a stray file from exhausting memory.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -8,9 +11,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.support import console
-from kg.support.ragged import Array
-from pipeline.readers.formats import limits
+from kg.errors import InputError
+from kg.ragged import Array
+from pipeline.support import console
+
+RECORD_BYTES = 4 << 20
+NESTING = 64
+LABELS = 20_000
+COLUMNS = 16_384
+WORKBOOK_BYTES = 1 << 30  # Unpacked.
+
+
+def record_too_long(source: str, line: int) -> InputError:
+    return InputError(
+        f"{source}, line {line}: the row is longer than the limit of {RECORD_BYTES >> 20} MB.\n"
+        "Check that this is the right file and that its line ends are intact, or shorten the row."
+    )
+
+
+def too_many_labels(source: str) -> InputError:
+    return InputError(
+        f"{source} has more than {LABELS:,} distinct labels, which is the limit.\n"
+        "Is the right column the label? Name the columns with --columns. For scores, set --task to regression."
+    )
+
 
 CELLS = pa.list_(pa.string())
 
@@ -102,9 +126,9 @@ def binary_array(data: bytes | Array, offsets: Array) -> pa.Array:
 
 def checked(records: ParsedRows) -> ParsedRows:
     """Refuse a record over the length limit, and reject those that aren't valid in the file's encoding."""
-    too_long = np.flatnonzero(pc.binary_length(records.raw).to_numpy() > limits.RECORD_BYTES)
+    too_long = np.flatnonzero(pc.binary_length(records.raw).to_numpy() > RECORD_BYTES)
     if len(too_long):
-        raise limits.record_too_long(records.source, records.lines[too_long[0]])
+        raise record_too_long(records.source, records.lines[too_long[0]])
     try:
         records.raw.cast(pa.string())
     except pa.ArrowInvalid:

@@ -6,18 +6,7 @@ from typing import NamedTuple
 
 from kg.errors import InputError
 from pipeline.readers.formats import rdf
-from pipeline.readers.graphs import (
-    dictionaries,
-    geonames,
-    json_lists,
-    linked_data,
-    name_files,
-    obo,
-    patterns,
-    terms,
-    triples,
-    wide,
-)
+from pipeline.readers.graphs import json_lists, linked_data, name_files, obo, terms, triples, wide
 from pipeline.readers.graphs.opening import Commented, open_graph
 from pipeline.readers.graphs.reader import PARTS, Reader
 from pipeline.readers.headers import filled_width
@@ -26,7 +15,7 @@ from pipeline.readers.tables import Table, open_table
 from pipeline.settings import GraphSettings, ReadSettings
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     name: str
     fits: Callable[[Table], object]
     reader: Callable[[Table, GraphSettings], Reader]
@@ -44,20 +33,20 @@ def _vocabulary(table: Table, settings: GraphSettings) -> wide.Wide:
 
 # The first that fits is taken.
 LAYOUTS = (
-    Layout("rdf", lambda table: isinstance(table.syntax, rdf.NTriples | rdf.Document), linked_data.reader, True),
-    Layout("conceptnet", lambda table: isinstance(table.syntax, rdf.ConceptNet), linked_data.reader, True),
-    Layout("obo", lambda table: isinstance(table.syntax, obo.Stanzas), obo.reader, True),
-    Layout("patterns", patterns.fits, patterns.reader, True),
-    Layout("lists", json_lists.fits, json_lists.reader),
-    Layout("geonames", geonames.fits, geonames.reader),
-    Layout("hanlp", dictionaries.is_hanlp, lambda table, _: terms.lines_reader(table, dictionaries.HANLP)),
-    Layout("jieba", dictionaries.is_jieba, lambda table, _: terms.lines_reader(table, dictionaries.JIEBA)),
-    Layout("vocabulary", _is_vocabulary, _vocabulary),
-    Layout("terms", terms.are_terms, terms.reader),
-    Layout("names", terms.are_names, terms.names_reader),
-    Layout("columns", lambda table: False, terms.columns_reader),
-    Layout("wide", wide.fits, wide.reader),
-    Layout("triples", lambda table: True, triples.reader),
+    GraphLayout("rdf", lambda table: isinstance(table.syntax, rdf.NTriples | rdf.Document), linked_data.reader, True),
+    GraphLayout("conceptnet", lambda table: isinstance(table.syntax, rdf.ConceptNet), linked_data.reader, True),
+    GraphLayout("obo", lambda table: isinstance(table.syntax, obo.Stanzas), obo.reader, True),
+    GraphLayout("patterns", json_lists.are_patterns, json_lists.patterns_reader, True),
+    GraphLayout("lists", json_lists.fits, json_lists.reader),
+    GraphLayout("geonames", wide.is_geonames, wide.geonames_reader),
+    GraphLayout("hanlp", terms.is_hanlp, lambda table, _: terms.lines_reader(table, terms.HANLP)),
+    GraphLayout("jieba", terms.is_jieba, lambda table, _: terms.lines_reader(table, terms.JIEBA)),
+    GraphLayout("vocabulary", _is_vocabulary, _vocabulary),
+    GraphLayout("terms", terms.are_terms, terms.reader),
+    GraphLayout("names", terms.are_names, terms.names_reader),
+    GraphLayout("columns", lambda table: False, terms.columns_reader),
+    GraphLayout("wide", wide.fits, wide.reader),
+    GraphLayout("triples", lambda table: True, triples.reader),
 )
 
 
@@ -89,7 +78,7 @@ def inspect(path: str, settings: GraphSettings) -> GraphFile:
     return GraphFile(table, name, reader)
 
 
-def _layout_of(table: Table, settings: GraphSettings) -> Layout:
+def _layout_of(table: Table, settings: GraphSettings) -> GraphLayout:
     """With several files, the flags are for those whose syntax or header doesn't say what they are."""
     given = settings.kg_layout
     if settings.kg_columns and not given:

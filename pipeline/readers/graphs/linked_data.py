@@ -8,16 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.filters import clean
-from kg.support import console
-from kg.support.ragged import Array
-from pipeline.readers.chunks import Chunk
+from kg.ragged import Array
 from pipeline.readers.formats import rdf
 from pipeline.readers.formats.syntax import ParsedRows, mask, to_columns
-from pipeline.readers.graphs import columns, namesakes, triples
+from pipeline.readers.graphs import columns, names, triples
 from pipeline.readers.graphs.names import NameTables, are_ids
 from pipeline.readers.graphs.reader import ALIAS_PARTS, ID_PARTS, PARTS, Read, Reader, Role
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import Chunk, Table
 from pipeline.settings import GraphSettings
+from pipeline.support import console
 
 _USUAL_LANGUAGES = ("zh", "", "en")
 _SYNONYMS = "#hasExactSynonym$|/skos/core#hiddenLabel$|/IAO_0000118$|//schema.org/alternateName$"
@@ -95,7 +94,7 @@ class LinkedData(Reader):
             is_note = pc.match_substring_regex(ids, f"^({_STATUS}|{_LANGUAGE})")
             is_predicate = pc.is_in(ids, pa.array(self.predicates, pa.string()))
             is_entity = ~(mask(has_status) | mask(is_note) | mask(is_predicate))
-            tables.append(namesakes.listings(ids, best["name_first"].combine_chunks()).filter(is_entity))
+            tables.append(names.listings(ids, best["name_first"].combine_chunks()).filter(is_entity))
         return tables
 
     def _labels(self, chunk: Chunk) -> tuple[pa.Table, pa.Table]:

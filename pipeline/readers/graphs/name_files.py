@@ -10,15 +10,14 @@ import pyarrow.compute as pc
 from kg.errors import InputError
 from kg.filters import clean
 from kg.predicates import ALIASES
-from kg.support import console
-from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, mask, to_columns
-from pipeline.readers.graphs import columns, names, namesakes, triples
-from pipeline.readers.graphs.cells import values_in
+from pipeline.readers.graphs import columns, names, triples
+from pipeline.readers.graphs.columns import values_in
 from pipeline.readers.graphs.names import ID, PAIR, NameTables
 from pipeline.readers.graphs.reader import ALIAS_PARTS, ID_PARTS, Read, Reader, Role
 from pipeline.readers.headers import IDS, ROW_NUMBERS, filled_width, find_header, plain_name, top_row
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import Chunk, Table
+from pipeline.support import console
 
 _ID_COLUMN = re.compile("|".join([*IDS, *ROW_NUMBERS, "unnamed0|.+id|item|uri|iri|code|key|entity|relation|property"]))
 _MENTION_COLUMNS = ("mention", "alias", "name", "别名", "指称", "提及")
@@ -54,7 +53,7 @@ class Names(Reader):
         return [names.pairs(*self._pairs(chunk.records())[0]) for chunk in chunks]
 
     def listings_in(self, chunks: list[Chunk], named: list[pa.Table]) -> list[pa.Table]:
-        return [namesakes.listings(table["id"].combine_chunks(), table["name"].combine_chunks()) for table in named]
+        return [names.listings(table["id"].combine_chunks(), table["name"].combine_chunks()) for table in named]
 
     def _pairs(self, records: ParsedRows) -> tuple[list[pa.Array], ParsedRows]:
         """The id and name of each record that isn't rejected."""

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.predicates import plain
-from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, mask, split_lines
 from pipeline.readers.graphs import names
 from pipeline.readers.graphs.reader import EntityReader, Read, Role, Statement
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import Chunk, Table
 from pipeline.settings import GraphSettings
 
 _START = re.compile(rb"(?:\s*![^\n]*\n)*\s*(?:format-version:|(?:[\w-]+:[^\n]*\n\s*)*\[(?:Term|Typedef)\]\s*[\n!])")

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.predicates import gives_type
-from kg.support.ragged import Array
-from pipeline.readers.chunks import Chunk
+from kg.ragged import Array
 from pipeline.readers.formats.syntax import ParsedRows, Rejected, mask
-from pipeline.readers.graphs import namesakes
+from pipeline.readers.graphs import names
 from pipeline.readers.graphs.names import NameTables, are_codes, look_up_in
+from pipeline.readers.tables import Chunk
 
 PARTS, ALIAS_PARTS, ID_PARTS = ("subject", "predicate", "object"), ("mention", "entity"), ("entity", "id")
 
@@ -81,7 +81,7 @@ class Reader:
         """A subject's id may be written in several ways, which `ids` are."""
         if not self.senses:
             return subjects
-        return pc.coalesce(*(look_up_in(self.senses, namesakes.keys_of(each, subjects)) for each in ids), subjects)
+        return pc.coalesce(*(look_up_in(self.senses, names.keys_of(each, subjects)) for each in ids), subjects)
 
     def sort_out(
         self,
@@ -131,8 +131,8 @@ class EntityReader(Reader):
         for chunk in chunks:
             entities = self.entities(self.below_header(chunk.records()), Counter())
             rows = [(id_, entity[0][0], _type_of(entity)) for entity in entities if (id_ := _id_of(entity))]
-            columns = (pa.array([row[at] for row in rows], pa.string()) for at in range(len(namesakes.COLUMNS)))
-            tables.append(namesakes.listings(*columns))
+            columns = (pa.array([row[at] for row in rows], pa.string()) for at in range(len(names.COLUMNS)))
+            tables.append(names.listings(*columns))
         return tables
 
 

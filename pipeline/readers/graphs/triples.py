@@ -8,16 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
-from kg.support import console
-from kg.support.ragged import Array
-from pipeline.readers.chunks import Chunk
+from kg.ragged import Array
 from pipeline.readers.formats.syntax import ParsedRows, is_blank, mask, to_columns
 from pipeline.readers.graphs import columns, names, wide
 from pipeline.readers.graphs.names import NameTables
 from pipeline.readers.graphs.reader import PARTS, Read, Reader, Role
 from pipeline.readers.headers import IGNORED, filled_width, find_header, parse_roles, plain_name, top_row
-from pipeline.readers.tables import Record, Table
+from pipeline.readers.tables import Chunk, Record, Table
 from pipeline.settings import GraphSettings
+from pipeline.support import console
 
 _QUOTED = r"""^\s*[(\[]?\s*["'](.*)["']\s*[)\]]?,?\s*$"""
 _NAMES = {

@@ -1,4 +1,7 @@
-"""Wide tables: a row for each entity, and a column for each predicate. Term lists are narrow ones."""
+"""Wide tables: a row for each entity, and a column for each predicate. Term lists are narrow ones.
+
+GeoNames' dumps, such as cities15000.txt: 19 columns and no header.
+"""
 
 import functools
 import posixpath
@@ -13,16 +16,14 @@ import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.predicates import gives_type
-from kg.support import console
-from pipeline.readers.chunks import Chunk
 from pipeline.readers.formats.syntax import ParsedRows, is_blank
 from pipeline.readers.graphs import columns, names
-from pipeline.readers.graphs.cells import values_in
-from pipeline.readers.graphs.columns import Column
+from pipeline.readers.graphs.columns import Column, values_in
 from pipeline.readers.graphs.reader import PARTS, EntityReader, Read, Role, Statement
 from pipeline.readers.headers import NUMBER, plain_name, top_row
-from pipeline.readers.tables import Record, Table
+from pipeline.readers.tables import Chunk, Record, Table
 from pipeline.settings import GraphSettings
+from pipeline.support import console
 
 _OF_TRIPLES = re.compile(
     "^(rel|rel(ation|type|name).*|pred(icate.*)?|关系.{0,2}|谓[语词]|属性[名值]?|attribute|property)$"
@@ -226,3 +227,28 @@ def _holds_ids(cells: list[str]) -> bool:
         re.fullmatch(names.ID, cell) and not cell.isdecimal() and not re.fullmatch(r"[QPL]\d", cell)
         for cell in cells[:2]
     )
+
+
+_WIDTH = 19
+_ROW = re.compile(r"\d+\t[^\t]+\t[^\t]*\t[^\t]*(\t-?\d[\d.,]*){2}\t[A-Z]?\t[A-Z\d]*\t[A-Z]{0,2}(\t.*)?")
+_COLUMNS = (
+    Column(0, "geonameid", Role.ID, "none"),
+    Column(2, "asciiname", Role.ALIAS, "none"),
+    Column(3, "alternatenames", Role.ALIAS, ","),
+    Column(6, "class", separator="none"),
+    Column(7, "type", separator="none"),
+    Column(8, "country", separator="none"),
+)
+
+
+def is_geonames(table: Table) -> bool:
+    return table.width == _WIDTH and 2 * len(_places(table)) > len(table.sample)
+
+
+def geonames_reader(table: Table, settings: GraphSettings) -> Wide:
+    """Any rows above the first place are a title or a header."""
+    return Wide(_WIDTH, (1,), min(_places(table), default=1) - 1, others=_COLUMNS)
+
+
+def _places(table: Table) -> list[int]:
+    return [record.line for record in table.sample if _ROW.fullmatch("\t".join(map(str.strip, record.cells)))]

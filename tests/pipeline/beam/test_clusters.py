@@ -19,7 +19,7 @@ from benchmarks.harness import dask_cluster, free_port
 from kg.errors import CagbertError
 from pipeline import cache, inject, load_kg
 from pipeline.api import Injector
-from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.shards import read_manifest, read_verified
 from pipeline.storage import folders, fs, s3_lock, store_folder
 from tests.pipeline.support import stored, wait_for_receipts
 from tests.support import (
@@ -152,8 +152,8 @@ def test_a_bucket_can_be_addressed_as_a_host(s3, requests, monkeypatch):
 
 @pytest.mark.parametrize("runner", ["DirectRunner", "DaskRunner"])
 def test_requests_grow_no_faster_than_the_graph(s3, requests, tmp_path, monkeypatch, runner):
-    monkeypatch.setattr("pipeline.jobs.graph.build.CHUNK_BYTES", 2048)
-    monkeypatch.setattr("pipeline.jobs.graph.build.PARTITION_BYTES", 4096)
+    monkeypatch.setattr("pipeline.jobs.graph.CHUNK_BYTES", 2048)
+    monkeypatch.setattr("pipeline.jobs.graph.PARTITION_BYTES", 4096)
     counts = []
     with dask_cluster(1) if runner == "DaskRunner" else contextlib.nullcontext([None]) as (address, *_):
         for size in (400, 1600):
@@ -241,7 +241,7 @@ def test_dask_gives_the_local_result_on_s3_and_when_workers_die(s3, local, tmp_p
 
 
 def test_dask_predicts_a_corpus_on_s3_with_a_run_that_is_there_too(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.corpus.job.CHUNK_BYTES", 4096)
+    monkeypatch.setattr("training.inference.corpus_job.CHUNK_BYTES", 4096)
     run, samples = ROOT / "tests/samples/run-v2", ROOT / "tests/samples"
     for folder in (run, samples / "store-v2"):
         for path in (path for path in folder.rglob("*") if path.is_file()):

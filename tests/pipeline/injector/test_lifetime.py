@@ -13,7 +13,7 @@ def held_files(folder):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
-@pytest.mark.parametrize("settings", [{}, {"marks": True}, {"select": "first", "blocked_names": ["李白"]}])
+@pytest.mark.parametrize("settings", [{}, {"marks": True}, {"select": "first", "block_names": ["李白"]}])
 def test_a_dropped_injector_closes_its_store_without_a_garbage_collection(store_of, vocabulary, settings):
     store = store_of([("李白", "别名", "诗仙"), *(("李白", "作品", f"诗{n}") for n in range(2000))])
     texts = ["李白是诗仙", "two strokes"]

@@ -13,8 +13,8 @@ import pytest
 
 from kg.errors import InputError
 from pipeline.jobs.dataset import plan
-from pipeline.readers import chunks
-from pipeline.shards.manifest import read_manifest, read_verified
+from pipeline.readers import tables
+from pipeline.shards import read_manifest, read_verified
 from pipeline.storage import fs, store_folder
 from tests.pipeline.support import wait_for_receipts
 from tests.support import (
@@ -155,7 +155,7 @@ def test_an_input_that_changes_under_the_job_is_noticed(job, tmp_path, monkeypat
 
 def test_an_archive_that_changes_before_it_is_hashed_is_noticed(job, out, tmp_path, monkeypatch):
     """Workers read its unpacked pieces, so old rows would else be recorded under the new file's hash."""
-    path, cut, digests, is_changed = tmp_path / "t.tsv.gz", chunks.cut, plan.digests, threading.Event()
+    path, cut, digests, is_changed = tmp_path / "t.tsv.gz", tables.cut, plan.digests, threading.Event()
     path.write_bytes(gzip.compress(write(tmp_path / "old", example_rows(9)).read_bytes()))
 
     def cut_and_change(*arguments):
@@ -165,7 +165,7 @@ def test_an_archive_that_changes_before_it_is_hashed_is_noticed(job, out, tmp_pa
         return pieces
 
     with monkeypatch.context() as patch:
-        patch.setattr(chunks, "cut", cut_and_change)
+        patch.setattr(tables, "cut", cut_and_change)
         patch.setattr(plan, "digests", lambda paths: is_changed.wait(60) and digests(paths))
         refused(job.attempt("--train", path), "t.tsv.gz changed while it was being read")
     job("--train", path)

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from kg.support import process
 from pipeline.settings import Runner
+from pipeline.support import process
 from tests.support import example_rows, shard_rows, write
 
 

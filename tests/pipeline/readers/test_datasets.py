@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kg.errors import InputError
-from pipeline.readers.formats import limits
+from pipeline.readers.formats import syntax
 from tests import fuzz
 from tests.support import refused, write
 
@@ -368,8 +368,8 @@ def test_an_array_of_strings_loses_none_at_a_cut(read):
         (bytes(5000), "binary"),
         (pickle.dumps(ROWS), "pickle"),
         (" \n\n", "empty"),
-        (gzip.compress(CLEAN.encode() + b"1\t" + b"x" * 5 * limits.RECORD_BYTES), "line 8: the row is longer"),
-        (CLEAN + "1\t" + "x" * limits.RECORD_BYTES + "\n", "line 8: the row is longer"),
+        (gzip.compress(CLEAN.encode() + b"1\t" + b"x" * 5 * syntax.RECORD_BYTES), "line 8: the row is longer"),
+        (CLEAN + "1\t" + "x" * syntax.RECORD_BYTES + "\n", "line 8: the row is longer"),
     ],
     ids=lambda value: value if len(value) < 40 else "",
 )

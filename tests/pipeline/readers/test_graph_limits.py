@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pipeline import load_kg
-from pipeline.readers.formats import rdf_limits
+from pipeline.readers.formats import rdf
 from pipeline.readers.formats.syntax import UnreadableError
 from tests.pipeline.support import dropped, stored
 from tests.support import call, refused, write
@@ -70,7 +70,7 @@ WITHIN = [
 
 
 @pytest.mark.parametrize(
-    ("content", "guard"), [(WITHIN[0], rdf_limits.XmlGuard), (WITHIN[1], rdf_limits.TurtleGuard)], ids=["xml", "turtle"]
+    ("content", "guard"), [(WITHIN[0], rdf.XmlGuard), (WITHIN[1], rdf.TurtleGuard)], ids=["xml", "turtle"]
 )
 def test_rdf_within_the_limits_loads_wherever_its_blocks_end(store_of, content, guard):
     assert stored(store_of(content)) == FACT
@@ -83,4 +83,4 @@ def test_xml_that_is_cut_anywhere_is_refused():
     end = data.index(b"</rdf:RDF>") + len(b"</rdf:RDF>")
     for cut in [*range(500), *range(end - 30, end), *chooser.sample(range(end), 20)]:
         with pytest.raises(UnreadableError, match="cut off"):
-            list(rdf_limits.XmlGuard().checked([data[: cut // 2], data[cut // 2 : cut]]))
+            list(rdf.XmlGuard().checked([data[: cut // 2], data[cut // 2 : cut]]))

@@ -13,15 +13,15 @@ from typing import NamedTuple
 import pyoxigraph
 import pytest
 
-from kg import __main__ as kg_command
 from kg.errors import InputError
 from kg.segmenting import Word
+from pipeline import inspect_store as kg_command
 from pipeline import load_kg
 from pipeline.api import Injector
-from pipeline.jobs.graph.naming import gather_names
-from pipeline.readers import chunks
+from pipeline.jobs.graph import gather_names
+from pipeline.readers import tables
 from pipeline.readers.graphs import files
-from pipeline.readers.graphs.cells import values_in
+from pipeline.readers.graphs.columns import values_in
 from pipeline.settings import GraphSettings
 from tests import fuzz
 from tests.pipeline.readers.saving import TABLES, json_lines
@@ -43,7 +43,7 @@ def graph(tmp_path):
     def graph(content, name="drug.txt", **settings):
         path = str(write(tmp_path / name, content))
         file = files.inspect(path, GraphSettings(kg=(path,), **settings))
-        cut = chunks.cut(file.table, str(tmp_path), 100, copy=False)
+        cut = tables.cut(file.table, str(tmp_path), 100, copy=False)
         names, senses, _ = gather_names({path: file}, {path: cut}, str(tmp_path))
         reads = [replace(file.reader, senses=senses).read(chunk.records(), names) for chunk in cut]
         assert not any(read.malformed for read in reads)

@@ -4,10 +4,9 @@ import scipy.stats
 
 from benchmarks.verdicts import TRUTHS, Experiment
 from training.comparison import tables
-from training.comparison.advice import to_settle
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference
-from training.comparison.verdicts import judge
-from training.tasks.tally import Tally
+from training.comparison.summary import judge, to_settle
+from training.tasks.metrics import Tally
 
 UP, LEVEL, DOWN = Difference(0.1, 0.05, 0.15), Difference(0.1, -0.05, 0.25), Difference(-0.1, -0.15, -0.05)
 

@@ -14,12 +14,12 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import cagbert
 from pipeline import inject
-from pipeline.jobs import stage
+from pipeline.jobs import runner
 from tests.pipeline.support import wait_for_receipts
 from tests.support import EXAMPLE, Command, call, read_json, refused, snapshot, succeed, write
 from tests.training.support import corpus_rows
 from training import predict
-from training.corpus import job, models, units
+from training.inference import corpus_job, corpus_units
 
 HEADER = ("pmid", "text", "title", "label")
 COLUMNS = ["--columns", "id=pmid,text=text"]
@@ -31,7 +31,7 @@ def rows(numbers):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(job, "CHUNK_BYTES", 1024)
+    monkeypatch.setattr(corpus_job, "CHUNK_BYTES", 1024)
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_another_store_makes_every_part_stale(tag, store_of, out):
 
 def test_a_killed_job_resumes_and_two_workers_give_the_same_rows(tag, run_for, corpus, out, tmp_path):
     write(corpus / "more.tsv", rows(range(1000, 2500)))
-    program = "import training.predict as p, training.corpus.job as j; j.CHUNK_BYTES = 1024; p.main()"
+    program = "import training.predict as p, training.inference.corpus_job as j; j.CHUNK_BYTES = 1024; p.main()"
     flags = ["--run", run_for("ner"), "--input", corpus, *COLUMNS, "--output-dir", out, "--direct_num_workers", 2]
     with subprocess.Popen([sys.executable, "-c", program, *map(str, flags)]) as running:
         wait_for_receipts(running, out, 3)
@@ -117,9 +117,9 @@ def test_a_killed_job_resumes_and_two_workers_give_the_same_rows(tag, run_for, c
 
 
 def test_a_log_gets_lines_of_progress_and_the_model_is_loaded_once(tag, monkeypatch):
-    monkeypatch.setattr(stage, "_LOG_SECONDS", 0.002)
-    loads, load = [], models.LoadedRun
-    monkeypatch.setattr(models, "LoadedRun", lambda *given, **named: loads.append(named) or load(*given, **named))
+    monkeypatch.setattr(runner, "_LOG_SECONDS", 0.002)
+    loads, load = [], corpus_units.LoadedRun
+    monkeypatch.setattr(corpus_units, "LoadedRun", lambda *given, **named: loads.append(named) or load(*given, **named))
     printed = tag().err
     assert "Predicting: 1 of " in printed
     assert " left" in printed
@@ -133,24 +133,25 @@ def test_workers_share_the_cores_or_take_a_card_each(tag, monkeypatch):
         launched.append((runner.direct_num_workers, planned[0].model.threads))
         raise cagbert.InputError("seen")
 
-    monkeypatch.setattr(job, "run_stage", run_stage)
-    monkeypatch.setattr(job, "usable_cores", lambda: 8)
+    monkeypatch.setattr(corpus_job, "run_stage", run_stage)
+    monkeypatch.setattr(corpus_job, "usable_cores", lambda: 8)
     tag.attempt("--direct_num_workers", 2)
     assert launched == [(2, 4)]
-    program = "import training.corpus.models as m, sys; print(m._place_on_machine()[0], flush=True); sys.stdin.read()"
+    program = "import training.inference.corpus_units as m, sys\n"
+    program += "print(m._place_on_machine()[0], flush=True); sys.stdin.read()"
     start = lambda: subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)  # noqa: E731
     with start() as first, start() as second:
         assert {int(first.stdout.readline()), int(second.stdout.readline())} == {0, 1}
 
 
 def test_a_run_that_changes_under_a_job_is_refused(tag, run_for, tmp_path, monkeypatch):
-    run, perform = shutil.copytree(run_for("ner"), tmp_path / "run"), units.PredictUnit.run
+    run, perform = shutil.copytree(run_for("ner"), tmp_path / "run"), corpus_units.PredictUnit.run
 
     def with_other_run(unit):
         write(run / "run.json", json.dumps(read_json(run / "run.json") | {"calibration": None}))
         return perform(unit)
 
-    monkeypatch.setattr(units.PredictUnit, "run", with_other_run)
+    monkeypatch.setattr(corpus_units.PredictUnit, "run", with_other_run)
     result = tag.attempt("--run", run)
     assert (result.status, "changed while this job ran" in result.err) == (1, True)
 

@@ -12,7 +12,7 @@ from pipeline.storage import folders
 from tests.support import Command, refused, snapshot, write
 from tests.training.support import corpus_rows
 from training import predict
-from training.corpus.units import PredictUnit
+from training.inference.corpus_units import PredictUnit
 
 
 @pytest.fixture(scope="module")

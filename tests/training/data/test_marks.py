@@ -10,7 +10,7 @@ from tests.training.support import PIPELINE_LIBRARIES, main_score, run_without, 
 from training import compare, distill, export
 from training.data.examples import Examples
 from training.data.splits import SplitRows
-from training.data.views.marks import Marks, ShuffledMarks
+from training.data.views import Marks, ShuffledMarks
 from training.predictor import Predictor
 
 

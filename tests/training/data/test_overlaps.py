@@ -1,6 +1,6 @@
 import numpy as np
 
-from training.data.overlaps import SpanIndex
+from training.data.windows import SpanIndex
 
 
 def test_the_overlapping_spans_equal_a_search():

@@ -11,8 +11,7 @@ from tests.support import example_rows
 from training.data.examples import Examples
 from training.data.packing import pack
 from training.data.splits import SplitRows
-from training.data.views.base import ModelInput
-from training.data.views.registry import VIEWS
+from training.data.views import VIEWS, ModelInput
 from training.model.classifier import build_model
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from pipeline import inject
-from pipeline.shards.manifest import read_manifest
+from pipeline.shards import read_manifest
 from pipeline.tokenizer.load import load_tokenizer
 from tests.support import json_lines, read_json, shard_rows, succeed, write
 from tests.training.support import main_score
 from training import distill, predict, train
 from training.data.examples import Examples
 from training.data.splits import open_split
-from training.data.views.registry import VIEWS
+from training.data.views import VIEWS
 from training.predictor import Predictor
 from training.tasks.registry import task_for
 

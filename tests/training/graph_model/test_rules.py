@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from kg.errors import InputError
-from pipeline.shards.schema import FACT, MARK
+from pipeline.shards import FACT, MARK
 from training.graph_model.matches import matches_in
 from training.graph_model.rules import Rule, Rules
 from training.tasks import kind_labels

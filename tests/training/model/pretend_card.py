@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from training.model import cards, devices
+from training.model import devices
 
 _setup_privateuseone_for_python_backend("card")
 torch.card.manual_seed = lambda seed: None
@@ -91,7 +91,7 @@ def installed():
     """Every command takes the card, whatever its --device."""
     torch._C._set_only_lift_cpu_tensors(True)  # Else `torch.tensor(…, device=…)` goes round `EveryOperation`.
     with (
-        mock.patch.object(cards, "choose_device", return_value=CARD),
+        mock.patch.object(devices, "choose_device", return_value=CARD),
         mock.patch.object(devices, "choose_device", return_value=CARD),
         mock.patch.object(devices.Machine, "width_multiple", 8),
         mock.patch.object(torch.accelerator, "synchronize"),

@@ -8,10 +8,10 @@ import torch
 import transformers
 
 from kg.errors import CagbertError, InputError
-from kg.support import process
+from pipeline.support import process
 from tests.support import refused, write
-from training.model.cards import choose_device
 from training.model.classifier import Classifier, build_model
+from training.model.devices import choose_device
 from training.predictor import Predictor
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for

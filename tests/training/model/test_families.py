@@ -16,10 +16,10 @@ from tests.support import call, read_json, refused, shard_rows, succeed, write
 from tests.training.support import main_score, weights
 from training import compare, distill, export, train
 from training.data.packing import cuts_by_length, pack
-from training.data.views.base import in_order
+from training.data.views import in_order
 from training.model.classifier import build_model
 from training.model.devices import Machine
-from training.model.families.registry import FAMILIES
+from training.model.families import FAMILIES
 from training.predictor import Predictor
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for

@@ -1,6 +1,6 @@
 import torch
 
-from training.model.heads import BiGruHead
+from training.model.classifier import BiGruHead
 
 
 def test_the_bigru_head_equals_a_packed_bidirectional_gru():

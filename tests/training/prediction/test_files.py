@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from pipeline.storage import output_file
+from pipeline.storage import folders
 from tests.support import call, refused, succeed, write
 from training import evaluate, predict
-from training.prediction import files
+from training.inference import files
 
 ROWS = [("text", "label"), *((f"去 n{number}x", "山") for number in range(100, 160))]
 CHANGES = {
@@ -44,8 +44,8 @@ def test_a_rerun_removes_the_draft_that_a_killed_command_left(command, draft, ru
 
 
 def test_a_draft_that_is_being_written_is_spared(tmp_path):
-    with output_file.create(str(tmp_path / "out")) as slower:
+    with folders.create(str(tmp_path / "out")) as slower:
         slower.write(b"slower")
-        with output_file.create(str(tmp_path / "out")) as faster:
+        with folders.create(str(tmp_path / "out")) as faster:
             faster.write(b"faster")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"slower"]

@@ -3,8 +3,8 @@ import random
 import numpy as np
 import pyarrow as pa
 
-from training.prediction.files import Answered
-from training.prediction.picking import pick
+from training.inference.files import Answered
+from training.inference.one_file import pick
 from training.tasks.registry import task_for
 
 
@@ -25,4 +25,4 @@ def test_a_row_with_no_entity_can_be_the_more_doubtful():
     rows = pa.RecordBatch.from_pylist([{"text_a": "a", "text_length": 3, "offsets": offsets}] * 2)
     outputs, task = [np.array([logits] * 3) for logits in ([0.0, 9, 0], [1.0, 0.9, 0])], task_for("ner", ["A"])
     assert [len(decision.label) for decision in task.decide(outputs, rows)] == [1, 0]
-    assert task.doubts(outputs, rows).argmax() == 1
+    assert task.uncertainties(outputs, rows).argmax() == 1

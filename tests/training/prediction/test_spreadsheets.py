@@ -3,7 +3,7 @@ import io
 import openpyxl
 import pytest
 
-from training.prediction.spreadsheets import write_workbook
+from training.inference.writers import write_workbook
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from tests.support import shard_rows
 from tests.training.serving.support import HEAD, answer_on, ask, connect, health, send, wait_until
 from tests.training.support import TASKS
 from training import serve
-from training.prediction.loaded import LoadedRun
+from training.inference.loaded import LoadedRun
+from training.inference.serving.server import Server
 from training.predictor import Predictor
-from training.serving.server import Server
-from training.serving.settings import ServeSettings
+from training.settings import ServeSettings
 
 
 class Served:
@@ -125,8 +125,8 @@ def test_the_next_batch_is_prepared_while_the_encoder_runs(start):
 
 
 def test_few_large_bodies_are_held_at_once_and_small_ones_still_get_in(start, monkeypatch):
-    monkeypatch.setattr("training.serving.app._LARGE_BYTES", 100)
-    monkeypatch.setattr("training.serving.app._MOST_LARGE", 2)
+    monkeypatch.setattr("training.inference.serving.app._LARGE_BYTES", 100)
+    monkeypatch.setattr("training.inference.serving.app._MOST_LARGE", 2)
     served = start()
     held, arriving = served.hold("好" * 50), connect(served.port, HEAD % 500 + b" " * 200)
     small = send(served.port, "好")
@@ -138,7 +138,7 @@ def test_few_large_bodies_are_held_at_once_and_small_ones_still_get_in(start, mo
 
 
 def test_requests_whose_clients_left_give_up_their_places_and_are_not_computed(start, long_text, monkeypatch):
-    monkeypatch.setattr("training.serving.app._MOST_WAITING", 5)
+    monkeypatch.setattr("training.inference.serving.app._MOST_WAITING", 5)
     served = start("ner", batch_tokens=512)
     connections = [served.hold(long_text), *(send(served.port, text) for text in ("去", "来", "玩", long_text))]
     served.wait_for(5)
@@ -179,7 +179,7 @@ def test_with_no_room_a_silent_client_goes_before_a_new_one(start, monkeypatch):
     served = start()
     held, silent = served.hold(), connect(served.port, HEAD % 50)
     health(served.port)
-    monkeypatch.setattr("training.serving.connections.most_connections", lambda: 2)
+    monkeypatch.setattr("training.inference.serving.server.most_connections", lambda: 2)
     second = send(served.port, "好")
     assert answer_on(silent) == (503, {"detail": "The server has 2 connections already."})
     wait_until(lambda: len(served.server.batcher.unanswered) == 2)

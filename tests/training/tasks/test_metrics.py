@@ -6,8 +6,8 @@ import torch
 from training.data.splits import SplitRows
 from training.settings import TrainingSettings
 from training.tasks import metrics
+from training.tasks.ner import entities_in, to_tags
 from training.tasks.registry import task_for
-from training.tasks.tagging import entities_in, to_tags
 
 
 def one_hot(values, size):

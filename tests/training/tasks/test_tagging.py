@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from training.tasks.ner import best_valid_tags, words_of
 from training.tasks.registry import task_for
-from training.tasks.tagging import best_valid_tags, words_of
 
 TEXT = "an aspirin-free 感冒药 x2"
 PIECES = [(0, 2), (3, 5), (5, 8), (8, 10), (10, 11), (11, 15), (16, 17), (17, 18), (18, 19), (20, 21), (21, 22)]

@@ -7,7 +7,7 @@ from tests.support import call, read_json, refused, same_rows, succeed, write
 from tests.training.support import scores, weights
 from training import compare, train
 from training.settings import TrainingSettings
-from training.trainer.defaults import LARGE, Situation, choose
+from training.trainer.defaults import LARGE, DatasetProfile, choose
 
 BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 
@@ -17,7 +17,7 @@ def chosen(rows, task="single", marks=False, **given):
     manifest = SimpleNamespace(
         task=task, graph={"triples": 1}, settings={"marks": marks, "max_length": 64}, splits=splits
     )
-    return TrainingSettings(**choose(given, Situation(manifest, [rows], lambda: BASE)))
+    return TrainingSettings(**choose(given, DatasetProfile(manifest, [rows], lambda: BASE)))
 
 
 def test_few_rows_get_small_batches_enough_steps_and_a_faster_head():

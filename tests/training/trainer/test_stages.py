@@ -9,7 +9,7 @@ from tests.support import read_json
 from tests.training.support import weights
 from training.model.classifier import Classifier
 from training.model.devices import Machine
-from training.trainer import fine_tuning, steps
+from training.trainer import fine_tuning, loop
 from training.trainer.fit import TrainingJob, fit
 
 
@@ -31,7 +31,7 @@ def in_two_stages(shards, output):
 
 @pytest.mark.parametrize("dies_in", ["bigru", "linear"])
 def test_a_later_stage_builds_on_an_earlier_one_and_either_resumes(example_shards, tmp_path, monkeypatch, dies_in):
-    machine, take, taken = Machine(torch.device("cpu")), steps.Stepper.take, []
+    machine, take, taken = Machine(torch.device("cpu")), loop.Stepper.take, []
     whole, killed = (in_two_stages(example_shards, tmp_path / name) for name in ("whole", "killed"))
     fit(whole, machine)
 
@@ -39,7 +39,7 @@ def test_a_later_stage_builds_on_an_earlier_one_and_either_resumes(example_shard
         taken.append((stepper.settings.head, step.number))
         return 1 / 0 if taken[-1] == (dies_in, 2) and taken.count(taken[-1]) == 1 else take(stepper, step)
 
-    monkeypatch.setattr(steps.Stepper, "take", take_or_die)
+    monkeypatch.setattr(loop.Stepper, "take", take_or_die)
     with pytest.raises(ZeroDivisionError):
         fit(killed, machine)
     fit(killed, machine)

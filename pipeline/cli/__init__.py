@@ -1,1 +1,0 @@
-"""The commands' flags, jobs.toml, and what they print."""

@@ -1,1 +1,0 @@
-"""What the pipeline hands to the trainer: Parquet shards and their manifest."""

@@ -1,1 +1,0 @@
-"""Predicting a whole corpus, as a Beam job."""

@@ -1,1 +1,0 @@
-"""Teaching a small student from a finished run."""
