@@ -4,14 +4,14 @@ from kg.versioned_json import Fields, Migrations
 
 
 def _store_1_to_2(store: Fields) -> Fields:
-    return {"ids": 0, "formerly": []} | store
+    return {"formerly": []} | store
 
 
 def _store_2_to_3(store: Fields) -> Fields:
     """These stores recorded no request, so their graph is known only by the fingerprints that it has had."""
     fingerprints = [store["fingerprint"], *store["formerly"]]
     sources = [{"first": "", "doubt": ""} | source for source in store["sources"]]
-    return store | {"request": fingerprints, "sources": sources, "only_folded": True}
+    return {"ids": 0} | store | {"request": fingerprints, "sources": sources, "only_folded": True}
 
 
 def _store_3_to_4(store: Fields) -> Fields:

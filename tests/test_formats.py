@@ -4,6 +4,7 @@ They were made from the bundled example with a tiny random encoder, and are neve
 """
 
 import dataclasses
+import json
 import shutil
 from dataclasses import replace
 
@@ -13,21 +14,22 @@ import pytest
 
 from kg import store
 from kg.errors import InputError
+from kg.versioned_json import migrate
 from pipeline import inject, shards
 from pipeline.api import Injector
 from pipeline.jobs import graph as graph_plan
 from pipeline.jobs.dataset import plan as dataset_plan
 from pipeline.settings import GraphSettings, InjectionSettings, ReadSettings
 from pipeline.support.settings import Setting, Switch, declared
-from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples
-from training import compare, distill, runs, train
+from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples, write
+from training import compare, distill, migrations, runs, train
 from training.inference import corpus_folder as corpus_manifest
 from training.inference import onnx_runtime
 from training.linker import Linker
 from training.model.encoders import load_config
 from training.predictor import Predictor
 from training.settings import DistillationSettings, TrainingSettings
-from training.trainer import defaults
+from training.trainer import fine_tuning, resolve
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -97,13 +99,18 @@ def test_a_folder_of_predictions_opens_whole():
 RELEASED_FLAGS = ["--epochs", 2, "--learning-rate", 0.01]
 
 
-@pytest.mark.parametrize("more", [[], ["--recipe", "paper"]])
-def test_the_command_of_a_released_run_finds_it_finished(tmp_path, more):
-    """Its encoder is long gone, and isn't needed."""
-    run = shutil.copytree(SAMPLES / "run-v1", tmp_path / "run")
-    before, flags = snapshot(run), ["--shards", SAMPLES / "shards-v1", "--output", run, *RELEASED_FLAGS]
-    assert "already holds" in succeed(train.main, *flags, *more).err
-    assert snapshot(run) == before
+@samples("run")
+def test_a_run_is_read_with_nothing_left_open(sample):
+    info = runs.read_run(sample)
+    assert info.training.recipe == ("paper" if "v1" in sample.name else "auto")
+    assert info.training.votes == (sample.name == "run-v4")
+    assert (info.injection.block_names, set(info.request)) == ((), {"given", "shards", "encoder"})
+
+
+def test_a_released_tagger_of_marks_counts_as_one_with_votes():
+    fields = read_json(SAMPLES / "run-v2/run.json")
+    fields["training"]["whole_words"] = True
+    assert migrate(fields, 2, migrations.RUN)["training"]["votes"] is True
 
 
 @pytest.fixture
@@ -146,8 +153,8 @@ def later_release(request, monkeypatch):
         with_changed_default(monkeypatch, InjectionSettings, "facts_per_entity", 1)
         with_changed_default(monkeypatch, TrainingSettings, "warmup", 0.3)
         with_changed_default(monkeypatch, DistillationSettings, "temperature", 3.0)
-        monkeypatch.setattr(defaults, "_HEAD_RATE", 0.5)
-        monkeypatch.setattr(defaults, "_LEAST_STEPS", 1000)
+        monkeypatch.setattr(resolve, "_HEAD_RATE", 0.5)
+        monkeypatch.setattr(resolve, "_LEAST_STEPS", 1000)
     return request.param
 
 
@@ -155,40 +162,53 @@ ENCODER = ["--model", "/srv/sample/encoder"]  # It is long gone, and isn't neede
 COMPARED = [*ENCODER, "--views", "none", "--seeds", 1, "--learning-rate", 0.01]
 
 
-def test_each_samples_command_finds_it_finished_in_a_later_release(later_release, rebuild, tmp_path):
-    shards, marked = rebuild(), rebuild("--marks", output="marked")
-    tested = rebuild("--test", EXAMPLE / "test.tsv", output="tested")
-    unlabelled = rebuild("--train", EXAMPLE / "test.tsv", output="unlabelled")
-    marks = ["--knowledge", "marks", "--epochs", 4, "--learning-rate", 0.01, "--view-learning-rate", 0.05]
-    student = ["--shards", shards, "--teacher", SAMPLES / "run-v1", "--student", "teacher"]
-    commands = {
-        "run-v1": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
-        "run-v2": [train.main, "--shards", marked, *ENCODER, *marks],
-        "run-v3": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
-        "run-v4": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
-        "run-v1-student": [distill.main, *student, "--head", "bigru", "--gru-size", 4, "--batch-size", 4],
-        "run-v2-student": [distill.main, *student, "--unlabelled", unlabelled, "--epochs", 2],
-        "comparison-of-runs-v1": [compare.main, "--shards", tested, *COMPARED],
-        "comparison-of-runs-v2": [compare.main, "--shards", tested, *COMPARED],
-    }
-    commands["run-v1-student"] += RELEASED_FLAGS
-    for name, command in commands.items():
-        output = shutil.copytree(SAMPLES / name, tmp_path / name)
-        run = output / "runs" if "comparison" in name else output
-        before, printed = snapshot(run), succeed(*command, "--output", output).err
-        assert ("already holds" in printed, snapshot(run)) == (True, before), name
-        assert ("or chooses facts otherwise" in printed) == ("student" in name and later_release == "defaults")
+@pytest.mark.parametrize("name", ["run-v3", "run-v4"])
+def test_a_samples_command_finds_it_finished_in_a_later_release(later_release, rebuild, tmp_path, name):
+    run = shutil.copytree(SAMPLES / name, tmp_path / name)
+    before = snapshot(run)
+    printed = succeed(train.main, "--shards", rebuild(), *ENCODER, *RELEASED_FLAGS, "--output", run).err
+    assert ("already holds" in printed, snapshot(run)) == (True, before)
+
+
+def test_each_sample_knows_its_graph_in_a_later_release(later_release, rebuild, tmp_path):
+    rebuild()
     for name in ("run-v1", "run-v2", "run-v3", "run-v4"):
         [row] = Predictor(SAMPLES / name, tmp_path / "store", strict_store=True).predict(["泰山"])
         assert row["marks" if name == "run-v2" else "facts"]
 
 
-@pytest.mark.parametrize("name", ["run-v1", "run-v3"])
-def test_a_command_may_spell_out_what_the_run_had_but_ask_for_nothing_else(rebuild, tmp_path, monkeypatch, name):
+def test_a_run_that_recorded_no_request_is_refused_and_never_overwritten(rebuild, tmp_path, monkeypatch):
+    monkeypatch.setattr(fine_tuning, "load_config", lambda _: load_config(str(SAMPLES / "run-v1")))
+    shards, tested = rebuild("--marks"), rebuild("--test", EXAMPLE / "test.tsv", output="tested")
+    marks = ["--knowledge", "marks", "--epochs", 4, "--learning-rate", 0.01, "--view-learning-rate", 0.05]
+    student = ["--shards", shards, "--teacher", SAMPLES / "run-v1", "--student", "teacher"]
+    commands = {
+        "run-v1": [train.main, "--shards", shards, *ENCODER, *RELEASED_FLAGS],
+        "run-v2": [train.main, "--shards", shards, *ENCODER, *marks],
+        "run-v1-student": [distill.main, *student, "--head", "bigru", "--gru-size", 4, *RELEASED_FLAGS],
+        "run-v2-student": [distill.main, *student, "--epochs", 2],
+        "comparison-of-runs-v1": [compare.main, "--shards", tested, *COMPARED],
+        "comparison-of-runs-v2": [compare.main, "--shards", tested, *COMPARED],
+    }
+    for name, command in commands.items():
+        output = shutil.copytree(SAMPLES / name, tmp_path / name)
+        before = snapshot(output)
+        refused(call(*command, "--output", output), "holds a run with other", "--overwrite")
+        assert snapshot(output) == before, name
+
+
+def test_a_run_that_recorded_no_request_knows_another_graph(rebuild, tmp_path):
+    rebuild("--kg-filter", "paper")
+    with pytest.raises(InputError, match="has changed"):
+        Predictor(SAMPLES / "run-v1", tmp_path / "store", strict_store=True)
+
+
+def test_a_command_may_spell_out_what_the_run_had_but_ask_for_nothing_else(rebuild, tmp_path, monkeypatch):
+    name = "run-v3"
     with_changed_default(monkeypatch, InjectionSettings, "facts_per_entity", 1)
     with_changed_default(monkeypatch, TrainingSettings, "warmup", 0.3)
     run, shards = shutil.copytree(SAMPLES / name, tmp_path / name), rebuild("--facts-per-entity", 2)
-    monkeypatch.setattr(defaults, "load_config", lambda _: load_config(str(SAMPLES / name)))
+    monkeypatch.setattr(fine_tuning, "load_config", lambda _: load_config(str(SAMPLES / name)))
     command = [train.main, "--shards", shards, "--output", run, *ENCODER]
     assert "already holds" in succeed(*command, *RELEASED_FLAGS, "--warmup", 0.1).err
     refused(call(*command, *RELEASED_FLAGS, "--warmup", 0.3), "--warmup")
@@ -223,6 +243,17 @@ def test_a_killed_run_resumes_with_its_defaults_but_only_on_its_very_shards(rebu
         refused(call(*command, "--shards", rebuild(output="rewritten")), "other --shards.")
     assert "Resuming at step 4" in succeed(*command).err
     assert runs.read_run(tmp_path / "run").training.warmup == 0.1
+
+
+def test_a_run_that_was_killed_in_format_3_resumes(rebuild, tmp_path, monkeypatch):
+    command = [train.main, "--shards", rebuild(), "--output", tmp_path / "run", "--epochs", 2, "--knowledge", "kbert"]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(runs, "publish", lambda *_: 1 / 0)
+        call(*command)
+    started = read_json(tmp_path / "run/unfinished/started.json")
+    del started["best_answer"], started["request"]["encoder"]
+    write(tmp_path / "run/unfinished/started.json", json.dumps(started | {"votes": None}))
+    assert "Resuming at step 4" in succeed(*command).err
 
 
 def test_a_released_tagger_keeps_tagging_each_token():

@@ -15,18 +15,19 @@ from training.trainer.summary import describe, warn_of_faults
 
 @cli.command
 def main(argv: list[str]) -> None:
-    parser = cli.SettingsParser(
-        "distill", DistillSettings, "--teacher out/run --shards out/reviews --output out/student"
-    )
-    if summary := run(parser.settings(argv)).summary:
-        print(summary)
+    example = "--teacher out/run --shards out/reviews --output out/student"
+    parser = cli.SettingsParser("distill", DistillSettings, example)
+    result = run(parser.settings(argv))
+    if result.summary:
+        print(result.summary)
 
 
 def run(settings: DistillSettings) -> RunResult:
-    """Of several processes, only the first has a summary."""
-    info, output = runs.read_run(settings.teacher, "--teacher"), settings.output
+    """Train a student, or find it finished. Of torchrun's processes, only the first has a summary."""
+    # A mistyped path is reported before the seconds that importing torch takes.
+    teacher_info = runs.read_run(settings.teacher, "--teacher")
     for shards in (settings.shards, *settings.unlabelled):
-        read_manifest(shards)  # A mistyped path is reported before the seconds that importing torch takes.
+        read_manifest(shards)
 
     from training.model.devices import open_machine
     from training.trainer import distillation
@@ -34,30 +35,37 @@ def run(settings: DistillSettings) -> RunResult:
     from training.trainer.teacher import Teacher
 
     given = settings.given(TrainingSettings) | settings.given(DistillationSettings)
-    given |= {"model": settings.student} if settings.student else {}
-    unlabelled, earlier = given.pop("unlabelled", ()), None if settings.overwrite else output
-    recipe = distillation.recipe(settings.shards, given, earlier, Teacher(settings.teacher), unlabelled)
+    unlabelled = given.pop("unlabelled", ())
+    if settings.student:
+        given["model"] = settings.student
+    output = settings.output
+    teacher = Teacher(settings.teacher)
+    recipe = distillation.recipe(settings.shards, given, None if settings.overwrite else output, teacher, unlabelled)
+    job = TrainingJob(recipe, output, settings.checkpoint_steps, settings.overwrite)
     with open_machine(settings.device, settings.precision) as machine:
-        metrics = fit(TrainingJob(recipe, output, settings.checkpoint_steps, settings.overwrite), machine)
-    if machine.is_main:
-        warn_of_faults(recipe.settings, metrics)
-    same_rows = (info.shards, info.training.max_eval_rows) == (
-        recipe.shards.manifest.fingerprint,
-        settings.max_eval_rows,
-    )
-    summary = describe(output, recipe.settings, metrics, _beside(settings.teacher, metrics, same_rows))
-    return RunResult(str(output), summary if machine.is_main else "", metrics)
+        metrics = fit(job, machine)
+    if not machine.is_main:
+        return RunResult(str(output), "", metrics)
 
-
-def _beside(teacher: Path, metrics: dict[str, Any], same_rows: bool) -> list[str]:
-    """The student's size, and its share of the teacher's score if both were scored on the same rows."""
+    warn_of_faults(recipe.settings, metrics)
     lines = [f"Student    {metrics['parameters']:,} parameters"]
-    if same_rows and "test" in metrics and (teacher / runs.METRICS).is_file():
-        name = metrics["main_metric"]
-        if theirs := fs.read_json(str(teacher / runs.METRICS))["test"][name]:
-            share = f"the student {'has' if name == 'rmse' else 'keeps'} {metrics['test'][name] / theirs:.1%}"
-            lines.append(f"Teacher    test {name} {console.score(theirs)}; {share}")
-    return lines
+    has_same_shards = teacher_info.shards == recipe.shards.manifest.fingerprint
+    if has_same_shards and teacher_info.training.max_eval_rows == settings.max_eval_rows:
+        lines += _beside_teacher(settings.teacher, metrics)
+    return RunResult(str(output), describe(output, recipe.settings, metrics, lines), metrics)
+
+
+def _beside_teacher(teacher: Path, metrics: dict[str, Any]) -> list[str]:
+    """A line with the student's share of the teacher's test score, if they have one. Both had the same rows."""
+    if "test" not in metrics or not (teacher / runs.METRICS).is_file():
+        return []
+    name = metrics["main_metric"]
+    teachers_score = fs.read_json(str(teacher / runs.METRICS))["test"][name]
+    if not teachers_score:
+        return []
+    verb = "has" if name == "rmse" else "keeps"
+    share = metrics["test"][name] / teachers_score
+    return [f"Teacher    test {name} {console.score(teachers_score)}; the student {verb} {share:.1%}"]
 
 
 if __name__ == "__main__":

@@ -8,24 +8,26 @@ A graph's request and a dataset's have the `files`' hashes, the `flags` with the
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 from pipeline.shards import Manifest
 from pipeline.storage import fs
-from training import released
+from training import migrations
 
-# A store of format 1 or 2 has a list of fingerprints in place of a request. None is no graph.
+# A graph whose files and flags aren't known has a list of its fingerprints instead. None is no graph.
 GraphRequest = dict[str, Any] | list[str] | None
+
+_ENCODER_FILES = ("config.json", "model*.safetensors", "pytorch_model*.bin")
 
 
 class RunRequest(TypedDict):
     given: dict[str, Any]  # The training flags.
     shards: list[dict[str, Any]]  # The request of --shards, and then of each --unlabelled.
-    encoder: NotRequired[str | None]  # As `of_encoder` gives it.
+    encoder: str | None  # As `of_encoder` gives it.
 
 
 def of_graph(store: Mapping[str, Any] | None) -> GraphRequest:
-    """From the fields of a store.json, or a manifest's copy of them."""
+    """The request in the fields of a store.json, or in a manifest's copy of them."""
     return store["request"] if store else None
 
 
@@ -43,8 +45,7 @@ def of_encoder(name: str | None) -> str | None:
     """A hash of the config and the weights in a model's folder. None for a hub's model, or a folder that is gone."""
     if not name or not Path(name, "config.json").is_file():
         return None
-    patterns = ("config.json", "model*.safetensors", "pytorch_model*.bin")
-    paths = [str(path) for pattern in patterns for path in sorted(Path(name).glob(pattern))]
+    paths = [str(path) for pattern in _ENCODER_FILES for path in sorted(Path(name).glob(pattern))]
     return fs.fingerprint(fs.sha256_of_each(paths))
 
 
@@ -53,22 +54,27 @@ def same_graph(one: GraphRequest, other: GraphRequest) -> bool:
         return one is other
     if isinstance(one, dict) and isinstance(other, dict):
         return _same_files_and_flags(one, other)
-    return not released.graph_fingerprints(one).isdisjoint(released.graph_fingerprints(other))
+    return not _fingerprints(one).isdisjoint(_fingerprints(other))
 
 
-def same_shards(earlier: dict[str, Any] | str, now: dict[str, Any]) -> bool:
-    """A run of format 1 or 2 has only a fingerprint of its `earlier` shards."""
-    if isinstance(earlier, str):
-        return earlier in released.shards_fingerprints(now)
-    same_tokenizer = earlier["tokenizer"] == now["tokenizer"]
-    return same_tokenizer and _same_files_and_flags(earlier, now) and same_graph(earlier["graph"], now["graph"])
+def same_shards(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return (
+        one["tokenizer"] == other["tokenizer"]
+        and _same_files_and_flags(one, other)
+        and same_graph(one["graph"], other["graph"])
+    )
+
+
+def _fingerprints(graph: dict[str, Any] | list[str]) -> set[str]:
+    return set(graph) if isinstance(graph, list) else migrations.graph_fingerprints(graph)
 
 
 def _same_files_and_flags(one: dict[str, Any], other: dict[str, Any]) -> bool:
     """A flag that neither gave may differ: its default changed, or it is new."""
     given = sorted({*one["given"], *other["given"]})
-    # As JSON, since a tuple that has been through a file is a list.
-    first, second = (
-        fs.fingerprint(each["files"], [each["flags"].get(name) for name in given]) for each in (one, other)
-    )
-    return first == second
+
+    def fingerprint(request: dict[str, Any]) -> str:
+        # It is taken of JSON, in which a tuple equals the list that it becomes in a file.
+        return fs.fingerprint(request["files"], [request["flags"].get(name) for name in given])
+
+    return fingerprint(one) == fingerprint(other)

@@ -1,1 +1,1 @@
-"""What the graph alone can tell of a row: a baseline, a source of labels for raw text, and votes. No torch."""
+"""All that answers from the graph with no encoder, and the votes by which that joins an encoder's outputs."""

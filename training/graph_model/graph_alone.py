@@ -11,9 +11,7 @@ from kg.ragged import Array
 from pipeline.shards import Manifest
 from pipeline.support import console
 from training.data.splits import Shards, labelled_rows, read_sample, read_whole, sample
-from training.graph_model import registry
 from training.graph_model.matches import FACTS, MARKS, longest_in
-from training.graph_model.registry import GraphModel
 from training.graph_model.rules import Rules
 from training.graph_model.shares import LabelShares
 from training.settings import TrainingSettings
@@ -21,52 +19,69 @@ from training.tasks import kind_labels
 from training.tasks.classification import Task
 from training.tasks.registry import scored_rows, task_of
 
-_MOST_ROWS, _ROWS_FOR_KINDS = 20_000, 5_000
+GraphModel = Rules | LabelShares
+
+_TASKS = ("ner", "single", "pair", "multilabel")  # A kind can't rank answers, or give a score.
+_MOST_TRAIN_ROWS = 20_000
+_ROWS_THAT_SHOW_KINDS = 5_000
+# A common kind has this share of the matches in so many rows, and so many different names.
+_COMMON_SHARE = 0.05
+_ROWS_FOR_COMMON_KINDS = 2_000
+_LEAST_NAMES_OF_A_KIND = 3
 
 
 def why_impossible(manifest: Manifest) -> str | None:
+    """Why the graph alone can't answer for these shards, if it can't."""
     if not manifest.graph:
         return "these shards were made with no graph.\nInject again with --kg."
-    if manifest.task not in registry.TASKS:
-        return f"a name's kind can't settle the task {manifest.task}.\nIt is for: {', '.join(registry.TASKS)}."
+    if manifest.task not in _TASKS:
+        return f"a name's kind can't settle the task {manifest.task}.\nIt is for: {', '.join(_TASKS)}."
     return None
 
 
 class GraphAlone:
-    """`cache` is a folder for copies of rows."""
+    """The graph's model for some shards, and its scores. Each part is worked out when it is first needed.
+
+    `cache` is a folder for copies of rows.
+    """
 
     def __init__(self, shards: Shards, settings: TrainingSettings, cache: Path) -> None:
-        self.shards, self.settings, self._cache, manifest = shards, settings, cache, shards.manifest
+        self.shards = shards
+        self.settings = settings
+        self._cache = cache
+        manifest = shards.manifest
         self.has_labels = bool(labelled_rows(manifest, "train"))
         reads_marks = MARKS in settings.view.columns or manifest.is_ner
         self.source = MARKS if reads_marks and manifest.settings["marks"] else FACTS
 
     @cached_property
     def task(self) -> Task:
-        """Its own, since its thresholds aren't the encoder's."""
+        """A task of its own, since its thresholds aren't the encoder's."""
         return task_of(self.shards.manifest, self.settings)
 
     @cached_property
     def train(self) -> pa.RecordBatch:
         """The run's labelled rows, or a sample of them if they are many."""
-        shards, settings = self.shards, self.settings
-        chosen = sample(labelled_rows(shards.manifest, "train"), settings.max_train_rows, settings.seed)
-        return read_whole(shards.folder, shards.manifest, "train", chosen[sample(len(chosen), _MOST_ROWS, 0)])
+        manifest = self.shards.manifest
+        chosen = sample(labelled_rows(manifest, "train"), self.settings.max_train_rows, self.settings.seed)
+        chosen = chosen[sample(len(chosen), _MOST_TRAIN_ROWS, 0)]
+        return read_whole(self.shards.folder, manifest, "train", chosen)
 
     @cached_property
     def scored(self) -> dict[str, pa.RecordBatch]:
         """The rows of dev and of test that the run is scored on."""
-        shards, found = self.shards, {}
+        shards = self.shards
+        rows_of = {}
         for split in ("dev", "test"):
             if labelled_rows(shards.manifest, split):
                 chosen = scored_rows(self.task, shards.rows(split, self._cache, ()), split, self.settings)
-                found[split] = read_whole(shards.folder, shards.manifest, split, chosen)
-        return found
+                rows_of[split] = read_whole(shards.folder, shards.manifest, split, chosen)
+        return rows_of
 
     @cached_property
     def model(self) -> GraphModel:
-        if self.task.is_ner and (given := self.kind_labels):
-            return Rules.given(self.task.labels, self.source, given)
+        if self.task.is_ner and self.kind_labels:
+            return Rules.given(self.task.labels, self.source, self.kind_labels)
         if self.task.is_ner:
             return Rules.fit(self.task.labels, self.source, self.train)
         rows = self.train if self.has_labels else self._texts
@@ -75,6 +90,7 @@ class GraphAlone:
 
     @cached_property
     def kind_labels(self) -> dict[str, str]:
+        """The label of each kind that --kind-labels names. Shards with no labelled row need that flag."""
         if self.has_labels and not self.settings.kind_labels:
             return {}
         matches = longest_in(self._texts, self.source)
@@ -84,9 +100,11 @@ class GraphAlone:
                 f"{self.shards.folder} has no labelled train rows, so say which kinds of name stand for which labels.\n"
                 + kind_labels.advice(commonest)
             )
-        seen, of_graph = set(matches.kinds.flatten().to_pylist()), (self.shards.manifest.graph or {}).get("kinds", ())
-        commonest += [(kind, 0) for kind in of_graph if kind not in seen]  # A rare one may be in none of these rows.
-        return kind_labels.resolve(self.settings.kind_labels, commonest, seen.union(of_graph))
+        graph = self.shards.manifest.graph
+        assert graph
+        seen = set(matches.kinds.flatten().to_pylist())
+        commonest += [(kind, 0) for kind in graph["kinds"] if kind not in seen]  # A rare one may be in no row.
+        return kind_labels.resolve(self.settings.kind_labels, commonest, seen.union(graph["kinds"]))
 
     @cached_property
     def outputs(self) -> dict[str, list[Array]]:
@@ -99,12 +117,33 @@ class GraphAlone:
         return {split: self.task.report(self.outputs[split], rows) for split, rows in self.scored.items()}
 
     def describe(self) -> str:
-        return console.listed(self.model.describe(), 4, 80) or "no kind of name tells a label"
+        return console.listed(self.model.describe(), most=4, width=80) or "no kind of name tells a label"
+
+    def common_kinds(self) -> list[str]:
+        """The kinds of a good share of the train rows' names. One that few names have is a fact, and may change.
+
+        A store that has lost one would give poor answers with no sign of why, so a run keeps them, and checks.
+        """
+        if not (self.has_labels and self.shards.manifest.graph):
+            return []
+        rows = self.train[:: 1 + len(self.train) // _ROWS_FOR_COMMON_KINDS]
+        matches = longest_in(rows, self.source)
+        texts = [rows[name].to_pylist() for name in ("text_a", "text_b")]
+        columns = (matches.row, matches.field, matches.start, matches.end, matches.kinds)
+        names_of_kind: dict[str, set[str]] = {}
+        for row, field, start, end, kinds in zip(*(column.tolist() for column in columns), strict=True):
+            for kind in kinds:
+                names_of_kind.setdefault(kind, set()).add(texts[field][row][start:end])
+        return [
+            kind
+            for kind, count in matches.commonest_kinds()
+            if count >= _COMMON_SHARE * len(matches.row) and len(names_of_kind[kind]) >= _LEAST_NAMES_OF_A_KIND
+        ]
 
     @cached_property
     def _texts(self) -> pa.RecordBatch:
         """Rows that show which kinds there are, without their labels. Those of test serve only if there is no other."""
         manifest = self.shards.manifest
         split = next(split for split in ("unlabelled", "train", "dev", "test") if split in manifest.splits)
-        rows = read_sample(self.shards.folder, manifest, split, _ROWS_FOR_KINDS)
+        rows = read_sample(self.shards.folder, manifest, split, _ROWS_THAT_SHOW_KINDS)
         return rows.set_column(rows.schema.get_field_index("label"), "label", pa.nulls(len(rows)))

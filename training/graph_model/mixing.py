@@ -20,8 +20,10 @@ _VETO = 0.003  # A match is dropped if the encoder gives none of its words this 
 _OVERRULING = 0.501  # The share of a word's probability that goes to a tag which the encoder didn't choose.
 
 # For `by_train_rows`. These were chosen on the dev splits of bc5cdr, youku and cmeee, with 20 to 1,500 labelled rows.
-_FEW_SPANS, _MANY_SPANS = 60, 300
-_LEAST_F1_OF_RULES, _LEAST_RIGHT_BOUNDS = 0.4, 0.7
+_FEW_SPANS = 60
+_MANY_SPANS = 300
+_LEAST_F1_OF_RULES = 0.4
+_LEAST_RIGHT_BOUNDS = 0.7
 
 
 class Mix(NamedTuple):
@@ -36,18 +38,21 @@ class Mix(NamedTuple):
 
     def describe(self) -> str:
         found = f"the encoder's entities from a chance of {self.least_chance:g}"
-        return f"{found}, and then the graph's" if self.has_better_bounds else f"the graph's entities, and {found}"
+        if self.has_better_bounds:
+            return f"{found}, and then the graph's"
+        return f"the graph's entities, and {found}"
 
 
 MIXES = [Mix(chance, bounds) for bounds in (False, True) for chance in (0.98, 0.9, 0.8, 0.5)]
 
 
 def by_train_rows(rules: Rules, rows: pa.RecordBatch) -> Mix | None:
-    """For a run with no dev split. The fewer its labelled spans, the less it trusts the encoder. None is no mix."""
+    """The mix for a run with no dev split, if any. The fewer its labelled spans, the less it trusts the encoder."""
     matches, _ = rules.entities(rows)
     labels = rows["label"].to_pylist()
-    exact = touching = 0
-    for row, start, end in zip(matches.row.tolist(), matches.start.tolist(), matches.end.tolist(), strict=True):
+    exact = 0
+    touching = 0
+    for row, start, end in matches.places():
         touched = [(span["start"], span["end"]) for span in labels[row] if span["start"] < end and start < span["end"]]
         exact += (start, end) in touched
         touching += bool(touched)
@@ -79,7 +84,8 @@ def _mixed(mix: Mix, rules: Rules, outputs: list[Array], rows: pa.RecordBatch) -
     chances = softmax(logits)
     found, _, whole_chances = task.find(logits, words)
     matches, _, _ = task.find(words.logits(rules.outputs(rows)), words)
-    matches = _only(matches, _count_in(matches, 1 - chances[:, 0] >= _VETO) > 0)
+    may_be_in_entity = 1 - chances[:, 0] >= _VETO
+    matches = _only(matches, _count_in(matches, may_be_in_entity) > 0)
 
     match_tags = _tags_of(matches, len(logits))
     is_sure = whole_chances >= mix.least_chance
@@ -87,14 +93,16 @@ def _mixed(mix: Mix, rules: Rules, outputs: list[Array], rows: pa.RecordBatch) -
         continues_match = np.append((match_tags > 0) & (match_tags % 2 == 0), False)
         cuts_match = continues_match[found.first_word] | continues_match[found.first_word + found.words]
         holds_match = _count_in(found, match_tags > 0) > 0
-        is_sure = np.where(holds_match, whole_chances >= mix.least_chance**0.25, is_sure) & ~cuts_match
+        is_surer_still = whole_chances >= mix.least_chance**0.25
+        is_sure = np.where(holds_match, is_surer_still, is_sure) & ~cuts_match
     tags = _tags_of(_only(found, is_sure), len(logits))
-    tags += _tags_of(_only(matches, _count_in(matches, tags > 0) == 0), len(logits))
+    stands_apart = _count_in(matches, tags > 0) == 0
+    tags += _tags_of(_only(matches, stands_apart), len(logits))
 
     overruled = np.flatnonzero(tags != logits.argmax(axis=1))
     chances = (1 - _OVERRULING) * chances[overruled]
     chances[np.arange(len(overruled)), tags[overruled]] += _OVERRULING
-    bounds = offsets_of(np.array([len(of_row) for of_row in outputs], np.int64))
+    bounds = offsets_of(np.array([len(row_outputs) for row_outputs in outputs], np.int64))
     by_token = np.concatenate(outputs)
     by_token[bounds[words.row[overruled]] + words.token[overruled]] = np.log(chances + 1e-30)
     return [by_token[start:end] for start, end in pairwise(bounds.tolist())]
@@ -111,6 +119,7 @@ def _count_in(entities: Entities, is_counted: Array) -> Array:
 
 
 def _tags_of(entities: Entities, words: int) -> Array:
+    """The BIO tag of each of so many `words`."""
     tags = np.zeros(words, np.int64)
     beginning = np.repeat(2 * entities.type + 1, entities.words)
     tags[ranges(entities.first_word, entities.words)] = beginning + (positions_within(entities.words) > 0)

@@ -8,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from kg.ragged import Array, offsets_of, positions_within, ranges
-from training.graph_model.matches import NameMatches, longest_in, matches_in, numbered_kinds
+from training.graph_model.matches import NameMatches, longest_in, matches_in, numbered_kinds, types_by_place
 from training.tasks.ner import Ner
 
 # In characters. In a noisy list it is mostly the short names that are also ordinary words.
 _LEAST_LENGTHS = np.array([0, 3, 4, 6])
 # A match raises F1 if it is right more often than half of that F1. The graph's alone is seldom over two thirds.
 WORTH_TAGGING = 1 / 3
-_LEAST_RIGHT, _MOST_RULES = 2, 64
+_LEAST_RIGHT = 2  # Matches, for a rule.
+_MOST_RULES = 64
 _PRICE_OF_A_LENGTH = 1.0  # In right matches. It keeps a few labelled rows from making up a limit.
-_CERTAIN, _OVERRULING = 1 - 1e-7, 8.0  # A probability, and a lead in logits.
+_CERTAIN = 1 - 1e-7  # A probability.
+_OVERRULING = 8.0  # A lead in logits.
 # In the loss of an encoder that learns from rules, since many of those words are names that the graph lacks.
 WEIGHT_OF_OTHER_WORDS = 0.6
 
@@ -28,12 +30,22 @@ class Rule(NamedTuple):
     label: str
     precision: float  # On the labelled rows. It is 1 for a rule that the user gave.
 
+    def describe(self) -> str:
+        text = f"{self.kind} → {self.label}"
+        if self.least_length:
+            text += f", from {self.least_length} characters"
+        if self.precision < 1:
+            text += f" ({self.precision:.0%} right)"
+        return text
+
 
 class Rules:
     """The first rule that fits a name gives its type. Of the names that have one, the leftmost longest are tagged."""
 
     def __init__(self, labels: list[str], source: str, rules: Sequence[Sequence[Any]]) -> None:
-        self.labels, self.source, self.rules = labels, source, [Rule(*rule) for rule in rules]
+        self.labels = labels
+        self.source = source
+        self.rules = [Rule(*rule) for rule in rules]
         self.kinds = [rule.kind for rule in self.rules]
         self.label_numbers = np.array([labels.index(rule.label) for rule in self.rules], np.int64)
 
@@ -43,20 +55,24 @@ class Rules:
 
     @staticmethod
     def fit(labels: list[str], source: str, rows: pa.RecordBatch, least_precision: float = WORTH_TAGGING) -> "Rules":
-        """Each next rule is the one that gains most on the names that are left, until none gains."""
+        """Learn rules from labelled rows. Each next one gains most on the names that are left, until none gains."""
         matches = longest_in(rows, source)
         # Beside "type: drug", "type" makes no rule: it would also fit the names of every type that these rows lack.
         seen = set(matches.kinds.flatten().to_pylist())
-        kinds = sorted(seen - {kind.partition(": ")[0] for kind in seen if ": " in kind}, reverse=True)
+        predicates = {kind.partition(": ")[0] for kind in seen if ": " in kind}
+        kinds = sorted(seen - predicates, reverse=True)
+        # These four arrays have an item for each pair of a match and one of its kinds.
         match, kind = numbered_kinds(matches.kinds, kinds)
         truth = _true_labels(matches, rows, labels)[match]
-        band = np.searchsorted(_LEAST_LENGTHS, (matches.end - matches.start)[match], side="right") - 1
+        lengths = matches.end - matches.start
+        band = np.searchsorted(_LEAST_LENGTHS, lengths[match], side="right") - 1
         rules: list[Rule] = []
         while len(match) and len(rules) < _MOST_RULES:
             counts = np.zeros((len(kinds), len(_LEAST_LENGTHS), len(labels) + 1))  # The last is for no entity.
             np.add.at(counts, (kind, band, truth), 1)
-            counts = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
-            right, found = counts[..., :-1], counts.sum(axis=2, keepdims=True)
+            counts = counts[:, ::-1].cumsum(axis=1)[:, ::-1]  # Each band now counts the longer names too.
+            right = counts[..., :-1]
+            found = counts.sum(axis=2, keepdims=True)
             gains = right - least_precision * (found + 1) - _PRICE_OF_A_LENGTH * (_LEAST_LENGTHS > 0)[:, None]
             gains[right < _LEAST_RIGHT] = 0
             if gains.max() <= 0:
@@ -64,23 +80,22 @@ class Rules:
             best, least, label = np.unravel_index(gains.argmax(), gains.shape)
             precision = round(float(right[best, least, label] / (found[best, least, 0] + 1)), 4)
             rules.append(Rule(kinds[best], int(_LEAST_LENGTHS[least]), labels[label], precision))
-            left = (kind != best) & ~np.isin(match, match[(kind == best) & (band >= least)])
-            match, kind, truth, band = match[left], kind[left], truth[left], band[left]
+            ruled = match[(kind == best) & (band >= least)]
+            is_left = (kind != best) & ~np.isin(match, ruled)
+            match, kind, truth, band = (array[is_left] for array in (match, kind, truth, band))
         return Rules(labels, source, rules)
 
     def state(self) -> dict[str, Any]:
         return {"source": self.source, "rules": self.rules}
 
     def describe(self) -> list[str]:
-        return [
-            f"{kind} → {label}" + f", from {least} characters" * bool(least) + f" ({share:.0%} right)" * (share < 1)
-            for kind, least, label, share in self.rules
-        ]
+        return [rule.describe() for rule in self.rules]
 
     def rule_of(self, kinds: pa.Array, lengths: Array) -> Array:
         """For each name, the number of the first rule that fits it, or -1."""
         name, rule = numbered_kinds(kinds, self.kinds)
-        fits = lengths[name] >= np.array([each.least_length for each in self.rules], np.int64)[rule]
+        least_lengths = np.array([least_length for _, least_length, _, _ in self.rules], np.int64)
+        fits = lengths[name] >= least_lengths[rule]
         first = np.full(len(lengths), len(self.rules))
         np.minimum.at(first, name[fits], rule[fits])
         return np.where(first < len(self.rules), first, -1)
@@ -114,24 +129,27 @@ class Rules:
         return _by_row(logits, rows)
 
     def _logits(self, rows: pa.RecordBatch) -> Array:
-        """For all tokens. An entity's tags get its rule's precision. Elsewhere they are zeros, which read as O."""
-        (matches, rule), tags = self.entities(rows), 1 + 2 * len(self.labels)
-        precision = np.minimum([each.precision for each in self.rules], _CERTAIN)
-        logit = np.log(precision / (1 - precision) * (tags - 1))
-        bounds, sizes = offsets_of(rows["text_length"].to_numpy()), matches.end_token - matches.first_token
-        token, rule = ranges(bounds[matches.row] + matches.first_token, sizes), np.repeat(rule, sizes)
-        logits = np.zeros((bounds[-1], tags), np.float32)
-        logits[token, 2 * self.label_numbers[rule] + 1 + (positions_within(sizes) > 0)] = logit[rule]
+        """The logits of all tokens. An entity's tags get its rule's precision. Zeros, as elsewhere, read as O."""
+        tags = 1 + 2 * len(self.labels)
+        precisions = np.minimum([rule.precision for rule in self.rules], _CERTAIN)
+        rule_logits = np.log(precisions / (1 - precisions) * (tags - 1))
+        matches, match_rule = self.entities(rows)
+        row_starts = offsets_of(rows["text_length"].to_numpy())
+        sizes = matches.end_token - matches.first_token
+        token = ranges(row_starts[matches.row] + matches.first_token, sizes)
+        token_rule = np.repeat(match_rule, sizes)
+        tag = 2 * self.label_numbers[token_rule] + 1 + (positions_within(sizes) > 0)
+        logits = np.zeros((row_starts[-1], tags), np.float32)
+        logits[token, tag] = rule_logits[token_rule]
         return logits
 
 
 def _by_row(logits: Array, rows: pa.RecordBatch) -> list[Array]:
-    return [logits[start:end] for start, end in pairwise(offsets_of(rows["text_length"].to_numpy()).tolist())]
+    bounds = offsets_of(rows["text_length"].to_numpy()).tolist()
+    return [logits[start:end] for start, end in pairwise(bounds)]
 
 
 def _true_labels(matches: NameMatches, rows: pa.RecordBatch, labels: list[str]) -> Array:
     """The number of the label of the span that each match is, or one past the last."""
-    spans = enumerate(rows["label"].to_pylist())
-    truth = {(row, span["start"], span["end"]): labels.index(span["type"]) for row, found in spans for span in found}
-    places = zip(matches.row.tolist(), matches.start.tolist(), matches.end.tolist(), strict=True)
-    return np.array([truth.get(place, len(labels)) for place in places], np.int64)
+    number_at = {place: labels.index(type_) for place, type_ in types_by_place(rows).items()}
+    return np.array([number_at.get(place, len(labels)) for place in matches.places()], np.int64)

@@ -1,6 +1,7 @@
-"""Checkpoints. Each is a new folder that appears whole, and an older one goes only after that.
+"""Keeping a stage's work: its checkpoints, and the weights that it ended on if other runs may share them.
 
-The weights that a stage ended on, kept in the user's cache folder for other seeds and reruns.
+Each checkpoint is a new folder that appears whole, and an older one goes only after that. Shared weights lie in the
+user's cache folder, for other seeds and reruns.
 """
 
 import contextlib
@@ -20,7 +21,10 @@ from pipeline.support import console
 from training.model.classifier import save_tensors
 from training.model.devices import Tensors
 
-_MODEL, _OPTIMIZER, _PROGRESS = "model.safetensors", "optimizer.safetensors", "progress.json"
+_MODEL = "model.safetensors"
+_OPTIMIZER = "optimizer.safetensors"
+_PROGRESS = "progress.json"
+_SHARED_RECORD = "stage.json"
 
 
 @dataclass
@@ -39,10 +43,11 @@ class Progress:
 
 
 class Checkpoints:
-    """If they are `disposable`, a damaged one means starting again."""
+    """A stage's checkpoints. If they are `disposable`, a damaged one means starting again, and no error."""
 
     def __init__(self, folder: Path, disposable: bool = False) -> None:
-        self.folder, self._disposable = folder, disposable
+        self.folder = folder
+        self._disposable = disposable
 
     def save(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
         """Keep this step's checkpoint, and the best one's weights."""
@@ -50,23 +55,24 @@ class Checkpoints:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         save_tensors(model.state_dict(), draft / _MODEL)
-        states = optimizer.state_dict()["state"].items()
-        save_tensors(
-            {f"{index}.{key}": value for index, state in states for key, value in state.items()}, draft / _OPTIMIZER
-        )
+        states: Tensors = {}
+        for index, state in optimizer.state_dict()["state"].items():
+            states |= {f"{index}.{key}": value for key, value in state.items()}
+        save_tensors(states, draft / _OPTIMIZER)
         (draft / _PROGRESS).write_text(json.dumps(asdict(progress)), encoding="utf-8")
         fs.force_to_disk([*draft.iterdir(), draft])
-        draft.rename(self._of(progress.step))
+        draft.rename(self._folder_of(progress.step))
         fs.force_to_disk([self.folder, self.folder.parent])
         for older in self._all()[:-1]:
-            if progress.best_step is not None and older == self._of(progress.best_step):
+            if progress.best_step is not None and older == self._folder_of(progress.best_step):
                 (older / _OPTIMIZER).unlink(missing_ok=True)
             else:
                 shutil.rmtree(older)
 
     def resume(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
         """Load the last checkpoint, if there is one."""
-        if not (found := self._all()):
+        found = self._all()
+        if not found:
             return Progress()
         last = found[-1]
         try:
@@ -86,24 +92,21 @@ class Checkpoints:
         return progress
 
     def load_weights(self, model: torch.nn.Module, step: int) -> None:
-        model.load_state_dict(safetensors.torch.load_file(self._of(step) / _MODEL))
+        model.load_state_dict(safetensors.torch.load_file(self._folder_of(step) / _MODEL))
 
-    def _of(self, step: int) -> Path:
+    def _folder_of(self, step: int) -> Path:
         return self.folder / f"step-{step:09d}"
 
     def _all(self) -> list[Path]:
         return sorted(self.folder.glob("step-*"))
 
 
-_WEIGHTS, _RECORD = "model.safetensors", "stage.json"
-
-
 def read_shared_stage(entry: Path) -> tuple[Tensors, Progress] | None:
-    """None unless the entry is whole."""
+    """The weights in this entry of the cache, and the work that went into them. None unless it is whole."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        record = json.loads((entry / _RECORD).read_bytes())
-        if fs.sha256(str(entry / _WEIGHTS)) == record["sha256"]:
-            return safetensors.torch.load_file(entry / _WEIGHTS), Progress(**record["progress"])
+        record = json.loads((entry / _SHARED_RECORD).read_bytes())
+        if fs.sha256(str(entry / _MODEL)) == record["sha256"]:
+            return safetensors.torch.load_file(entry / _MODEL), Progress(**record["progress"])
     return None
 
 
@@ -113,8 +116,8 @@ def write_shared_stage(entry: Path, weights: Tensors, progress: Progress) -> Non
         entry.mkdir(parents=True, exist_ok=True)
         save_tensors(weights, draft)
         record = {"sha256": fs.sha256(str(draft)), "progress": asdict(progress)}
-        draft.replace(entry / _WEIGHTS)
-        fs.write_json(str(entry / _RECORD), record)
+        draft.replace(entry / _MODEL)
+        fs.write_json(str(entry / _SHARED_RECORD), record)
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()

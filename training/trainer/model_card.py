@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.shards import Manifest
 from pipeline.support import console
 from training.runs import RunInfo
-from training.tasks.metrics import COUNTS, scores_by_title
+from training.trainer.summary import score_table
 
 FILE = "README.md"
 _START = "---\ntags: [cagbert]\n"
@@ -35,12 +35,16 @@ class ByWords(TokenClassificationPipeline):
 
 
 def may_write(run: Path) -> bool:
-    """Not over a README that the user put there."""
+    """Whether the run's folder has no README, or ours. One that the user put there is never replaced."""
     return not (run / FILE).exists() or (run / FILE).read_bytes().startswith(_START.encode())
 
 
 def render(info: RunInfo, manifest: Manifest, metrics: dict[str, Any], tokenizer: bytes) -> str:
     job = "token-classification" if info.is_ner else "text-classification"
+    is_wordpiece = json.loads(tokenizer)["model"]["type"] == "WordPiece"
+    about_store = "It needs no graph."
+    if info.needs_graph:
+        about_store = "It needs the graph's store. If that has moved, give its place as `store=`."
     sections = [
         f"{_START}pipeline_tag: {job}\n---",
         f"# A cagbert run for the task {info.task}",
@@ -49,33 +53,36 @@ def render(info: RunInfo, manifest: Manifest, metrics: dict[str, Any], tokenizer
         _scores(metrics),
         "## How to load it",
         '```python\nimport cagbert\n\ncagbert.Predictor("THIS FOLDER").predict([…])\n```',
-        "It needs the graph's store. If that has moved, give its place as `store=`."
-        if info.needs_graph
-        else "It needs no graph.",
+        about_store,
         "## In transformers",
-        _in_transformers(info, job, metrics, json.loads(tokenizer)["model"]["type"] == "WordPiece"),
+        _why_not_in_transformers(info, metrics) or _pipeline_example(info, job, is_wordpiece),
     ]
     return "\n\n".join(sections) + "\n"
 
 
 def _about(info: RunInfo, manifest: Manifest, metrics: dict[str, Any]) -> list[str]:
-    settings, lines = info.training, []
+    settings = info.training
+    lines = []
     if settings.graph_only:
         lines.append(f"It has no encoder, and answers from the graph alone: {_code(metrics['graph_only']['rules'])}.")
     else:
-        layers = f", cut to {settings.layers} layers" * bool(settings.layers)
         origin = "distilled into" if info.distillation else "fine-tuned from"
-        lines.append(f"It was {origin} {_code(settings.model or '')}{layers}, in the `{settings.knowledge}` view.")
+        encoder = _code(settings.model or "")
+        if settings.layers:
+            encoder += f", cut to {settings.layers} layers"
+        lines.append(f"It was {origin} {encoder}, in the `{settings.knowledge}` view.")
     lines.append(f"It learnt from {metrics['train']['rows']:,} rows.")
-    if first := metrics.get("first_stage"):
-        lines.append(f"It learnt the graph's kinds from {first['tokens']:,} tokens of unlabelled text.")
+    if "first_stage" in metrics:
+        tokens = metrics["first_stage"]["tokens"]
+        lines.append(f"It learnt the graph's kinds from {tokens:,} tokens of unlabelled text.")
     if manifest.graph:
-        lines.append(f"The graph: {_code(console.listed([source['name'] for source in manifest.graph['sources']]))}.")
+        files = [source["name"] for source in manifest.graph["sources"]]
+        lines.append(f"The graph: {_code(console.listed(files))}.")
     if info.labels:
         lines.append(f"The labels: {_code(console.listed(info.labels, _MOST_LABELS))}.")
-    if answers := metrics.get("answers_with"):
-        lines.append(f"It answers with {answers}.")
-    if metrics.get("only_label") is not None:
+    if "answers_with" in metrics:
+        lines.append(f"It answers with {metrics['answers_with']}.")
+    if metrics["only_label"] is not None:
         lines.append("**It failed: it gives every row the same label.**")
     if settings.as_control:
         lines.append("**It is a control, which was given wrong knowledge on purpose.**")
@@ -83,45 +90,55 @@ def _about(info: RunInfo, manifest: Manifest, metrics: dict[str, Any]) -> list[s
 
 
 def _scores(metrics: dict[str, Any]) -> str:
-    if not (rows := scores_by_title(metrics)):
+    table = score_table(metrics, corner="")
+    if not table:
         return "There was no labelled dev or test split. `cagbert evaluate` scores it on a file."
-    names = list(next(iter(rows.values())))
-    table = [["", *names], ["---"] * (1 + len(names))]
-    for title, scores in rows.items():
-        table.append(
-            [title, *(f"{scores[name]:,}" if name in COUNTS else console.score(scores[name]) for name in names)]
-        )
+    table.insert(1, ["---"] * len(table[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in table)
 
 
-def _in_transformers(info: RunInfo, job: str, metrics: dict[str, Any], is_wordpiece: bool) -> str:
+def _why_not_in_transformers(info: RunInfo, metrics: dict[str, Any]) -> str | None:
     if info.training.graph_only:
         return "There is nothing for transformers to load."
     if info.training.head == "bigru":
         return "**transformers loads only the encoder.** It doesn't read the Bi-GRU head in `head.safetensors`."
-    seen = "marks" if "marks" in info.view.columns else "facts"
-    if info.needs_graph:
-        return (
-            f"**Don't use it there.** transformers loads it without a warning, but leaves out the graph's {seen}"
-            f"{' and votes' * bool(metrics.get('vote_weight'))}, so it scores less than the table says. "
-            "For a plain model, train with `--knowledge none`."
-        )
-    options = ', aggregation_strategy="first"' * info.is_ner + ", top_k=None" * (info.task == "multilabel")
-    left_out = f"It reads at most {info.injection.max_length} tokens of a text, if told `truncation=True`."
+    if not info.needs_graph:
+        return None
+    left_out = "marks" if "marks" in info.view.columns else "facts"
+    if metrics.get("vote_weight"):
+        left_out += " and votes"
+    return (
+        f"**Don't use it there.** transformers loads it without a warning, but leaves out the graph's {left_out}, "
+        "so it scores less than the table says. For a plain model, train with `--knowledge none`."
+    )
+
+
+def _pipeline_example(info: RunInfo, job: str, is_wordpiece: bool) -> str:
+    """Code that runs the model with transformers' `pipeline`, and how its answers differ from ours."""
+    max_length = info.injection.max_length
+    imports = "from transformers import pipeline"
+    arguments = [f'"{job}"', '"THIS FOLDER"']
     if info.is_ner:
-        left_out = (
+        arguments.append('aggregation_strategy="first"')
+        if not is_wordpiece:
+            imports = _IMPORTS_AND_WORDS
+            arguments.append("pipeline_class=ByWords")
+        differences = (
             "It takes each word's likeliest tag, where cagbert takes the likeliest valid sequence, so a few entities "
-            f"differ. Without a `stride`, it reads only the first {info.injection.max_length} tokens of a text."
+            f"differ. Without a `stride`, it reads only the first {max_length} tokens of a text."
         )
-    elif info.thresholds:
-        left_out += " It doesn't apply the labels' thresholds, which are in `run.json`."
-    before = "from transformers import pipeline"
-    if info.is_ner and not is_wordpiece:
-        before, options = _IMPORTS_AND_WORDS, f"{options}, pipeline_class=ByWords"
-    return f'```python\n{before}\n\npipeline("{job}", "THIS FOLDER"{options})\n```\n\n{left_out}'
+    else:
+        if info.task == "multilabel":
+            arguments.append("top_k=None")
+        differences = f"It reads at most {max_length} tokens of a text, if told `truncation=True`."
+        if info.thresholds:
+            differences += " It doesn't apply the labels' thresholds, which are in `run.json`."
+    return f"```python\n{imports}\n\npipeline({', '.join(arguments)})\n```\n\n{differences}"
 
 
 def _code(text: str) -> str:
-    """Users' text, which mustn't be read as Markdown or HTML."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(console.printable(text).split())} {fence}"
+    """A user's text as inline code, so that it isn't read as Markdown or HTML."""
+    longest_backticks = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * (1 + longest_backticks)
+    one_line = " ".join(console.printable(text).split())
+    return f"{fence} {one_line} {fence}"

@@ -13,12 +13,12 @@ from kg.ragged import Array
 from training import request, runs
 from training.data.examples import Examples
 from training.data.splits import Shards
+from training.graph_model.graph_alone import GraphAlone
 from training.settings import Given, TrainingSettings
 
 if TYPE_CHECKING:  # A run with no encoder is made without torch.
     import torch
 
-    from training.graph_model.graph_alone import GraphAlone
     from training.model.classifier import Classifier
     from training.model.devices import Machine
 
@@ -30,24 +30,44 @@ class Objective(NamedTuple):
     loss_sum: "Callable[..., torch.Tensor]"
 
 
+class Schedule(NamedTuple):
+    """What the optimiser does in one stage. Each field is as the setting of its name."""
+
+    seed: int
+    epochs: int
+    steps_per_epoch: int | None
+    batch_size: int
+    gradient_accumulation: int
+    learning_rate: float
+    head_learning_rate: float | None
+    view_learning_rate: float
+    warmup: float
+    weight_decay: float
+    max_grad_norm: float
+
+    @staticmethod
+    def of(settings: TrainingSettings) -> "Schedule":
+        return Schedule._make(getattr(settings, name) for name in Schedule._fields)
+
+
 class Stage(NamedTuple):
     """One spell of training, which changes `model` in place. It ends on the weights that did best on `dev`, if any."""
 
     model: "Classifier"
-    rows: Examples
+    examples: Examples
     objective: Objective
-    schedule: TrainingSettings  # Its epochs, batches and rates are used.
+    schedule: Schedule
     dev: Examples | None = None
     test: Examples | None = None
-    baseline: "GraphAlone | None" = None  # The graph alone, which is scored beside the model.
-    fits_votes: bool = False
+    graph_alone: GraphAlone | None = None  # It gives the votes, and is scored beside the model.
     shared: Path | None = None  # An entry of the cache, where other runs may have left the weights that it ends on.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`stages(cache, machine)` is asked for each stage once the one before is trained, so it may build on that model.
+    """A run that is yet to be trained.
 
+    `stages(cache, machine)` is asked for each stage once the one before is trained, so it may build on that model.
     The last stage's model is the run. `cache` is a folder for copies of rows, which lasts until the run is finished.
     """
 
@@ -55,18 +75,19 @@ class Recipe:
     given: Given
     settings: TrainingSettings
     stages: Callable[[Path, "Machine"], Iterator[Stage]]
-    rows: int  # About how many examples the defaults were chosen for.
-    folders_read: list[str]  # Which the run must not replace.
+    examples: int  # About how many the defaults were chosen for.
+    folders_read: list[str]  # The run must not replace these.
     unlabelled: list[Shards] = field(default_factory=list)
     distillation: dict[str, Any] | None = None  # As `RunInfo.distillation`.
-    lessons: LinkingHints | None = None  # A student's, which are its teacher's.
-
-    def identity(self) -> runs.Identity:
-        values = {"shards": self.shards.manifest.fingerprint, **asdict(self.settings), **(self.distillation or {})}
-        requests = [request.of_shards(shards.manifest) for shards in (self.shards, *self.unlabelled)]
-        return runs.Identity.of(values, {"given": self.given, "shards": requests, "encoder": self._encoder})
+    linking_hints: LinkingHints | None = None  # A student's, which are its teacher's.
 
     @cached_property
-    def _encoder(self) -> str | None:
-        """Hashed once, before training, so that it stands for the files that were read."""
-        return request.of_encoder(self.settings.model)
+    def identity(self) -> runs.Identity:
+        """It is worked out once, before training, so that the encoder's hash is that of the files that were read."""
+        asked_for: request.RunRequest = {
+            "given": self.given,
+            "shards": [request.of_shards(shards.manifest) for shards in (self.shards, *self.unlabelled)],
+            "encoder": request.of_encoder(self.settings.model),
+        }
+        values = {"shards": self.shards.manifest.fingerprint, **asdict(self.settings), **(self.distillation or {})}
+        return runs.Identity.of(values, asked_for)

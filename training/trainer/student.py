@@ -15,20 +15,29 @@ from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.trainer.teacher import Teacher
 
-_LAYERS, _EMBEDDING, _HIDDEN, _HEADS, _INTERMEDIATE = 1, 384, 256, 4, 512
 _THIN_RATIO = 2  # Of a thin student's feed-forward width to its states'. BERT's is 4.
-_DROPOUT, _POSITIONS = 0.1, 512
+
+# The small student's shape.
+_LAYERS = 1
+_EMBEDDING = 384
+_HIDDEN = 256
+_HEADS = 4
+_INTERMEDIATE = 512
+_POSITIONS = 512
+_DROPOUT = 0.1
 # The layer norm that follows hides the embeddings' size from the model, but not from Adam, whose steps have one size.
 # At a student's high learning rate, embeddings as small as the teacher's would soon be written over.
 _EMBEDDING_DEVIATION = 0.1
 
 
 def cut_from(teacher: Teacher, task: Task, settings: TrainingSettings, view: View, thin: bool) -> Classifier:
-    """It also starts from the teacher's head and tables, where it has the same ones."""
-    student, theirs = build_model(str(teacher.folder), task, settings, view), teacher.info.training
-    if settings.knowledge == theirs.knowledge:
+    """The teacher's first layers, made narrower if `thin`. It takes the head and tables too, where they fit."""
+    student = build_model(str(teacher.folder), task, settings, view)
+    teachers_settings = teacher.info.training
+    if settings.knowledge == teachers_settings.knowledge:
         student.tables.load_state_dict(teacher.model.tables.state_dict())
-    if settings.head == theirs.head and (settings.head == "linear" or settings.gru_size == theirs.gru_size):
+    has_same_size = settings.head == "linear" or settings.gru_size == teachers_settings.gru_size
+    if settings.head == teachers_settings.head and has_same_size:
         student.head.load_state_dict(teacher.model.head.state_dict())
     if thin:
         _narrow_feed_forward(student.encoder)
@@ -39,9 +48,12 @@ def _narrow_feed_forward(encoder: Any) -> None:
     """Keep the units with the largest weights, in layers that are built as BERT's are. Others stay as they are."""
     for name in [name for name, _ in encoder.named_modules() if name.endswith(".intermediate.dense")]:
         layer = encoder.get_submodule(name.removesuffix(".intermediate.dense"))
-        widen, narrow = layer.intermediate.dense, layer.output.dense
-        encoder.config.intermediate_size = width = min(_THIN_RATIO * widen.in_features, widen.out_features)
-        kept = (widen.weight.norm(dim=1) * narrow.weight.norm(dim=0)).topk(width).indices
+        widen = layer.intermediate.dense
+        narrow = layer.output.dense
+        width = min(_THIN_RATIO * widen.in_features, widen.out_features)
+        encoder.config.intermediate_size = width
+        strengths = widen.weight.norm(dim=1) * narrow.weight.norm(dim=0)
+        kept = strengths.topk(width).indices
         layer.intermediate.dense = prune_linear_layer(widen, kept, dim=0)
         layer.output.dense = prune_linear_layer(narrow, kept, dim=1)
 
@@ -49,6 +61,7 @@ def _narrow_feed_forward(encoder: Any) -> None:
 def small(
     teacher: Teacher, rows: list[pa.RecordBatch], task: Task, settings: TrainingSettings, view: View
 ) -> Classifier:
+    """A small ALBERT on the teacher's vocabulary, for the tokens of these `rows`."""
     encoder = teacher.model.encoder
     counts = sum(np.bincount(piece["input_ids"].flatten(), minlength=encoder.config.vocab_size) for piece in rows)
     albert = small_albert(encoder, torch.tensor(counts), is_pooled(task, settings), settings.layers, settings.dropout)
@@ -56,8 +69,9 @@ def small(
 
 
 def small_config(teacher: Any, layers: int | None = None, dropout: float | None = None) -> Any:
-    """`teacher` is its encoder's config. The student has two token types, whatever the teacher has."""
-    dropout = _DROPOUT if dropout is None else dropout
+    """The small student's config, from the `teacher` encoder's. It has two token types, whatever the teacher has."""
+    if dropout is None:
+        dropout = _DROPOUT
     return transformers.AlbertConfig(
         vocab_size=teacher.vocab_size,
         max_position_embeddings=getattr(teacher, "max_position_embeddings", _POSITIONS),
@@ -79,14 +93,15 @@ def small_config(teacher: Any, layers: int | None = None, dropout: float | None 
 def small_albert(
     teacher: Any, token_counts: torch.Tensor, pooled: bool, layers: int | None, dropout: float | None
 ) -> Any:
-    """Its embeddings are the `teacher` encoder's, along the directions in which the shards' tokens differ most."""
+    """A new ALBERT with the `teacher` encoder's embeddings, along the directions in which the tokens differ most."""
     student = transformers.AlbertModel(small_config(teacher.config, layers, dropout), add_pooling_layer=pooled)
     with torch.no_grad():
         words = teacher.get_input_embeddings().weight.double()
         weights = (token_counts.double() + 0.01).sqrt()[:, None]  # Common tokens count more, and none for nothing.
         mean = (words * weights).sum(dim=0) / weights.sum()
         centred = words - mean
-        basis = torch.linalg.eigh(centred.T @ (centred * weights))[1][:, -student.config.embedding_size :]
+        _, directions = torch.linalg.eigh(centred.T @ (centred * weights))  # The last ones differ most.
+        basis = directions[:, -student.config.embedding_size :]
         projected = centred @ basis
         scale = _EMBEDDING_DEVIATION / projected.std()
         student.embeddings.word_embeddings.weight.copy_(projected * scale)

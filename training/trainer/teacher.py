@@ -24,9 +24,11 @@ from training.model.encoders import most_tokens, vocabulary_of
 
 class Teacher:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.info = folder, runs.read_run(folder, "--teacher")
-        if shown := self.info.training.as_control:
-            raise InputError(f"{folder} was trained on {shown}, as a control.\nGive --teacher another run.")
+        self.folder = folder
+        self.info = runs.read_run(folder, "--teacher")
+        wrong_knowledge = self.info.training.as_control
+        if wrong_knowledge:
+            raise InputError(f"{folder} was trained on {wrong_knowledge}, as a control.\nGive --teacher another run.")
         if self.info.training.graph_only:
             raise InputError(
                 f"{folder} has no encoder, and is smaller than any student.\n"
@@ -40,13 +42,16 @@ class Teacher:
 
     def check(self, labelled: Shards, unlabelled: list[Shards]) -> None:
         """Refuse shards that it can't teach, and warn of facts that are unlike those it learnt from."""
-        folder, manifest, task = labelled.folder, labelled.manifest, self.info.task
+        folder = labelled.folder
+        manifest = labelled.manifest
+        task = self.info.task
         if manifest.task != task:
             raise InputError(
                 f"The teacher's task is {task}, and that of {folder} is {manifest.task}.\n"
                 f"Give the teacher's own shards, or inject again with --task {task}."
             )
-        if unknown := sorted(set(manifest.labels) - set(self.info.labels)):
+        unknown = sorted(set(manifest.labels) - set(self.info.labels))
+        if unknown:
             raise InputError(
                 f"{folder} has labels that the teacher doesn't know: {console.listed(unknown)}.\n"
                 "Train the teacher on these shards, or give them as --unlabelled."
@@ -62,15 +67,17 @@ class Teacher:
                 f"Check --columns of {console.command('inject')}."
             )
         view = info.training.knowledge if info.view.needs_graph else "append"  # Its votes read facts.
-        if info.needs_graph and (reason := why_unfit(view, manifest)):
+        reason = why_unfit(view, manifest)
+        if info.needs_graph and reason:
             raise InputError(f"The teacher can't read {shards}. {reason}")
-        ours = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
-        if vocabulary_of(json.loads(tokenizer)) != ours:
+        vocabulary = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
+        if vocabulary_of(json.loads(tokenizer)) != vocabulary:
             raise InputError(
                 f"{shards} was made with the vocabulary of {manifest.tokenizer}, and the teacher has another.\n"
                 f"Inject again with --tokenizer {self.folder}."
             )
-        if manifest.settings["max_length"] > (most := most_tokens(self.model.encoder)):
+        most = most_tokens(self.model.encoder)
+        if manifest.settings["max_length"] > most:
             raise InputError(f"{shards} has rows too long for the teacher.\nInject again with --max-length {most}.")
         same_graph = request.same_graph(info.graph, request.of_graph(manifest.graph))
         same_choice = InjectionSettings(**manifest.settings).choice_of_facts() == info.injection.choice_of_facts()
@@ -87,9 +94,11 @@ class Teacher:
         suffix = "-scores" if self.info.scale else ""  # They have 64 bits, and must not be mixed with logits of 32.
         paths = [folder / f"{_digest(piece, self.info.training.view)}{suffix}.arrow" for piece in pieces]
         # Under torchrun, all processes must agree on what is left to do.
-        found = np.all(machine.gather([_is_whole(*pair) for pair in zip(paths, pieces, strict=True)]), axis=0)
-        missing = np.flatnonzero(~found)
-        left, total = sum(len(pieces[index]) for index in missing), sum(map(len, pieces))
+        is_cached_here = [_is_whole(path, piece) for path, piece in zip(paths, pieces, strict=True)]
+        is_cached = np.all(machine.gather(is_cached_here), axis=0)
+        missing = np.flatnonzero(~is_cached)
+        left = sum(len(pieces[index]) for index in missing)
+        total = sum(map(len, pieces))
         if machine.is_main:
             console.note(f"The teacher's outputs: {total - left:,} rows cached, {left:,} to compute, in {folder}")
         with console.progress("Teacher", left, "row", shown=machine.is_main) as bar:
@@ -103,7 +112,7 @@ class Teacher:
 
 
 def _digest(piece: pa.RecordBatch, view: View) -> str:
-    """Of all that a teacher reads of the rows. Taking them drops whatever else their buffers hold."""
+    """A hash of all that a teacher reads of the rows. Taking them drops whatever else their buffers hold."""
     read = piece.select(["input_ids", "token_type_ids", "text_length", "facts", *view.columns])
     return hashlib.sha256(read.take(np.arange(len(read))).serialize()).hexdigest()[:32]
 

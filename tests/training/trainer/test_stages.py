@@ -18,10 +18,11 @@ def in_two_stages(shards, output):
 
     def stages(cache, machine):
         [last] = recipe.stages(cache, machine)
-        model, schedule = last.model, replace(last.schedule, head="bigru", gru_size=4, epochs=1, steps_per_epoch=3)
+        model, schedule = last.model, last.schedule._replace(epochs=1, steps_per_epoch=3)
+        with_gru = replace(recipe.settings, head="bigru", gru_size=4)
         model.encoder.pooler.requires_grad_(False)
         yield last._replace(
-            model=Classifier(model.encoder, model.task, schedule, model.view), schedule=schedule, dev=None
+            model=Classifier(model.encoder, model.task, with_gru, model.view), schedule=schedule, dev=None
         )
         model.encoder.pooler.requires_grad_(True)
         yield last
@@ -36,7 +37,7 @@ def test_a_later_stage_builds_on_an_earlier_one_and_either_resumes(example_shard
     fit(whole, machine)
 
     def take_or_die(stepper, step):
-        taken.append((stepper.settings.head, step.number))
+        taken.append(("bigru" if stepper.schedule.epochs == 1 else "linear", step.number))
         return 1 / 0 if taken[-1] == (dies_in, 2) and taken.count(taken[-1]) == 1 else take(stepper, step)
 
     monkeypatch.setattr(loop.Stepper, "take", take_or_die)

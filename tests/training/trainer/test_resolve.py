@@ -1,5 +1,6 @@
 from dataclasses import asdict, replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -7,7 +8,7 @@ from tests.support import call, read_json, refused, same_rows, succeed, write
 from tests.training.support import scores, weights
 from training import compare, train
 from training.settings import TrainingSettings
-from training.trainer.defaults import LARGE, DatasetProfile, choose
+from training.trainer.resolve import LARGE, DatasetProfile, resolve
 
 BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 
@@ -15,9 +16,15 @@ BASE = SimpleNamespace(num_hidden_layers=12, hidden_size=768)
 def chosen(rows, task="single", marks=False, **given):
     splits = {"train": SimpleNamespace(rows=rows, counts={"text_tokens": 9 * rows})}
     manifest = SimpleNamespace(
-        task=task, graph={"triples": 1}, settings={"marks": marks, "max_length": 64}, splits=splits
+        task=task,
+        is_ner=task == "ner",
+        graph={"triples": 1},
+        settings={"marks": marks, "max_length": 64},
+        splits=splits,
     )
-    return TrainingSettings(**choose(given, DatasetProfile(manifest, [rows], lambda: BASE)))
+    profile = DatasetProfile(SimpleNamespace(folder="", manifest=manifest), [rows], lambda: BASE)
+    with mock.patch("training.trainer.resolve._facts_would_distract", return_value=False):  # It would read rows.
+        return resolve(given, profile).training
 
 
 def test_few_rows_get_small_batches_enough_steps_and_a_faster_head():
@@ -31,7 +38,7 @@ def test_more_rows_move_toward_the_paper_and_end_there():
     assert rates == sorted(rates, reverse=True)
     assert rates[-1] == pytest.approx(5e-5)
     assert replace(chosen(LARGE, layers=4), recipe="paper", best_answer=False) == chosen(5, layers=4, recipe="paper")
-    assert chosen(5, recipe="paper") == TrainingSettings(recipe="paper")
+    assert chosen(5, recipe="paper") == TrainingSettings(recipe="paper", votes=False)
 
 
 @pytest.mark.parametrize(
