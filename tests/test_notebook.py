@@ -40,7 +40,7 @@ def test_the_tutorial_runs_as_printed(notebook, encoders, tmp_path):
     for path in EXAMPLE.glob("*.csv"):
         shutil.copy(path, tmp_path)
     shutil.copytree(encoders["bert"], tmp_path / BERT)  # A folder of the model's name is taken before the hub.
-    ours, theirs = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"))
+    ours, theirs = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/tutorials/classifier.md").read_text("utf-8"))
     notebook.run(ours)
     assert notebook.value("evaluation.scores['accuracy']") == notebook.value("(posts.label == posts.predicted).mean()")
     for result, heading in {"shards": "rows with facts", "run": "accuracy", "evaluation": "precision"}.items():

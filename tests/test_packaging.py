@@ -42,7 +42,7 @@ def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_pa
 
     if not shutil.which("curl"):
         pytest.skip("the tutorial needs curl")
-    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8")))
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorials/classifier.md").read_text("utf-8")))
     script = script.replace(BERT, str(encoders["bert"])).replace("8000", str(free_port()))
     path = os.pathsep.join([str(tmp_path / "site/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     variables = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PATH": path, "no_proxy": "127.0.0.1"}

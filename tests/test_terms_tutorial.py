@@ -9,7 +9,7 @@ from tests.support import EXAMPLE, ROOT, json_lines, read_json, succeed
 
 
 def test_the_tutorial_ends_with_a_tagger_that_beats_the_lists(hub, tmp_path, monkeypatch):
-    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorial-terms.md").read_text("utf-8")))
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorials/tagger.md").read_text("utf-8")))
     copying, naming, *commands = script.replace("\\\n", "").splitlines()
     assert copying.endswith("/example/terms/* .")
     model = hub(naming.removeprefix("MODEL="))
