@@ -175,6 +175,11 @@ def test_without_a_calibration_min_confidence_goes_by_the_scores(folder, tmp_pat
     assert cagbert.Predictor(folder / "run").predict(["gout"], min_confidence=0.99)[0]["label"] == []
 
 
+def test_a_type_with_one_gold_span_counts_its_unseen_spans_as_a_number(folder):
+    links = cagbert.evaluate(folder / "run", [row("kidney disease", ("kidney disease", "Event", "D3"))]).links
+    assert json.dumps(links["types"]["Event"]["unseen_spans"]) == "1"
+
+
 def test_the_page_tells_missed_from_spurious_and_shows_no_temporary_path(folder, tmp_path):
     rows = [row("gout or wheezing", ("wheezing", "Sign", "D2"))]
     page = (cagbert.evaluate(folder / "run", rows, output=tmp_path / "out") / "evaluation.html").read_text("utf-8")

@@ -232,7 +232,7 @@ def score_links(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
             words, right = text[span["start"] : span["end"]].lower(), has_id(link, own[0])
             is_new = words not in seen
             counts[span["type"]].update(
-                spans=1, given=bool(link), right=right, unseen=is_new, unseen_right=right and is_new
+                spans=1, given=bool(link), right=right, unseen=int(is_new), unseen_right=right and is_new
             )
             wrong[span["type"], words, own[0], link["name"] if link else None] += not right
         for entity, link in zip(entities, links, strict=True):
