@@ -1,19 +1,20 @@
-"""The routes, and what they refuse.
-
-GET /openapi.json: the routes, with the requests and answers of the run that is served.
-"""
+"""The server's routes: what they answer, what they refuse, and how /openapi.json describes them."""
 
 import asyncio
 import contextlib
+import functools
 import json
 import time
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import prometheus_client
 import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel, Field, conlist, create_model
 from starlette.requests import ClientDisconnect
 
 from kg.errors import CagbertError, InputError
@@ -27,10 +28,12 @@ from training.inference.serving.batching import Batcher, UnavailableError
 from training.inference.serving.monitoring import Metrics, StoreWatcher
 from training.settings import ServeSettings
 
-Schema = dict[str, Any]
-_TEXT: Schema = {"type": "string"}
-_COUNT: Schema = {"type": "integer"}
-_TEXT_OR_NULL: Schema = {"type": ["string", "null"]}
+_MOST_WAITING = 1024  # Requests.
+# A body takes memory from when it begins to arrive, so only a few at once may be large.
+_LARGE_BYTES = 64 << 10
+_MOST_LARGE = 64
+_CLIENT_LEFT = 499  # The status that nginx logs for it.
+_EXPECTED_BODY = 'The body must be JSON such as {"texts": ["a text"]}, with "top_k" if you like.'
 _REFUSALS = {
     408: "The request did not arrive whole in time",
     413: "The body is too large, or has too many texts",
@@ -38,149 +41,65 @@ _REFUSALS = {
     500: "The model failed on these texts",
     503: "The server is full, unhealthy or stopping; send the request again",
 }
+_PYTHON_TYPES = {pa.string(): str, pa.int32(): int, pa.float64(): float, pa.bool_(): bool}
 
 
-def describe(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Any]:
-    predict = {
-        "operationId": "predict",
-        "summary": "A prediction for each text, in order",
-        "requestBody": {"required": True, **_json_content("Request", f"At most {settings.max_body_bytes:,} bytes")},
-        "responses": {
-            "200": _json_content("Predictions", "Offsets count the code points of a text"),
-            **{str(status): _json_content("Refusal", about) for status, about in _REFUSALS.items()},
-        },
-    }
-    health = {
-        "200": _json_content("Health", "It can answer"),
-        "503": _json_content("Health", "It can't, and `problem` says why"),
-    }
-    metrics = {"200": {"description": "In Prometheus' text format", "content": {"text/plain": {"schema": _TEXT}}}}
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "cagbert", "version": "1"},
-        "servers": [{"url": "."}],  # Beside this document, under whatever path a proxy puts it.
-        "paths": {
-            "/predict": {"post": predict},
-            "/health": {"get": {"operationId": "health", "responses": health}},
-            "/metrics": {"get": {"operationId": "metrics", "responses": metrics}},
-        },
-        "components": {"schemas": _schemas(info, settings)},
-    }
+@dataclass
+class Limits:
+    max_body_bytes: int
+    max_texts: int
 
 
-def _schemas(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Schema]:
-    texts = _list(_TEXT) | {"minItems": info.texts, "maxItems": info.texts}
-    asked = {
-        "texts": _list(texts if info.texts == 2 else {"anyOf": [_TEXT, texts]}) | {"maxItems": settings.max_texts},
-        "top_k": {"type": ["integer", "null"], "minimum": 1, "description": "Keep only so many labels' scores"},
-    }
-    health = {
-        "status": {"enum": ["ok", "failing"]},
-        "problem": _TEXT_OR_NULL,
-        "task": _TEXT,
-        "texts": _COUNT,
-        "labels": _list(_TEXT),
-        "graph": _TEXT_OR_NULL,
-        "store_warning": _TEXT_OR_NULL,
-        "limits": _object({"max_body_bytes": _COUNT, "max_texts": _COUNT}),
-        "waiting": _COUNT,
-        "batches": _COUNT,
-    }
-    columns = [column for column in writers.schema([], info) if column.name != "error"]
-    return {
-        "Request": _object(asked) | {"required": ["texts"], "additionalProperties": False},
-        "Prediction": _of_arrow(pa.struct(columns)),
-        "Predictions": _object({"predictions": _list(_named("Prediction"))}),
-        "Health": _object(health),
-        "Refusal": _object({"detail": _TEXT}),
-    }
+@dataclass
+class Health:
+    status: Literal["ok", "failing"]
+    problem: str | None
+    task: str
+    texts: int
+    labels: list[str]
+    graph: str | None
+    store_warning: str | None
+    limits: Limits
+    waiting: int
+    batches: int
 
 
-def _of_arrow(kind: pa.DataType) -> Schema:
-    """A prediction is the same in JSON as in a Parquet file, so its shape is declared once, for the file."""
-    if pa.types.is_struct(kind):
-        return _object({field.name: _of_field(field) for field in kind})
-    if pa.types.is_map(kind):
-        return {"type": "object", "additionalProperties": _of_arrow(kind.item_type)}
-    if pa.types.is_list(kind):
-        return _list(_of_arrow(kind.value_type))
-    return {"type": {"string": "string", "int32": "integer", "double": "number", "bool": "boolean"}[str(kind)]}
-
-
-def _of_field(field: pa.Field) -> Schema:
-    """An object within another may be absent, and a run may have no calibration."""
-    described = _of_arrow(field.type)
-    may_be_null = pa.types.is_struct(field.type) or field.name == CONFIDENCE
-    return described | ({"type": [described["type"], "null"]} if may_be_null else {})
-
-
-def _object(properties: dict[str, Schema]) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def _list(items: Schema) -> Schema:
-    return {"type": "array", "items": items}
-
-
-def _named(name: str) -> Schema:
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-def _json_content(name: str, description: str) -> dict[str, Any]:
-    return {"description": description, "content": {"application/json": {"schema": _named(name)}}}
-
-
-_SHAPE = 'The body must be JSON such as {"texts": ["a text"]}, with "top_k" if you like.'
-_MOST_WAITING = 1024  # Requests.
-_LARGE_BYTES, _MOST_LARGE = 64 << 10, 64  # Bodies take memory from when they begin to arrive, so few may be large.
-_CLIENT_LEFT = 499  # As nginx logs it.
+@dataclass
+class Refusal:
+    detail: str
 
 
 class Routes:
+    """The handlers are plain Starlette routes, and /predict reads its own body.
+
+    A route with FastAPI's models costs more for each request. It also takes a body for JSON only if the content type
+    says so, which that of `curl --data` doesn't, and it can't bound how many large bodies are arriving at once.
+    """
+
     def __init__(
         self, run: LoadedRun, settings: ServeSettings, batcher: Batcher, watcher: StoreWatcher, metrics: Metrics
     ) -> None:
-        self._run, self._settings, self._batcher, self._watcher = run, settings, batcher, watcher
-        self._metrics, self._large_requests = metrics, 0
-        self._description = describe(run.info, settings)
+        self._run = run
+        self._settings = settings
+        self._batcher = batcher
+        self._watcher = watcher
+        self._metrics = metrics
+        self._large_requests = 0
 
     def app(self) -> FastAPI:
         app = FastAPI(openapi_url=None)  # Its own pages of documentation would load scripts from the internet.
         app.add_route("/predict", self.predict, ["POST"])
         app.add_route("/health", self.health, ["GET"])
         app.add_route("/metrics", self.metrics, ["GET"])
-        app.add_route("/openapi.json", self.description, ["GET"])
+        app.add_route("/openapi.json", self.openapi, ["GET"])
         return app
-
-    async def health(self, _: Request) -> Response:
-        info, problem = self._run.info, self._batcher.problem()
-        about = {
-            "status": "failing" if problem else "ok",
-            "problem": problem,
-            "task": info.task,
-            "texts": info.texts,
-            "labels": info.labels,
-            "graph": self._run.graph,
-            "store_warning": self._watcher.warning,
-            "limits": {"max_body_bytes": self._settings.max_body_bytes, "max_texts": self._settings.max_texts},
-            "waiting": len(self._batcher.unanswered),
-            "batches": self._batcher.batches,
-        }
-        return _json(about, 503 if problem else 200)
-
-    async def metrics(self, _: Request) -> Response:
-        text = prometheus_client.generate_latest(self._metrics.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
-    async def description(self, _: Request) -> Response:
-        return _json(self._description)
 
     async def predict(self, request: Request) -> Response:
         began = time.perf_counter()
         try:
             predictions = await self._predictions(request)
         except Exception as error:
-            response = _refusal(error)
+            response = _refusal_for(error)
         else:
             response = _json({"predictions": predictions})
             self._metrics.texts.inc(len(predictions))
@@ -188,24 +107,60 @@ class Routes:
         self._metrics.requests.labels(response.status_code).inc()
         return response
 
+    async def health(self, _: Request) -> Response:
+        problem = self._batcher.problem()
+        health = Health(
+            status="failing" if problem else "ok",
+            problem=problem,
+            task=self._run.info.task,
+            texts=self._run.info.texts,
+            labels=self._run.info.labels,
+            graph=self._run.graph,
+            store_warning=self._watcher.warning,
+            limits=Limits(self._settings.max_body_bytes, self._settings.max_texts),
+            waiting=len(self._batcher.unanswered),
+            batches=self._batcher.batches,
+        )
+        status = 503 if problem else 200
+        fields = vars(health) | {"limits": vars(health.limits)}  # `asdict` would copy every label.
+        return _json(fields, status)
+
+    async def metrics(self, _: Request) -> Response:
+        text = prometheus_client.generate_latest(self._metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    async def openapi(self, _: Request) -> Response:
+        return _json(self._description)
+
+    @functools.cached_property
+    def _description(self) -> dict[str, Any]:
+        return _describe(self._run.info, self._settings)
+
     async def _predictions(self, request: Request) -> list[Prediction]:
-        with contextlib.ExitStack() as places:
-            texts, top_k = _parse(await self._body(request, places), self._run, self._settings.max_texts)
+        with contextlib.ExitStack() as until_answered:
+            body = await self._read_body(request, until_answered)
+            texts, top_k = _parse(body, self._run, self._settings.max_texts)
+            del body  # The request may wait long, and needs only its texts.
             if len(self._batcher.unanswered) >= _MOST_WAITING:
                 raise UnavailableError(f"{_MOST_WAITING:,} requests are waiting already.")
-            return await _unless_client_leaves(request, self._batcher.submit(texts, top_k)) if texts else []
+            if not texts:
+                return []
+            answer = self._batcher.submit(texts, top_k)
+            return await _unless_client_leaves(request, answer)
 
-    async def _body(self, request: Request, places: contextlib.ExitStack) -> bytearray:
-        """One that says it is too large is refused unread."""
-        body, most = bytearray(), self._settings.max_body_bytes
-        too_large = f"The body is over the limit of {most:,} bytes. Send fewer or shorter texts."
-        if int(request.headers.get("content-length", 0)) > most:
+    async def _read_body(self, request: Request, until_answered: contextlib.ExitStack) -> bytearray:
+        """Read a body up to the limit. One whose header says that it is too large is refused unread."""
+        limit = self._settings.max_body_bytes
+        too_large = f"The body is over the limit of {limit:,} bytes. Send fewer or shorter texts."
+        if int(request.headers.get("content-length", 0)) > limit:
             raise HTTPException(413, too_large)
+        body = bytearray()
         async for chunk in request.stream():
-            if len(body) + len(chunk) > most:
+            size = len(body) + len(chunk)
+            if size > limit:
                 raise HTTPException(413, too_large)
-            if len(body) <= _LARGE_BYTES < len(body) + len(chunk):
-                places.enter_context(self._place_for_large_request())
+            if len(body) <= _LARGE_BYTES < size:
+                until_answered.enter_context(self._place_for_large_request())
             body += chunk
         return body
 
@@ -218,6 +173,29 @@ class Routes:
             yield
         finally:
             self._large_requests -= 1
+
+
+def _parse(body: bytearray, run: LoadedRun, max_texts: int) -> tuple[list[tuple[str, ...]], int | None]:
+    """The texts of a request, and its `top_k`."""
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(422, f"{_EXPECTED_BODY} It is not valid JSON.") from error
+    has_texts = isinstance(fields, dict) and isinstance(fields.get("texts"), list)
+    if not has_texts or fields.keys() - {"texts", "top_k"}:
+        raise HTTPException(422, _EXPECTED_BODY)
+    count = len(fields["texts"])
+    if count > max_texts:
+        raise HTTPException(413, f"There are {count:,} texts, and the limit is {max_texts:,} a request.")
+    top_k = fields.get("top_k")
+    if top_k is not None and type(top_k) is not int:  # isinstance would let true and false through.
+        raise HTTPException(422, "top_k must be a whole number.")
+    try:
+        texts = as_tuples(iter(fields["texts"]))  # As a list, dicts would be taken for the rows of a table.
+        run.check(texts, top_k)
+    except InputError as error:
+        raise HTTPException(422, str(error)) from error
+    return texts, top_k
 
 
 async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Prediction]]) -> list[Prediction]:
@@ -233,12 +211,7 @@ async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Pr
         leaving.cancel()
 
 
-def _json(value: dict[str, Any], status: int = 200) -> Response:
-    headers = {"Retry-After": "1"} if status == 503 else None
-    return Response(fs.json_line(value), status, headers, "application/json")
-
-
-def _refusal(error: Exception) -> Response:
+def _refusal_for(error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=_CLIENT_LEFT)
     if isinstance(error, HTTPException):
@@ -246,25 +219,86 @@ def _refusal(error: Exception) -> Response:
     if isinstance(error, UnavailableError):
         return _json({"detail": str(error)}, 503)
     if isinstance(error, CagbertError | MemoryError):
-        console.error(cli.message_of(error))
-        return _json({"detail": cli.message_of(error)}, 500)
+        message = cli.message_of(error)
+        console.error(message)
+        return _json({"detail": message}, 500)
     console.error("".join(traceback.format_exception(error)).rstrip())
     return _json({"detail": "The model failed on this request. The server's log says how."}, 500)
 
 
-def _parse(body: bytearray, run: LoadedRun, most: int) -> tuple[list[tuple[str, ...]], int | None]:
-    try:
-        asked = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(422, f"{_SHAPE} It is not valid JSON.") from error
-    if not isinstance(asked, dict) or not isinstance(asked.get("texts"), list) or asked.keys() - {"texts", "top_k"}:
-        raise HTTPException(422, _SHAPE)
-    if len(asked["texts"]) > most:
-        raise HTTPException(413, f"There are {len(asked['texts']):,} texts, and the limit is {most:,} a request.")
-    if type(top_k := asked.get("top_k")) not in (int, type(None)):
-        raise HTTPException(422, "top_k must be a whole number.")
-    try:
-        run.check(texts := as_tuples(iter(asked["texts"])), top_k)
-    except InputError as error:
-        raise HTTPException(422, str(error)) from error
-    return texts, top_k
+def _json(value: dict[str, Any], status: int = 200) -> Response:
+    headers = {"Retry-After": "1"} if status == 503 else None
+    return Response(fs.json_line(value), status, headers, "application/json")
+
+
+def _describe(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Any]:
+    """The OpenAPI document of this run. FastAPI writes it, from an app that has the routes' models and never runs."""
+    app = FastAPI(
+        title="cagbert",
+        version="1",
+        servers=[{"url": "."}],  # Beside this document, under whatever path a proxy puts it.
+        generate_unique_id_function=lambda route: route.name,
+    )
+    request_model: Any = _request_model(info, settings)
+
+    @app.post(
+        "/predict",
+        summary="A prediction for each text, in order",
+        response_model=_predictions_model(info),
+        response_description="Offsets count the code points of a text",
+        responses={status: {"model": Refusal, "description": reason} for status, reason in _REFUSALS.items()},
+        openapi_extra={"requestBody": {"description": f"At most {settings.max_body_bytes:,} bytes"}},
+    )
+    def predict(body: request_model) -> None: ...
+
+    @app.get(
+        "/health",
+        response_model=Health,
+        response_description="It can answer",
+        responses={503: {"model": Health, "description": "It can't, and `problem` says why"}},
+    )
+    def health() -> None: ...
+
+    @app.get("/metrics", response_class=PlainTextResponse, response_description="In Prometheus' text format")
+    def metrics() -> None: ...
+
+    return app.openapi()
+
+
+def _request_model(info: runs.RunInfo, settings: ServeSettings) -> type[BaseModel]:
+    row: Any = conlist(str, min_length=info.texts, max_length=info.texts)
+    if info.texts == 1:
+        row = str | row
+    top_k = Annotated[int | None, Field(ge=1, description="Keep only so many labels' scores")]
+    return create_model(
+        "Request",
+        __config__={"extra": "forbid"},
+        texts=(conlist(row, max_length=settings.max_texts), ...),
+        top_k=(top_k, None),
+    )
+
+
+def _predictions_model(info: runs.RunInfo) -> type[BaseModel]:
+    """A prediction is the same in JSON as in a Parquet file, so its model comes from the file's schema."""
+    columns = [column for column in writers.schema([], info) if column.name != "error"]
+    prediction = _python_type(pa.struct(columns), "prediction")
+    return create_model("Predictions", predictions=(conlist(prediction), ...))
+
+
+def _python_type(arrow_type: pa.DataType, name: str) -> Any:
+    """The annotation for an Arrow type. A struct becomes a model, named for its field: `facts` has each `Fact`."""
+    if pa.types.is_list(arrow_type):
+        return conlist(_python_type(arrow_type.value_type, name))
+    if pa.types.is_map(arrow_type):
+        value_type: Any = _python_type(arrow_type.item_type, name)
+        return dict[str, value_type]
+    if not pa.types.is_struct(arrow_type):
+        return _PYTHON_TYPES[arrow_type]
+    fields: dict[str, Any] = {}
+    for field in arrow_type:
+        annotation = _python_type(field.type, field.name)
+        # An entity may have no entry, and a run no calibration.
+        if pa.types.is_struct(field.type) or field.name == CONFIDENCE:
+            annotation |= None
+        fields[field.name] = (annotation, ...)
+    return create_model(name.removesuffix("s").title(), **fields)
