@@ -179,7 +179,7 @@ def test_with_no_room_a_silent_client_goes_before_a_new_one(start, monkeypatch):
     served = start()
     held, silent = served.hold(), connect(served.port, HEAD % 50)
     health(served.port)
-    monkeypatch.setattr("training.inference.serving.server.most_connections", lambda: 2)
+    monkeypatch.setattr("training.inference.serving.server._most_connections", lambda: 2)
     second = send(served.port, "好")
     assert answer_on(silent) == (503, {"detail": "The server has 2 connections already."})
     wait_until(lambda: len(served.server.batcher.unanswered) == 2)

@@ -103,7 +103,7 @@ class Routes:
         else:
             response = _json({"predictions": predictions})
             self._metrics.texts.inc(len(predictions))
-            self._metrics.seconds.observe(time.perf_counter() - began)
+            self._metrics.request_seconds.observe(time.perf_counter() - began)
         self._metrics.requests.labels(response.status_code).inc()
         return response
 

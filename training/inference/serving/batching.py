@@ -23,9 +23,9 @@ from kg.errors import CagbertError
 from pipeline.api import text_columns
 from training.inference.loaded import LoadedRun, Prediction
 
-Answer = list[Prediction] | Exception
-_LANE_RATIO = 8  # Of the largest requests in one lane to those in the lane before.
-_TOKENS_OF_ANY_TEXT = 8
+_Answer = list[Prediction] | Exception
+_LANE_RATIO = 8  # A lane takes requests up to this many times as large as the lane before it does.
+_OVERHEAD_TOKENS = 8  # What any text costs, however short it is.
 _THREADS = 2
 _SECONDS_BETWEEN_PROBES = 1.0
 
@@ -37,33 +37,40 @@ class UnavailableError(CagbertError):
 @dataclass(eq=False)
 class _Request:
     texts: list[tuple[str, ...]]
-    top_k: int  # 0 keeps all scores.
+    top_k: int  # 0 keeps all the scores.
     tokens: int
     answer: asyncio.Future[list[Prediction]]
 
 
 @dataclass
 class _Lane:
+    """Requests of about one size: those that wait, and the `batch` under way with its remaining `steps`."""
+
     queue: dict[_Request, None] = field(default_factory=dict)  # In order of arrival.
     batch: list[_Request] = field(default_factory=list)
-    steps: Generator[None, None, list[Answer]] | None = None
-    is_taken: bool = False  # By a thread.
+    steps: Generator[None, None, list[_Answer]] | None = None
+    is_taken: bool = False  # Whether a thread is working on it.
 
 
 class Batcher:
+    """Takes requests on the event loop, and answers them from its own threads. `on_batch` gets each batch's seconds."""
+
     def __init__(
         self, run: LoadedRun, batch_tokens: int, stuck_seconds: float, on_batch: Callable[[float], None]
     ) -> None:
-        """`on_batch` is given each batch's seconds."""
-        self._run, self._batch_tokens, self._stuck_seconds = run, batch_tokens, stuck_seconds
+        self._run = run
+        self._batch_tokens = batch_tokens
+        self._stuck_seconds = stuck_seconds
+        self._on_batch = on_batch
         self.unanswered: set[_Request] = set()  # Only the event loop touches this.
-        self.batches, self._on_batch = 0, on_batch
+        self.batches = 0
         self._changed = threading.Condition()  # Guards the lanes' queues, and whose turn it is.
-        self._lanes = {0: _Lane()}
-        self._turns = deque([self._lanes[0], _Lane(self._lanes[0].queue)])
-        self._steps_began: list[float] = [math.inf] * _THREADS
-        self._failure: str | None = None
-        self._closed: str | None = None
+        small = _Lane()
+        self._lanes = {0: small}
+        self._turns = deque([small, _Lane(small.queue)])
+        self._steps_began: list[float] = [math.inf] * _THREADS  # For each thread; infinite while it is idle.
+        self._failure: str | None = None  # Why the model fails on any text, while it does.
+        self._closed: str | None = None  # Why it takes no more requests.
         self._threads = [
             threading.Thread(target=self._work, args=(number,), name="model", daemon=True) for number in range(_THREADS)
         ]
@@ -75,19 +82,20 @@ class Batcher:
 
     def problem(self) -> str | None:
         """Why no request can be answered now, if none can."""
-        if (seconds := time.monotonic() - min(self._steps_began)) > self._stuck_seconds:
+        seconds = time.monotonic() - min(self._steps_began)
+        if seconds > self._stuck_seconds:
             return f"The model is stuck: one batch has taken {seconds:,.0f} seconds so far."
         return self._closed or self._failure
 
     def submit(self, texts: list[tuple[str, ...]], top_k: int | None) -> asyncio.Future[list[Prediction]]:
-        """Cancelling the answer gives up the request's place, and stops the work on it."""
-        if problem := self.problem():
+        """Queue a request. Cancelling its answer gives up its place, and stops the work on it."""
+        problem = self.problem()
+        if problem:
             raise UnavailableError(problem)
-        request = _Request(texts, top_k or 0, sum(map(self._about_tokens, texts)), self._loop.create_future())
-        number = math.ceil(math.log(max(request.tokens / self._batch_tokens, 1), _LANE_RATIO))
+        tokens = sum(map(self._estimated_tokens, texts))
+        request = _Request(texts, top_k or 0, tokens, self._loop.create_future())
         with self._changed:
-            if (lane := self._lanes.get(number)) is None:
-                self._turns.appendleft(lane := self._lanes.setdefault(number, _Lane()))
+            lane = self._lane_for(tokens)
             lane.queue[request] = None
             self._changed.notify()
 
@@ -105,25 +113,37 @@ class Batcher:
         with self._changed:
             self._closed = self._closed or reason
             self._changed.notify_all()
-        _deliver(list(self.unanswered), [UnavailableError(reason) for _ in self.unanswered])
+        waiting = list(self.unanswered)
+        _deliver(waiting, [UnavailableError(reason) for _ in waiting])
 
     def has_ended(self, within_seconds: float) -> bool:
-        for thread in filter(threading.Thread.is_alive, self._threads):
-            thread.join(within_seconds / _THREADS)
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(within_seconds / _THREADS)
         return not any(thread.is_alive() for thread in self._threads)
 
-    def _about_tokens(self, row: tuple[str, ...]) -> int:
-        """Before the tokenizer has run: a Han character is three bytes, and an English token a little more."""
+    def _estimated_tokens(self, row: tuple[str, ...]) -> int:
+        """A row's cost, from its size: a Han character is three bytes, and an English token a little more."""
         tokens = sum(len(text.encode(errors="replace")) for text in row) // 3
         if not self._run.task.is_ner:  # The model reads only the beginning, and the rest costs just its injection.
             tokens = min(tokens, self._run.info.injection.max_length + tokens // 64)
-        return tokens + _TOKENS_OF_ANY_TEXT
+        return tokens + _OVERHEAD_TOKENS
+
+    def _lane_for(self, tokens: int) -> _Lane:
+        """The lane for a request of this size. A new lane gets the next turn."""
+        batches = max(tokens / self._batch_tokens, 1)
+        number = math.ceil(math.log(batches, _LANE_RATIO))
+        if number not in self._lanes:
+            self._lanes[number] = _Lane()
+            self._turns.appendleft(self._lanes[number])
+        return self._lanes[number]
 
     def _work(self, number: int) -> None:
         try:
             while not self._closed:
                 lane = self._next_lane()
-                self._steps_began[number] = began = time.monotonic()
+                began = time.monotonic()
+                self._steps_began[number] = began
                 if lane:
                     self._step(lane)
                     self._on_batch(time.monotonic() - began)
@@ -138,7 +158,7 @@ class Batcher:
             self._call_in_loop(self.close, "The model's thread has died. Restart the server.")
 
     def _next_lane(self) -> _Lane | None:
-        """The next that has work. If none has, it waits for a change, and gives None."""
+        """Take the next lane that has work. If none has, wait for a change, and give None."""
         with self._changed:
             for _ in range(len(self._turns)):
                 lane = self._turns[0]
@@ -148,22 +168,32 @@ class Batcher:
                 if all(request.answer.done() for request in lane.batch):  # Answered, or their clients have left.
                     self._begin_batch(lane)
                 if lane.batch:
-                    lane.is_taken, self.batches = True, self.batches + 1
+                    lane.is_taken = True
+                    self.batches += 1
                     return lane
             if not self._closed:
-                self._changed.wait(_SECONDS_BETWEEN_PROBES if self._failure else None)
+                timeout = _SECONDS_BETWEEN_PROBES if self._failure else None
+                self._changed.wait(timeout)
         return None
 
     def _begin_batch(self, lane: _Lane) -> None:
-        totals = itertools.accumulate(request.tokens for request in lane.queue)
-        fitting = sum(1 for _ in itertools.takewhile(lambda total: total <= self._batch_tokens, totals))
+        """Move as many requests from the lane's queue into its batch as fit, and at least one."""
+        lane.batch = []
+        lane.steps = None
         # Beside a batch under way, a smaller one waits for more requests, or for that one's end. So the two even out.
-        ahead = sum(len(other.batch) for other in self._turns if other.is_taken and other.queue is lane.queue)
-        count = max(fitting, 1) if len(lane.queue) >= ahead else 0
-        lane.batch = sorted(itertools.islice(lane.queue, count), key=attrgetter("top_k"))
+        under_way = sum(len(other.batch) for other in self._turns if other.is_taken and other.queue is lane.queue)
+        if not lane.queue or len(lane.queue) < under_way:
+            return
+        tokens = 0
+        for request in lane.queue:
+            tokens += request.tokens
+            if lane.batch and tokens > self._batch_tokens:
+                break
+            lane.batch.append(request)
         for request in lane.batch:
             del lane.queue[request]
-        lane.steps = self._answers(lane.batch) if lane.batch else None
+        lane.batch.sort(key=attrgetter("top_k"))
+        lane.steps = self._answers(lane.batch)
 
     def _step(self, lane: _Lane) -> None:
         assert lane.steps
@@ -173,17 +203,20 @@ class Batcher:
             if any(isinstance(answer, Exception) for answer in finished.value):
                 self._probe()
             self._call_in_loop(_deliver, lane.batch, finished.value)
-            lane.batch, lane.steps = [], None
+            lane.batch = []
+            lane.steps = None
 
-    def _answers(self, batch: list[_Request]) -> Generator[None, None, list[Answer]]:
-        """If a batch fails, its requests are tried apart, so that one can't fail the others."""
-        answers: list[Answer] = []
+    def _answers(self, batch: list[_Request]) -> Generator[None, None, list[_Answer]]:
+        """Answer a batch in steps. If it fails, its requests are tried apart, so that one can't fail the others."""
+        answers: list[_Answer] = []
         try:
             texts = text_columns([row for request in batch for row in request.texts])
-            inferred, start = (yield from self._run.infer_in_steps(texts, self._batch_tokens)), 0
-            for top_k, alike in itertools.groupby(batch, attrgetter("top_k")):
-                counts = [len(request.texts) for request in alike]
-                predictions = iter(self._run.predictions(inferred.part(start, sum(counts)), top_k or None))
+            inferred = yield from self._run.infer_in_steps(texts, self._batch_tokens)
+            start = 0
+            for top_k, requests in itertools.groupby(batch, attrgetter("top_k")):
+                counts = [len(request.texts) for request in requests]
+                part = inferred.part(start, sum(counts))
+                predictions = iter(self._run.predictions(part, top_k or None))
                 answers += [list(itertools.islice(predictions, count)) for count in counts]
                 start += sum(counts)
             return answers
@@ -208,7 +241,7 @@ class Batcher:
             self._failure = f"The model fails on any text: {error}"
 
 
-def _deliver(batch: list[_Request], answers: list[Answer]) -> None:
+def _deliver(batch: list[_Request], answers: list[_Answer]) -> None:
     for request, answer in zip(batch, answers, strict=True):
         if request.answer.done():  # Its client has left, or the server is stopping.
             continue
