@@ -3,14 +3,14 @@
 import functools
 import sys
 from pathlib import Path
-from typing import Any
 
 from pipeline.settings import ReadSettings
 from pipeline.storage import folders
 from pipeline.support import cli, console
 from training import runs
 from training.inference import evaluation_report, files, remote
-from training.inference.evaluation import find, of_files, of_split, own_shards, score_links
+from training.inference.evaluation import find_mistakes, own_shards, score_files, score_links, score_split
+from training.inference.evaluation_report import ERRORS, EVALUATION, PAGE
 from training.inference.loaded import LoadedRun
 from training.results import Evaluation
 from training.settings import EvaluateSettings
@@ -20,51 +20,59 @@ from training.tasks import unseen
 @cli.command
 def main(argv: list[str]) -> None:
     example = "--run out/reviews-run --input checked.csv --output out/checked"
-    print(run(cli.SettingsParser("evaluate", EvaluateSettings, example).settings(argv)).summary)
+    settings = cli.SettingsParser("evaluate", EvaluateSettings, example).settings(argv)
+    print(run(settings).summary)
 
 
 def run(settings: EvaluateSettings) -> Evaluation:
-    info, folder = runs.read_run(remote.local_folder(settings.run, settings.backend)), settings.output
-    if split := settings.split:
-        shards = own_shards(info, settings.shards, split)
-        paths, score = [shards.folder], functools.partial(of_split, shards=shards, split=split)
+    # The rows and the output are checked first, since loading the model takes seconds.
+    info = runs.read_run(remote.local_folder(settings.run, settings.backend))
+    if settings.split:
+        shards = own_shards(info, settings.shards, settings.split)
+        paths = [shards.folder]
+        score = functools.partial(score_split, shards=shards, split=settings.split)
     else:
         inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=True)
-        paths, score = inputs.paths, functools.partial(of_files, inputs=inputs)
-    if folder:
-        _check_output(folder, [*paths, settings.run])
+        paths = inputs.paths
+        score = functools.partial(score_files, inputs=inputs)
+    output = settings.output
+    if output:
+        _check_output(output, [*paths, settings.run])
 
-    loaded = LoadedRun.from_flags(settings)
+    loaded = LoadedRun.from_settings(settings)
     scored = score(loaded)
-    findings = find(scored)
-    about_it = {"run": settings.run, "input": paths, "split": split, "task": info.task, "graph": loaded.graph}
-    evaluation = evaluation_report.summarise(scored, findings, about_it) | {"links": score_links(loaded, scored)}
-    if split == "test":
+    findings = find_mistakes(scored)
+    about = {"run": settings.run, "input": paths, "split": settings.split, "task": info.task, "graph": loaded.graph}
+    evaluation = evaluation_report.summarise(scored, findings, about)
+    evaluation["links"] = score_links(loaded, scored)
+    if settings.split == "test":
         evaluation |= unseen.scores(scored.task, scored.outputs, scored.rows, shards)
     wrong_rows = evaluation_report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
-    if folder:
-        with folders.lock(str(folder)):
-            folders.remove_drafts(str(folder))
-            evaluation_report.write(folder, evaluation, scored, findings.mistakes, wrong_rows)
+
+    if output:
+        with folders.lock(str(output)):
+            folders.remove_drafts(str(output))
+            evaluation_report.write(output, evaluation, scored, findings.mistakes, wrong_rows)
     for warning in evaluation_report.warnings(evaluation):
         console.warn(warning)
-    parts: dict[str, Any] = {
-        name: evaluation[name] for name in ("scores", "labels", "confusions", "links", "calibration")
-    }
-    summary = evaluation_report.for_terminal(folder, evaluation)
-    return Evaluation(str(folder) if folder else None, summary, mistakes=wrong_rows, **parts)
+    folder = str(output) if output else None
+    return Evaluation(
+        folder,
+        evaluation_report.for_terminal(output, evaluation),
+        scores=evaluation["scores"],
+        labels=evaluation["labels"],
+        confusions=evaluation["confusions"],
+        mistakes=wrong_rows,
+        links=evaluation["links"],
+        calibration=evaluation["calibration"],
+    )
 
 
 def _check_output(folder: Path, inputs: list[str]) -> None:
+    """Refuse a folder that holds an input, or anything but an earlier evaluation."""
     folders.check_unread(str(folder), "--output", inputs)
-    is_earlier = (folder / evaluation_report.PAGE).is_file() or (folder / folders.LOCK).is_file()
-    folders.check_owned(
-        str(folder),
-        "--output",
-        lambda name: (
-            is_earlier and name in (evaluation_report.EVALUATION, evaluation_report.ERRORS, evaluation_report.PAGE)
-        ),
-    )
+    has_evaluation = (folder / PAGE).is_file() or (folder / folders.LOCK).is_file()
+    folders.check_owned(str(folder), "--output", lambda name: has_evaluation and name in (EVALUATION, ERRORS, PAGE))
 
 
 if __name__ == "__main__":

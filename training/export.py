@@ -20,57 +20,59 @@ from training.settings import ExportSettings
 if TYPE_CHECKING:
     from training.inference.onnx_export import Exported
 
-_LEAST_AGREEMENT = 0.97
+_LEAST_AGREEMENT_WITHOUT_WARNING = 0.97
 
 
 @cli.command
 def main(argv: list[str]) -> None:
-    print(run(cli.SettingsParser("export", ExportSettings, "--run out/student --int8").settings(argv)).summary)
+    settings = cli.SettingsParser("export", ExportSettings, "--run out/student --int8").settings(argv)
+    print(run(settings).summary)
 
 
 def run(settings: ExportSettings) -> ExportResult:
     info = runs.read_run(settings.run)
     if info.training.graph_only:
         raise InputError(f"{settings.run} has no encoder to export.\nIt predicts and serves without torch as it is.")
-    split, rows = _real_rows(settings.shards, info, settings.rows)
+    split, rows = _rows_to_check_on(settings.shards or info.shards_folder, info, settings.rows)
 
     from training.inference import onnx_export  # Mistakes are reported before the seconds that importing torch takes.
 
-    done = onnx_export.export(settings.run, info, rows, settings.int8)
-    if done.checked["same_answers"] < _LEAST_AGREEMENT:
-        console.warn(
-            f"The export changes {1 - done.checked['same_answers']:.1%} of the answers. Check that it will do."
-        )
-    return _result(settings.run, info, split, done)
+    exported = onnx_export.export(settings.run, info, rows, settings.int8)
+    agreement = exported.checked["same_answers"]
+    if agreement < _LEAST_AGREEMENT_WITHOUT_WARNING:
+        console.warn(f"The export changes {1 - agreement:.1%} of the answers. Check that it will do.")
+    return _result(settings.run, info, split, exported)
 
 
-def _real_rows(given: str | None, info: runs.RunInfo, most: int) -> tuple[str, pa.RecordBatch]:
-    """A sample of dev, or else of the next split that there is."""
-    shards, advice = given or info.shards_folder, "Give --shards the run's shards, or others like them."
+def _rows_to_check_on(shards: str | None, info: runs.RunInfo, count: int) -> tuple[str, pa.RecordBatch]:
+    """The name of a split and a sample of its rows: of dev, or else of the next split that there is."""
+    advice = "Give --shards the run's shards, or others like them."
     if shards is None:
         raise InputError(f"An export is checked on real rows, and this run doesn't say where its shards are.\n{advice}")
     try:
         manifest = read_manifest(shards)
     except InputError as error:
-        raise InputError(f"An export is checked on real rows, but {str(error).splitlines()[0]}\n{advice}") from error
-    theirs = (manifest.task, manifest.texts, manifest.files[TOKENIZER])
-    too_long = manifest.settings["max_length"] > info.injection.max_length
-    if theirs != (info.task, info.texts, info.files[TOKENIZER]) or too_long or set(manifest.labels) - set(info.labels):
+        cause = str(error).splitlines()[0]
+        raise InputError(f"An export is checked on real rows, but {cause}\n{advice}") from error
+    suits_run = (
+        manifest.task == info.task
+        and manifest.texts == info.texts
+        and manifest.files[TOKENIZER] == info.files[TOKENIZER]
+        and manifest.settings["max_length"] <= info.injection.max_length
+        and set(manifest.labels) <= set(info.labels)
+    )
+    if not suits_run:
         raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
     check_view(info.training.knowledge, manifest)
     split = next(split for split in ("dev", "test", "train", UNLABELLED) if split in manifest.splits)
-    return split, read_sample(shards, manifest, split, most)
+    return split, read_sample(shards, manifest, split, count)
 
 
-def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> ExportResult:
-    scored = done.torch.score is not None and info.to_task().scores_any_rows
-    table = [["", "size", "rows a second", *[info.to_task().main_metric] * scored]]
-    for name, measured in (("torch", done.torch), (done.path.name, done.onnx)):
-        score = [console.score(measured.score or 0)] if scored else []
-        table.append([name, f"{measured.bytes / 1e6:,.1f} MB", f"{measured.rows_per_second:,.0f}", *score])
-    checked = done.checked
+def _result(folder: Path, info: runs.RunInfo, split: str, exported: "Exported") -> ExportResult:
+    table = _comparison_table(info, exported)
+    checked = exported.checked
     lines = [
-        f"Export     {done.path}",
+        f"Export     {exported.path}",
         f"Agreement  {checked['same_answers']:.1%} of the answers are the same, in {checked['rows']:,} {split} rows; "
         f"probabilities differ by at most {checked['max_error']:.2g}",
         f"\n{console.table(table)}\n",
@@ -79,7 +81,24 @@ def _result(folder: Path, info: runs.RunInfo, split: str, done: "Exported") -> E
     if not info.training.as_control:
         flags = ("--run", str(folder), "--backend", "onnx", "--input", "FILE", "--output", "predictions.jsonl")
         lines.append(f"Next       {console.command('predict', *flags)}")
-    return ExportResult(str(done.path), console.printable("\n".join(lines)), checked, rows_of(table))
+    summary = console.printable("\n".join(lines))
+    return ExportResult(str(exported.path), summary, checked, rows_of(table))
+
+
+def _comparison_table(info: runs.RunInfo, exported: "Exported") -> list[list[str]]:
+    """The size, speed and score of the torch model and of its export."""
+    task = info.to_task()
+    has_score = exported.torch.score is not None and task.scores_any_rows
+    header = ["", "size", "rows a second"]
+    if has_score:
+        header.append(task.main_metric)
+    table = [header]
+    for name, measured in (("torch", exported.torch), (exported.path.name, exported.onnx)):
+        row = [name, f"{measured.bytes / 1e6:,.1f} MB", f"{measured.rows_per_second:,.0f}"]
+        if has_score:
+            row.append(console.score(measured.score or 0))
+        table.append(row)
+    return table
 
 
 if __name__ == "__main__":

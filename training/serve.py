@@ -13,36 +13,50 @@ from training.settings import ServeSettings
 
 @cli.command
 def main(argv: list[str]) -> None:
-    run(cli.SettingsParser("serve", ServeSettings, "--run out/student --backend onnx").settings(argv))
+    parser = cli.SettingsParser("serve", ServeSettings, "--run out/student --backend onnx")
+    run(parser.settings(argv))
 
 
 def run(settings: ServeSettings) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Serve the run until SIGTERM or Ctrl-C."""
     from training.inference.serving.server import Server
 
-    loaded = LoadedRun.from_flags(settings, copies_store=True)
+    loaded = LoadedRun.from_settings(settings, for_server=True)
     loaded.warm_up()  # So that no request waits for the kernels.
     server = Server(loaded, settings)
-    if process.is_tuned():  # After each batch, the encoder would else wait up to 5 ms for its thread's turn at Python.
+    if process.is_tuned():
+        # By default, the encoder's thread would wait up to 5 ms after each batch for its turn to run Python.
         sys.setswitchinterval(0.0003)
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
     with listen(settings.host, settings.port) as listener:
-        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has stopped.
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        host, port = listener.getsockname()[:2]
-        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        print(console.printable(f"Serving {settings.run} at {address}"), flush=True)
+        # uvicorn raises the signal again once it has stopped, which without a handler would kill the process.
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
+        print(console.printable(f"Serving {settings.run} at {_url_of(listener)}"), flush=True)
         server.run([listener])
     if not server.batcher.has_ended(within_seconds=1):
         os._exit(0)  # A thread can't be interrupted inside the model, and Python would crash if it exited around one.
 
 
 def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(f"Can't listen on {host}, port {port}: {error}\nGive another --port or --host.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else an answer's body waits 40 ms behind its head.
+    # Without this, an answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if listener.family == socket.AF_INET6:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
 
 
 if __name__ == "__main__":

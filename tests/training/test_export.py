@@ -149,7 +149,7 @@ import training.inference.onnx_runtime"""
 def test_only_the_package_that_turns_telemetry_off_imports_onnxruntime():
     sources = [path for package in ("cagbert", "kg", "pipeline", "training") for path in (ROOT / package).rglob("*.py")]
     importers = [path for path in sources if re.search(r"(import|from) onnxruntime", path.read_text("utf-8"))]
-    assert {path.parent.name for path in importers} == {"onnx_backend"}
+    assert {path.parent.name for path in importers} == {"inference"}
 
 
 def test_the_modes_of_an_export_follow_the_umask(exported_student, tmp_path):

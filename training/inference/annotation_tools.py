@@ -13,79 +13,117 @@ from pipeline.storage import fs
 from training import runs
 from training.inference.loaded import CONFIDENCE
 
-Row = dict[str, Any]  # A prediction, with its texts.
-_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
+_Json = dict[str, Any]
+_ASTRAL = re.compile("[\U00010000-\U0010ffff]")  # The characters that are two units long in UTF-16.
 # Label Studio's tag for each kind of label.
 _TAGS = {"spans": "Labels", "one": "Choices", "several": "Choices", "score": "Number"}
 
 
 def check(tool: str, info: runs.RunInfo) -> None:
+    """Refuse a run whose task the tool can't annotate."""
     if tool == "doccano" and (info.texts > 1 or TASKS[info.task].labels == "score"):
         raise InputError(f"doccano has no kind of project for the task {info.task}.\nUse --for label-studio.")
 
 
-def write(tool: str, file: IO[bytes], rows: Iterable[Row], texts: list[str], info: runs.RunInfo) -> None:
-    """A row that couldn't be read has no text to annotate, and is left out."""
-    readable, kind = (row for row in rows if "error" not in row), TASKS[info.task].labels
+def write(tool: str, file: IO[bytes], rows: Iterable[_Json], texts: list[str], info: runs.RunInfo) -> None:
+    """Write predictions that hold their `texts`. A row that couldn't be read has none to annotate, and is left out."""
+    readable = (row for row in rows if "error" not in row)
     if tool == "doccano":
-        file.writelines(fs.json_line(_for_doccano(row, kind)) for row in readable)
+        file.writelines(fs.json_line(_for_doccano(row, info.is_ner)) for row in readable)
         return
+    label_kind = TASKS[info.task].labels
     file.write(b"[\n")
-    for number, row in enumerate(readable):
-        file.write(b"," * bool(number) + fs.json_line(_for_label_studio(row, texts, kind)))
+    separator = b""
+    for row in readable:
+        task = _for_label_studio(row, texts, label_kind)
+        file.write(separator + fs.json_line(task))
+        separator = b","
     file.write(b"]\n")
 
 
 def how_to_import(tool: str, texts: list[str], info: runs.RunInfo) -> str:
-    kind = TASKS[info.task].labels
     if tool == "doccano":
-        return f"Import it as JSONL into a {'Sequence Labeling' if kind == 'spans' else 'Text Classification'} project."
-    tag, choice = _TAGS[kind], ' choice="multiple"' * (kind == "several")
-    options = [f"    <{tag.removesuffix('s')} value={quoteattr(label)}/>" for label in info.labels if kind != "score"]
-    control = [f'  <{tag} name="label" toName="{texts[0]}"{choice}>', *options, f"  </{tag}>"]
-    shown = [f'  <Text name="{name}" value="${name}"/>' for name in texts]
-    return "\n".join(["Import it into a project with this labeling interface:", "<View>", *control, *shown, "</View>"])
+        project = "Sequence Labeling" if info.is_ner else "Text Classification"
+        return f"Import it as JSONL into a {project} project."
+    label_kind = TASKS[info.task].labels
+    tag = _TAGS[label_kind]
+    attributes = f'name="label" toName="{texts[0]}"'
+    if label_kind == "several":
+        attributes += ' choice="multiple"'
+    lines = ["Import it into a project with this labeling interface:", "<View>", f"  <{tag} {attributes}>"]
+    if label_kind != "score":
+        option_tag = tag.removesuffix("s")
+        lines += [f"    <{option_tag} value={quoteattr(label)}/>" for label in info.labels]
+    lines.append(f"  </{tag}>")
+    lines += [f'  <Text name="{name}" value="${name}"/>' for name in texts]
+    lines.append("</View>")
+    return "\n".join(lines)
 
 
-def _for_doccano(row: Row, kind: str) -> Row:
-    """doccano keeps a row's further keys, and exports them.
+def _for_doccano(row: _Json, is_ner: bool) -> _Json:
+    """A row as a line of doccano's JSONL.
 
-    From those, inject knows that it counts an emoji as two, and whether anyone has added what was withheld.
+    doccano keeps a line's further keys, and exports them. From those, inject knows that the offsets count an emoji as
+    two, and whether anyone has added what was withheld.
     """
-    line, label = _named(row, ["id", "text", WITHHELD]), row["label"]
-    if kind == "spans":
-        astral = [match.start() for match in _ASTRAL.finditer(row["text"])]
-        ends = ([at + bisect_left(astral, at) for at in (entity["start"], entity["end"])] for entity in label)
-        line["label"] = [[*both, entity["type"]] for both, entity in zip(ends, label, strict=True)]
+    line = _only(row, ["id", "text", WITHHELD])
+    label = row["label"]
+    if is_ner:
+        line["label"] = _spans_in_utf16(row["text"], label)
         line["span_offsets"] = "utf-16"
+    elif isinstance(label, str):
+        line["label"] = [label]
     else:
-        line["label"] = [label] if isinstance(label, str) else label or []
-    return line | {AS_PREDICTED: stamp_for_doccano(line["label"])}
+        line["label"] = label or []
+    line[AS_PREDICTED] = stamp_for_doccano(line["label"])
+    return line
 
 
-def _for_label_studio(row: Row, texts: list[str], kind: str) -> Row:
-    """Its offsets count code points, as ours do."""
-    task, label = {"data": _named(row, ["id", "qid", *texts, WITHHELD])}, row["label"]
+def _spans_in_utf16(text: str, entities: list[_Json]) -> list[list[Any]]:
+    astral = [match.start() for match in _ASTRAL.finditer(text)]
+
+    def in_utf16(offset: int) -> int:
+        return offset + bisect_left(astral, offset)
+
+    return [[in_utf16(entity["start"]), in_utf16(entity["end"]), entity["type"]] for entity in entities]
+
+
+def _for_label_studio(row: _Json, texts: list[str], label_kind: str) -> _Json:
+    """A row as a task of Label Studio's, whose offsets count code points, as ours do."""
+    data = _only(row, ["id", "qid", *texts, WITHHELD])
+    label = row["label"]
     if label is None:
-        return task | {"predictions": []}
-    about = {"from_name": "label", "to_name": texts[0], "type": _TAGS[kind].lower()}
-    if kind == "spans":
-        results = [about | _region(*pair) for pair in zip(label, row["scores"], strict=True)]
+        return {"data": data, "predictions": []}
+    control = {"from_name": "label", "to_name": texts[0], "type": _TAGS[label_kind].lower()}
+    if label_kind == "spans":
+        results = [control | _region(entity, score) for entity, score in zip(label, row["scores"], strict=True)]
         score = min((result["score"] for result in results), default=None)
     else:
-        value = {"number": label} if kind == "score" else {"choices": [label] if kind == "one" else label}
-        results, score = [about | {"value": value}], row.get(CONFIDENCE) or max(row["scores"].values(), default=None)
-    prediction = {"model_version": "cagbert", "result": results} | ({} if score is None else {"score": score})
-    return task | {"predictions": [prediction]}
+        results = [control | {"value": _value(label, label_kind)}]
+        score = row.get(CONFIDENCE) or max(row["scores"].values(), default=None)
+    prediction: _Json = {"model_version": "cagbert", "result": results}
+    if score is not None:
+        prediction["score"] = score
+    return {"data": data, "predictions": [prediction]}
 
 
-def _region(entity: Row, score: float) -> Row:
-    value = _named(entity, ["start", "end", "text"]) | {"labels": [entity["type"]]}
+def _value(label: Any, label_kind: str) -> _Json:
+    if label_kind == "score":
+        return {"number": label}
+    if label_kind == "one":
+        return {"choices": [label]}
+    return {"choices": label}
+
+
+def _region(entity: _Json, score: float) -> _Json:
+    value = _only(entity, ["start", "end", "text"]) | {"labels": [entity["type"]]}
     region = {"id": f"{entity['start']}-{entity['end']}", "value": value, "score": entity[CONFIDENCE] or score}
-    if entry := entity["entry"]:
-        region["meta"] = {"text": [" ".join([entry["name"], *entry["ids"], f"({entry['score']:.2f})"])]}
+    entry = entity["entry"]
+    if entry:
+        note = " ".join([entry["name"], *entry["ids"], f"({entry['score']:.2f})"])
+        region["meta"] = {"text": [note]}
     return region
 
 
-def _named(row: Row, names: list[str]) -> Row:
-    return {name: row[name] for name in names if name in row}
+def _only(values: _Json, keys: list[str]) -> _Json:
+    return {key: values[key] for key in keys if key in values}

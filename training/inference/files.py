@@ -1,9 +1,8 @@
-"""Reading a file for a run, piece by piece."""
+"""Reading input files for a run, piece by piece, and answering their rows."""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,7 +18,9 @@ from pipeline.support import console
 from training import runs
 from training.inference.loaded import Inferred, LoadedRun, Prediction
 
-_PIECE_BYTES, _ROWS_GUARDED = 1 << 17, 200
+_PIECE_BYTES = 1 << 17
+_ROWS_GUARDED = 200  # So many of the first rows are checked for signs that the file is misread.
+_TEXT_COLUMNS = ("text_a", "text_b")
 
 
 class Answered(NamedTuple):
@@ -27,13 +28,15 @@ class Answered(NamedTuple):
 
     texts: tuple[str, ...]
     prediction: Prediction
-    doubt: float = 0.0  # Only where rows are picked.
+    uncertainty: float = 0.0  # It is worked out only `with_uncertainty`.
 
 
 class OutputOptions(NamedTuple):
+    """What each prediction holds. The values, in this order, are part of a corpus job's fingerprints."""
+
     top_k: int | None = None
     min_confidence: float = 0.0
-    doubts: bool = False
+    with_uncertainty: bool = False
 
 
 class Inputs:
@@ -49,86 +52,106 @@ class Inputs:
         output: str | None = None,
     ) -> None:
         self.paths = paths.expand_folders(tuple(patterns), "--input", output)
-        self.paths = paths.not_empty(self.paths) if len(self.paths) > 1 else self.paths
+        if len(self.paths) > 1:
+            self.paths = paths.not_empty(self.paths)
         self._stamps = list(map(paths.stamps, self.paths))
         self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
         self._sizes = {path: fs.size(path) for path in self.paths}
         self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled, keep)
-        table, layout = self.files[0]
-        console.note(f"Reading {table.path}: {self.files[0].describe(keep)}")
-        first = pa.table(read_rows(table.first_records, layout, to_predict=True).columns).drop_columns("label")
-        for doubt in guard.misreading_warnings(first[:_ROWS_GUARDED].to_pylist(), []):
-            console.warn(doubt)
+        first = self.files[0]
+        console.note(f"Reading {first.table.path}: {first.describe(keep)}")
+        _warn_if_misread(first)
+
+    @property
+    def ids(self) -> list[str]:
+        """Which of the columns `id` and `qid` any of the files has."""
+        roles = {role for file in self.files for role in file.layout.columns.roles}
+        return [name for name in ("id", "qid") if name in roles]
 
     def have_changed(self) -> bool:
-        """Since they were opened, by their sizes and times."""
+        """Whether any file's size or time has changed since it was opened."""
         return list(map(paths.stamps, self.paths)) != self._stamps
 
     def check_unchanged(self, path: str) -> None:
         if paths.digests([path]) != [self.digests[path]]:
             raise paths.changed(path)
 
-    @property
-    def ids(self) -> list[str]:
-        """Those of `id` and `qid` that any file has."""
-        return [name for name in ("id", "qid") if any(name in file.layout.columns.roles for file in self.files)]
-
     def pieces(self, file: DatasetFile, to_predict: bool) -> Iterator[DatasetRows]:
-        """A new size shows at the next piece, and any other change once the file has been read."""
-        table, size = file.table, self._sizes[file.table.path]
+        """Read a file's rows. A change of its size is refused at the next piece, and any other change at its end."""
+        path = file.table.path
         with console.progress("Predicting", 0, "row") as bar:
-            for piece in table.pieces(_PIECE_BYTES):
-                if fs.size(table.path) != size:
-                    raise paths.changed(table.path)
-                rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), file.layout, to_predict)
+            for piece in file.table.pieces(_PIECE_BYTES):
+                if fs.size(path) != self._sizes[path]:
+                    raise paths.changed(path)
+                records = piece.syntax.parse(piece.data, path, piece.first_line)
+                rows = read_rows(records, file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
-        self.check_unchanged(table.path)
+        self.check_unchanged(path)
+
+
+def _warn_if_misread(file: DatasetFile) -> None:
+    rows = read_rows(file.table.first_records, file.layout, to_predict=True)
+    sample = pa.table(rows.columns).drop_columns("label")[:_ROWS_GUARDED]
+    for warning in guard.misreading_warnings(sample.to_pylist(), []):
+        console.warn(warning)
 
 
 def infer(run: LoadedRun, columns: dict[str, pa.Array]) -> Iterator[Inferred]:
-    texts = {name: columns[name] for name in ("text_a", "text_b") if name in columns}
+    """Run the model on the texts among `columns`, a bounded number of rows at a time."""
+    texts = {name: columns[name] for name in _TEXT_COLUMNS if name in columns}
     for start in range(0, len(texts["text_a"]), run.rows_at_once):
         yield run.infer({name: column.slice(start, run.rows_at_once) for name, column in texts.items()})
 
 
-def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], wishes: OutputOptions) -> Iterator[Answered]:
-    """Columns that are no text, such as `id`, are copied into each prediction."""
-    values = {name: columns[name].to_pylist() for name in sorted(columns) if name != "label"}
-    texts, index = [values.pop(name) for name in ("text_a", "text_b") if name in values], 0
+def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], options: OutputOptions) -> Iterator[Answered]:
+    """Answer each row. The columns that are neither a text nor the label, such as `id`, go into its prediction."""
+    texts = [columns[name].to_pylist() for name in _TEXT_COLUMNS if name in columns]
+    copied_names = sorted(columns.keys() - {"label", *_TEXT_COLUMNS})
+    copied = {name.removeprefix(KEPT): columns[name].to_pylist() for name in copied_names}
+    row = 0
     for inferred in infer(run, columns):
-        results = run.predictions(inferred, wishes.top_k, wishes.min_confidence)
-        doubts = run.task.uncertainties(inferred.outputs, inferred.rows).tolist() if wishes.doubts else repeat(0.0)
-        for result, doubt in zip(results, doubts, strict=False):
-            ids = {name.removeprefix(KEPT): column[index] for name, column in values.items()}
-            yield Answered(tuple(column[index] for column in texts), ids | result, doubt)
-            index += 1
+        predictions = run.predictions(inferred, options.top_k, options.min_confidence)
+        uncertainties = [0.0] * len(predictions)
+        if options.with_uncertainty:
+            uncertainties = run.task.uncertainties(inferred.outputs, inferred.rows).tolist()
+        for prediction, uncertainty in zip(predictions, uncertainties, strict=True):
+            row_texts = tuple(column[row] for column in texts)
+            row_values = {name: column[row] for name, column in copied.items()}
+            yield Answered(row_texts, row_values | prediction, uncertainty)
+            row += 1
 
 
-def answer(run: LoadedRun, rows: DatasetRows, wishes: OutputOptions) -> Iterator[tuple[int, Answered]]:
-    """With each row's line. One that can't be read keeps its place, so that the output lines up with the input."""
-    predicted = zip(rows.lines, answer_columns(run, rows.columns, wishes), strict=True)
-    rejected = [
-        (row.line, Answered((), {"label": None, "scores": None, "facts": [], "error": row.describe()}))
-        for row in sorted(rows.rejected)
-    ]
+def answer(run: LoadedRun, rows: DatasetRows, options: OutputOptions) -> Iterator[tuple[int, Answered]]:
+    """Each row's line and answer. One that can't be read keeps its place, so the output lines up with the input."""
+    predicted = zip(rows.lines, answer_columns(run, rows.columns, options), strict=True)
+    rejected = []
+    for row in sorted(rows.rejected):
+        prediction: Prediction = {"label": None, "scores": None, "facts": [], "error": row.describe()}
+        rejected.append((row.line, Answered((), prediction)))
     return heapq.merge(predicted, rejected, key=itemgetter(0))
 
 
 def counted(answers: Iterable[Answered], counts: Counter[str]) -> Iterator[Answered]:
-    for each in answers:
-        counts.update(["rows", *(key for key in ("error", "truncated") if each.prediction.get(key))])
-        counts["withheld"] += each.prediction.get("withheld", 0)
-        yield each
+    """Pass the answers on, and add up in `counts` what `warn_of` reports."""
+    for answered in answers:
+        counts["rows"] += 1
+        for key in ("error", "truncated"):
+            if answered.prediction.get(key):
+                counts[key] += 1
+        counts["withheld"] += answered.prediction.get("withheld", 0)
+        yield answered
 
 
 def warn_of(
     counts: Counter[str], info: runs.RunInfo, unreadable: str = "Their lines have a null label and an error."
 ) -> None:
+    """Report the rows that got less than a whole answer. `unreadable` says what became of those with an error."""
     if counts["error"]:
         console.warn(f"{counts['error']:,} rows can't be read. {unreadable}")
     if counts["truncated"]:
         limit = info.injection.max_length
         console.warn(f"{counts['truncated']:,} texts were cut at {limit} tokens. Their predictions say truncated.")
     if counts["withheld"]:
-        console.note(f"{counts['withheld']:,} {'entities' if info.task == 'ner' else 'labels'} were withheld.")
+        answers = "entities" if info.is_ner else "labels"
+        console.note(f"{counts['withheld']:,} {answers} were withheld.")

@@ -1,13 +1,10 @@
-"""Predicting in this process, into one file or to standard output.
-
-The rows that are most worth labelling: those that the model doubts most, and no two nearly the same.
-"""
+"""Predicting in this process, into one file or to standard output: every row, or those most worth labelling."""
 
 import contextlib
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -28,65 +25,34 @@ from training.inference.loaded import LoadedRun
 from training.results import Predictions
 from training.settings import PredictSettings
 
-# Texts are compared by the share of their grams that they have in common, as MinHash estimates it.
-_NEARLY_THE_SAME, _HASHES = 0.7, 128
-_FACTORS = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
-_SPARE = 2  # So many times as many rows are held, since a later row may put out several that are like it.
-
-
-def pick(answers: Iterable[Answered], count: int) -> list[Answered]:
-    """The most doubtful first. Memory doesn't grow with the `answers`."""
-    most = _SPARE * count
-    held, doubts, signatures, least = dict[int, Answered](), np.empty(0), np.empty((0, _HASHES), np.uint32), -1.0
-    for answer in answers:
-        if answer.doubt <= least or not (text := " ".join(answer.texts).strip()):
-            continue
-        signature = _signature(text)
-        alike = np.flatnonzero(((signatures == signature).mean(axis=1) >= _NEARLY_THE_SAME) & (doubts >= 0))
-        if (doubts[alike] >= answer.doubt).any():
-            continue
-        doubts[alike] = -1  # A free place.
-        if len(doubts) < most and not (doubts < 0).any():
-            more = min(len(doubts) + 1, most - len(doubts))
-            doubts, signatures = np.append(doubts, [-1] * more), np.pad(signatures, ((0, more), (0, 0)))
-        place = int(doubts.argmin())
-        held[place], doubts[place], signatures[place] = answer, answer.doubt, signature
-        least = doubts.min() if len(doubts) == most else -1
-    return [held[place] for place in np.argsort(-doubts, kind="stable")[:count].tolist() if doubts[place] >= 0]
-
-
-def _signature(text: str) -> Array:
-    """Rows of one template differ in their numbers, so all numbers are alike."""
-    grams = grams_of(pa.array([re.sub(r"\d+", "0", text)]))[0].astype(np.uint32)
-    return ((grams[:, None] + 1) * _FACTORS).min(axis=0, initial=np.iinfo(np.uint32).max)
+# To pick rows, texts are compared by the share of their grams that they have in common, as MinHash estimates it.
+_NEARLY_THE_SAME = 0.7
+_HASHES = 128
+_HASH_FACTORS = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
+_HELD_PER_PICK = 2  # More rows are held than are wanted, since a later row may put out several that are like it.
+_FREE = -1.0  # The uncertainty of a place that holds no row.
 
 
 def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Predictions:
-    """`folder` is the run's, on this machine."""
-    reading, output = settings.part(ReadSettings), settings.output
-    inputs = files.Inputs(settings.input, reading, info, labelled=False) if settings.input else None
-    opened = inputs.files if inputs else []
+    """Predict --input or --text with the run in `folder`, which is on this machine."""
+    inputs = None
+    if settings.input:
+        inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=False)
+    output = settings.output
     if output:
-        read = [*(file.table.path for file in opened), *runs.own_files(folder), settings.store or info.store]
-        _check_output(output, list(filter(None, read)))
+        _check_output(output, inputs, folder, settings.store or info.store)
 
-    loaded, wishes = (
-        LoadedRun.from_flags(settings),
-        OutputOptions(settings.top_k, settings.min_confidence, bool(settings.pick)),
-    )
-    texts = as_tuples(settings.text if info.texts == 2 else chain(*settings.text))
-    loaded.check(texts, settings.top_k)
-    answers: Iterable[Answered]
-    if inputs:
-        pieces = (rows for file in opened for rows in inputs.pieces(file, to_predict=True))
-        answers = (answer for rows in pieces for _, answer in files.answer(loaded, rows, wishes))
-    else:
-        answers = files.answer_columns(loaded, text_columns(texts), wishes)
+    run = LoadedRun.from_settings(settings)
     counts = Counter[str]()
-    answers = files.counted(answers, counts)
-    picked = pick(answers, settings.pick) if settings.pick else None
-    with folders.create(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
-        writers.write(file, settings, answers if picked is None else picked, info, inputs.ids if inputs else [])
+    answers: Iterable[Answered] = files.counted(_answers(run, settings, inputs), counts)
+    picked = None
+    if settings.pick:
+        picked = pick(answers, settings.pick)
+        answers = picked
+    ids = inputs.ids if inputs else []
+    destination = folders.create(output) if output else contextlib.nullcontext(sys.stdout.buffer)
+    with destination as file:
+        writers.write(file, settings, answers, info, ids)
         if counts["rows"] == counts["error"]:
             raise InputError(
                 f"{console.listed_paths(settings.input)} has no row that can be read.\n"
@@ -96,20 +62,100 @@ def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Pred
         files.warn_of(counts, info, "They are left out; predict without --for and --pick to see why.")
     else:
         files.warn_of(counts, info)
-    summary = (
-        f"{counts['rows']:,} predictions" if picked is None else f"{len(picked):,} of {counts['rows']:,} rows picked"
-    )
-    summary = console.printable(summary + (f" in {output}" if output else ""))
+    return _result(settings, info, counts["rows"], picked)
+
+
+def _check_output(output: str, inputs: files.Inputs | None, run: Path, store: str | None) -> None:
+    if fs.is_folder(output):
+        raise InputError(f"--output {output} is a folder.\nName a file, such as predictions.csv.")
+    paths_read = []
+    if inputs:
+        paths_read += [file.table.path for file in inputs.files]
+    paths_read += runs.own_files(run)
+    if store:
+        paths_read.append(store)
+    for path in paths_read:
+        if fs.is_within(output, path):
+            raise InputError(f"--output {output} would write into the input {path}.\nName another.")
+
+
+def _answers(run: LoadedRun, settings: PredictSettings, inputs: files.Inputs | None) -> Iterator[Answered]:
+    """The answers, which are worked out as they are read. A bad --text is refused at once."""
+    options = OutputOptions(settings.top_k, settings.min_confidence, with_uncertainty=bool(settings.pick))
+    if inputs:
+        return _answers_to_files(run, inputs, options)
+    # For a run of single texts, `--text a b` is two rows.
+    given = settings.text if run.info.texts == 2 else chain(*settings.text)
+    texts = as_tuples(given)
+    run.check(texts, settings.top_k)
+    return files.answer_columns(run, text_columns(texts), options)
+
+
+def _answers_to_files(run: LoadedRun, inputs: files.Inputs, options: OutputOptions) -> Iterator[Answered]:
+    for file in inputs.files:
+        for rows in inputs.pieces(file, to_predict=True):
+            for _, answer in files.answer(run, rows, options):
+                yield answer
+
+
+def _result(settings: PredictSettings, info: runs.RunInfo, rows: int, picked: list[Answered] | None) -> Predictions:
+    if picked is None:
+        rows_written = rows
+        summary = f"{rows:,} predictions"
+    else:
+        rows_written = len(picked)
+        summary = f"{rows_written:,} of {rows:,} rows picked"
+    files_written = []
+    if settings.output:
+        files_written.append(settings.output)
+        summary += f" in {settings.output}"
     if settings.for_tool:
-        summary += "\n" + console.printable(
-            annotation_tools.how_to_import(settings.for_tool, writers.text_names(info), info)
-        )
-    return Predictions(output, summary, counts["rows"] if picked is None else len(picked), [output] if output else [])
+        summary += "\n" + annotation_tools.how_to_import(settings.for_tool, writers.text_names(info), info)
+    return Predictions(settings.output, console.printable(summary), rows_written, files_written)
 
 
-def _check_output(path: str, inputs: list[str]) -> None:
-    if fs.is_folder(path):
-        raise InputError(f"--output {path} is a folder.\nName a file, such as predictions.csv.")
-    for read in inputs:
-        if fs.is_within(path, read):
-            raise InputError(f"--output {path} would write into the input {read}.\nName another.")
+def pick(answers: Iterable[Answered], count: int) -> list[Answered]:
+    """The `count` rows that are most worth labelling: the most uncertain first, and no two nearly the same.
+
+    Memory doesn't grow with the `answers`: there is a bounded number of places, each with a row, its uncertainty and
+    its signature.
+    """
+    most_places = _HELD_PER_PICK * count
+    held: dict[int, Answered] = {}
+    uncertainties = np.empty(0)
+    signatures = np.empty((0, _HASHES), np.uint32)
+    to_beat = _FREE
+    for answer in answers:
+        if answer.uncertainty <= to_beat:
+            continue
+        text = " ".join(answer.texts).strip()
+        if not text:
+            continue
+        signature = _signature(text)
+        similarities = (signatures == signature).mean(axis=1)
+        alike = np.flatnonzero((similarities >= _NEARLY_THE_SAME) & (uncertainties >= 0))
+        if (uncertainties[alike] >= answer.uncertainty).any():
+            continue
+        uncertainties[alike] = _FREE
+
+        places = len(uncertainties)
+        if places < most_places and not (uncertainties < 0).any():
+            new_places = min(places + 1, most_places - places)
+            uncertainties = np.append(uncertainties, [_FREE] * new_places)
+            signatures = np.pad(signatures, ((0, new_places), (0, 0)))
+        place = int(uncertainties.argmin())
+        held[place] = answer
+        uncertainties[place] = answer.uncertainty
+        signatures[place] = signature
+        if len(uncertainties) == most_places:
+            to_beat = uncertainties.min()
+    best_places = np.argsort(-uncertainties, kind="stable")[:count].tolist()
+    return [held[place] for place in best_places if uncertainties[place] >= 0]
+
+
+def _signature(text: str) -> Array:
+    """A text's MinHash. Rows of one template differ in their numbers, so all numbers count as the same."""
+    text = re.sub(r"\d+", "0", text)
+    grams = grams_of(pa.array([text]))[0].astype(np.uint32)
+    hashes = (grams[:, None] + 1) * _HASH_FACTORS
+    return hashes.min(axis=0, initial=np.iinfo(np.uint32).max)

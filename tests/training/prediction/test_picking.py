@@ -16,7 +16,7 @@ def test_the_most_doubtful_rows_are_picked_and_one_of_each_template():
     copies = [Answered((template.format(n, 7 * n, " again" * (n % 2)),), {}, 2 + n) for n in range(100)]
     answers = [*distinct, *copies, Answered((" ",), {}, 999), Answered((), {"error": "unreadable"})]
     chooser.shuffle(answers)
-    assert pick(answers, 10) == [copies[-1], *sorted(distinct, key=lambda answer: -answer.doubt)[:9]]
+    assert pick(answers, 10) == [copies[-1], *sorted(distinct, key=lambda answer: -answer.uncertainty)[:9]]
     assert len(pick(answers, 10**9)) == 201
 
 

@@ -22,7 +22,7 @@ class Served:
     """`batches` has the tokens of each call of the model, and `failure` is an error with the words that cause it."""
 
     def __init__(self, settings, listener):
-        run = LoadedRun.from_flags(settings, copies_store=True)
+        run = LoadedRun.from_settings(settings, for_server=True)
         run.warm_up()
         self.port, self.batches, self.failure, self._allowed = listener.getsockname()[1], [], None, None
         self._infer, run._infer, self._turn, self.prepared = run._infer, self._watched, threading.Lock(), []
