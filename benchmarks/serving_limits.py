@@ -4,6 +4,7 @@ The model is a tagger of one layer and width 32, briefly trained on youku, so ti
 """
 
 import contextlib
+import gzip
 import http.client
 import json
 import shutil
@@ -60,6 +61,7 @@ class Cases:
     def __init__(self, work: Path, data: Path, limits: list[object], most_seconds: float) -> None:
         self.work, self.limits, self.most_seconds = work, limits, most_seconds
         self.run = tiny_tagger.train(work, data, limits, "marks")
+        self.graph = data / "graphs/zh_media.spo.gz"
         self.megabyte = tiny_tagger.document(data, 500_000)[0].encode()[:1_000_000].decode(errors="ignore")
 
     @contextlib.contextmanager
@@ -79,15 +81,21 @@ class Cases:
 
     def rebuilds(self, served: Served) -> str:
         others = [self.work / f"store-{number}" for number in range(2)]
+        # Each is the run's graph and one more triple, since the server refuses a graph without the run's kinds.
+        triples = gzip.decompress(self.graph.read_bytes())
         for number, store in enumerate(others):
-            (graph := store.with_suffix(".spo")).write_text(f"变形金刚\t类别\t影视{number}\n", "utf-8")
+            graph = store.with_suffix(".spo")
+            graph.write_bytes(triples + f"变形金刚\t类别\t影视{number}\n".encode())
             measure([*self.limits, *module("pipeline.load_kg", "--kg", graph, "--store", store)])
         process = psutil.Process(served.process.pid)
         before = process.num_fds()
         for turn in range(20):
             shutil.rmtree(served.store)
             described = json.loads((shutil.copytree(others[turn % 2], served.store) / "store.json").read_bytes())
+            deadline = time.monotonic() + self.most_seconds
             while json.loads(served.ask(None)[2])["graph"] != described["fingerprint"]:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"Rebuild {turn + 1} is not served: {served.ask(None)[2].decode()}")
                 time.sleep(0.05)
             served.ask(_SMALL)
         time.sleep(0.5)
