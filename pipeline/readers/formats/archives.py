@@ -32,6 +32,7 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
 _CONTROL_BYTES = bytes([0, 1, *range(3, 9), *range(14, 27), *range(28, 32)])  # ERNIE's files put a 2 between tokens.
+_FOLDER_OR_CLUTTER = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")
 _DAMAGE = (EOFError, OSError, ValueError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -54,7 +55,8 @@ def blocks(path: str, kind: str | None, size: int) -> Iterator[bytes]:
 
 
 def refuse_if_binary(path: str, text: bytes) -> None:
-    if len(text) - len(text.translate(None, _CONTROL_BYTES)) > max(8, len(text) // 20):
+    control_bytes = len(text) - len(text.translate(None, _CONTROL_BYTES))
+    if control_bytes > max(8, len(text) // 20):
         raise InputError(
             f"{path} is a binary file, not text.\n"
             "Give the data as TSV, CSV, JSON, Parquet or xlsx. If it is text, name its --encoding."
@@ -63,6 +65,7 @@ def refuse_if_binary(path: str, text: bytes) -> None:
 
 @contextlib.contextmanager
 def reporting_damage(path: str, kind: str | None, errors: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
+    """Turn the `errors` of unpacking a file of this `kind` into a message. A plain file's errors pass unchanged."""
     try:
         yield
     except (InputError, MemoryError):
@@ -78,11 +81,14 @@ def reporting_damage(path: str, kind: str | None, errors: tuple[type[Exception],
 
 @contextlib.contextmanager
 def _unpacked(path: str, file: pa.NativeFile, kind: str | None) -> Iterator[IO[bytes] | io.BufferedIOBase]:
+    if not kind:
+        yield file
+        return
     if kind != "zip":
-        yield _UNPACKERS[kind](file) if kind else file
+        yield _UNPACKERS[kind](file)
         return
     with zipfile.ZipFile(file) as archive:
-        names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.DS_Store$", name)]
+        names = [name for name in archive.namelist() if not _FOLDER_OR_CLUTTER.search(name)]
         if len(names) != 1:
             raise InputError(
                 f"{path} holds {len(names)} files ({console.listed(names)}), and only a zip of one can be read.\n"
@@ -90,7 +96,7 @@ def _unpacked(path: str, file: pa.NativeFile, kind: str | None) -> Iterator[IO[b
             )
         try:
             member = archive.open(names[0])
-        except RuntimeError as error:  # Encrypted, or an unknown compression.
+        except RuntimeError as error:  # It is encrypted, or its compression is unknown.
             raise InputError(f"{path} can't be unpacked here ({error}).\nUnpack it first.") from error
         with member:
             yield member

@@ -1,7 +1,7 @@
 """Text files: finding the encoding and the line ends, and reading any of them as UTF-8."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import chardet
@@ -24,6 +24,8 @@ codecs.register_error("cagbert.mark", lambda error: ("\udcff", error.end))
 
 @dataclass(frozen=True)
 class TextFile:
+    """How to read a file as text. `ends_with_cr` says that its lines end with a bare CR."""
+
     path: str
     compression: str | None
     encoding: str
@@ -40,10 +42,14 @@ class TextFile:
         if self.encoding != "utf-8":
             texts = codecs.iterdecode(blocks, self.encoding, "cagbert.mark")
             blocks = (text.encode(errors="surrogateescape") for text in texts)
-        return _with_lf(blocks) if self.ends_with_cr else blocks
+        if self.ends_with_cr:
+            return _with_lf(blocks)
+        return blocks
 
     def describe(self) -> str:
-        return ", ".join(filter(None, [self.compression, self.encoding.upper()]))
+        if self.compression:
+            return f"{self.compression}, {self.encoding.upper()}"
+        return self.encoding.upper()
 
 
 def open_text(path: str, compression: str | None, fallback: str | None) -> tuple[TextFile, bytes]:
@@ -54,30 +60,41 @@ def open_text(path: str, compression: str | None, fallback: str | None) -> tuple
     head = next(TextFile(path, compression, encoding, False).blocks(_HEAD_BYTES), b"")
     archives.refuse_if_binary(path, head)
     # A stray CR inside a text isn't a line end; a quarter of all line ends being bare CRs is no accident.
-    file = TextFile(path, compression, encoding, 3 * (head.count(b"\r") - head.count(b"\r\n")) > head.count(b"\n"))
-    return file, b"".join(_with_lf(iter([head]))) if file.ends_with_cr else head
+    bare_crs = head.count(b"\r") - head.count(b"\r\n")
+    ends_with_cr = 3 * bare_crs > head.count(b"\n")
+    if ends_with_cr:
+        head = b"".join(_with_lf([head]))
+    return TextFile(path, compression, encoding, ends_with_cr), head
 
 
 def needs_fallback(path: str, fallback: str | None) -> bool:
     """Whether the user's --encoding may have a say in how the file is read."""
-    if not fallback or (kind := archives.kind_of(path)) in ("Parquet", "xlsx"):
+    if not fallback:
         return False
-    return open_text(path, kind, fallback)[0].encoding != "utf-8"
+    kind = archives.kind_of(path)
+    if kind in ("Parquet", "xlsx"):
+        return False
+    text, _ = open_text(path, kind, fallback)
+    return text.encoding != "utf-8"
 
 
-def _with_lf(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _with_lf(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The blocks with LF for every line end, even for a CRLF that is cut between two of them."""
     after_cr = False
     for block in blocks:
-        yield block[after_cr and block.startswith(b"\n") :].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        rest = block.removeprefix(b"\n") if after_cr else block
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         after_cr = block.endswith(b"\r")
 
 
-def _encoding_of(start: bytes, given: str | None) -> str:
-    """The user's encoding is for a file that isn't seen to be Unicode.
+def _encoding_of(start: bytes, fallback: str | None) -> str:
+    """The encoding of a file that begins with `start`. The user's `fallback` is for one that isn't seen to be Unicode.
 
     A file that chardet can't settle is read as UTF-8. Each of its rows that isn't then gets a message naming the flag.
     """
-    trusted = [*_UNICODE, *([] if given else _GUESSED)]
+    trusted = list(_UNICODE)
+    if not fallback:
+        trusted += _GUESSED
     candidates = ["ascii", *trusted, *_NEED_THE_FLAG]
     found = chardet.detect(
         start, max_bytes=_HEAD_BYTES, include_encodings=candidates, no_match_encoding="ascii", compat_names=False
@@ -85,5 +102,7 @@ def _encoding_of(start: bytes, given: str | None) -> str:
     if found["encoding"] in trusted and found["confidence"] >= _LEAST_CONFIDENCE:
         return str(found["encoding"]).removesuffix("-sig")
     is_all_ascii = start.isascii() and len(start) < _HEAD_BYTES and b"\0" not in start
-    named = codecs.lookup(given if given and not is_all_ascii else "utf-8").name
-    return _WITHOUT_BOM.get(named, named)
+    if not fallback or is_all_ascii:
+        return "utf-8"
+    name = codecs.lookup(fallback).name
+    return _WITHOUT_BOM.get(name, name)

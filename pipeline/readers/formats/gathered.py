@@ -12,7 +12,7 @@ from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.syntax import CELLS, ParsedRows, mask
 
 _BATCH_ROWS = 256
-# Its first line, its cells, and why it can't be used; that is empty for a good record.
+# A record's first line, its cells, and why it can't be used. The reason is empty for a good record.
 Gathering = tuple[int, list[str], str]
 
 
@@ -29,7 +29,8 @@ class Gathered(Sheet):
         return replace(self, gather=None)
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
-        rows, faults = super().parse(data, source, first_line), pa.ipc.open_stream(data).read_all()["fault"]
+        rows = super().parse(data, source, first_line)
+        faults = pa.ipc.open_stream(data).read_all()["fault"]
         return rows.reject(mask(faults.is_valid()), faults.drop_null().to_pylist())
 
     def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
@@ -42,6 +43,8 @@ class Gathered(Sheet):
 
 
 def in_order(records: ParsedRows) -> Iterator[Gathering]:
-    """Good and rejected records alike. A rejected one has its text for its one cell."""
-    good = zip(records.lines.tolist(), records.columns[0].to_pylist(), [""] * len(records), strict=True)
-    return heapq.merge(good, ((row.line, [row.text], row.reason) for row in records.rejected))
+    """Good and rejected records alike, in the order of their lines. A rejected one has its text for its one cell."""
+    no_faults = [""] * len(records)
+    good = zip(records.lines.tolist(), records.columns[0].to_pylist(), no_faults, strict=True)
+    rejected = ((row.line, [row.text], row.reason) for row in records.rejected)
+    return heapq.merge(good, rejected)

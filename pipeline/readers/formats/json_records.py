@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,12 +26,27 @@ _WRAPPED_ARRAY = re.compile(
     rb"\s*\{\s*(?:" + _STRING + rb"\s*:\s*(?:" + _STRING + rb"|[\w.+-]+)\s*,\s*)*+"
     rb'"(?i:data|rows|records|items|examples|samples|triples|results|train|dev|test)"\s*:\s*\[(?=\s*[{\[])'
 )
+_WHOLE_RECORD = re.compile(rb'(?s)\{\s*".*\}|\[\s*["\d].*\]')
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+_QUOTE = ord('"')
+_BACKSLASH = ord("\\")
+_COLON = ord(":")
+_COMMA = ord(",")
+_SPACE = ord(" ")
+_LF = ord("\n")
+_CLOSING_BRACKET = ord("]")
+_OPENING_BRACE = ord("{")
+_CLOSING_BRACE = ord("}")
+_TO_BRACE = 32  # Setting this bit turns [ into { and ] into }, so that one comparison finds either.
 
 
 @dataclass(frozen=True)
 class JsonLines(Syntax):
-    """An object's cells are its values under `keys`. With no keys, records are arrays or single values."""
+    """A record on each line.
+
+    An object's cells are its values under `keys`. With no keys, records are arrays or single values.
+    """
 
     keys: tuple[str, ...] = ()
 
@@ -41,34 +55,47 @@ class JsonLines(Syntax):
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         rows = self.split(data, source, first_line)
-        return with_cells(rows, [self._cells(_flat(value)) for value in _values(rows)])
+        return with_cells(rows, [self._cells(_flattened(value)) for value in _values(rows)])
 
     def split(self, data: bytes, source: str, first_line: int) -> ParsedRows:
+        """Rows with no column yet, one for each record."""
         return split_lines(data, source, first_line)
 
     def keys_in(self, pieces: Iterable[bytes], source: str) -> tuple[str, ...]:
-        """Of all the records. A piece is only parsed if a quick scan finds a key in it that no earlier one has."""
-        keys, seen = dict[str, None](), set[int]()
+        """The keys of all the records. A piece is parsed only if a quick scan finds a new key in it."""
+        keys: dict[str, None] = {}
+        seen_hashes: set[int] = set()
         for data in pieces:
             hashes = set(_key_hashes(np.frombuffer(data, np.uint8)).tolist())
-            if not hashes <= seen:
-                seen |= hashes
-                records = map(_flat, _values(self.split(data, source, 1)))
+            if not hashes <= seen_hashes:
+                seen_hashes |= hashes
+                rows = self.split(data, source, 1)
+                records = map(_flattened, _values(rows))
                 keys |= {key: None for record in records if isinstance(record, dict) for key in record}
             if not keys or len(keys) > syntax.COLUMNS:  # With none in the first piece, the records are arrays.
                 break
         return tuple(key for key in keys if not _SURROGATE.search(key))
 
-    def _cells(self, value: Any) -> list[str] | UnreadableError:
-        if isinstance(value, UnreadableError):
-            return value
-        if isinstance(value, dict) != bool(self.keys):
-            return UnreadableError("a JSON object among arrays" if isinstance(value, dict) else "not a JSON object")
-        values = map(value.get, self.keys) if self.keys else value if isinstance(value, list) else [value]
-        cells = [cell if isinstance(cell, str) else to_cell(cell) for cell in values]
-        if self.keys and value.keys().isdisjoint(self.keys):
-            return UnreadableError(f"none of the keys {', '.join(self.keys[:6])}")
-        return UnreadableError("half of a surrogate pair") if _SURROGATE.search("".join(cells)) else cells
+    def _cells(self, record: Any) -> list[str] | UnreadableError:
+        if isinstance(record, UnreadableError):
+            return record
+        values: Iterable[Any]
+        if self.keys:
+            if not isinstance(record, dict):
+                return UnreadableError("not a JSON object")
+            if record.keys().isdisjoint(self.keys):
+                return UnreadableError(f"none of the keys {', '.join(self.keys[:6])}")
+            values = map(record.get, self.keys)
+        elif isinstance(record, dict):
+            return UnreadableError("a JSON object among arrays")
+        elif isinstance(record, list):
+            values = record
+        else:
+            values = [record]
+        cells = as_cells(values)
+        if _SURROGATE.search("".join(cells)):
+            return UnreadableError("half of a surrogate pair")
+        return cells
 
 
 @dataclass(frozen=True)
@@ -81,54 +108,70 @@ class JsonArray(JsonLines):
         return "JSON array" if self.bracketed else "JSON values"
 
     def split(self, data: bytes, source: str, first_line: int) -> ParsedRows:
-        starts, ends, _ = _elements(np.frombuffer(data, np.uint8))
-        lines = first_line + np.searchsorted(np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), starts)
-        raw = pa.array(
-            [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)], pa.binary()
-        )
-        return checked(ParsedRows(source, [], lines, raw))
+        data_bytes = np.frombuffer(data, np.uint8)
+        starts, ends, _ = _elements(data_bytes)
+        line_ends = np.flatnonzero(data_bytes == _LF)
+        lines = first_line + np.searchsorted(line_ends, starts)
+        raw = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return checked(ParsedRows(source, [], lines, pa.array(raw, pa.binary())))
 
     def boundary(self, data: bytes) -> int:
-        ends = _elements(np.frombuffer(data, np.uint8))[1]
-        # A number or a string is only seen to be whole by the comma after it, so that goes with it.
-        cuts = [end + data.startswith(b",", end) for end in ends[-2:].tolist() if not data.startswith(b"]", end)]
-        return cuts[-1] if cuts else 0
+        _, ends, _ = _elements(np.frombuffer(data, np.uint8))
+        for end in reversed(ends[-2:].tolist()):
+            # A number or a string is only seen to be whole by the comma after it, so that goes with it.
+            if data.startswith(b",", end):
+                return end + 1
+            if not data.startswith(b"]", end):
+                return end
+        return 0
 
     def check_end(self, data: bytes, source: str) -> None:
-        rest = data[_elements(np.frombuffer(data, np.uint8))[2] :]
-        if self.bracketed and rest.startswith(b"]") and re.search(rb"[\[{]", re.sub(_STRING, b"", rest)):
-            raise InputError(f"{source} has more data after its first JSON array.\nGive each array a file of its own.")
-        if not rest.startswith(b"]") if self.bracketed else rest:
+        _, _, stop = _elements(np.frombuffer(data, np.uint8))
+        rest = data[stop:]
+        is_whole = rest.startswith(b"]") if self.bracketed else not rest
+        if not is_whole:
             raise InputError(
                 f"{source} is cut off, or its JSON brackets or quotes don't match.\nCopy or mend the file."
             )
+        without_strings = re.sub(_STRING, b"", rest)
+        if re.search(rb"[\[{]", without_strings):
+            raise InputError(f"{source} has more data after its first JSON array.\nGive each array a file of its own.")
 
 
 def sniff_json(head: bytes) -> tuple[JsonLines, int] | None:
-    """The syntax, and the bytes that come before its first record, if `head` is JSON."""
-    lines = [line for line in map(bytes.strip, head[: 1 << 16].split(b"\n")[:50]) if line]
-    whole = sum(bool(re.fullmatch(rb'(?s)\{\s*".*\}|\[\s*["\d].*\]', line)) for line in lines)
-    starts_array = _ARRAY.match(head) or _WRAPPED_ARRAY.match(head)
-    if starts_array and not (len(lines) > 1 and lines[0].endswith((b"}", b"]")) and whole > 1):
-        return JsonArray(), starts_array.end()
-    if whole and 2 * whole >= len(lines):
+    """The syntax, and the number of bytes that come before its first record, if `head` is JSON."""
+    first_lines = head[: 1 << 16].split(b"\n")[:50]
+    lines = [line.strip() for line in first_lines if line.strip()]
+    whole_records = sum(bool(_WHOLE_RECORD.fullmatch(line)) for line in lines)
+    is_record_per_line = whole_records > 1 and lines[0].endswith((b"}", b"]"))
+    array_start = _ARRAY.match(head) or _WRAPPED_ARRAY.match(head)
+    if array_start and not is_record_per_line:
+        return JsonArray(), array_start.end()
+    if whole_records and 2 * whole_records >= len(lines):
         return JsonLines(), 0
-    if re.match(rb"\s*\{\s*" + _STRING + rb"\s*:", head):
-        return (JsonArray(bracketed=False) if lines[0] == b"{" else JsonLines()), 0
-    return None
+    if not re.match(rb"\s*\{\s*" + _STRING + rb"\s*:", head):
+        return None
+    if lines[0] == b"{":
+        return JsonArray(bracketed=False), 0
+    return JsonLines(), 0
 
 
 def to_cell(value: Any) -> str:
     """A value that isn't a string, as a cell. Lists stay JSON, which the readers of labels understand."""
-    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+    if value is None:
+        return ""
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_cells(values: Iterable[Any]) -> list[str]:
+    """Each string as it is, and any other value as `to_cell` spells it."""
+    return [value if isinstance(value, str) else to_cell(value) for value in values]
 
 
 def decode(text: str) -> Any:
     """A JSON value, with its numbers as strings."""
-    if (
-        text.count("[") + text.count("{") > syntax.NESTING
-        and _depth(np.frombuffer(text.encode(), np.uint8)) > syntax.NESTING
-    ):
+    may_be_too_deep = text.count("[") + text.count("{") > syntax.NESTING
+    if may_be_too_deep and _depth(np.frombuffer(text.encode(), np.uint8)) > syntax.NESTING:
         raise UnreadableError(f"JSON nested deeper than the limit of {syntax.NESTING} levels")
     try:
         return _DECODER.decode(text)
@@ -136,15 +179,8 @@ def decode(text: str) -> Any:
         raise UnreadableError(f"not valid JSON: {error.msg}") from error
 
 
-def _flat(value: Any) -> Any:
-    """Label Studio keeps a task's own columns in an object under `data`. They take its place."""
-    if not isinstance(value, dict) or not isinstance(value.get("data"), dict):
-        return value
-    parts = (cell.items() if key == "data" else [(key, cell)] for key, cell in value.items())
-    return dict(chain.from_iterable(parts))
-
-
 def _values(rows: ParsedRows) -> list[Any]:
+    """Each row's JSON value, or the error that says why it has none."""
     values = []
     for text in rows.raw.view(pa.string()).to_pylist():
         try:
@@ -154,23 +190,38 @@ def _values(rows: ParsedRows) -> list[Any]:
     return values
 
 
+def _flattened(record: Any) -> Any:
+    """The record with the columns under `data`, where Label Studio keeps a task's own, in the place of that key."""
+    if not isinstance(record, dict) or not isinstance(record.get("data"), dict):
+        return record
+    flat = {}
+    for key, value in record.items():
+        if key == "data":
+            flat.update(value)
+        else:
+            flat[key] = value
+    return flat
+
+
 @kernel
 def _string_end(data: Array, at: int) -> int:
     """The closing quote of the string that opens at `at`, or beyond the end."""
     at += 1
-    while at < len(data) and data[at] != 34:
-        at += 1 + (data[at] == 92)
+    while at < len(data) and data[at] != _QUOTE:
+        at += 1 + (data[at] == _BACKSLASH)
     return at
 
 
 @kernel
 def _depth(data: Array) -> int:
+    """How deeply the arrays and objects in `data` are nested."""
     at = depth = deepest = 0
     while at < len(data):
-        if data[at] == 34:
+        if data[at] == _QUOTE:
             at = _string_end(data, at)
         else:
-            depth += (data[at] | 32 == 123) - (data[at] | 32 == 125)  # [ and {, ] and }
+            brace = data[at] | _TO_BRACE
+            depth += (brace == _OPENING_BRACE) - (brace == _CLOSING_BRACE)
             deepest = max(deepest, depth)
         at += 1
     return deepest
@@ -182,20 +233,22 @@ def _key_hashes(data: Array) -> Array:
     hashes = np.empty(len(data) // 3 + 1, np.int64)
     at = depth = count = 0
     while at < len(data):
-        if data[at] == 34:
-            start, at = at, _string_end(data, at)
+        if data[at] == _QUOTE:
+            start = at
+            at = _string_end(data, at)
             after = at + 1
-            while after < len(data) and data[after] <= 32:
+            while after < len(data) and data[after] <= _SPACE:
                 after += 1
-            if depth <= 2 and after < len(data) and data[after] == 58:  # :
+            if depth <= 2 and after < len(data) and data[after] == _COLON:
                 hashes[count] = depth
                 for byte in data[start:at]:
                     hashes[count] = hashes[count] * 1_000_003 + byte
                 count += 1
-        elif data[at] == 10 and at + 1 < len(data) and data[at + 1] == 123:  # A line that is cut short left it open.
-            depth = 0
+        elif data[at] == _LF and at + 1 < len(data) and data[at + 1] == _OPENING_BRACE:
+            depth = 0  # A line that is cut short may have left its record open.
         else:
-            depth += (data[at] | 32 == 123) - (data[at] | 32 == 125)
+            brace = data[at] | _TO_BRACE
+            depth += (brace == _OPENING_BRACE) - (brace == _CLOSING_BRACE)
         at += 1
     return hashes[:count]
 
@@ -206,27 +259,36 @@ def _elements(data: Array) -> tuple[Array, Array, int]:
 
     That is at the array's closing bracket, at the start of an unfinished value, or at the end.
     """
-    starts, ends = np.empty(len(data) // 2 + 1, np.int32), np.empty(len(data) // 2 + 1, np.int32)
+    starts = np.empty(len(data) // 2 + 1, np.int32)
+    ends = np.empty(len(data) // 2 + 1, np.int32)
     at = depth = count = 0
-    start = -1
+    start = -1  # It is negative between values.
     while at < len(data):
-        byte, end = data[at], -1
-        if depth == 0 and (byte == 44 or byte == 93):  # , and ]
-            if start < 0 and byte == 93:
+        byte = data[at]
+        end = -1
+        if depth == 0 and byte in (_COMMA, _CLOSING_BRACKET):
+            if start >= 0:
+                end = at
+            elif byte == _CLOSING_BRACKET:
                 break
-            end = at if start >= 0 else -1
-        elif start >= 0 or byte > 32:
-            start = at if start < 0 else start
-            if byte == 34:
+        elif start >= 0 or byte > _SPACE:
+            if start < 0:
+                start = at
+            if byte == _QUOTE:
                 at = _string_end(data, at)
-            elif byte | 32 == 123:
+            elif byte | _TO_BRACE == _OPENING_BRACE:
                 depth += 1
-            elif byte | 32 == 125 and depth:
+            elif byte | _TO_BRACE == _CLOSING_BRACE and depth:
                 depth -= 1
-                end = at + 1 if depth == 0 else -1
+                if depth == 0:
+                    end = at + 1
         if end >= 0:
-            starts[count], ends[count] = start, end
-            count, start, at = count + 1, -1, end
+            starts[count] = start
+            ends[count] = end
+            count += 1
+            start = -1
+            at = end
         else:
             at += 1
-    return starts[:count], ends[:count], start if start >= 0 else at
+    stop = start if start >= 0 else at
+    return starts[:count], ends[:count], stop

@@ -1,7 +1,4 @@
-"""What every syntax makes of a piece of a file: records of cells, and an account of those that can't be used.
-
-Limits on input, far above real use, that keep a stray file from exhausting memory.
-"""
+"""What every syntax makes of a piece of a file: records of cells, and an account of those that can't be used."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -15,31 +12,23 @@ from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.support import console
 
+# These limits are far above real use. They keep a stray file from exhausting memory.
 RECORD_BYTES = 4 << 20
 NESTING = 64
 LABELS = 20_000
 COLUMNS = 16_384
 WORKBOOK_BYTES = 1 << 30  # Unpacked.
 
-
-def record_too_long(source: str, line: int) -> InputError:
-    return InputError(
-        f"{source}, line {line}: the row is longer than the limit of {RECORD_BYTES >> 20} MB.\n"
-        "Check that this is the right file and that its line ends are intact, or shorten the row."
-    )
-
-
-def too_many_labels(source: str) -> InputError:
-    return InputError(
-        f"{source} has more than {LABELS:,} distinct labels, which is the limit.\n"
-        "Is the right column the label? Name the columns with --columns. For scores, set --task to regression."
-    )
-
-
 CELLS = pa.list_(pa.string())
 
 
+class UnreadableError(ValueError):
+    """Why one row can't be used."""
+
+
 class Rejected(NamedTuple):
+    """A row that can't be used, with its place and the text that it was written as."""
+
     file: str
     line: int
     reason: str
@@ -77,11 +66,11 @@ class ParsedRows:
             return self
         lines = self.lines[faulty].tolist()
         reasons = [reason] * len(lines) if isinstance(reason, str) else reason
-        found = [
-            Rejected(self.source, line, why, text.rstrip(b"\r\n").decode(errors="backslashreplace"))
-            for line, why, text in zip(lines, reasons, self.raw.filter(faulty).to_pylist(), strict=True)
-        ]
-        return replace(self.only(~faulty), rejected=sorted(self.rejected + found))
+        rejected = list(self.rejected)
+        for line, row_reason, raw in zip(lines, reasons, self.raw.filter(faulty).to_pylist(), strict=True):
+            text = raw.rstrip(b"\r\n").decode(errors="backslashreplace")
+            rejected.append(Rejected(self.source, line, row_reason, text))
+        return replace(self.only(~faulty), rejected=sorted(rejected))
 
 
 @dataclass(frozen=True)
@@ -96,7 +85,7 @@ class Syntax:
         raise NotImplementedError
 
     def boundary(self, data: bytes) -> int:
-        """Where the last record ends that is whole whatever follows `data`."""
+        """The end of the last record in `data` that no later bytes could continue, or 0 if there is none."""
         return data.rfind(b"\n") + 1
 
     def settled(self, data: bytes) -> "Syntax":
@@ -107,11 +96,22 @@ class Syntax:
         """Refuse a file whose last piece, `data`, shows it to be incomplete."""
 
 
-class UnreadableError(ValueError):
-    """Why one row can't be used."""
+def record_too_long(source: str, line: int) -> InputError:
+    return InputError(
+        f"{source}, line {line}: the row is longer than the limit of {RECORD_BYTES >> 20} MB.\n"
+        "Check that this is the right file and that its line ends are intact, or shorten the row."
+    )
+
+
+def too_many_labels(source: str) -> InputError:
+    return InputError(
+        f"{source} has more than {LABELS:,} distinct labels, which is the limit.\n"
+        "Is the right column the label? Name the columns with --columns. For scores, set --task to regression."
+    )
 
 
 def mask(values: pa.Array) -> Array:
+    """Arrow's booleans as NumPy's."""
     return values.to_numpy(zero_copy_only=False)
 
 
@@ -120,6 +120,7 @@ def is_blank(strings: pa.Array) -> Array:
 
 
 def binary_array(data: bytes | Array, offsets: Array) -> pa.Array:
+    """The slices of `data` between the `offsets`, without a copy of the bytes."""
     buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
@@ -140,16 +141,19 @@ def checked(records: ParsedRows) -> ParsedRows:
 def split_lines(data: bytes, source: str, first_line: int) -> ParsedRows:
     """Checked rows with no column yet, one for each line that isn't blank."""
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    raw = binary_array(data, np.concatenate([[0], ends, [len(data)]]))
-    lines = checked(ParsedRows(source, [], first_line + np.arange(len(raw)), raw))
+    offsets = np.concatenate([[0], ends, [len(data)]])
+    raw = binary_array(data, offsets)
+    line_numbers = first_line + np.arange(len(raw))
+    lines = checked(ParsedRows(source, [], line_numbers, raw))
     return lines.only(~is_blank(lines.raw.view(pa.string())))
 
 
 def with_cells(rows: ParsedRows, results: list[list[str] | UnreadableError]) -> ParsedRows:
     """Records, from each row's cells or the reason that it has none."""
     faulty = np.array([isinstance(result, UnreadableError) for result in results], np.bool_)
-    rows = rows.reject(faulty, (str(result) for result in results if isinstance(result, UnreadableError)))
-    return replace(rows, columns=[pa.array([result for result in results if isinstance(result, list)], CELLS)])
+    reasons = (str(result) for result in results if isinstance(result, UnreadableError))
+    cells = [result for result in results if isinstance(result, list)]
+    return replace(rows.reject(faulty, reasons), columns=[pa.array(cells, CELLS)])
 
 
 def to_columns(records: ParsedRows, width: int, wanted: Iterable[int], keep_blank: bool = False) -> ParsedRows:
@@ -158,12 +162,19 @@ def to_columns(records: ParsedRows, width: int, wanted: Iterable[int], keep_blan
     A record with nothing in it is no row, unless `keep_blank` is set and it has just the right cells.
     """
     cells = records.columns[0]
-    values, bounds = cells.flatten(), cells.offsets.to_numpy() - cells.offsets[0].as_py()
-    filled = np.concatenate([[0], np.cumsum(~is_blank(values), dtype=np.int32)])
-    starts, ends = bounds[:-1], bounds[1:]
+    values = cells.flatten()
+    bounds = cells.offsets.to_numpy() - cells.offsets[0].as_py()
+    starts = bounds[:-1]
+    ends = bounds[1:]
     counts = ends - starts
-    is_row = (filled[ends] > filled[starts]) | (keep_blank & (counts == width))
-    faulty = ((counts < width) | (filled[ends] > filled[np.minimum(starts + width, ends)]))[is_row]
+
+    filled_before = np.concatenate([[0], np.cumsum(~is_blank(values), dtype=np.int32)])
+    is_row = filled_before[ends] > filled_before[starts]
+    if keep_blank:
+        is_row |= counts == width
+    spare_starts = np.minimum(starts + width, ends)
+    has_filled_spare = filled_before[ends] > filled_before[spare_starts]
+    faulty = ((counts < width) | has_filled_spare)[is_row]
     reasons = (f"expected {width} cells, found {count}" for count in counts[is_row][faulty].tolist())
     rows = replace(records, columns=[]).only(is_row).reject(faulty, reasons)
     starts = starts[is_row][~faulty]

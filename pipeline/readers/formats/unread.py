@@ -11,7 +11,7 @@ _BYTES_TRIED = 4096
 
 
 class Unread(NamedTuple):
-    """`pattern` matches at the start of the file. `what` ends the sentence "The file is …"."""
+    """A refused format. `pattern` matches at the start of the file. `what` ends the sentence "The file is …"."""
 
     pattern: bytes
     what: str
@@ -24,7 +24,7 @@ BIOC = Unread(
     "Give the same corpus in the PubTator format, or as JSON Lines with a row for each passage:\n"
     '{"text": "We flew to Lund.", "spans": [{"start": 11, "end": 15, "text": "Lund", "type": "LOC"}]}',
 )
-# Whoever reads the file. A particular kind of XML must come before XML in general.
+# These are refused as graphs and as datasets alike. A particular kind of XML must come before XML in general.
 NOT_DATA = (
     BIOC,
     Unread(rb"version https://git-lfs\.", "a Git LFS pointer, not the file that it points to", "Run git lfs pull."),
