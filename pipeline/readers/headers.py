@@ -1,4 +1,4 @@
-"""Finding a table's header, below any title rows."""
+"""Finding a table's header, below any title rows, and the roles that a flag gives its columns."""
 
 import re
 import unicodedata
@@ -9,11 +9,13 @@ from kg.errors import InputError
 from pipeline.readers.tables import Record, Table
 
 IGNORED = "-"
+IGNORED_SPELLINGS = ("", IGNORED, "_", "skip", "ignore")  # The ways to leave a column out, in a flag's list of roles.
 NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 # As `plain_name` spells them: columns that identify a row, and those that only count the rows.
 IDS = ("id", "guid", "uid", "uuid", "pairid", "编号", "编码")
 ROW_NUMBERS = ("idx", "序号", "index", "no")
 _MOST_TITLE_ROWS = 20
+_SHORT_WORD = re.compile(r"[A-Za-z][\w ]{0,19}|\w{1,4}")
 
 
 def plain_name(name: str) -> str:
@@ -33,12 +35,14 @@ def find_header(table: Table, is_header: Callable[[list[str]], bool]) -> Record 
         cells = [cell.strip() for cell in record.cells]
         while not cells[-1]:
             cells.pop()
-        if not is_header(cells) or any(map(NUMBER.fullmatch, cells)) or (len(cells) == 1 < filled_width(table)):
+        if not is_header(cells) or any(map(NUMBER.fullmatch, cells)):
+            continue
+        if len(cells) == 1 and filled_width(table) > 1:  # It is a title.
             continue
         below = [row for row in sample[index + 1 :] if row.cells != record.cells]
-        seen = {pair for row in below for pair in enumerate(row.cells) if pair[1].strip()}
-        above = [row for row in sample[:index] if sum(bool(cell.strip()) for cell in row.cells) >= len(cells)]
-        if all(seen.isdisjoint(enumerate(row.cells)) for row in above):
+        values_below = {(at, cell) for row in below for at, cell in enumerate(row.cells) if cell.strip()}
+        as_wide_above = [row for row in sample[:index] if _filled_count(row) >= len(cells)]
+        if all(values_below.isdisjoint(enumerate(row.cells)) for row in as_wide_above):
             return Record(record.line, cells)
     return None
 
@@ -47,41 +51,53 @@ def top_row(table: Table) -> Record:
     """The first row that is not a title above the table, whether it is a header or not."""
     if table.names:
         return Record(0, list(table.names))
-    filled = [sum(bool(cell.strip()) for cell in record.cells) for record in table.sample]
-    least = max(min(2, max(filled)), max(filled) / 2)
-    record = next(row for row, count in zip(table.sample, filled, strict=True) if count >= least)
+    most_filled = max(map(_filled_count, table.sample))
+    least_filled = max(min(2, most_filled), most_filled / 2)
+    record = next(row for row in table.sample if _filled_count(row) >= least_filled)
     return Record(record.line, [cell.strip() for cell in record.cells])
 
 
 def unlike_the_rest(table: Table, is_name: Callable[[str], bool]) -> Record | None:
     """The first whole row, if it has a known name, or its values show it to be a header."""
-    (line, cells), *below = (record for record in table.sample if len(record.cells) == table.width)
-    cells, rows = [cell.strip() for cell in cells[: filled_width(table)]], [record.cells for record in below]
-    columns = [[row[at].strip() for row in rows if row[at].strip()] for at in range(len(cells))]
-    pairs = list(zip(cells, columns, strict=True))
-    if any(NUMBER.fullmatch(cell) or len(cell) > 40 or cell in column for cell, column in pairs):
-        return None
-    above_numbers = any(cell and len(column) > 1 and all(map(NUMBER.fullmatch, column)) for cell, column in pairs)
-    # A few labels that all recur, and none of them in this row, whose cells are all short words.
-    above_labels = any(len(column) > 5 and min(Counter(column).values()) > 2 for column in columns)
-    are_words = len(cells) > 1 and all(re.fullmatch(r"[A-Za-z][\w ]{0,19}|\w{1,4}", cell) for cell in cells)
-    return Record(line, cells) if any(map(is_name, cells)) or above_numbers or (above_labels and are_words) else None
+    first, *below = (record for record in table.sample if len(record.cells) == table.width)
+    cells = [cell.strip() for cell in first.cells[: filled_width(table)]]
+    is_above_numbers = False
+    is_above_labels = False
+    for at, cell in enumerate(cells):
+        column = [row.cells[at].strip() for row in below if row.cells[at].strip()]
+        if NUMBER.fullmatch(cell) or len(cell) > 40 or cell in column:
+            return None
+        if cell and len(column) > 1 and all(map(NUMBER.fullmatch, column)):
+            is_above_numbers = True
+        if len(column) > 5 and min(Counter(column).values()) > 2:  # It has a few values, which all recur.
+            is_above_labels = True
+    are_short_words = len(cells) > 1 and all(map(_SHORT_WORD.fullmatch, cells))
+    if any(map(is_name, cells)) or is_above_numbers or (is_above_labels and are_short_words):
+        return Record(first.line, cells)
+    return None
 
 
 def filled_width(table: Table) -> int:
     """The table's width without the columns at its end that are always blank."""
     rows = [record.cells for record in table.sample if len(record.cells) == table.width]
-    return max((index + 1 for index in range(table.width) if any(row[index].strip() for row in rows)), default=1)
+    for at in reversed(range(table.width)):
+        if any(row[at].strip() for row in rows):
+            return at + 1
+    return 1
 
 
 def parse_roles(flag: str, value: str, roles: dict[str, str], repeatable: str = IGNORED) -> list[str]:
     """The roles that a flag lists by position. `roles` maps what a user may write to the role."""
     names = [name.strip().lower() or IGNORED for name in value.split(",")]
     for name in names:
-        if name not in roles and name not in (IGNORED, "_", "skip", "ignore"):
+        if name not in roles and name not in IGNORED_SPELLINGS:
             raise InputError(f"{flag} has the unknown role {name!r}.\nUse {', '.join(roles)}, or skip.")
     found = [roles.get(name, IGNORED) for name in names]
     for role in found:
         if role not in (IGNORED, repeatable) and found.count(role) > 1:
             raise InputError(f"{flag} names {role} twice.\nGive each role once, and skip for a column to leave out.")
     return found
+
+
+def _filled_count(record: Record) -> int:
+    return sum(bool(cell.strip()) for cell in record.cells)

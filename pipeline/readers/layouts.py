@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 from kg.errors import InputError
 
 
-class Named(Protocol):
+class _Named(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -15,7 +15,7 @@ class Named(Protocol):
         """A quick test of whether a file has this layout, from a sample of it."""
 
 
-_Layout = TypeVar("_Layout", bound=Named)
+_Layout = TypeVar("_Layout", bound=_Named)
 
 
 def choose(layouts: Sequence[_Layout], sample: object, given: str | None, flag: str) -> _Layout:

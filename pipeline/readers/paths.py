@@ -1,4 +1,7 @@
-"""Which files a job reads: paths, globs, and the splits of a folder."""
+"""Which files a job reads: paths, globs, and the splits of a folder.
+
+A dataset's *source* is one file, or brat's documents: a folder of them, or an .ann file with its .txt.
+"""
 
 import fnmatch
 import posixpath
@@ -14,108 +17,96 @@ NO_DATASET = "No dataset was given.\nGive a folder with --input, or files with -
 _SPLIT_OF = {"train": "train", "training": "train", "训练集": "train", "test": "test", "测试集": "test"}
 _SPLIT_OF |= dict.fromkeys(["dev", "val", "valid", "validation", "验证集"], "dev")
 _ENDING = r"(?:\.(?:tsv|csv|txt|jsonl?|ndjson|parquet|xlsx|conll|iob2?|pubtator|bio|bmes|char|data|gz|bz2|zst|xz|zip))*"
-_NAME = re.compile(rf"(?i)(?:(.+)[-_.])??({'|'.join(_SPLIT_OF)})([-_.]?\d[\d_-]*(?:of-\d+[-\w]*)?)?({_ENDING})")
+# The name of a split's file, such as reviews_train-00001-of-00004.jsonl.gz.
+_SPLIT_FILE = re.compile(
+    rf"(?i)(?:(?P<prefix>.+)[-_.])??(?P<split>{'|'.join(_SPLIT_OF)})"
+    rf"(?P<number>[-_.]?\d[\d_-]*(?:of-\d+[-\w]*)?)?(?P<ending>{_ENDING})"
+)
 
 _CLUTTER = re.compile(r"(?i)\.|~\$|(eh)?thumbs\.db$|desktop\.ini$")
-_OF_BRAT = (".ann", ".txt", ".conf")
-_LONGEST_BLANK = 1 << 16  # Bytes.
+_BRAT_ENDINGS = (".ann", ".txt", ".conf")
+_MOST_BLANK_BYTES = 1 << 16
 
 
 def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
     """The files that paths and globs name, in the order given, each glob's sorted, and none twice."""
-    files: dict[str, str] = {}
+    files = []
     for pattern in patterns:
-        found = [pattern] if fs.is_file(pattern) or is_stream(pattern) else _glob(pattern)
-        if not found:
-            problem = "matches no file" if _is_glob(pattern) else "does not exist"
-            problem = "is a folder, not a file" if fs.is_folder(pattern) else problem
-            raise InputError(f"{pattern} {problem}.\nCheck the path given to {flag}.")
-        for path in found:
+        for path in _files_named(pattern, flag):
             if is_stream(path) and not fs.is_file(path):
                 raise InputError(
                     f"{path} is a pipe or a device, and an input is read more than once.\n"
                     f"Save its content to a file, and give that to {flag}."
                 )
-            files.setdefault(fs.resolved(path), path)
-    return list(files.values())
-
-
-def expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
-    """A dataset's sources. They are files, except that a folder of brat's documents is one source."""
-    found = [path for pattern in patterns for path in ([pattern] if is_brat(pattern) else expand((pattern,), flag))]
-    for folder in filter(fs.is_folder, found):
-        if unread := [path for path in _files_under(folder) if not path.endswith(_OF_BRAT)]:
-            console.warn(f"{folder} is read as brat's documents, and so without {console.listed_paths(unread)}.")
-    given = {fs.absolute(path): path for path in _without_repeats(found)}
-    # A glob that takes all of a folder's annotations stands for the folder, so that it isn't a shard for each.
-    whole = {
-        folder
-        for folder in {posixpath.dirname(path) or "." for path in found if path.endswith(".ann")}
-        if all(fs.absolute(path) in given for path in files_of(folder) if path.endswith(".ann"))
-    }
-    sources = []
-    for path in given.values():
-        if (folder := posixpath.dirname(path) or ".") in whole and path.endswith(_OF_BRAT):
-            sources.append(folder)
-        elif not (path.endswith(".txt") and fs.absolute(f"{path[:-4]}.ann") in given):
-            sources.append(path)
-    return list(dict.fromkeys(sources))
+            files.append(path)
+    return _without_repeats(files)
 
 
 def expand_folders(patterns: tuple[str, ...], flag: str, output: str | None = None) -> list[str]:
-    """As `expand_dataset`, but a folder stands for all the visible files under it, in order of their names.
+    """The sources that paths and globs name. A folder stands for all the visible files under it, in order of name.
 
     What lies in the job's `output` is no input, though a glob or a link leads to it.
     """
-    found = [
-        source
-        for pattern in patterns
-        for source in (_sources_under(pattern) if fs.is_folder(pattern) else expand_dataset((pattern,), flag))
-        if not (output and fs.is_within(source, output))
-    ]
-    if not found:
+    sources = []
+    for pattern in patterns:
+        if fs.is_folder(pattern):
+            sources += _sources_under(pattern)
+        else:
+            sources += _expand_dataset((pattern,), flag)
+    if output:
+        sources = [source for source in sources if not fs.is_within(source, output)]
+    if not sources:
         raise InputError(f"{console.listed_paths(patterns)} holds no file to read.\nCheck the path given to {flag}.")
-    annotated = {fs.resolved(path) for source in found if is_brat(source) for path in files_of(source)}
-    return [source for source in _without_repeats(found) if is_brat(source) or fs.resolved(source) not in annotated]
+    brat_files = {fs.resolved(path) for source in filter(is_brat, sources) for path in files_of(source)}
+    return [source for source in _without_repeats(sources) if is_brat(source) or fs.resolved(source) not in brat_files]
 
 
-def _sources_under(folder: str) -> list[str]:
-    """If most of its texts have an .ann file, they are all brat's documents, and so one source."""
-    files = _files_under(folder)
-    texts, annotations = (sum(path.endswith(ending) for path in files) for ending in (".txt", ".ann"))
-    if 2 * annotations > texts and is_brat(folder):
-        return [folder, *(path for path in files if not path.endswith(_OF_BRAT))]
-    return [path for path in files if not (annotations and path.endswith(".conf"))]
+def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
+    """Each split's sources. A split's own flag wins over the folder."""
+    sources = {}
+    for split in SPLITS:
+        patterns = getattr(settings, split)
+        if patterns:
+            sources[split] = _expand_dataset(patterns, f"--{split}")
+    if settings.input:
+        sources = _splits_in_folder(settings.input, set(sources)) | sources
+    if not sources:
+        raise InputError(NO_DATASET)
+    shares = settings.shares()
+    if shares:
+        advice = "A split that has files takes a 0."
+        if "train" not in sources:
+            raise InputError(f"--split divides the train files, but there is none.\n{advice}")
+        for split in SPLITS[1:]:
+            if split in sources and split in shares:
+                raise InputError(f"--split divides the train files, but a {split} file is given too.\n{advice}")
+        sources |= dict.fromkeys(shares, sources["train"])
+    return {split: sources[split] for split in SPLITS if split in sources}
 
 
-def _files_under(folder: str, above: frozenset[str] = frozenset()) -> list[str]:
-    """The visible ones. A link to one of the folders `above` leads to nothing new."""
-    if (place := fs.resolved(folder)) in above:
-        return []
-    inside = [fs.join(folder, name) for name in _visible(folder)]
-    return [file for path in inside for file in (_files_under(path, above | {place}) if fs.is_folder(path) else [path])]
-
-
-def _without_repeats(paths: list[str]) -> list[str]:
-    """The first of those that lead to one place."""
-    firsts: dict[str, str] = {}
-    for path in paths:
-        firsts.setdefault(fs.resolved(path), path)
-    return list(firsts.values())
+def split_named(name: str) -> str:
+    """The split that a name such as `validation` stands for."""
+    split = _SPLIT_OF.get(str(name).lower())
+    if split is None:
+        raise InputError(f"{name} is not a split's name.\nGive the tables as train, dev and test.")
+    return split
 
 
 def is_brat(source: str) -> bool:
     """Whether it is a folder with .ann files in it, or one of those with its .txt beside it."""
     if fs.is_folder(source):
-        return any(name.endswith(".ann") for name in _visible(source))
+        return any(name.endswith(".ann") for name in _visible_names(source))
     return source.endswith(".ann") and fs.is_file(f"{source[:-4]}.txt")
 
 
 def files_of(source: str) -> list[str]:
     """The files that are read for one of a dataset's sources."""
-    if not fs.is_folder(source):
-        return [source, f"{source[:-4]}.txt"] if is_brat(source) else [source]
-    return sorted(_without_repeats([path for path in _files_under(source) if path.endswith((".ann", ".txt"))]))
+    if fs.is_folder(source):
+        documents = [path for path in _files_under(source) if path.endswith((".ann", ".txt"))]
+        return sorted(_without_repeats(documents))
+    if is_brat(source):
+        return [source, f"{source[:-4]}.txt"]
+    return [source]
 
 
 def size(source: str) -> int:
@@ -126,60 +117,94 @@ def stamps(source: str) -> list[tuple[int | None, int | None]]:
     return [fs.stamp(path) for path in files_of(source)]
 
 
+def digests(sources: list[str]) -> list[str | None]:
+    """The SHA-256 of each source that is a file; of any other, a hash of its files' names and contents."""
+    files_by_source = [files_of(source) for source in sources]
+    all_files = [path for files in files_by_source for path in files]
+    digest_of = dict(zip(all_files, fs.sha256_of_each(all_files), strict=True))
+    hashes = []
+    for source, files in zip(sources, files_by_source, strict=True):
+        if files == [source]:
+            hashes.append(digest_of[source])
+            continue
+        folder = posixpath.dirname(source) if source in files else source
+        named_digests = [(path.removeprefix(folder).lstrip("/"), digest_of[path]) for path in files]
+        hashes.append(fs.fingerprint(named_digests))
+    return hashes
+
+
 def changed(source: str) -> ChangedInputError:
     return ChangedInputError(f"{source} changed while it was being read.\nRun the command again.")
 
 
 def not_empty(paths: list[str]) -> list[str]:
-    """One empty file among several, as on a day without data, is passed over."""
+    """The sources that hold anything. An empty one among several, as on a day without data, only gets a warning."""
     filled = [path for path in paths if not _is_blank(path)]
     if not filled:
         raise InputError(f"{console.listed_paths(paths)} is empty.\nAdd rows, or leave the file out.")
     if len(filled) < len(paths):
-        console.warn(f"{console.listed_paths([path for path in paths if path not in filled])} is empty.")
+        empty = [path for path in paths if path not in filled]
+        console.warn(f"{console.listed_paths(empty)} is empty.")
     return filled
 
 
-def digests(sources: list[str]) -> list[str | None]:
-    """The SHA-256 of each source that is a file; of any other, a hash of its files' names and contents."""
-    files = [files_of(source) for source in sources]
-    every = [path for paths in files for path in paths]
-    digest_of = dict(zip(every, fs.sha256_of_each(every), strict=True))
-    hashes = []
-    for source, paths in zip(sources, files, strict=True):
-        folder = posixpath.dirname(source) if source in paths else source
-        named = [(path.removeprefix(folder).lstrip("/"), digest_of[path]) for path in paths]
-        hashes.append(digest_of[source] if paths == [source] else fs.fingerprint(named))
-    return hashes
+def _is_blank(source: str) -> bool:
+    """Whether it holds nothing but white space and a byte-order mark, in any Unicode encoding."""
+    length = size(source)
+    if length > _MOST_BLANK_BYTES or not fs.is_file(source):
+        return length == 0
+    return not is_brat(source) and not fs.read(source).strip(b" \t\r\n\0\x1a\xef\xbb\xbf\xff\xfe")
 
 
-def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
-    """Each split's files. A split's own flag wins over the folder."""
-    files = {split: expand_dataset(given, f"--{split}") for split in SPLITS if (given := getattr(settings, split))}
-    if settings.input:
-        files = _in_folder(settings.input, set(files)) | files
-    if not files:
-        raise InputError(NO_DATASET)
-    if shares := settings.shares():
-        if "train" not in files or (taken := [split for split in SPLITS[1:] if split in files and split in shares]):
-            problem = f"a {taken[0]} file is given too" if "train" in files else "there is none"
-            raise InputError(f"--split divides the train files, but {problem}.\nA split that has files takes a 0.")
-        files |= dict.fromkeys(shares, files["train"])
-    return {split: files[split] for split in SPLITS if split in files}
+def _expand_dataset(patterns: tuple[str, ...], flag: str) -> list[str]:
+    """The sources that paths and globs name. The only folders among them are those of brat's documents."""
+    found = []
+    for pattern in patterns:
+        if is_brat(pattern):
+            found.append(pattern)
+        else:
+            found += expand((pattern,), flag)
+    for folder in filter(fs.is_folder, found):
+        unread = _other_than_brat(_files_under(folder))
+        if unread:
+            console.warn(f"{folder} is read as brat's documents, and so without {console.listed_paths(unread)}.")
+
+    given = {fs.absolute(path): path for path in _without_repeats(found)}
+    # A glob that takes all of a folder's annotations stands for the folder, so that it isn't a shard for each.
+    whole_folders = set()
+    for folder in {_folder_of(path) for path in found if path.endswith(".ann")}:
+        annotations = [path for path in files_of(folder) if path.endswith(".ann")]
+        if all(fs.absolute(path) in given for path in annotations):
+            whole_folders.add(folder)
+    sources = []
+    for path in given.values():
+        is_annotated_text = path.endswith(".txt") and fs.absolute(f"{path[:-4]}.ann") in given
+        if _folder_of(path) in whole_folders and path.endswith(_BRAT_ENDINGS):
+            sources.append(_folder_of(path))
+        elif not is_annotated_text:
+            sources.append(path)
+    return list(dict.fromkeys(sources))
 
 
-def split_named(name: str) -> str:
-    if (split := _SPLIT_OF.get(str(name).lower())) is None:
-        raise InputError(f"{name} is not a split's name.\nGive the tables as train, dev and test.")
-    return split
+def _sources_under(folder: str) -> list[str]:
+    """The sources at any depth of a folder. If most of its texts have an .ann file, they are all one source."""
+    files = _files_under(folder)
+    texts = sum(path.endswith(".txt") for path in files)
+    annotations = sum(path.endswith(".ann") for path in files)
+    if 2 * annotations > texts and is_brat(folder):
+        return [folder, *_other_than_brat(files)]
+    if annotations:
+        return [path for path in files if not path.endswith(".conf")]
+    return files
 
 
-def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
+def _splits_in_folder(folder: str, given_splits: set[str]) -> dict[str, list[str]]:
+    """The sources of each split that has files in the folder of --input, and isn't among the `given_splits`."""
     if not fs.is_folder(folder):
         problem = "is a file" if fs.is_file(folder) else "does not exist"
         raise InputError(f"{folder} {problem}.\nGive --input a folder, or name files with --train, --dev and --test.")
-    names = _visible(folder)
-    matches = [match for name in names if (match := _NAME.fullmatch(name))]
+    names = _visible_names(folder)
+    matches = [match for match in map(_SPLIT_FILE.fullmatch, names) if match]
     if is_brat(folder) and not any(fs.is_folder(fs.join(folder, match[0])) for match in matches):
         return {"train": [folder]}
     if not matches:
@@ -187,37 +212,85 @@ def _in_folder(folder: str, given: set[str]) -> dict[str, list[str]]:
             f"{folder} has no train, dev or test file (found: {console.listed(names) or 'nothing'}).\n"
             "Name the files with --train, --dev and --test."
         )
-    files = {}
-    for split in set(SPLITS) - given:
-        named = [match for match in matches if _SPLIT_OF[match[2].lower()] == split]
+
+    sources_of = {}
+    for split in set(SPLITS) - given_splits:
+        of_split = [match for match in matches if _SPLIT_OF[match["split"].lower()] == split]
+        split_names = [match[0] for match in of_split]
         # Numbered parts of one name belong together. train.tsv beside train.csv is more likely the same rows twice.
-        if len({(match[1], match[2], bool(match[3]), match[4]) for match in named}) > 1:
-            listed = console.listed([match[0] for match in named])
+        series = {(match["prefix"], match["split"], bool(match["number"]), match["ending"]) for match in of_split}
+        if len(series) > 1:
+            listed = console.listed(split_names)
             raise InputError(f"{folder} has more than one {split} file ({listed}).\nChoose with --{split}.")
-        paths = [fs.join(folder, match[0]) for match in named]
-        if found := [source for path in paths for source in _sources_in(path)]:
-            files[split] = expand_dataset(tuple(found), "--input")
-    if unread := [name for name in names if re.search("(?i)train|dev|valid|test", name) and not _NAME.fullmatch(name)]:
+        sources = [source for name in split_names for source in _sources_in(fs.join(folder, name))]
+        if sources:
+            sources_of[split] = _expand_dataset(tuple(sources), "--input")
+
+    other_names = [name for name in names if not _SPLIT_FILE.fullmatch(name)]
+    unread = [name for name in other_names if re.search("(?i)train|dev|valid|test", name)]
+    if unread:
         console.warn(f"{folder} also holds {console.listed(unread)}, which --input doesn't read.")
-    return files
-
-
-def _visible(folder: str) -> list[str]:
-    """Without hidden files, Office's lock files, markers such as _SUCCESS, and what Windows leaves in a folder."""
-    return [name for name in fs.names_in(folder) if not name.startswith("_") and not _CLUTTER.match(name)]
-
-
-def _is_blank(source: str) -> bool:
-    """Whether it holds nothing but white space and a byte-order mark, in any Unicode encoding."""
-    if (length := size(source)) > _LONGEST_BLANK or not fs.is_file(source):
-        return not length
-    return not is_brat(source) and not fs.read(source).strip(b" \t\r\n\0\x1a\xef\xbb\xbf\xff\xfe")
+    return sources_of
 
 
 def _sources_in(path: str) -> list[str]:
+    """The path itself if it is a source, and else the files directly in that folder."""
     if not fs.is_folder(path) or is_brat(path):
         return [path]
-    return [inside for name in _visible(path) if not fs.is_folder(inside := fs.join(path, name))]
+    inside = [fs.join(path, name) for name in _visible_names(path)]
+    return [file for file in inside if not fs.is_folder(file)]
+
+
+def _files_under(folder: str, above: frozenset[str] = frozenset()) -> list[str]:
+    """The visible files at any depth. A link to one of the folders `above` leads to nothing new."""
+    place = fs.resolved(folder)
+    if place in above:
+        return []
+    files = []
+    for name in _visible_names(folder):
+        path = fs.join(folder, name)
+        if fs.is_folder(path):
+            files += _files_under(path, above | {place})
+        else:
+            files.append(path)
+    return files
+
+
+def _visible_names(folder: str) -> list[str]:
+    """A folder's names, without hidden files, Office's lock files, markers such as _SUCCESS, and Windows' own files."""
+    return [name for name in fs.names_in(folder) if not name.startswith("_") and not _CLUTTER.match(name)]
+
+
+def _other_than_brat(paths: list[str]) -> list[str]:
+    return [path for path in paths if not path.endswith(_BRAT_ENDINGS)]
+
+
+def _folder_of(path: str) -> str:
+    return posixpath.dirname(path) or "."
+
+
+def _without_repeats(paths: list[str]) -> list[str]:
+    """The paths, with only the first of those that lead to one place."""
+    firsts: dict[str, str] = {}
+    for path in paths:
+        firsts.setdefault(fs.resolved(path), path)
+    return list(firsts.values())
+
+
+def _files_named(pattern: str, flag: str) -> list[str]:
+    """The file at a path, or the files that a glob matches. It is an error if there is none."""
+    if fs.is_file(pattern) or is_stream(pattern):
+        return [pattern]
+    matches = _glob(pattern)
+    if matches:
+        return matches
+    if fs.is_folder(pattern):
+        problem = "is a folder, not a file"
+    elif _is_glob(pattern):
+        problem = "matches no file"
+    else:
+        problem = "does not exist"
+    raise InputError(f"{pattern} {problem}.\nCheck the path given to {flag}.")
 
 
 def _is_glob(pattern: str) -> bool:
@@ -226,16 +299,15 @@ def _is_glob(pattern: str) -> bool:
 
 def _glob(pattern: str) -> list[str]:
     parts = pattern.split("/")
-    first = next((index for index, part in enumerate(parts) if _is_glob(part)), None)
-    if first is None:
+    first_glob = next((index for index, part in enumerate(parts) if _is_glob(part)), None)
+    if first_glob is None:
         return []
-    found = ["/".join([*parts[:first], ""])]
-    for part in parts[first:]:
+    found = ["/".join([*parts[:first_glob], ""])]
+    for part in parts[first_glob:]:
         folders = [folder for folder in found if fs.is_folder(folder or ".")]
-        found = [
-            fs.join(folder, name)
-            for folder in folders
-            for name in fs.names_in(folder or ".")
-            if name == part or (fnmatch.fnmatchcase(name, part) and not _CLUTTER.match(name))
-        ]
+        found = []
+        for folder in folders:
+            for name in fs.names_in(folder or "."):
+                if name == part or (fnmatch.fnmatchcase(name, part) and not _CLUTTER.match(name)):
+                    found.append(fs.join(folder, name))
     return [path for path in found if fs.is_file(path) or is_stream(path)]

@@ -1,7 +1,4 @@
-"""Opening a file of any kind as a table: its syntax, a sample of its records, and its pieces.
-
-Chunks: pieces of a file that a worker can read by itself.
-"""
+"""Opening a file of any kind as a table: its syntax, a sample of its records, and the chunks that workers read."""
 
 import codecs
 import hashlib
@@ -25,9 +22,11 @@ from pipeline.storage import fs
 from pipeline.support import console
 
 _MOST_KEYS = 64
-_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 18, 2000
+_SAMPLE_BYTES = 1 << 18
+_SAMPLE_ROWS = 2000
 
-Sniffer = Callable[[bytes], tuple[Syntax, tuple[str, ...]] | None]
+# From a text file's head: its syntax and its columns' names, or None if the file is of another kind.
+_Sniffer = Callable[[bytes], tuple[Syntax, tuple[str, ...]] | None]
 
 
 class Piece(NamedTuple):
@@ -46,9 +45,10 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`names` are the columns' names where the format itself has them. `preamble` is the bytes before any record.
+    """A file whose syntax is known.
 
-    `head` is a text file's first megabyte, as UTF-8 without a byte-order mark.
+    `names` are the columns' names where the format itself has them. `preamble` is the number of bytes before the first
+    record. `head` is a text file's first megabyte, as UTF-8 without a byte-order mark.
     """
 
     path: str
@@ -70,9 +70,12 @@ class Table:
     def sample(self) -> list[Record]:
         """The first records that hold anything."""
         records = self.first_records
-        first = list(map(Record, records.lines.tolist(), records.columns[0][:_SAMPLE_ROWS].to_pylist()))
-        # Under the format's own names, a blank record is still a row: a frame may hold one empty text.
-        sample = [record for record in first if "".join(record.cells).strip()] or (first if self.names else [])
+        cells = records.columns[0][:_SAMPLE_ROWS].to_pylist()
+        first = list(map(Record, records.lines.tolist(), cells))
+        sample = [record for record in first if "".join(record.cells).strip()]
+        if not sample and self.names:
+            # Under the format's own names, a blank record is still a row: a frame may hold one empty text.
+            sample = first
         if not sample and records.rejected:
             raise InputError(f"{self.path} has no readable row. See {records.rejected[0].describe()}\nMend the file.")
         if not sample:
@@ -103,10 +106,13 @@ class Table:
         return replace(self, syntax=Gathered(about, gather=gather), names=names)
 
     def describe(self) -> str:
-        return ", ".join([*([self.text.describe()] if self.text else []), self.syntax.describe()])
+        if self.text:
+            return f"{self.text.describe()}, {self.syntax.describe()}"
+        return self.syntax.describe()
 
     @cached_property
     def first_records(self) -> ParsedRows:
+        """The records of the first piece that isn't blank."""
         return self._parse_start()
 
     def _parse_start(self) -> ParsedRows:
@@ -116,18 +122,26 @@ class Table:
         return delimited.Delimited("\t", False).parse(b"", self.path, 1)
 
     def _text_pieces(self, text: TextFile, size: int) -> Iterator[Piece]:
-        syntax, line, start, held = self.syntax, 1, 0, b""
+        syntax = self.syntax
+        held = b""  # What is read, and is in no piece yet. It begins on `line`, at the byte `start`.
+        line = 1
+        start = 0
         for block in text.blocks(size):
             if len(held) >= size:  # Cut only once more follows, so that a small file is one piece.
                 syntax = syntax.settled(held)
-                if end := syntax.boundary(held):
+                end = syntax.boundary(held)
+                if end:
                     yield Piece(held[:end], syntax, line, start if text.is_plain else None)
-                    line += int(np.count_nonzero(np.frombuffer(held, np.uint8, end) == ord("\n")))
-                    start, held = start + end, held[end:]
+                    is_line_end = np.frombuffer(held, np.uint8, end) == ord("\n")
+                    line += int(np.count_nonzero(is_line_end))
+                    start += end
+                    held = held[end:]
                 elif len(held) > 2 * RECORD_BYTES:
                     raise record_too_long(self.path, line)
-            skipped = block[: max(self.preamble - start, 0)]
-            line, start, held = line + skipped.count(b"\n"), start + len(skipped), held + block[len(skipped) :]
+            preamble = block[: max(self.preamble - start, 0)]
+            line += preamble.count(b"\n")
+            start += len(preamble)
+            held += block[len(preamble) :]
         syntax = syntax.settled(held)
         syntax.check_end(held, self.path)
         if held:
@@ -135,7 +149,7 @@ class Table:
 
 
 def open_table(
-    path: str, settings: ReadSettings, is_name: Callable[[str], bool], least: int, sniff: Sniffer | None = None
+    path: str, settings: ReadSettings, is_name: Callable[[str], bool], least: int, sniff: _Sniffer | None = None
 ) -> Table:
     """Find out what kind of file `path` is.
 
@@ -147,34 +161,55 @@ def open_table(
         return Table(path, parquet_xlsx.Sheet(), names=parquet_xlsx.parquet_names(path))
     if kind == "xlsx":
         flag = "--kg-sheet" if least > 2 else "--sheet"
-        name, others = parquet_xlsx.choose_sheet(path, settings.sheet)
-        if others and not settings.sheet:
-            console.warn(
-                f"{path}: only the sheet {name} is read, not {console.listed(others)}. {flag} chooses another."
-            )
-        return Table(path, parquet_xlsx.Sheet(name))
-    text, head = open_text(path, kind, settings.encoding)
-    mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    head, separator = head[mark:], settings.separator
-    if hint := re.match(rb"sep=([^\r\n])\r?\n", head):  # Excel's.
-        mark, head, separator = mark + hint.end(), head[hint.end() :], separator or hint[1].decode("latin-1")
-    if not separator and sniff and (special := sniff(head)):
-        return Table(path, special[0], text, special[1], mark, head)
-    if not separator and (found := json_records.sniff_json(head)):
-        table = Table(path, found[0], text, preamble=mark + found[1], head=head)
-        keys = found[0].keys_in((piece.data for piece in table.pieces(4 * _SAMPLE_BYTES)), path)[: COLUMNS + 1]
-        if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
-            keys = tuple(filter(is_name, keys))[:_MOST_KEYS] or keys[:_MOST_KEYS]
-        return replace(table, syntax=replace(found[0], keys=keys), names=keys)
-    syntax = delimited.for_separator(
-        separator or delimited.sniff_separator(head, path, is_name, least), settings.quoting
-    )
-    return Table(path, syntax.settled(head), text, preamble=mark, head=head)
+        return _open_workbook(path, settings.sheet, flag)
+
+    text, start = open_text(path, kind, settings.encoding)
+    head = start.removeprefix(codecs.BOM_UTF8)
+    separator = settings.separator
+    excel_hint = re.match(rb"sep=([^\r\n])\r?\n", head)
+    if excel_hint:
+        head = head[excel_hint.end() :]
+        separator = separator or excel_hint[1].decode("latin-1")
+    preamble = len(start) - len(head)
+
+    if not separator:
+        sniffed = sniff(head) if sniff else None
+        if sniffed:
+            syntax, names = sniffed
+            return Table(path, syntax, text, names, preamble, head)
+        sniffed_json = json_records.sniff_json(head)
+        if sniffed_json:
+            json_syntax, first_record = sniffed_json
+            table = Table(path, json_syntax, text, preamble=preamble + first_record, head=head)
+            return _with_json_keys(table, json_syntax, is_name)
+        separator = delimited.sniff_separator(head, path, is_name, least)
+    syntax = delimited.for_separator(separator, settings.quoting).settled(head)
+    return Table(path, syntax, text, preamble=preamble, head=head)
+
+
+def _open_workbook(path: str, sheet: str | None, flag: str) -> Table:
+    name, others = parquet_xlsx.choose_sheet(path, sheet)
+    if others and not sheet:
+        console.warn(f"{path}: only the sheet {name} is read, not {console.listed(others)}. {flag} chooses another.")
+    return Table(path, parquet_xlsx.Sheet(name))
+
+
+def _with_json_keys(table: Table, syntax: json_records.JsonLines, is_name: Callable[[str], bool]) -> Table:
+    """The table with its records' keys for its columns. Of very many keys, the known names are preferred."""
+    pieces = (piece.data for piece in table.pieces(4 * _SAMPLE_BYTES))
+    keys = syntax.keys_in(pieces, table.path)[: COLUMNS + 1]
+    if len(keys) > _MOST_KEYS:  # Every record gets a cell for every key.
+        known_keys = tuple(filter(is_name, keys))
+        keys = (known_keys or keys)[:_MOST_KEYS]
+    return replace(table, syntax=replace(syntax, keys=keys), names=keys)
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Whole records of the user's file `source`, found at `start` in `path`: that file, or an unpacked piece of it."""
+    """A piece that a worker can read by itself.
+
+    It holds whole records of the user's file `source`, at `start` in `path`: that file, or an unpacked piece of it.
+    """
 
     source: str
     syntax: Syntax
@@ -203,9 +238,12 @@ def cut(table: Table, scratch: str, size: int, copy: bool) -> list[Chunk]:
     """
     chunks = []
     for data, syntax, first_line, start in table.pieces(size):
-        digest, start = hashlib.sha256(data).hexdigest(), None if copy else start
-        path = fs.join(scratch, "pieces", digest) if start is None else fs.absolute(table.path)
-        if start is None:
+        digest = hashlib.sha256(data).hexdigest()
+        if copy or start is None:
+            path = fs.join(scratch, "pieces", digest)
             fs.write(path, data)
-        chunks.append(Chunk(table.path, syntax, first_line, digest, path, start or 0, len(data)))
+            start = 0
+        else:
+            path = fs.absolute(table.path)
+        chunks.append(Chunk(table.path, syntax, first_line, digest, path, start, len(data)))
     return chunks

@@ -14,17 +14,22 @@ from pipeline.support.settings import declared
 def with_lines_read(settings: InjectionSettings) -> InjectionSettings:
     """The settings, with each file of lines replaced by those of its lines that aren't blank."""
     for name, field in declared(InjectionSettings).items():
-        if field.kind is FileLines and (given := getattr(settings, name)) and isinstance(given[0], FileOfLines):
-            settings = replace(settings, **{name: _lines(given[0], field.flag)})  # type: ignore[arg-type]
+        if field.kind is not FileLines:
+            continue
+        given = getattr(settings, name)
+        if given and isinstance(given[0], FileOfLines):
+            lines = _filled_lines(given[0], field.flag)
+            settings = replace(settings, **{name: lines})  # type: ignore[arg-type]
     return settings
 
 
-def _lines(pattern: str, flag: str) -> tuple[str, ...]:
+def _filled_lines(pattern: str, flag: str) -> tuple[str, ...]:
     entries = []
     for path in expand((pattern,), flag):
         text, _ = open_text(path, archives.kind_of(path), None)
-        lines = split_lines(b"".join(text.blocks(1 << 20)), path, 1)
+        content = b"".join(text.blocks(1 << 20))
+        lines = split_lines(content, path, 1)
         if lines.rejected:
             raise InputError(f"{path}, {lines.rejected[0].describe()}\nSave the file as UTF-8.")
         entries += [line.decode().lstrip("\ufeff").strip() for line in lines.raw.to_pylist()]
-    return tuple(filter(None, entries))
+    return tuple(entry for entry in entries if entry)
