@@ -124,7 +124,8 @@ def read_dataset(file, size):
         read = read_rows(piece.syntax.parse(piece.data, file.table.path, piece.first_line), file.layout)
         table = pa.table({**read.columns, "line": read.lines})
         table.validate(full=True)
-        rows, rejected = rows + table.to_pylist(), rejected + read.rejected
+        rows += table.to_pylist()
+        rejected += read.rejected
     return rows, sorted(rejected)
 
 
@@ -134,7 +135,8 @@ def read_graph(file, size):
         read = file.reader.read(piece.syntax.parse(piece.data, file.table.path, piece.first_line))
         kept = filter_triples(read.triples, paper=False)[0]
         kept.validate(full=True)
-        rows, rejected = rows + kept.drop_columns("name").to_pylist(), rejected + read.malformed
+        rows += kept.drop_columns("name").to_pylist()
+        rejected += read.malformed
     assert not any(set(cell) & set("\t\n\0") or not cell for row in rows for cell in row.values())
     return rows, sorted(rejected)
 

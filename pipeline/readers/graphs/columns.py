@@ -1,21 +1,22 @@
-"""What a column of entities holds, or a predicate states, as far as its name and a sample of its values show.
+"""What a column holds, as far as its name and a sample of its cells show, and the several values in one cell."""
 
-The several values that one cell of a table may hold.
-"""
-
+import functools
 import re
 from typing import NamedTuple
 
 from pipeline.readers.datasets import values
-from pipeline.readers.formats.json_records import to_cell
+from pipeline.readers.formats.json_records import as_cells
 from pipeline.readers.graphs.names import CODE
 from pipeline.readers.graphs.reader import Role
 from pipeline.readers.headers import IDS, ROW_NUMBERS, plain_name
 from pipeline.readers.tables import Table
 
-# All are matched against `plain_name`.
+LONGEST_NAME = 60  # A longer cell is no column's name.
+
+# These are all matched against a column's `plain_name`.
 _NAME = re.compile("name|title|entity|term|subject|.{0,6}名称|名字|实体|词条|术语")
-_LIKELY_NAME = re.compile(".{1,4}名(?<![别曾用文又]名)|.+name")  # Or the first of a list of places: Suriname, 茂名.
+# Such a cell is only likely to be a header, since it may be the first of a list of places: Suriname, 茂名.
+_LIKELY_NAME = re.compile(".{1,4}名(?<![别曾用文又]名)|.+name")
 _PREFERRED_NAME = re.compile("name|名称|pref(erred)?(label|name|term)")
 _TERM = re.compile(
     "(word|term|name|keyword|phrase|pattern|concept|mention)s?|entities|text|symbol|词[语汇]?|关键[词字]"
@@ -30,7 +31,7 @@ _SYNONYM = re.compile(
     "(?!.*(related|broad|narrow)).*synonyms?|(alt|alternate|alternative|other|ascii)names?|altlabels|entryterms"
     "|abbreviations|acronyms?|aka|同义词"
 )
-# Fewer than the columns' names, since 编号 or a CAS number is a fact like any other in an encyclopaedia.
+# Fewer predicates than columns state an id, since 编号 or a CAS number is a fact like any other in an encyclopaedia.
 _ID_PREDICATE = re.compile(
     "((has)?alt(ernative)?|entity|concept|term|mesh(descriptor)?|omim|umls|wikidata|drugbank|chebi|geonames?|uu)?ids?"
     "|identifiers?|(umls)?cui|uri|iri|curie|notation|accession"
@@ -43,13 +44,19 @@ _PARENT = re.compile(
 _UNREAD = re.compile("|".join(ROW_NUMBERS) + "||unnamed0|.*treenumbers?|(db)?xrefs?|inchikey")
 _COUNT = re.compile("freq|frequency|count|weight|词频")
 _OBSOLETE = re.compile("(is)?(obsolete|deprecated)")
+
 # A quick test, in Arrow's dialect, that passes every predicate to which `role_of_predicate` gives a role.
 MAY_HAVE_ROLE = r"(?i)ids?\W*$|identifier|cui|[ui]ri|notation|accession|parent|broader|class|^\W*is.?a\W*$|上级|父"
 _ID_ENDING = re.compile(r"(?:[ _.-]+(?i:id|code)|(?<=[a-z])I[Dd])s?$|(?<=[级父])(?i:id|编号|编码)$")
+_NEO4J_PROPERTY = re.compile(
+    r"(?:[a-z]\d?\.)?(.*?)(?::(ID|LABEL|string|int|long|float|double|boolean|date)(?:\(.*\)|\[\])?)?"
+)
+# This matches any name but one whose last word merely ends in `type`, such as `phenotype`.
+_UNLIKE_PHENOTYPE = re.compile(r"(?i:(?<![a-z])|entity)(?i:types?)$|Types?$|(?<!type)(?<!types)$")
 
 
 class Column(NamedTuple):
-    """`separator` and `commas` are as in `cells.values_in`."""
+    """A column beside the subject's, at the place `at`. `separator` and `commas` are as in `values_in`."""
 
     at: int
     predicate: str
@@ -59,16 +66,24 @@ class Column(NamedTuple):
 
 
 def property_name(cell: str) -> str:
-    """Without what Neo4j adds: `n.name` and `name:string` are `name`, `:ID` is `id`, and `:LABEL` is `type`."""
-    typed = re.fullmatch(
-        r"(?:[a-z]\d?\.)?(.*?)(?::(ID|LABEL|string|int|long|float|double|boolean|date)(?:\(.*\)|\[\])?)?", cell
-    )
-    name, kind = typed.groups() if typed else (cell, None)
-    return "type" if kind == "LABEL" or cell == "_labels" else name if kind != "ID" or is_name(name) else "id"
+    """A column's name without Neo4j's additions.
+
+    `n.name` and `name:string` are `name`, `:ID` is `id`, and `:LABEL` is `type`.
+    """
+    match = _NEO4J_PROPERTY.fullmatch(cell)
+    if not match:
+        return cell
+    name, kind = match.groups()
+    if kind == "LABEL" or cell == "_labels":
+        return "type"
+    if kind == "ID" and not is_name(name):
+        return "id"
+    return name
 
 
-def _is(cell: str, *patterns: re.Pattern[str]) -> bool:
-    return any(pattern.fullmatch(plain_name(property_name(cell[:200]))) for pattern in patterns)
+def _is_called(cell: str, *patterns: re.Pattern[str]) -> bool:
+    name = plain_name(property_name(cell[:200]))
+    return any(pattern.fullmatch(name) for pattern in patterns)
 
 
 def is_name(cell: str) -> bool:
@@ -76,36 +91,48 @@ def is_name(cell: str) -> bool:
 
 
 def is_subject(cell: str) -> bool:
-    return is_name(property_name(cell)) or _is(cell, _TERM, _THING)
+    return is_name(property_name(cell)) or _is_called(cell, _TERM, _THING)
 
 
 def is_thing(cell: str) -> bool:
-    """A word such as `drug`, which may head a column of names, or be a type in a row."""
-    return _is(cell, _THING) and not is_type(cell)
+    """Whether it is a word such as `drug`, which may head a column of names, or be a type in a row."""
+    return _is_called(cell, _THING) and not is_type(cell)
 
 
 def is_type(cell: str) -> bool:
-    return _is(cell, _TYPE) and bool(
-        re.search(r"(?i:(?<![a-z])|entity)(?i:types?)$|Types?$|(?<!type)(?<!types)$", cell)
-    )
+    return _is_called(cell, _TYPE) and bool(_UNLIKE_PHENOTYPE.search(cell))
 
 
 def is_synonym(cell: str) -> bool:
-    return _is(cell, _SYNONYM)
+    return _is_called(cell, _SYNONYM)
 
 
 def is_parent(column: Column) -> bool:
-    return column.role == Role.REFERENCE and _is(column.predicate, _PARENT)
+    return column.role == Role.REFERENCE and _is_called(column.predicate, _PARENT)
 
 
 def is_obsolete(cell: str) -> bool:
-    return _is(cell, _OBSOLETE)
+    return _is_called(cell, _OBSOLETE)
 
 
 def is_known(cell: str) -> bool:
     """Whether a cell is a column's name, and would hardly be anything else."""
     is_compound = re.search(r"[ _.](?i:name|id)$|[a-z](Name|I[Dd])$", cell.strip())
-    return bool(is_compound) or is_type(cell) or _is(cell, _NAME, _PREFERRED_NAME, _TERM, _SYNONYM, _OWN_ID)
+    return bool(is_compound) or is_type(cell) or _is_called(cell, _NAME, _PREFERRED_NAME, _TERM, _SYNONYM, _OWN_ID)
+
+
+def _is_plain_id(cell: str) -> bool:
+    return plain_name(property_name(cell)) in IDS
+
+
+def role_of_predicate(predicate: str) -> Role:
+    """The role of a triple with this predicate, if its object is a code."""
+    name = plain_name(predicate)
+    if _PARENT.fullmatch(name):
+        return Role.REFERENCE
+    if _ID_PREDICATE.fullmatch(name):
+        return Role.ID
+    return Role.VALUE
 
 
 def sampled(table: Table, header_line: int, width: int) -> list[list[str]]:
@@ -115,115 +142,143 @@ def sampled(table: Table, header_line: int, width: int) -> list[list[str]]:
 
 
 def hold_codes(cells: list[str]) -> bool:
-    filled = [re.sub(r"""[\[\]"']|(?<=[,;|]) +""", "", cell) for cell in filter(None, cells)]
-    return sum(bool(re.fullmatch(CODE, cell)) for cell in filled) >= 0.9 * len(filled)
-
-
-def role_of_predicate(predicate: str) -> Role:
-    """That of a triple with this predicate, if its object is a code."""
-    name = plain_name(predicate)
-    return Role.REFERENCE if _PARENT.fullmatch(name) else Role.ID if _ID_PREDICATE.fullmatch(name) else Role.VALUE
+    """Whether nearly every filled cell is a code, or a list of codes."""
+    unwrapped = [re.sub(r"""[\[\]"']|(?<=[,;|]) +""", "", cell) for cell in cells if cell]
+    codes = sum(bool(re.fullmatch(CODE, cell)) for cell in unwrapped)
+    return codes >= 0.9 * len(unwrapped)
 
 
 def subject_of(header: list[str], cells: list[list[str]]) -> int:
-    """A column called `name`; else the first, if it is some thing; else a name of some kind; else the first."""
-    kept = [at for at, name in enumerate(header) if not (_is(name, _UNREAD, _SYNONYM) or _is_plain_id(name))] or [0]
-    if len(kept) == 2:  # `entity` and `label` head the types as often as the names.
-        types, names = sorted(kept, key=lambda at: len(set(cells[at])))
-        could_be = is_type(header[types]) or (plain_name(header[types]) == "entity" and _is(header[names], _TERM))
-        if could_be and len(set(cells[types])) < len(set(cells[names])):
-            return names
+    """The place of the subject's column.
+
+    It is one called `name`; else the first, if it is some thing; else a name of some kind; else the first.
+    """
+    candidates = [at for at, name in enumerate(header) if _may_be_subject(name)] or [0]
+    first = candidates[0]
+    if len(candidates) == 2:  # `entity` and `label` head the types as often as the names.
+        distinct = {at: len(set(cells[at])) for at in candidates}
+        types_at, names_at = sorted(candidates, key=lambda at: distinct[at])
+        is_entity_beside_term = plain_name(header[types_at]) == "entity" and _is_called(header[names_at], _TERM)
+        if (is_type(header[types_at]) or is_entity_beside_term) and distinct[types_at] < distinct[names_at]:
+            return names_at
 
     def rank(at: int) -> tuple[bool, ...]:
-        name, is_first = header[at], at == kept[0]
-        is_code = _is(name, _OWN_ID, _ANY_ID) and hold_codes(cells[at])
+        name = header[at]
+        is_code = _is_called(name, _OWN_ID, _ANY_ID) and hold_codes(cells[at])
         return (
-            _is(name, _PREFERRED_NAME),
-            is_first and (is_thing(name) or _is(name, _TERM)),
+            _is_called(name, _PREFERRED_NAME),
+            at == first and (is_thing(name) or _is_called(name, _TERM)),
             is_name(property_name(name)),
-            _is(name, _TERM) and len(kept) <= 3,
-            is_first and _is(name, _THING),
-            is_subject(name) and (is_type(header[kept[0]]) or hold_codes(cells[kept[0]])) and not is_code,
+            _is_called(name, _TERM) and len(candidates) <= 3,
+            at == first and _is_called(name, _THING),
+            is_subject(name) and (is_type(header[first]) or hold_codes(cells[first])) and not is_code,
             not is_type(name),
         )
 
-    return max(kept, key=rank)
+    return max(candidates, key=rank)
 
 
-def find(header: list[str], cells: list[list[str]], subject: int) -> list[Column]:
+def _may_be_subject(name: str) -> bool:
+    return not _is_called(name, _UNREAD, _SYNONYM) and not _is_plain_id(name)
+
+
+def beside_subject(header: list[str], cells: list[list[str]], subject: int) -> list[Column]:
     """The columns beside the subject's that are worth reading."""
-    roles = {at: _role(header, cells, at, subject) for at in range(len(header)) if at != subject}
+    roles = {at: _role_of_column(header, cells, at, subject) for at in range(len(header)) if at != subject}
     if Role.ID in roles.values():
-        roles |= {at: Role.REFERENCE for at in roles if _is(header[at], _PARENT)}
-    return [column(at, header[at], role, cells[at]) for at, role in roles.items() if role is not None]
+        roles |= {at: Role.REFERENCE for at in roles if _is_called(header[at], _PARENT)}
+    return [column_of(at, header[at], role, cells[at]) for at, role in roles.items() if role is not None]
 
 
-def column(at: int, name: str, role: Role, cells: list[str]) -> Column:
-    """Where some cells of a column have a bar, the commas in the others are part of a value too."""
-    stronger = "|" if role == Role.VALUE else "|;\n"
-    predicate = _ID_ENDING.sub("", name) if role == Role.REFERENCE else name
-    return Column(at, property_name(predicate), role, None, not any(sign in "".join(cells) for sign in stronger))
+def column_of(at: int, name: str, role: Role, cells: list[str]) -> Column:
+    """The column with this name and role, from a sample of its cells."""
+    if role == Role.REFERENCE:
+        name = _ID_ENDING.sub("", name)
+    return Column(at, property_name(name), role, commas=commas_separate(cells, role))
 
 
-def _is_plain_id(name: str) -> bool:
-    return plain_name(property_name(name)) in IDS
+def commas_separate(cells: list[str], role: Role) -> bool:
+    """Whether commas part a column's values. Where some cells have a stronger sign, all commas are inside values."""
+    stronger_signs = "|" if role == Role.VALUE else "|;\n"
+    text = "".join(cells)
+    return not any(sign in text for sign in stronger_signs)
 
 
-def _role(header: list[str], cells: list[list[str]], at: int, subject: int) -> Role | None:
-    name, filled = header[at], list(filter(None, cells[at]))
-    is_count = _is(name, _COUNT) and _is(header[subject], _TERM) and all(map(str.isdecimal, filled))
-    if is_count or _is(name, _UNREAD, _OBSOLETE):
+def _role_of_column(header: list[str], cells: list[list[str]], at: int, subject: int) -> Role | None:
+    """The role of the column `at`, or None if it isn't worth reading."""
+    name = header[at]
+    filled = [cell for cell in cells[at] if cell]
+    is_count = _is_called(name, _COUNT) and _is_called(header[subject], _TERM) and all(map(str.isdecimal, filled))
+    if is_count or _is_called(name, _UNREAD, _OBSOLETE):
         return None
     if is_synonym(name):
         return Role.ALIAS
-    if _is_plain_id(name) or (_is(name, _OWN_ID) and hold_codes(filled)):
+    if _is_plain_id(name) or (_is_called(name, _OWN_ID) and hold_codes(filled)):
         return Role.ID
-    if not (_is(name, _ANY_ID) and (filled or _ID_ENDING.search(name)) and hold_codes(filled)):
+    holds_ids = _is_called(name, _ANY_ID) and (filled or _ID_ENDING.search(name)) and hold_codes(filled)
+    if not holds_ids:
         return Role.VALUE
     # DiseaseID beside DiseaseName is the entity's own, and so is an id that no two rows share. category_id is not.
-    is_namesake = plain_name(header[subject]).startswith(plain_name(_ID_ENDING.sub("", name)))
-    is_own = at == 0 or is_namesake or len(set(filled)) >= 0.9 * len(filled)
-    return Role.ID if is_own and not _is(name, _PARENT) else Role.REFERENCE
+    stem = plain_name(_ID_ENDING.sub("", name))
+    shares_stem = plain_name(header[subject]).startswith(stem)
+    is_entitys_id = at == 0 or shares_stem or len(set(filled)) >= 0.9 * len(filled)
+    if is_entitys_id and not _is_called(name, _PARENT):
+        return Role.ID
+    return Role.REFERENCE
 
 
 _MONTH = r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
-# Commas that separate nothing: April 1, 1976; Monday, 3 May; 1,200; N,N-dimethyl; Acme, Inc.
+# Commas that separate nothing.
 _INNER_COMMAS = (
-    rf"{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?, ?\d{{4}}\b",
-    rf"\b[A-Z][a-z]{{2,5}}day, (?=\d|{_MONTH} \d)",
-    r"(?<=\d),(?=\d)",
-    r"(?:(?<=\b[A-Z\d])|(?<=')),(?=(?:[A-Z\d]'*,){0,8}[A-Z\d]'*-)",
-    r", (?:Inc|Ltd|LLC|Jr|Sr|D\.C)\b",
+    rf"{_MONTH}(?: \d\d?(?:st|nd|rd|th)?)?, ?\d{{4}}\b",  # April 1, 1976
+    rf"\b[A-Z][a-z]{{2,5}}day, (?=\d|{_MONTH} \d)",  # Monday, 3 May
+    r"(?<=\d),(?=\d)",  # 1,200
+    r"(?:(?<=\b[A-Z\d])|(?<=')),(?=(?:[A-Z\d]'*,){0,8}[A-Z\d]'*-)",  # N,N-dimethyl
+    r", (?:Inc|Ltd|LLC|Jr|Sr|D\.C)\b",  # Acme, Inc.
 )
-_BRACKETS = r"[(（][^()（）]*+[)）]"
-_VALUE = {
-    (commas, is_list): re.compile(
-        "(?:" + "|".join([*_INNER_COMMAS, *[_BRACKETS] * is_list, f"[^、;；，\\n{',' * commas}]"]) + ")++"
-    )
-    for commas in (False, True)
-    for is_list in (False, True)
-}
-_LONGEST_VALUE = 60  # In bytes: 20 Chinese characters. A cell with a longer part is prose.
+_IN_BRACKETS = r"[(（][^()（）]*+[)）]"
+_LONGEST_VALUE = 60  # In bytes, which is 20 Chinese characters. A cell with a longer part is prose.
 
 
 def values_in(cell: str, separator: str | None = None, commas: bool = True, is_list: bool = False) -> list[str]:
-    """A list is split, and so is a cell at `separator`, which may be `none`.
+    """The values in a cell. A list is split, and so is a cell at `separator`, which may be `none`.
 
     Without one, a cell with a bar is split only there. Any other is split at semicolons, line ends and commas, but
     ASCII commas only with `commas`, and not if it reads as prose, unless its column `is_list` of names or ids.
     """
     parsed = values.parse(cell)
-    if isinstance(parsed, dict) and is_list and len(parsed) == 1:  # MongoDB's {"$oid": …}.
+    if isinstance(parsed, dict) and is_list and len(parsed) == 1:  # MongoDB writes an id as {"$oid": …}.
         parsed = list(parsed.values())
     if isinstance(parsed, list):
-        texts = (item if isinstance(item, str) else to_cell(item) for item in parsed)
-        parts = [text.encode(errors="replace").decode() for text in texts]
+        parts = [text.encode(errors="replace").decode() for text in as_cells(parsed)]
+    elif separator == "none":
+        parts = [cell]
     elif separator:
-        parts = [cell] if separator == "none" else cell.split(separator)
+        parts = cell.split(separator)
     elif "|" in cell:
         parts = cell.split("|")
-    elif len(parts := _VALUE[commas, is_list].findall(cell)) > 1 and not is_list:
-        is_prose = re.search(r"[。！？]|\w\w[.!?]$", cell) or max(len(part.encode()) for part in parts) > _LONGEST_VALUE
-        cuts_brackets = any(len(re.findall(r"[(（{]", part)) != len(re.findall(r"[)）}]", part)) for part in parts)
-        parts = [cell] if is_prose or cuts_brackets else parts
+    else:
+        parts = _value_pattern(commas, is_list).findall(cell)
+        if len(parts) > 1 and not is_list and _is_prose(cell, parts):
+            parts = [cell]
     return [part.strip() for part in parts if part.strip()]
+
+
+@functools.cache
+def _value_pattern(commas: bool, is_list: bool) -> re.Pattern[str]:
+    """The pattern of one value: all that comes before the next separator."""
+    separators = r"、;；，\n"
+    if commas:
+        separators += ","
+    pieces = list(_INNER_COMMAS)
+    if is_list:
+        pieces.append(_IN_BRACKETS)
+    pieces.append(f"[^{separators}]")
+    return re.compile(f"(?:{'|'.join(pieces)})++")
+
+
+def _is_prose(cell: str, parts: list[str]) -> bool:
+    """Whether the cell ends a sentence, or one of its parts is long or is cut inside brackets."""
+    if re.search(r"[。！？]|\w\w[.!?]$", cell) or max(len(part.encode()) for part in parts) > _LONGEST_VALUE:
+        return True
+    return any(len(re.findall(r"[(（{]", part)) != len(re.findall(r"[)）}]", part)) for part in parts)

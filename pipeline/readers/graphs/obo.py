@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 from kg.predicates import plain
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, mask, split_lines
 from pipeline.readers.graphs import names
-from pipeline.readers.graphs.reader import EntityReader, Read, Role, Statement
+from pipeline.readers.graphs.reader import EntityReader, GraphRows, Role, Statement, string_columns
 from pipeline.readers.tables import Chunk, Table
 from pipeline.settings import GraphSettings
 
 _START = re.compile(rb"(?:\s*![^\n]*\n)*\s*(?:format-version:|(?:[\w-]+:[^\n]*\n\s*)*\[(?:Term|Typedef)\]\s*[\n!])")
 _LINE = r"^\s*(?:\[\w+\]\s*(?:$|!)|!|[\w-]+:)"
-_QUOTED = re.compile(r'"((?:[^"\\]++|\\.)*+)"\s*(\w*)\s*(\w*)')
+_QUOTED = re.compile(r'"(?P<text>(?:[^"\\]++|\\.)*+)"\s*(?P<scope>\w*)\s*(?P<type>\w*)')
 _BEFORE_COMMENT = re.compile(r'(?:\\.|"(?:[^"\\]|\\.)*+"|\s(?!!)|\S)*+')
-_WITHDRAWN = ("obsolete_synonym", "deprecated", "exclude")  # Types of synonym.
+_WITHDRAWN = ("obsolete_synonym", "deprecated", "exclude")  # A synonym of one of these types is no alias.
 _MODIFIERS = re.compile(r'\s\{[\w:/.#-]+=(?:[^"{}]++|"(?:[^"\\]|\\.)*+")*+\}\s*$')
 
-Stanza = dict[str, list[str]]  # Each tag's values. The kind of stanza, such as `[Term]`, is a tag without any.
+_Stanza = dict[str, list[str]]  # Each tag's values. The kind of stanza, such as `[Term]`, is a tag without any.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Stanzas(Syntax):
 
     def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
         lines = split_lines(data, source, first_line)
-        lines = lines.reject(~mask(pc.match_substring_regex(lines.raw, _LINE)), "not a tag and a value")
+        is_well_formed = mask(pc.match_substring_regex(lines.raw, _LINE))
+        lines = lines.reject(~is_well_formed, "not a tag and a value")
         texts = pc.utf8_trim_whitespace(lines.raw.view(pa.string()))
         return replace(lines, columns=[pc.split_pattern(texts, ":", max_splits=1)])
 
@@ -44,76 +45,94 @@ class Stanzas(Syntax):
 
 @dataclass(frozen=True)
 class Obo(EntityReader):
-    namespace: str = ""  # Of the terms that name none.
-    scopes: tuple[str, ...] = ()  # Of the synonyms that are aliases.
+    namespace: str = ""  # The type of the terms that name no namespace.
+    scopes: tuple[str, ...] = ()  # A synonym of one of these scopes is an alias.
 
     def describe(self) -> str:
         return f"terms with their ids, definitions, relations and {', '.join(self.scopes).lower()} synonyms"
 
-    def read(self, records: ParsedRows, tables: names.NameTables | None = None) -> Read:
-        read = super().read(records, tables)
-        unnamed = names.are_codes(read.triples["predicate"].combine_chunks())
-        read.dropped["unnamed_id"] += int(unnamed.sum())
-        return read._replace(triples=read.triples.filter(~unnamed))
+    def read(self, records: ParsedRows, tables: names.NameTables | None = None) -> GraphRows:
+        rows = super().read(records, tables)
+        unnamed = names.are_codes(rows.triples["predicate"].combine_chunks())
+        rows.dropped["unnamed_id"] += int(unnamed.sum())
+        return rows._replace(triples=rows.triples.filter(~unnamed))
 
     def entities(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[list[Statement]]:
         for stanza in _stanzas(records):
-            if _is_obsolete(stanza) or "name" not in stanza or "[Typedef]" in stanza:
-                dropped["obsolete" if _is_obsolete(stanza) else "schema" if "name" in stanza else "unnamed_id"] += 1
+            if _is_obsolete(stanza):
+                dropped["obsolete"] += 1
+            elif "name" not in stanza:
+                dropped["unnamed_id"] += 1
+            elif "[Typedef]" in stanza:
+                dropped["schema"] += 1
             else:
                 yield list(self._statements(stanza, dropped))
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
         tables = []
         for chunk in chunks:
-            named = [stanza for stanza in _stanzas(chunk.records()) if "name" in stanza and not _is_obsolete(stanza)]
-            pairs = [
-                (_text(key), _text(stanza["name"][0]))
-                for stanza in named
-                for key in (*stanza.get("id", ()), *stanza.get("alt_id", ()))
-            ]
-            tables.append(names.pairs(*(pa.array([pair[at] for pair in pairs], pa.string()) for at in (0, 1))))
+            pairs = []
+            for stanza in _stanzas(chunk.records()):
+                if "name" in stanza and not _is_obsolete(stanza):
+                    name = _text(stanza["name"][0])
+                    keys = stanza.get("id", []) + stanza.get("alt_id", [])
+                    pairs += [(_text(key), name) for key in keys]
+            tables.append(names.pairs(*string_columns(pairs, 2)))
         return tables
 
-    def _statements(self, stanza: Stanza, dropped: Counter[str]) -> Iterator[Statement]:
+    def _statements(self, stanza: _Stanza, dropped: Counter[str]) -> Iterator[Statement]:
         name = _text(stanza.pop("name")[0])
         namespace = _text(stanza.pop("namespace", [self.namespace])[0])
-        for tag, value in ((tag, value) for tag, values in stanza.items() for value in values):
-            quoted = _QUOTED.match(value)
-            if tag in ("id", "alt_id"):
-                yield name, tag, _text(value), Role.ID
-            elif tag == "def" and quoted:
-                yield name, "definition", _unescaped(quoted[1]), Role.VALUE
-            elif tag.endswith("synonym") and quoted:  # Version 1.0 has the scope in the tag: exact_synonym.
-                scope = tag.removesuffix("synonym").strip("_").upper() or quoted[2] or "RELATED"
-                if scope in self.scopes and quoted[3].lower() not in _WITHDRAWN:
-                    yield name, tag, _unescaped(quoted[1]), Role.ALIAS
+        for tag, values in stanza.items():
+            for value in values:
+                quoted = _QUOTED.match(value)
+                if tag in ("id", "alt_id"):
+                    yield name, tag, _text(value), Role.ID
+                elif tag == "def" and quoted:
+                    yield name, "definition", _unescaped(quoted["text"]), Role.VALUE
+                elif tag.endswith("synonym") and quoted:
+                    if self._is_alias(tag, quoted):
+                        yield name, tag, _unescaped(quoted["text"]), Role.ALIAS
+                    else:
+                        dropped["inexact_synonym"] += 1
+                elif tag in ("is_a", "instance_of"):
+                    yield name, tag, _text(value), Role.REFERENCE
+                elif tag == "relationship" and len(words := _text(value).split()) == 2:
+                    predicate, target = words
+                    yield name, predicate, target, Role.REFERENCE
                 else:
-                    dropped["inexact_synonym"] += 1
-            elif tag in ("is_a", "instance_of"):
-                yield name, tag, _text(value), Role.REFERENCE
-            elif tag == "relationship" and len(words := _text(value).split()) == 2:
-                yield name, words[0], words[1], Role.REFERENCE
-            else:
-                dropped["metadata"] += 1
+                    dropped["metadata"] += 1
         if namespace:
             yield name, "type", namespace, Role.VALUE
 
+    def _is_alias(self, tag: str, synonym: re.Match[str]) -> bool:
+        scope_in_tag = tag.removesuffix("synonym").strip("_").upper()  # Version 1.0 writes `exact_synonym`.
+        scope = scope_in_tag or synonym["scope"] or "RELATED"
+        return scope in self.scopes and synonym["type"].lower() not in _WITHDRAWN
+
 
 def sniff(head: bytes) -> tuple[Stanzas, tuple[str, ...]] | None:
-    return (Stanzas(), ("tag", "value")) if _START.match(head[: 1 << 16]) else None
+    """The syntax and its cells' names, if `head` is OBO."""
+    if _START.match(head[: 1 << 16]):
+        return Stanzas(), ("tag", "value")
+    return None
+
+
+def fits(table: Table) -> bool:
+    return isinstance(table.syntax, Stanzas)
 
 
 def reader(table: Table, settings: GraphSettings) -> Obo:
     default = re.search(rb"(?m)^default-namespace:(.*)", table.head)
+    namespace = default[1].decode(errors="replace") if default else ""
     wanted = set(map(plain, settings.alias_predicates))
     scopes = [scope for scope in ("RELATED", "BROAD", "NARROW") if plain(f"has{scope}Synonym") in wanted]
-    return Obo(2, (), namespace=default[1].decode(errors="replace") if default else "", scopes=("EXACT", *scopes))
+    return Obo(2, (), namespace=namespace, scopes=("EXACT", *scopes))
 
 
-def _stanzas(records: ParsedRows) -> list[Stanza]:
-    """Without the lines above the first, which are about the ontology itself."""
-    stanzas: list[Stanza] = []
+def _stanzas(records: ParsedRows) -> list[_Stanza]:
+    """The records' stanzas, without the lines above the first, which are about the ontology itself."""
+    stanzas: list[_Stanza] = []
     for tag, *value in records.columns[0].to_pylist():
         if tag.startswith("["):
             stanzas.append({_text(tag): []})
@@ -122,13 +141,14 @@ def _stanzas(records: ParsedRows) -> list[Stanza]:
     return stanzas
 
 
-def _is_obsolete(stanza: Stanza) -> bool:
+def _is_obsolete(stanza: _Stanza) -> bool:
     return any(value.startswith("true") for value in stanza.get("is_obsolete", ()))
 
 
 def _text(value: str) -> str:
-    """Without a comment, trailing modifiers and escapes."""
-    return _unescaped(_MODIFIERS.sub("", _BEFORE_COMMENT.findall(value)[0])).strip()
+    """A value without its comment, its trailing modifiers and its escapes."""
+    uncommented = _BEFORE_COMMENT.findall(value)[0]
+    return _unescaped(_MODIFIERS.sub("", uncommented)).strip()
 
 
 def _unescaped(text: str) -> str:

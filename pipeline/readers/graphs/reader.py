@@ -14,10 +14,12 @@ from kg.predicates import gives_type
 from kg.ragged import Array
 from pipeline.readers.formats.syntax import ParsedRows, Rejected, mask
 from pipeline.readers.graphs import names
-from pipeline.readers.graphs.names import NameTables, are_codes, look_up_in
+from pipeline.readers.graphs.names import NameTables
 from pipeline.readers.tables import Chunk
 
-PARTS, ALIAS_PARTS, ID_PARTS = ("subject", "predicate", "object"), ("mention", "entity"), ("entity", "id")
+PARTS = ("subject", "predicate", "object")
+ALIAS_PARTS = ("mention", "entity")
+ID_PARTS = ("entity", "id")
 
 
 class Role(IntEnum):
@@ -29,15 +31,17 @@ class Role(IntEnum):
     REFERENCE = 3  # Another entity's id, which makes a fact only if its name is known.
 
 
-Statement = tuple[str, str, str, Role]
+Statement = tuple[str, str, str, Role]  # A subject, a predicate, an object, and the object's role.
 
 
-def _no_rows(names: Iterable[str]) -> pa.Table:
-    """Arrow's `empty_table` imports pandas, before a command can tell it not to."""
-    return pa.Table.from_batches([], pa.schema(dict.fromkeys(names, pa.string())))
+def _no_rows(columns: Iterable[str]) -> pa.Table:
+    """An empty table. Arrow's own `empty_table` imports pandas, before a command can tell it not to."""
+    return pa.Table.from_batches([], pa.schema(dict.fromkeys(columns, pa.string())))
 
 
-class Read(NamedTuple):
+class GraphRows(NamedTuple):
+    """What a reader makes of some records."""
+
     malformed: list[Rejected]
     dropped: Counter[str]  # The other rows that are left out, by reason.
     triples: pa.Table = _no_rows(PARTS)
@@ -47,19 +51,20 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """Workers get a copy, and its `repr` is part of their units' fingerprints. `parts` says what `columns` hold."""
+    """How one file is read. Workers get a copy, and its `repr` is part of their units' fingerprints."""
 
     width: int
     columns: tuple[int, ...]
     header_line: int = 0
-    parts: tuple[str, ...] = PARTS
+    parts: tuple[str, ...] = PARTS  # What the `columns` hold.
     file_type: str = ""  # From the file's name, for the entities that have no other type.
-    senses: str = ""  # The path of the subjects that `namesakes.senses_of` found, if there are any.
+    senses: str = ""  # The path of the subjects that `names.senses_of` found, if there are any.
 
     def describe(self) -> str:
-        return ", ".join(part for _, part in sorted(zip(self.columns, self.parts, strict=False)))
+        by_column = sorted(zip(self.columns, self.parts, strict=False))
+        return ", ".join(part for _, part in by_column)
 
-    def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
+    def read(self, records: ParsedRows, tables: NameTables | None = None) -> GraphRows:
         raise NotImplementedError
 
     def names_in(self, chunks: list[Chunk]) -> list[pa.Table]:
@@ -67,7 +72,7 @@ class Reader:
         return []
 
     def listings_in(self, chunks: list[Chunk], named: list[pa.Table]) -> list[pa.Table]:
-        """The `namesakes.listings` of its entities that have ids. `named` is what `names_in` gave.
+        """The `names.listings` of the file's entities that have ids. `named` is what `names_in` gave.
 
         Triples have none, since there a subject is one entity, however many ids it has.
         """
@@ -77,11 +82,12 @@ class Reader:
         records = replace(records, rejected=[row for row in records.rejected if row.line > self.header_line])
         return records.only(records.lines > self.header_line)
 
-    def with_senses(self, subjects: pa.Array, ids: Sequence[pa.Array]) -> pa.Array:
-        """A subject's id may be written in several ways, which `ids` are."""
+    def with_senses(self, subjects: pa.Array, id_spellings: Sequence[pa.Array]) -> pa.Array:
+        """The subjects, each with its sense if it has namesakes. Each spelling of its id is tried in turn."""
         if not self.senses:
             return subjects
-        return pc.coalesce(*(look_up_in(self.senses, names.keys_of(each, subjects)) for each in ids), subjects)
+        found = [names.look_up_in(self.senses, names.sense_keys(ids, subjects)) for ids in id_spellings]
+        return pc.coalesce(*found, subjects)
 
     def sort_out(
         self,
@@ -92,48 +98,73 @@ class Reader:
         dropped: Counter[str] | None = None,
         keys: Sequence[pa.Array] = (),
         subject_ids: Sequence[pa.Array] = (),
-    ) -> Read:
-        """What statements say, with names in place of ids. `written` has their three parts; `keys` are `spell`'s."""
+    ) -> GraphRows:
+        """Sort statements into triples, aliases and ids, with names in the place of ids.
+
+        `written` has the statements' three parts as the file has them. `keys` are as in `NameTables.spell`.
+        """
         dropped = dropped or Counter()
         if not tables and not roles.any():
-            return Read(rows.rejected, dropped, pa.table(written, PARTS))
-        spelt, unnamed = tables.spell(written, keys) if tables else (written, np.zeros(len(roles), np.bool_))
-        spelt = [self.with_senses(spelt[0], subject_ids or [*keys[:1], written[0]]), *spelt[1:]]
-        if (references := roles == Role.REFERENCE).any():
-            unnamed |= references & mask(pc.equal(spelt[2], written[2])) & are_codes(written[2])
-        are_facts = references | (roles == Role.VALUE)
-        return Read(
+            return GraphRows(rows.rejected, dropped, pa.table(written, PARTS))
+        written_subjects, _, written_objects = written
+        if tables:
+            spelt, unnamed = tables.spell(written, keys)
+        else:
+            spelt = written
+            unnamed = np.zeros(len(roles), np.bool_)
+        subjects, predicates, objects = spelt
+        subjects = self.with_senses(subjects, subject_ids or [*keys[:1], written_subjects])
+
+        is_reference = roles == Role.REFERENCE
+        if is_reference.any():
+            is_still_code = mask(pc.equal(objects, written_objects)) & names.are_codes(written_objects)
+            unnamed |= is_reference & is_still_code
+        is_fact = is_reference | (roles == Role.VALUE)
+        unnamed_facts = int(np.count_nonzero(is_fact & unnamed))
+        return GraphRows(
             rows.rejected,
-            dropped + Counter(unnamed_id=int(np.count_nonzero(are_facts & unnamed))),
-            pa.table(spelt, PARTS).filter(are_facts & ~unnamed),
-            pa.table([written[2], spelt[0]], ALIAS_PARTS).filter(roles == Role.ALIAS),
-            pa.table([spelt[0], written[2]], ID_PARTS).filter(roles == Role.ID),
+            dropped + Counter(unnamed_id=unnamed_facts),
+            triples=pa.table([subjects, predicates, objects], PARTS).filter(is_fact & ~unnamed),
+            aliases=pa.table([written_objects, subjects], ALIAS_PARTS).filter(roles == Role.ALIAS),
+            ids=pa.table([subjects, written_objects], ID_PARTS).filter(roles == Role.ID),
         )
 
 
 class EntityReader(Reader):
-    """For a layout that says all about an entity in one place, such as a row or a stanza."""
+    """The reader of a layout that says all about an entity in one place, such as a row or a stanza."""
 
     def entities(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[list[Statement]]:
+        """The statements about each entity. What is left out is counted in `dropped`."""
         raise NotImplementedError
 
-    def read(self, records: ParsedRows, tables: NameTables | None = None) -> Read:
-        dropped, statements, ids = Counter[str](), list[Statement](), list[str]()
+    def read(self, records: ParsedRows, tables: NameTables | None = None) -> GraphRows:
+        dropped = Counter[str]()
+        statements: list[Statement] = []
+        ids: list[str] = []
         for entity in self.entities(records, dropped):
             statements += entity
-            ids += [_id_of(entity)] * len(entity) if self.senses else []
-        parts = [pa.array([statement[at] for statement in statements], pa.string()) for at in range(len(PARTS))]
+            if self.senses:
+                ids += [_id_of(entity)] * len(entity)
+        written = string_columns(statements, len(PARTS))
         roles = np.array([statement[3] for statement in statements], np.int8)
-        return self.sort_out(records, parts, roles, tables, dropped, subject_ids=[pa.array(ids, pa.string())])
+        return self.sort_out(records, written, roles, tables, dropped, subject_ids=[pa.array(ids, pa.string())])
 
     def listings_in(self, chunks: list[Chunk], named: list[pa.Table]) -> list[pa.Table]:
         tables = []
         for chunk in chunks:
-            entities = self.entities(self.below_header(chunk.records()), Counter())
-            rows = [(id_, entity[0][0], _type_of(entity)) for entity in entities if (id_ := _id_of(entity))]
-            columns = (pa.array([row[at] for row in rows], pa.string()) for at in range(len(names.COLUMNS)))
-            tables.append(names.listings(*columns))
+            rows = []
+            for entity in self.entities(self.below_header(chunk.records()), Counter()):
+                entity_id = _id_of(entity)
+                if entity_id:
+                    name = entity[0][0]
+                    rows.append((entity_id, name, _type_of(entity)))
+            tables.append(names.listings(*string_columns(rows, 3)))
         return tables
+
+
+def string_columns(rows: Sequence[Sequence[object]], width: int) -> list[pa.Array]:
+    """The first `width` columns of the rows, which hold strings."""
+    return [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
 
 
 def _id_of(entity: list[Statement]) -> str:
