@@ -7,7 +7,7 @@ import pytest
 
 from pipeline import inject
 from tests.pipeline.readers.saving import json_lines
-from tests.support import EXAMPLE, ROOT, call, read_json, shard_rows, write
+from tests.support import EXAMPLE, ROOT, call, read_json, shard_rows, triples, write
 
 TEXTS = [f"第{n}天去了泰山，风景很好" for n in range(12)]
 EXAMPLES = re.compile(r"(?m)(?:: |^ +|or )(--[a-z-]+ (?:'[^']*'|[^\s:]+))(?=$|: | or )")
@@ -74,23 +74,35 @@ FAULTY = {
 }
 
 
-def follow_advice(flags, out):
-    """Run a command that is refused, and then again with each example in its message. Returns the examples."""
+def follow_advice(flags, out, check=None):
+    """Run a command that is refused, and then again with each example in its message. Returns the examples.
+
+    `check` is given the train rows after each of those runs.
+    """
     result = call(inject.main, *flags, "--output", out)
     examples = EXAMPLES.findall(result.err)
     assert (result.status, bool(examples)) == (2, True), result.err
     for example in examples:
         again = call(inject.main, *flags, *shlex.split(example), "--output", out)
         assert again.status == 0, (example, again.err)
+        if check:
+            check(shard_rows(out))
     return examples
 
 
 @pytest.mark.parametrize("fault", FAULTY)
 def test_every_example_in_an_error_works(tmp_path, vocabulary, out, fault):
     flag, content, more = FAULTY[fault]
-    files = {"--kg": EXAMPLE / "graph.spo", "--train": EXAMPLE / "dev.tsv", flag: write(tmp_path / "file", content)}
-    follow_advice([*(word for pair in files.items() for word in pair), *more, "--tokenizer", vocabulary], out)
-    assert all("山" in row["text_a"] for row in shard_rows(out)) or flag == "--kg"
+    train = write(tmp_path / "train.tsv", [("text", "label"), *((text, n % 2) for n, text in enumerate(TEXTS))])
+    files = {"--kg": EXAMPLE / "graph.spo", "--train": train, flag: write(tmp_path / "file", content)}
+
+    def check(rows):
+        assert {"山" in row["text_a"] for row in rows} == {True}
+        if flag == "--kg":
+            # Rows that are read as entities with different ids each get a sense, as in "泰山 (1)".
+            assert {subject.split(" (")[0] for row in rows for subject, _, _ in triples(row)} == {"泰山"}
+
+    follow_advice([*(word for pair in files.items() for word in pair), *more, "--tokenizer", vocabulary], out, check)
 
 
 SENTENCES = [f"We flew to the coast on day {n} ." for n in range(12)]
