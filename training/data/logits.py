@@ -14,12 +14,17 @@ COLUMN = "logits"
 def to_column(outputs: list[Array]) -> pa.Array:
     """A flat list for each row. For NER it holds one token's logits after another's. A score has 64 bits."""
     offsets = offsets_of(np.array([row.size for row in outputs]))
-    return pa.LargeListArray.from_arrays(offsets, np.concatenate([row.ravel() for row in outputs]))
+    values = np.concatenate([row.ravel() for row in outputs])
+    return pa.LargeListArray.from_arrays(offsets, values)
 
 
 def from_column(column: pa.Array, width: int, is_ner: bool) -> list[Array]:
-    rows = np.split(column.flatten().to_numpy(), np.cumsum(column.value_lengths().to_numpy())[:-1])
-    return [row.reshape(-1, width) for row in rows] if is_ner else rows
+    """Each row's outputs. For NER they are `[token, tag]`, with `width` tags."""
+    ends = np.cumsum(column.value_lengths().to_numpy())
+    rows = np.split(column.flatten().to_numpy(), ends[:-1])
+    if is_ner:
+        return [row.reshape(-1, width) for row in rows]
+    return rows
 
 
 def write(path: Path, outputs: list[Array]) -> None:
@@ -29,7 +34,8 @@ def write(path: Path, outputs: list[Array]) -> None:
 
 
 def read(path: Path) -> pa.Array:
-    """Memory-mapped. Raises `pa.ArrowException` if the file is damaged."""
-    column = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)[COLUMN]
+    """The file's column, memory-mapped. Raises `pa.ArrowException` if the file is damaged."""
+    reader = pa.ipc.open_file(pa.memory_map(str(path)))
+    column = reader.get_batch(0)[COLUMN]
     column.validate(full=True)
     return column

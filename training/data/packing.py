@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,20 @@ from training.data.views import ModelInput
 
 # Narrower lanes would hold too few sequences to come out even; wider ones cost attention more than they save.
 _NARROWEST = 96
-_WIDTH_THAT_DOUBLES_COST = 1000  # Of a slot: in lanes about so wide, attention takes as long as all else.
+# In lanes about this wide, attention takes as long as all else, and so doubles what a slot costs.
+_WIDTH_THAT_DOUBLES_COST = 1000
+
+
+class _Layout(NamedTuple):
+    places: list[tuple[int, int]]  # Each sequence's lane, and its first slot there.
+    lanes: int
+    width: int
+
+    def rounded_up(self, multiple: int) -> "_Layout":
+        return self._replace(width=-(-self.width // multiple) * multiple)
+
+    def cost(self) -> int:
+        return self.lanes * self.width * (_WIDTH_THAT_DOUBLES_COST + self.width)
 
 
 def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = True) -> dict[str, Array]:
@@ -22,24 +36,50 @@ def pack(sequences: list[ModelInput], multiple: int = 1, side_by_side: bool = Tr
     lie `side_by_side`, each sequence has the lane of its own number.
     """
     lengths = [len(sequence.ids) for sequence in sequences]
-    plans = [([(lane, 0) for lane in range(len(lengths))], len(lengths), max(lengths))]  # Best for like lengths.
-    if side_by_side:
-        lanes = sum(lengths) // max(*lengths, _NARROWEST)
-        plans += (_fill_lanes(lengths, count) for count in (max(lanes, 1), min(lanes + 1, len(lengths))))
-    plans = [(places, count, -(-width // multiple) * multiple) for places, count, width in plans]
-    places, count, width = min(plans, key=lambda plan: plan[1] * plan[2] * (_WIDTH_THAT_DOUBLES_COST + plan[2]))
+    places, lanes, width = _cheapest_layout(lengths, multiple, side_by_side)
     packed: dict[str, Array] = {}
     for number, (sequence, (lane, start)) in enumerate(zip(sequences, places, strict=True), 1):
-        named = {"input_ids": sequence.ids, "token_type_ids": sequence.types, "position_ids": sequence.positions}
-        moved = {name: start + at for name, at in sequence.places.items()}
-        for name, values in {**named, "sequence": np.array(number), **sequence.values, **moved}.items():
+        inputs = {
+            "input_ids": sequence.ids,
+            "token_type_ids": sequence.types,
+            "position_ids": sequence.positions,
+            "sequence": np.array(number),
+            **sequence.values,
+        }
+        for name, tokens in sequence.places.items():
+            inputs[name] = start + tokens
+        for name, values in inputs.items():
             if name not in packed:
-                packed[name] = np.zeros((count, width, *values.shape[1:]), np.int64)
+                packed[name] = np.zeros((lanes, width, *values.shape[1:]), np.int64)
             packed[name][lane, start : start + len(sequence.ids)] = values
+
     text_length = np.array([sequence.text_length for sequence in sequences], np.int64)
     first_slots = np.array([lane * width + start for lane, start in places], np.int64)
-    text_slots = first_slots[:, None] + np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
-    return {**packed, "text_slots": text_slots, "text_length": text_length}
+    text_tokens = np.minimum(np.arange(text_length.max()), text_length[:, None] - 1)
+    return {**packed, "text_slots": first_slots[:, None] + text_tokens, "text_length": text_length}
+
+
+def _cheapest_layout(lengths: list[int], multiple: int, side_by_side: bool) -> _Layout:
+    # A lane for each sequence is best where their lengths are alike.
+    places = [(lane, 0) for lane in range(len(lengths))]
+    layouts = [_Layout(places, len(lengths), max(lengths))]
+    if side_by_side:
+        full_lanes = sum(lengths) // max(*lengths, _NARROWEST)
+        layouts.append(_fill_lanes(lengths, max(full_lanes, 1)))
+        layouts.append(_fill_lanes(lengths, min(full_lanes + 1, len(lengths))))
+    return min((layout.rounded_up(multiple) for layout in layouts), key=_Layout.cost)
+
+
+def _fill_lanes(lengths: list[int], lanes: int) -> _Layout:
+    """Put the longest sequence first, and each into the emptiest lane."""
+    heap = [(0, lane) for lane in range(lanes)]
+    places = [(0, 0)] * len(lengths)
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        used, lane = heap[0]
+        places[index] = (lane, used)
+        heapq.heapreplace(heap, (used + lengths[index], lane))
+    width, _ = max(heap)
+    return _Layout(places, lanes, width)
 
 
 def cuts_by_length(lengths: Array, least_saving: int) -> list[int]:
@@ -48,15 +88,17 @@ def cuts_by_length(lengths: Array, least_saving: int) -> list[int]:
     if saved.max() < least_saving:
         return []
     cut = int(saved.argmax()) + 1
-    before, after = (cuts_by_length(side, least_saving) for side in (lengths[:cut], lengths[cut:]))
-    return [*before, cut, *(cut + later for later in after)]
+    earlier_cuts = cuts_by_length(lengths[:cut], least_saving)
+    later_cuts = [cut + later for later in cuts_by_length(lengths[cut:], least_saving)]
+    return [*earlier_cuts, cut, *later_cuts]
 
 
 def group_by_length(examples: Examples, tokens: int) -> list[Array]:
     """Batches of about `tokens` for inference, in which short examples don't pay for the attention of wide lanes."""
     lengths = examples.lengths()
     order = np.argsort(lengths, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(offsets_of(lengths[order])[:-1] // tokens)) + 1)
+    group = offsets_of(lengths[order])[:-1] // tokens
+    return np.split(order, np.flatnonzero(np.diff(group)) + 1)
 
 
 def ungroup(examples: Examples, results: Iterable[tuple[Array, Array]]) -> list[Array]:
@@ -64,17 +106,6 @@ def ungroup(examples: Examples, results: Iterable[tuple[Array, Array]]) -> list[
     lengths = examples.text_lengths
     outputs = [np.empty(0)] * len(examples)
     for indices, logits in results:
-        for index, row in zip(indices, logits, strict=True):
-            outputs[index] = row[: lengths[index]] if row.ndim == 2 else row
+        for index, output in zip(indices, logits, strict=True):
+            outputs[index] = output[: lengths[index]] if output.ndim == 2 else output
     return examples.by_row(outputs)
-
-
-def _fill_lanes(lengths: list[int], count: int) -> tuple[list[tuple[int, int]], int, int]:
-    """Longest first, each into the emptiest lane. Returns each one's lane and start, `count`, and the width."""
-    lanes = [(0, lane) for lane in range(count)]
-    places = [(0, 0)] * len(lengths)
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        used, lane = lanes[0]
-        places[index] = (lane, used)
-        heapq.heapreplace(lanes, (used + lengths[index], lane))
-    return places, count, max(lanes)[0]

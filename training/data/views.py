@@ -1,24 +1,6 @@
 """Views: what the model sees of a stored row. Text tokens keep their places in all of them but `cag`'s extra rows.
 
-What a view decides. The defaults make the `none` view: the text alone.
-
-No view imports torch, which an export runs without. The hooks that the model calls use only their tensors' methods.
-
-The text followed by its facts, as the shards hold it; and its control, with another row's facts.
-
-The CAGBERT paper's view: each fact generates one more row to train on, and prediction sees the text alone.
-
-K-BERT's sentence tree, with the branches after the text: attention doesn't care where a token stands.
-
-`branch` numbers a token's branch, with 0 for text. `anchors` has the start and end of the mention that it hangs from.
-
-Marks: the graph's names add learnt vectors to the tokens that they cover, and no token is added.
-
-Under a mark, a token has a feature for each of the name's kinds, crossed with its place in the name and with whether a
-longer mark contains this one; and the same again, crossed with the name's length. Only features that the train rows
-have get a vector, so the table is small whatever the graph.
-
-The views, by name, in the order in which a comparison shows them.
+No view imports torch before the model calls it, since an export runs without torch.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,20 +16,9 @@ from kg.ragged import Array, offsets_of, positions_within, ranges
 from pipeline.shards import FACT_SPANS, Manifest
 from training.data.splits import SplitRows, sample
 
-WHOLE_ROW = -1
-NO_GRAPH, SAME_STEPS = "none", "none_same_steps"
-
-
-class Row(NamedTuple):
-    """A stored row. `facts` has a line for each fact, and a column for each of `FACT_SPANS`."""
-
-    ids: Array
-    types: Array
-    text_length: int
-    facts: Array
-
-    def text(self) -> "ModelInput":
-        return in_order(self.ids[: self.text_length], self.types[: self.text_length], self.text_length)
+NO_GRAPH = "none"
+SAME_STEPS = "none_same_steps"  # The control of `cag`: no graph, but as many steps of training.
+WHOLE_ROW = -1  # An example's `other`, if it is the row as it stands, with nothing borrowed or generated.
 
 
 class ModelInput(NamedTuple):
@@ -65,16 +36,49 @@ class ModelInput(NamedTuple):
     places: Mapping[str, Array] = {}
 
 
+def in_order(ids: Array, types: Array, text_length: int) -> ModelInput:
+    """A sequence whose positions count up from 0."""
+    return ModelInput(ids, types, np.arange(len(ids)), text_length)
+
+
+class Row(NamedTuple):
+    """A stored row. `facts` has a line for each fact, and a column for each of `FACT_SPANS`."""
+
+    ids: Array
+    types: Array
+    text_length: int
+    facts: Array
+
+    def text(self) -> ModelInput:
+        return in_order(self.ids[: self.text_length], self.types[: self.text_length], self.text_length)
+
+
+def unpack(batch: pa.RecordBatch) -> Iterator[Row]:
+    ids = _by_row(batch["input_ids"], batch["input_ids"].flatten().to_numpy())
+    types = _by_row(batch["token_type_ids"], batch["token_type_ids"].flatten().to_numpy())
+    facts = batch["facts"].flatten()
+    spans = np.column_stack([facts.field(name).to_numpy() for name in FACT_SPANS])
+    return map(Row, ids, types, batch["text_length"].to_pylist(), _by_row(batch["facts"], spans))
+
+
+def _by_row(lists: pa.Array, values: Array) -> list[Array]:
+    """Cut `values`, which has an entry for each item of the `lists`, as those are cut."""
+    bounds = lists.offsets.to_numpy() - lists.offsets[0].as_py()
+    return [values[start:end] for start, end in pairwise(bounds.tolist())]
+
+
 class View:
-    needs_graph = False  # When it predicts.
+    """What a view decides. The defaults make the `none` view: the text alone."""
+
+    needs_graph = False  # Whether it needs the graph to predict.
     shows_facts = False
     is_tree = False  # Whether it needs an encoder that obeys its positions, and `narrow`.
-    voters: str | None = None  # An input of table lines, from which a tagger also fits `training.model.votes`.
-    columns: tuple[str, ...] = ()  # Of the shards, beside those that a `Row` holds.
-    kinds: list[str] | None = None  # If it reads marks in place of facts, those that it knows.
-    control: str | None = None  # What it must beat, as well as the baseline, to be said to help.
-    as_control: str | None = None  # What it shows the model, if it is a control, which can't predict.
-    not_for_tagging: str | None = None  # Why not, if so.
+    voters: str | None = None  # The input whose table lines a tagger also fits `training.model.votes` to.
+    columns: tuple[str, ...] = ()  # The shards' columns that it reads, beside those that a `Row` holds.
+    kinds: list[str] | None = None  # The kinds that it knows, if it reads marks in place of facts.
+    control: str | None = None  # The view that it must beat, as well as `none`, to be said to help.
+    as_control: str | None = None  # If it is a control, which can't predict: what it shows the model, in words.
+    why_no_ner: str | None = None  # Why it can't be used for NER, if it can't.
     state: Mapping[str, Any] = {}
 
     def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
@@ -88,11 +92,11 @@ class View:
         return view
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
-        """Each example's row, and a number that `inputs` gets back as `other`."""
+        """Each example's row, and a number that `inputs` gets back as `other`, such as a donor's row or a fact's."""
         return chosen, np.full(len(chosen), WHOLE_ROW)
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
-        """For some examples, whose rows are `batch`."""
+        """The sequences of some examples. `batch` has the row of each, and `rows` is the whole split."""
         return [row.text() for row in unpack(batch)]
 
     def lengths(self, rows: SplitRows) -> Array:
@@ -112,23 +116,12 @@ class View:
         return visible
 
 
-def unpack(batch: pa.RecordBatch) -> Iterator[Row]:
-    def split(lists: pa.Array, values: Array) -> list[Array]:
-        bounds = (lists.offsets.to_numpy() - lists.offsets[0].as_py()).tolist()
-        return [values[start:end] for start, end in pairwise(bounds)]
-
-    ids, types = (split(batch[name], batch[name].flatten().to_numpy()) for name in ("input_ids", "token_type_ids"))
-    facts = batch["facts"].flatten()
-    spans = split(batch["facts"], np.column_stack([facts.field(name).to_numpy() for name in FACT_SPANS]))
-    return map(Row, ids, types, batch["text_length"].to_pylist(), spans)
-
-
-def in_order(ids: Array, types: Array, text_length: int) -> ModelInput:
-    return ModelInput(ids, types, np.arange(len(ids)), text_length)
-
-
 class Append(View):
-    needs_graph, shows_facts, control = True, True, "shuffled"
+    """The text followed by its facts, as the shards hold it."""
+
+    needs_graph = True
+    shows_facts = True
+    control = "shuffled"
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
         return [in_order(row.ids, row.types, row.text_length) for row in unpack(batch)]
@@ -138,127 +131,173 @@ class Append(View):
 
 
 class Shuffled(View):
-    needs_graph, shows_facts, as_control = True, True, "other rows' facts"
+    """The control of `Append` and `KBert`: the text followed by the facts of another row, its donor."""
+
+    needs_graph = True
+    shows_facts = True
+    as_control = "other rows' facts"
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
         return chosen, donors(rows.column("text_hash").to_numpy(), chosen, seed)
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
-        return [
-            row.text() if index == WHOLE_ROW else _borrowed(row, donor, max_length)
-            for row, donor, index in zip(unpack(batch), unpack(rows.take(np.maximum(other, 0))), other, strict=True)
-        ]
-
-
-def _borrowed(row: Row, donor: Row, max_length: int) -> ModelInput:
-    """The row's text, then as many of the donor's facts as fit whole."""
-    end = donor.text_length
-    if len(donor.facts):
-        object_ends = donor.facts[:, -1]
-        ends = object_ends + len(donor.ids) - object_ends[-1]  # Each has a full stop as long as the last one's.
-        end = ends[ends - donor.text_length <= max_length - row.text_length].max(initial=end)
-    ids = np.concatenate([row.ids[: row.text_length], donor.ids[donor.text_length : end]])
-    types = np.concatenate([row.types[: row.text_length], donor.types[donor.text_length : end]])
-    return in_order(ids, types, row.text_length)
+        donor_batch = rows.take(np.maximum(other, 0))
+        sequences = []
+        for row, donor, donor_index in zip(unpack(batch), unpack(donor_batch), other, strict=True):
+            if donor_index == WHOLE_ROW:
+                sequences.append(row.text())
+            else:
+                sequences.append(_with_borrowed_facts(row, donor, max_length))
+        return sequences
 
 
 def donors(text_hashes: Array, chosen: Array, seed: int) -> Array:
     """For each chosen row, a random row of the split with another text; `WHOLE_ROW` if all texts are the same."""
     order = np.argsort(text_hashes, kind="stable")
-    first, after = (np.searchsorted(text_hashes[order], text_hashes[chosen], side) for side in ("left", "right"))
-    others = len(order) - (after - first)
-    drawn = np.random.default_rng(seed).integers(np.maximum(others, 1))
-    return np.where(others > 0, order[(after + drawn) % len(order)], WHOLE_ROW)
+    sorted_hashes = text_hashes[order]
+    first_copy = np.searchsorted(sorted_hashes, text_hashes[chosen], "left")
+    after_copies = np.searchsorted(sorted_hashes, text_hashes[chosen], "right")
+    candidates = len(order) - (after_copies - first_copy)
+    drawn = np.random.default_rng(seed).integers(np.maximum(candidates, 1))
+    return np.where(candidates > 0, order[(after_copies + drawn) % len(order)], WHOLE_ROW)
+
+
+def _with_borrowed_facts(row: Row, donor: Row, max_length: int) -> ModelInput:
+    """The row's text, then as many of the donor's facts as fit whole."""
+    end = donor.text_length
+    if len(donor.facts):
+        object_ends = donor.facts[:, -1]
+        fact_ends = object_ends + len(donor.ids) - object_ends[-1]  # Each has a full stop as long as the last one's.
+        fits = fact_ends - donor.text_length <= max_length - row.text_length
+        end = fact_ends[fits].max(initial=end)
+    ids = np.concatenate([row.ids[: row.text_length], donor.ids[donor.text_length : end]])
+    types = np.concatenate([row.types[: row.text_length], donor.types[donor.text_length : end]])
+    return in_order(ids, types, row.text_length)
 
 
 class Cag(View):
+    """The CAGBERT paper's view: each fact generates one more row to train on, and prediction sees the text alone."""
+
     control = SAME_STEPS
-    not_for_tagging = "its generated rows cut the text short, so the row's spans would no longer be its labels"
+    why_no_ner = "its generated rows cut the text short, so the row's spans would no longer be its labels"
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
-        counts = pc.list_value_length(rows.column("facts")).to_numpy()[chosen] * training + 1
+        if not training:
+            return super().examples(rows, chosen, seed, training)
+        counts = 1 + pc.list_value_length(rows.column("facts")).to_numpy()[chosen]
+        # A row's examples are `WHOLE_ROW`, which is -1, and then its facts from 0.
         return np.repeat(chosen, counts), positions_within(counts) - 1
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
-        pairs = zip(unpack(batch), other, strict=True)
-        return [row.text() if fact == WHOLE_ROW else _generated(row, fact) for row, fact in pairs]
+        return [_generated(row, fact) for row, fact in zip(unpack(batch), other, strict=True)]
 
 
 def _generated(row: Row, fact: int) -> ModelInput:
     """The mention's text up to the mention's end, then the predicate and the object. A pair's other text stays."""
+    if fact == WHOLE_ROW:
+        return row.text()
     mention_start, mention_end, predicate_start, _, object_end = row.facts[fact]
     # The next separator closes the mention's text.
-    separator = mention_end + np.argmax(row.ids[mention_end : row.text_length] == row.ids[row.text_length - 1])
+    separator_id = row.ids[row.text_length - 1]
+    separator = mention_end + np.argmax(row.ids[mention_end : row.text_length] == separator_id)
     kept = np.r_[:mention_end, predicate_start:object_end, separator : row.text_length]
     types = np.where(kept < row.text_length, row.types[kept], row.types[mention_start])
     return in_order(row.ids[kept], types, len(kept))
 
 
 class KBert(Append):
+    """K-BERT's sentence tree, with the branches after the text: attention doesn't care where a token stands.
+
+    The input `branch` numbers a token's branch, with 0 for text. `anchors` has the start and the end of the mention
+    that the branch hangs from.
+    """
+
     is_tree = True
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
-        return [_branched(row) for row in unpack(batch)]
+        return [_as_tree(row) for row in unpack(batch)]
 
     def narrow(self, visible: Any, inputs: dict[str, Any]) -> Any:
-        branch, anchors = inputs["branch"], inputs["anchors"]
-        slots = branch.new_ones(branch.shape[1]).cumsum(0) - 1
-        anchored = (anchors[:, :, :1] <= slots) & (slots < anchors[:, :, 1:])
-        return visible & ((branch[:, :, None] == branch[:, None, :]) | anchored | anchored.transpose(1, 2))
+        branch = inputs["branch"]
+        anchors = inputs["anchors"]
+        slots = branch.new_ones(branch.shape[1]).cumsum(0) - 1  # This is `arange`, without importing torch.
+        hangs_from = (anchors[:, :, :1] <= slots) & (slots < anchors[:, :, 1:])
+        same_branch = branch[:, :, None] == branch[:, None, :]
+        return visible & (same_branch | hangs_from | hangs_from.transpose(1, 2))
 
 
-def _branched(row: Row) -> ModelInput:
+def _as_tree(row: Row) -> ModelInput:
     mention_start, mention_end, predicate_start, _, object_end = row.facts.T
-    sizes, text = object_end - predicate_start, np.arange(row.text_length)
+    sizes = object_end - predicate_start
+    text = np.arange(row.text_length)
     branch = np.repeat(np.arange(len(sizes) + 1), [row.text_length, *sizes])
     anchors = np.concatenate([[[0, 0]], row.facts[:, :2]])[branch]
+    # A branch's tokens have the type of their mention, and the positions that follow it.
     ids = row.ids[np.concatenate([text, ranges(predicate_start, sizes)])]
     types = row.types[np.concatenate([text, np.repeat(mention_start, sizes)])]
     positions = np.concatenate([text, ranges(mention_end, sizes)])
     return ModelInput(ids, types, positions, row.text_length, {"branch": branch}, {"anchors": anchors})
 
 
-_LENGTHS = (3, 4, 6, 10)  # In characters: where each bucket but the first begins.
-_PER_PLACE = len(_LENGTHS) + 2
-_PER_KIND = 4 * 2 * _PER_PLACE
-_MOST_FEATURES, _MOST_ON_A_TOKEN, _ROWS_COUNTED = 4096, 32, 20_000
-_PLACE = ("field", "start", "end", "mention_start", "mention_end")
-_LEAST_MARKS = 2  # Of a kind, to learn it.
+_LENGTH_BUCKETS = (3, 4, 6, 10)  # The length of a name, in characters, at which each bucket but the first begins.
+_FEATURES_PER_PLACE = len(_LENGTH_BUCKETS) + 2  # There is one for any length, and one for each bucket.
+_FEATURES_PER_KIND = 4 * 2 * _FEATURES_PER_PLACE  # A token has one of four places, in a mark that is nested or not.
+_MOST_FEATURES = 4096
+_MOST_FEATURES_ON_A_TOKEN = 32
+_ROWS_COUNTED = 20_000
+_LEAST_MARKS_OF_A_KIND = 2
 
 
 class Marks(View):
-    """`kinds` are numbered from 1; 0 is that of a name with none of them. `features` are the table's lines from 1."""
+    """The graph's names add learnt vectors to the tokens that they cover, and no token is added.
 
-    needs_graph, columns = True, ("marks",)
+    Under a mark, a token has a feature for each of the name's kinds, crossed with its place in the name and with
+    whether a longer mark contains this one; and the same again, crossed with the name's length. Only features that the
+    train rows have get a vector, so the table is small whatever the graph.
+
+    `kinds` are numbered from 1; 0 is that of a name with none of them. `features` are the table's lines from 1. A token
+    keeps at `most` so many.
+    """
+
+    needs_graph = True
+    columns = ("marks",)
     control: str | None = "shuffled_marks"
     voters = "marks"
 
     def __init__(self, kinds: Sequence[str] = (), features: Sequence[int] = (), most: int = 1) -> None:
-        self.kinds, self._features, self._most = list(kinds), list(features), most
-        self._known = pa.array(self.kinds, pa.string())
-        self._lines = np.zeros((len(kinds) + 1) * _PER_KIND, np.int64)
-        self._lines[self._features] = np.arange(len(features)) + 1
+        self.kinds = list(kinds)
+        self._known_kinds = pa.array(self.kinds, pa.string())
+        self._features = list(features)
+        self._most = most
+        self._possible_features = (len(kinds) + 1) * _FEATURES_PER_KIND
+        self._line_of_feature = np.zeros(self._possible_features, np.int64)
+        self._line_of_feature[self._features] = np.arange(len(features)) + 1
 
     def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
         batch = rows.take(chosen[sample(len(chosen), _ROWS_COUNTED, 0)])
-        counted = pc.value_counts(batch["marks"].flatten().field("kinds").flatten()).to_pylist()
-        kinds = sorted(item["values"] for item in counted if item["counts"] >= _LEAST_MARKS)
-        token, feature = Marks(kinds).features_of(batch["marks"], batch["text_length"].to_numpy())
+        kind_counts = pc.value_counts(batch["marks"].flatten().field("kinds").flatten()).to_pylist()
+        kinds = sorted(item["values"] for item in kind_counts if item["counts"] >= _LEAST_MARKS_OF_A_KIND)
+        token, feature = Marks(kinds)._token_features(batch["marks"], batch["text_length"].to_numpy())
         features, counts = np.unique(feature, return_counts=True)
-        features = features[np.argsort(-counts, kind="stable")[:_MOST_FEATURES]]
-        most = np.bincount(token[np.isin(feature, features)]).max(initial=1)
-        return {"kinds": kinds, "features": features.tolist(), "most": int(min(most, _MOST_ON_A_TOKEN))}
+        commonest = features[np.argsort(-counts, kind="stable")[:_MOST_FEATURES]]
+        most = np.bincount(token[np.isin(feature, commonest)]).max(initial=1)
+        return {"kinds": kinds, "features": commonest.tolist(), "most": int(min(most, _MOST_FEATURES_ON_A_TOKEN))}
 
     def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
         lengths = batch["text_length"].to_numpy()
-        token, feature = self.features_of(self.marks_of(batch, other, rows), lengths)
-        line = self._lines[feature]
-        token, line = np.divmod(np.sort((token * len(self._lines) + line)[line > 0]), len(self._lines))
-        place = positions_within(np.bincount(token))
+        token, feature = self._token_features(self._marks_shown(batch, other, rows), lengths)
+
+        # Sorted by token and then by line, a token's commonest features come first, and are the ones that it keeps.
+        line = self._line_of_feature[feature]
+        pairs = token * self._possible_features + line
+        token, line = np.divmod(np.sort(pairs[line > 0]), self._possible_features)
+        rank = positions_within(np.bincount(token))
+        is_kept = rank < self._most
         lines = np.zeros((lengths.sum(), self._most), np.int64)
-        lines[token[place < self._most], place[place < self._most]] = line[place < self._most]
-        by_row = np.split(lines, np.cumsum(lengths)[:-1])
-        return [row.text()._replace(values={"marks": marks}) for row, marks in zip(unpack(batch), by_row, strict=True)]
+        lines[token[is_kept], rank[is_kept]] = line[is_kept]
+
+        by_row = zip(unpack(batch), np.split(lines, np.cumsum(lengths)[:-1]), strict=True)
+        return [row.text()._replace(values={"marks": row_lines}) for row, row_lines in by_row]
 
     def tables(self, width: int) -> dict[str, tuple[int, ...]]:
         return {"marks": (len(self._features) + 1, width)}
@@ -268,55 +307,73 @@ class Marks(View):
 
         return words + embedding(inputs["marks"], tables["marks"], padding_idx=0).sum(dim=2)
 
-    def marks_of(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
+    def _marks_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
         return batch["marks"]
 
-    def features_of(self, lists: pa.Array, lengths: Array) -> tuple[Array, Array]:
+    def _token_features(self, row_marks: pa.Array, lengths: Array) -> tuple[Array, Array]:
         """Distinct pairs of a token, counted through all the rows' `lengths`, and a feature that it has."""
-        marks, row = lists.flatten(), np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
-        field, start, end, first_token, end_token = (marks.field(name).to_numpy().astype(np.int64) for name in _PLACE)
+        marks = row_marks.flatten()
+        row = np.repeat(np.arange(len(row_marks)), row_marks.value_lengths().fill_null(0).to_numpy())
+        field, start, end, first_token, end_token = (
+            marks.field(name).to_numpy().astype(np.int64)
+            for name in ("field", "start", "end", "mention_start", "mention_end")
+        )
         is_inside = _is_inside_another(2 * row + field, end)
-        length_bucket = 1 + np.searchsorted(_LENGTHS, end - start, side="right")
+        length_bucket = 1 + np.searchsorted(_LENGTH_BUCKETS, end - start, side="right")
         # A mark of another row may reach beyond this row's text.
-        tokens_covered = np.maximum(np.minimum(end_token, lengths[row] - 1) - first_token, 0)
+        end_in_text = np.minimum(end_token, lengths[row] - 1)
+        tokens_covered = np.maximum(end_in_text - first_token, 0)
 
         # From here on there is an entry for each token under each kind of each mark.
         mark, kind = self._kinds_of(marks.field("kinds"))
         token = ranges(first_token[mark], tokens_covered[mark])
-        mark, kind = (np.repeat(values, tokens_covered[mark]) for values in (mark, kind))
+        kind = np.repeat(kind, tokens_covered[mark])
+        mark = np.repeat(mark, tokens_covered[mark])
         place_in_name = 2 * (token > first_token[mark]) + (token < end_token[mark] - 1)
-        feature = kind * _PER_KIND + (2 * place_in_name + is_inside[mark]) * _PER_PLACE
+        feature = kind * _FEATURES_PER_KIND + (2 * place_in_name + is_inside[mark]) * _FEATURES_PER_PLACE
 
         # A token and a feature are packed into one number, so that repeated pairs can be dropped.
-        pairs = (offsets_of(lengths)[row[mark]] + token) * len(self._lines) + feature
-        return np.divmod(np.unique([pairs, pairs + length_bucket[mark]]), len(self._lines))
+        token_in_batch = offsets_of(lengths)[row[mark]] + token
+        pairs = token_in_batch * self._possible_features + feature
+        distinct_pairs = np.unique([pairs, pairs + length_bucket[mark]])
+        return np.divmod(distinct_pairs, self._possible_features)
 
     def _kinds_of(self, kinds: pa.Array) -> tuple[Array, Array]:
         """Pairs of a mark and the number of a known kind that it has. A mark with none has kind 0."""
-        numbers = pc.index_in(kinds.flatten(), self._known).fill_null(-1).to_numpy() + 1
-        mark = np.repeat(np.arange(len(kinds)), kinds.value_lengths().to_numpy())[numbers > 0]
+        numbers = pc.index_in(kinds.flatten(), self._known_kinds).fill_null(-1).to_numpy() + 1
+        is_known = numbers > 0
+        mark = np.repeat(np.arange(len(kinds)), kinds.value_lengths().to_numpy())[is_known]
         kindless = np.flatnonzero(np.bincount(mark, minlength=len(kinds)) == 0)
-        return np.append(mark, kindless), np.append(numbers[numbers > 0], np.zeros_like(kindless))
+        return np.append(mark, kindless), np.append(numbers[is_known], np.zeros_like(kindless))
 
 
 def _is_inside_another(text: Array, end: Array) -> Array:
-    """Marks come in text order, longest first, so one is inside another if it ends no later than any before it."""
+    """Whether each mark lies inside another, from the number of its `text` and its `end` there.
+
+    Marks come in text order, longest first, so one is inside another if it ends no later than any before it.
+    """
     reach = (text << 32) + end
-    return np.append(False, np.maximum.accumulate(reach)[:-1] >= reach[1:])[: len(end)]
+    is_inside = np.zeros(len(end), np.bool_)
+    is_inside[1:] = np.maximum.accumulate(reach)[:-1] >= reach[1:]
+    return is_inside
 
 
 class ShuffledMarks(Marks):
-    control, as_control = None, "other rows' marks"
+    """The control of `Marks`: a donor's marks, which keep their tokens' numbers as far as this row's text goes."""
+
+    control = None
+    as_control = "other rows' marks"
 
     def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
         return chosen, donors(rows.column("text_hash").to_numpy(), chosen, seed)
 
-    def marks_of(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
-        """They keep their tokens' numbers, as far as this row's text goes."""
-        lent = rows.take(np.maximum(other, 0))["marks"]
-        return lent.take(pa.array(np.arange(len(lent)), mask=other == WHOLE_ROW))
+    def _marks_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
+        borrowed = rows.take(np.maximum(other, 0))["marks"]
+        null_without_donor = pa.array(np.arange(len(borrowed)), mask=other == WHOLE_ROW)
+        return borrowed.take(null_without_donor)
 
 
+# A comparison shows the views in this order.
 VIEWS: dict[str, View] = {
     NO_GRAPH: View(),
     "append": Append(),
@@ -335,13 +392,15 @@ def why_unfit(name: str, manifest: Manifest) -> str | None:
             f"The {name} view needs a graph, and these shards were made with none.\n"
             f"Inject again with --kg, or use the {NO_GRAPH} view."
         )
-    if manifest.is_ner and (reason := VIEWS[name].not_for_tagging):
-        return f"--knowledge {name} can't be used for NER: {reason}.\nUse marks, append or kbert."
-    if "marks" in VIEWS[name].columns and not manifest.settings["marks"]:
+    view = VIEWS[name]
+    if manifest.is_ner and view.why_no_ner:
+        return f"--knowledge {name} can't be used for NER: {view.why_no_ner}.\nUse marks, append or kbert."
+    if "marks" in view.columns and not manifest.settings["marks"]:
         return f"The {name} view reads marks, and these shards have none.\nInject again with --marks."
     return None
 
 
 def check_view(name: str, manifest: Manifest) -> None:
-    if reason := why_unfit(name, manifest):
+    reason = why_unfit(name, manifest)
+    if reason:
         raise InputError(reason)
