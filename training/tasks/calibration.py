@@ -40,10 +40,10 @@ def fit(evidence: Array, is_right: Array) -> list[float]:
         return cross_entropy.sum() + ridge @ (weights - usual_weights) ** 2 / 2
 
     def gradient(weights: Array) -> Array:
-        return features.T @ (_sigmoid(features @ weights) - targets) + ridge * (weights - usual_weights)
+        return features.T @ (sigmoid(features @ weights) - targets) + ridge * (weights - usual_weights)
 
     def hessian(weights: Array) -> Array:
-        chances = _sigmoid(features @ weights)
+        chances = sigmoid(features @ weights)
         return (features.T * (chances * (1 - chances))) @ features + np.diag(ridge)
 
     # The loss is nearly flat along the bias on few answers, so scipy's default tolerance would stop too early.
@@ -53,7 +53,7 @@ def fit(evidence: Array, is_right: Array) -> list[float]:
 
 def apply(weights: list[float], evidence: Array) -> Array:
     """Each answer's calibrated confidence."""
-    return _sigmoid(_features(evidence) @ weights).round(4)
+    return sigmoid(_features(evidence) @ weights).round(4)
 
 
 def report(confidences: Array, is_right: Array) -> dict[str, Any]:
@@ -69,11 +69,12 @@ def report(confidences: Array, is_right: Array) -> dict[str, Any]:
     return {"error": float(np.abs(gaps).sum() / len(is_right)), "coverage": coverage}
 
 
+def sigmoid(logits: Array) -> Array:
+    """The logistic function, in 64 bits, and written so that no logit overflows."""
+    return 0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2)
+
+
 def _features(evidence: Array) -> Array:
     """The log-odds of each probability, and a 1 for the bias."""
     chances = np.clip(evidence, _NEAREST_TO_CERTAIN, 1 - _NEAREST_TO_CERTAIN)
     return np.column_stack([np.log(chances / (1 - chances)), np.ones(len(chances))])
-
-
-def _sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(logits / 2)

@@ -12,6 +12,7 @@ _SUGGESTED = 6
 
 
 def parse(text: str) -> list[tuple[str, str]]:
+    """The flag's pairs of a kind, as it is written, and a label."""
     pairs = list(_PAIR.finditer(text))
     if not pairs or "".join(pair[0] for pair in pairs) != text:
         raise InputError(f"--kind-labels is {text!r}, but must be pairs such as disease=Disease,chemical=Chemical.")
@@ -19,16 +20,19 @@ def parse(text: str) -> list[tuple[str, str]]:
 
 
 def labels_of(text: str | None) -> set[str]:
-    return {label for _, label in parse(text)} if text else set()
+    if not text:
+        return set()
+    return {label for _, label in parse(text)}
 
 
 def resolve(text: str, commonest: Commonest, seen: set[str]) -> dict[str, str]:
     """Each kind in full, with its label, in the order given. `seen` has every kind of the rows, bare predicates too."""
     labels: dict[str, str] = {}
     for written, label in parse(text):
-        kinds = [kind for kind, _ in commonest if object_of(kind).casefold() == written.casefold()]
         if written in seen or ": " in written:
             kinds = [written]
+        else:
+            kinds = [kind for kind, _ in commonest if object_of(kind).casefold() == written.casefold()]
         if not kinds:
             raise InputError(
                 f"--kind-labels has {written}, but no name in these rows is of that kind.\n{advice(commonest)}\n"
@@ -36,7 +40,8 @@ def resolve(text: str, commonest: Commonest, seen: set[str]) -> dict[str, str]:
             )
         if kinds[0] not in seen:
             console.warn(f"No name in these rows is of the kind {written}. Check its spelling.")
-        labels |= {kind: label for kind in kinds if kind not in labels}
+        for kind in kinds:
+            labels.setdefault(kind, label)
     return labels
 
 
@@ -44,15 +49,19 @@ def advice(commonest: Commonest) -> str:
     """The commonest kinds, as a flag to copy."""
     if not commonest:
         return f"No name in them has a kind. See what the graph finds with {console.command('explain')}."
-    shown, objects = commonest[:_SUGGESTED], [object_of(kind) for kind, _ in commonest]
+    shown = commonest[:_SUGGESTED]
     counts = ", ".join(f"{kind} ({count:,})" for kind, count in shown)
-    pairs = (
-        f"{name if objects.count(name) == 1 else kind}={re.sub('[,，=]', '', name)}"
-        for (kind, _), name in zip(shown, objects, strict=False)
-    )
+    objects = [object_of(kind) for kind, _ in commonest]
+    pairs = []
+    for kind, _ in shown:
+        name = object_of(kind)
+        written = name if objects.count(name) == 1 else kind
+        label = re.sub("[,，=]", "", name)
+        pairs.append(f"{written}={label}")
     flag = f"--kind-labels {shlex.quote(','.join(pairs))}"
     return f"Their names' commonest kinds are {counts}.\nKeep those that you want: {flag}"
 
 
 def object_of(kind: str) -> str:
+    """The object of a kind that is written `predicate: object`. It is empty for a bare predicate."""
     return kind.partition(": ")[2]

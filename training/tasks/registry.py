@@ -1,14 +1,17 @@
-"""The tasks, by name."""
+"""The tasks by name, and making the one that some shards and settings call for."""
 
+from collections import Counter
 from dataclasses import replace
+
+import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.shards import Manifest
 from pipeline.support import console
-from training.data.splits import SplitRows, labelled_rows
+from training.data.splits import SplitRows, labelled_rows, tables
 from training.settings import TrainingSettings
-from training.tasks import classification, kind_labels
+from training.tasks import kind_labels
 from training.tasks.classification import Task
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
@@ -33,17 +36,20 @@ def task_for(
 
 
 def task_of(manifest: Manifest, settings: TrainingSettings) -> Task:
-    """With the shards' labels, and those that --kind-labels adds."""
-    labels = sorted({*manifest.labels, *kind_labels.labels_of(settings.kind_labels)})
-    return task_for(manifest.task, labels if settings.kind_labels else manifest.labels, None, settings)
+    """The shards' task, with their labels and those that --kind-labels adds."""
+    labels = manifest.labels
+    if settings.kind_labels:
+        labels = sorted({*labels, *kind_labels.labels_of(settings.kind_labels)})
+    return task_for(manifest.task, labels, settings=settings)
 
 
 def task_to_train(shards: str, manifest: Manifest, settings: TrainingSettings | None = None) -> Task:
-    """For what can learn only from labels."""
+    """The shards' task, for a model that learns only from labels. Shards with too few labels are refused."""
     if not labelled_rows(manifest, "train"):
         advice = f"Give {console.command('inject')} a train file with labels."
         raise InputError(f"{shards} has no labelled train rows.\n{advice}")
-    task = task_of(manifest, replace(settings or TrainingSettings(), whole_words=True))
+    settings = replace(settings or TrainingSettings(), whole_words=True)
+    task = task_of(manifest, settings)
     task.check()
     return task
 
@@ -56,5 +62,17 @@ def scored_rows(task: Task, rows: SplitRows, split: str, settings: TrainingSetti
 
 
 def default_positive(shards: str, manifest: Manifest) -> str | None:
-    """None leaves it to the labels' names."""
-    return classification.less_common_label(shards, manifest) if TASKS[manifest.task].less_common_is_positive else None
+    """The default of --positive-label: the less common of two labels in the whole train split, if the task says so.
+
+    Otherwise, or if the two are as common, it is None, and the task goes by the labels' names.
+    """
+    if not TASKS[manifest.task].less_common_is_positive or not labelled_rows(manifest, "train"):
+        return None
+    counts = Counter(dict.fromkeys(manifest.labels, 0))
+    for table in tables(shards, manifest, "train", ["label"]):
+        for item in pc.value_counts(table["label"]).to_pylist():
+            counts[item["values"]] += item["counts"]
+    if len(counts) != 2:
+        return None
+    (_, higher_count), (rarer_label, lower_count) = counts.most_common()
+    return rarer_label if lower_count < higher_count else None

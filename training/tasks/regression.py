@@ -13,14 +13,15 @@ from training.data.splits import SplitRows
 from training.tasks.classification import IGNORED, Decision, Task
 from training.tasks.metrics import Metrics, Tally
 
-_SAME = 0.05  # In deviations: how near two answers must be to count as one.
+_AGREEMENT = 0.05  # Two answers that are less than so many deviations apart count as one.
 
 
 class Regression(Task):
     """An output is the score, in 64 bits. The head and the loss work in units of `scale`, so any range learns alike."""
 
     metric_names = ("pearson", "spearman", "rmse")
-    problem_type, tallies_add_up = "regression", False
+    problem_type = "regression"
+    tallies_add_up = False
 
     @property
     def output_names(self) -> list[str]:
@@ -32,10 +33,13 @@ class Regression(Task):
 
     @property
     def span(self) -> float:  # type: ignore[override]
-        return self.scale[1] if self.scale and self.main_metric == "rmse" else 1.0
+        if self.scale and self.main_metric == "rmse":
+            _, deviation = self.scale
+            return deviation
+        return 1.0
 
     def check(self) -> None:
-        pass
+        """A regression has no labels to check. `fit` refuses scores that are all the same."""
 
     def fit(self, rows: SplitRows, chosen: Array) -> None:
         scores = rows.column("label").to_numpy()[chosen]
@@ -58,44 +62,59 @@ class Regression(Task):
     def probabilities(self, logits: Any) -> Any:
         """Scores as deviations from the mean: what the model learns, and what an export is compared on."""
         assert self.scale
-        return (np.asarray(logits, np.float64) - self.scale[0]) / self.scale[1]
+        mean, deviation = self.scale
+        return (np.asarray(logits, np.float64) - mean) / deviation
 
     def score(self, outputs: list[Array], rows: pa.RecordBatch) -> Metrics:
-        return {name: float(_shares(name, outputs, rows).mean()) for name in self.metric_names}
+        return {name: float(_pseudo_values(name, outputs, rows).mean()) for name in self.metric_names}
 
     def tally(self, outputs: list[Array], rows: pa.RecordBatch) -> Tally:
-        return Tally.of_rows(_shares(self.main_metric, outputs, rows))
+        return Tally.of_rows(_pseudo_values(self.main_metric, outputs, rows))
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
-        """Rounded to seven digits, beyond the leading ones that all the train scores share."""
+        """Each row's score, rounded to seven digits beyond the leading ones that all the train scores share."""
         assert self.scale
-        digits = 7 + int(math.log10(max(abs(self.scale[0]) / self.scale[1], 1)))
+        mean, deviation = self.scale
+        shared_digits = int(math.log10(max(abs(mean) / deviation, 1)))
+        digits = 7 + shared_digits
         return (Decision(float(f"{output[0]:.{digits}g}"), {}) for output in outputs)
 
     def agree(self, one: Decision, other: Decision) -> bool:
-        return bool(abs(self.probabilities(one.label) - self.probabilities(other.label)) < _SAME)
+        return bool(abs(self.probabilities(one.label) - self.probabilities(other.label)) < _AGREEMENT)
 
 
-def _shares(metric: str, outputs: list[Array], rows: pa.RecordBatch) -> Array:
+def _pseudo_values(metric: str, outputs: list[Array], rows: pa.RecordBatch) -> Array:
     """The metric, plus each row's influence on it. So their mean is the metric, and their spread gives its interval."""
-    both = np.array(outputs, np.float64)[:, 0], rows["label"].to_numpy()
+    predicted = np.array(outputs, np.float64)[:, 0]
+    actual = rows["label"].to_numpy()
     if metric == "rmse":
-        errors = both[0] - both[1]
-        root = _root_mean_square(errors)
-        return root * (1 + np.square(errors / root)) / 2 if root else errors
-    if any(values.min() == values.max() for values in both):
+        errors = predicted - actual
+        rmse = _root_mean_square(errors)
+        if not rmse:
+            return errors
+        return rmse * (1 + np.square(errors / rmse)) / 2
+    if predicted.min() == predicted.max() or actual.min() == actual.max():
         return np.zeros(len(rows))
-    centred = (values - values.mean() for values in (map(_ranks, both) if metric == "spearman" else both))
-    x, y = (values / _root_mean_square(values) for values in centred)
-    return x * y + (x * y).mean() * (1 - (x * x + y * y) / 2)
+    if metric == "spearman":
+        predicted = _ranks(predicted)
+        actual = _ranks(actual)
+    x = _standardised(predicted)
+    y = _standardised(actual)
+    correlation = (x * y).mean()
+    return x * y + correlation * (1 - (x * x + y * y) / 2)
+
+
+def _standardised(values: Array) -> Array:
+    centred = values - values.mean()
+    return centred / _root_mean_square(centred)
 
 
 def _root_mean_square(values: Array) -> float:
-    """Without squares, which would overflow, or vanish, for scores of an extreme size."""
+    """It takes no squares, which would overflow, or vanish, for scores of an extreme size."""
     return float(np.hypot.reduce(np.abs(values)) / np.sqrt(len(values)))
 
 
 def _ranks(values: Array) -> Array:
-    """Equal values share their mean rank."""
+    """Each value's rank, from 1. Equal values share their mean rank."""
     _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - (counts - 1) / 2)[index]

@@ -16,11 +16,13 @@ def scores(task: Task, outputs: list[Array], rows: pa.RecordBatch, shards: Shard
         return {}
     is_seen = np.zeros(len(rows), np.bool_)
     for table in tables(shards.folder, shards.manifest, "train", ["label", "text_hash"]):
-        is_seen |= pc.is_in(rows["text_hash"], table["text_hash"].combine_chunks()).to_numpy(zero_copy_only=False)
+        train_hashes = table["text_hash"].combine_chunks()
+        is_seen |= pc.is_in(rows["text_hash"], train_hashes).to_numpy(zero_copy_only=False)
     case = task.cases(rows)  # A question goes with all its answers.
     unseen = np.flatnonzero(~np.isin(case, case[is_seen]))
     if len(unseen) == len(rows):
         return {}
     if not len(unseen):
         return {TEST_NOT_IN_TRAIN: None}
-    return {TEST_NOT_IN_TRAIN: task.report([outputs[row] for row in unseen], rows.take(unseen))}
+    unseen_outputs = [outputs[row] for row in unseen]
+    return {TEST_NOT_IN_TRAIN: task.report(unseen_outputs, rows.take(unseen))}
