@@ -1,9 +1,4 @@
-"""Where training runs: the CPU, one GPU, or one of the processes that torchrun started.
-
-Choosing the device that --device names, and noticing a card that torch can't use.
-
-Running out of memory, on any device, as a message that says what to change.
-"""
+"""Where a model runs: the CPU, one GPU, or one of the processes that torchrun started."""
 
 import contextlib
 import os
@@ -23,91 +18,27 @@ from kg.ragged import Array
 from pipeline.support import console, process
 from training.model.dropout import QuickDropout
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Tensors = dict[str, torch.Tensor]
+
+_PREFETCHED = 2
+# In a narrower model, passing every operation through Python costs more than `QuickDropout` saves.
+_LEAST_WIDTH_FOR_QUICK_DROPOUT = 128
 _ANOTHER_BUILD = "Install a build of torch that suits it; docs/training.md, under GPUs, says how."
 
-
-def choose_device(name: str) -> torch.device:
-    """Under torchrun, `cuda:N` is the first process's card, and the others take those after it."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() and _has_kernels(_local_rank()) else "cpu"
-        if name == "cpu" and (card := _idle_card()):
-            console.warn(f"{card}, so this runs on the CPU.\n{_ANOTHER_BUILD}")
-    if name == "mps" and not torch.backends.mps.is_available():
-        raise InputError(f"There is no mps: torch {torch.__version__} sees no Apple GPU.\nUse --device cpu.")
-    if name in ("cpu", "mps"):
-        return torch.device(name)
-    kind, _, index = name.partition(":")
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise InputError(f"--device is {name!r}, but must be cpu, cuda, cuda:N or mps.")
-    number, count = int(index or 0) + _local_rank(), torch.cuda.device_count() * torch.cuda.is_available()
-    if number >= count or not _has_kernels(number):
-        if (number < count or not count) and (card := _idle_card()):
-            raise InputError(f"{card}.\n{_ANOTHER_BUILD}")
-        advice = "Start one process for each card." if _local_rank() else "Use --device cpu, or a card that is there."
-        raise InputError(f"There is no cuda:{number} to use: torch {torch.__version__} sees {count} GPUs.\n{advice}")
-    # cuDNN's attention makes a plan for each new shape, and packing gives hundreds.
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    return torch.device("cuda", number)
-
-
-def _local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK", "0"))
-
-
-def _has_kernels(number: int) -> bool:
-    """False for a card older than any that this build was compiled for, which torch still calls available."""
-    built = [int(found) for found in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
-    if not built or number >= torch.cuda.device_count():
-        return True
-    major, minor = torch.cuda.get_device_capability(number)
-    return 10 * major + minor >= min(built)
-
-
-def _idle_card() -> str | None:
-    """What to say of a card that the driver lists, unless the user has hidden the cards."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
-    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    try:
-        listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout
-    except (OSError, subprocess.SubprocessError):
-        return None
-    card, _, driver = listed.partition("\n")[0].rpartition(", ")
-    build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
-    return f"torch {torch.__version__}, {build}, can't use this machine's {card} with driver {driver}" if card else None
-
-
-IN_TRAINING = (
+# What to do about running out of memory.
+_IN_TRAINING = (
     "Halve --batch-size and double --gradient-accumulation, which keeps each step's rows; add --overwrite if the run "
     "has a checkpoint. Or lower --layers, add --freeze-embeddings, or inject again with a lower --max-length."
 )
 IN_PREDICTION = "Free the device's memory, or use --device cpu or --backend onnx."
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's own allocator has a class for it. The CPU's, Apple's, cuBLAS and cuDNN raise RuntimeErrors."""
-    signs = "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc"
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(re.search(signs, str(error))))
-
-
-@contextlib.contextmanager
-def reporting(device: object, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise CagbertError(f"Out of memory on {device}.\n{advice}") from error
-        raise
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Tensors = dict[str, torch.Tensor]
-_PREFETCHED = 2
-
-
 @dataclass(frozen=True)
 class Machine:
+    """A device, its precision, and this process's place among those that share the work."""
+
     device: torch.device
     rank: int = 0
     processes: int = 1
@@ -127,7 +58,9 @@ class Machine:
             return getattr(torch, self.chosen_precision)
         if not self.is_cuda:
             return torch.float32
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16
+        return torch.float16
 
     @property
     def width_multiple(self) -> int:
@@ -140,30 +73,42 @@ class Machine:
         return 96 if self.device.type == "cpu" else 4096
 
     def describe(self) -> str:
-        name = torch.cuda.get_device_name(self.device) if self.is_cuda else self.device.type
+        """A short name for the hardware, as a run's metrics record it."""
+        name = self.device.type
+        if self.is_cuda:
+            name = torch.cuda.get_device_name(self.device)
         if self.chosen_precision != "auto":
             name += f" in {self.chosen_precision}"
-        return name if self.processes == 1 else f"{self.processes} × {name}"
+        if self.processes > 1:
+            name = f"{self.processes} × {name}"
+        return name
 
     def introduction(self) -> str:
+        """The line that is printed before training."""
+        line = f"Device {self.device}"
         if self.is_cuda:
             card = torch.cuda.get_device_properties(self.device)
-            about = f" ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
-        else:
-            about = f" ({torch.get_num_threads()} threads)" * (self.device.type == "cpu")
-        others = f", the first of {self.processes} processes" * (self.processes > 1)
-        return f"Device {self.device}{about}{others}, in {str(self.precision).removeprefix('torch.')}"
+            line += f" ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
+        elif self.device.type == "cpu":
+            line += f" ({torch.get_num_threads()} threads)"
+        if self.processes > 1:
+            line += f", the first of {self.processes} processes"
+        precision = str(self.precision).removeprefix("torch.")
+        return f"{line}, in {precision}"
 
     def autocast(self) -> torch.autocast:
-        mixed = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
+        if self.precision == torch.float32:
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, self.precision)
 
     def dropout(self, width: int) -> contextlib.AbstractContextManager[object]:
-        """In a very narrow model, passing every operation through Python costs more than it saves."""
-        return QuickDropout() if self.device.type == "cpu" and width >= 128 else contextlib.nullcontext()
+        """The context for a training pass of a model so wide, in which dropout is quicker where it can be."""
+        if self.device.type == "cpu" and width >= _LEAST_WIDTH_FOR_QUICK_DROPOUT:
+            return QuickDropout()
+        return contextlib.nullcontext()
 
     def seed(self, seed: int) -> None:
-        """torch.manual_seed seeds every kind of device, which takes as long as a small model's forward pass."""
+        """Seed the CPU and this device. torch.manual_seed seeds every kind, as slowly as a small model's pass."""
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
             getattr(torch, self.device.type).manual_seed(seed)
@@ -192,7 +137,7 @@ class Machine:
         return tensor
 
     def gather(self, value: Item) -> list[Item]:
-        """Every process's `value`, by rank. Also a barrier."""
+        """Every process's `value`, by rank. It also waits until all of them are here."""
         values = [value] * self.processes
         if self.processes > 1:
             distributed.all_gather_object(values, value)
@@ -201,14 +146,14 @@ class Machine:
 
 @contextlib.contextmanager
 def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
-    """For training. Says what it is, and makes a message of running out of its memory."""
+    """The machine to train on. It is announced, and running out of its memory becomes a message."""
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     with (
         within_cpu_quota(),
         _joined(Machine(device, chosen_precision=precision)) as machine,
-        reporting(device, IN_TRAINING),
+        reporting(device, _IN_TRAINING),
     ):
         if machine.is_main:
             console.note(machine.introduction())
@@ -216,13 +161,103 @@ def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
 
 
 @contextlib.contextmanager
+def _joined(machine: Machine) -> Iterator[Machine]:
+    """The machine, joined with the other processes that torchrun started, if it did."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield machine
+        return
+    if machine.device.type == "mps":
+        raise InputError("--device mps is one GPU, which processes can't share.\nStart the command without torchrun.")
+    backend = "nccl" if machine.is_cuda else "gloo"
+    distributed.init_process_group(backend)
+    try:
+        yield replace(machine, rank=distributed.get_rank(), processes=distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
+
+
+def choose_device(name: str) -> torch.device:
+    """The device that --device names. Under torchrun, `cuda:N` is the first process's card, and the others follow."""
+    if name == "auto":
+        name = _best_kind_of_device()
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError(f"There is no mps: torch {torch.__version__} sees no Apple GPU.\nUse --device cpu.")
+    if name in ("cpu", "mps"):
+        return torch.device(name)
+    kind, _, index = name.partition(":")
+    index = index or "0"
+    if kind != "cuda" or not index.isdecimal():
+        raise InputError(f"--device is {name!r}, but must be cpu, cuda, cuda:N or mps.")
+    number = int(index) + _local_rank()
+    _check_card(number)
+    # cuDNN's attention makes a plan for each new shape, and packing gives hundreds.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return torch.device("cuda", number)
+
+
+def _best_kind_of_device() -> str:
+    if torch.cuda.is_available() and _has_kernels(_local_rank()):
+        return "cuda"
+    problem = _describe_unusable_card()
+    if problem:
+        console.warn(f"{problem}, so this runs on the CPU.\n{_ANOTHER_BUILD}")
+    return "cpu"
+
+
+def _check_card(number: int) -> None:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if number < count and _has_kernels(number):
+        return
+    # The build of torch may be at fault if it sees this card and has no kernels for it, or if it sees no card at all.
+    if number < count or not count:
+        problem = _describe_unusable_card()
+        if problem:
+            raise InputError(f"{problem}.\n{_ANOTHER_BUILD}")
+    advice = "Start one process for each card." if _local_rank() else "Use --device cpu, or a card that is there."
+    raise InputError(f"There is no cuda:{number} to use: torch {torch.__version__} sees {count} GPUs.\n{advice}")
+
+
+def _local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", "0"))
+
+
+def _has_kernels(number: int) -> bool:
+    """False for a card older than any that this build was compiled for, which torch still calls available."""
+    architectures = " ".join(torch.cuda.get_arch_list())
+    built = [int(capability) for capability in re.findall(r"sm_(\d+)", architectures)]
+    if not built or number >= torch.cuda.device_count():
+        return True
+    major, minor = torch.cuda.get_device_capability(number)
+    return 10 * major + minor >= min(built)
+
+
+def _describe_unusable_card() -> str | None:
+    """Says that torch can't use the card that the driver lists. None if it lists none, or the user has hidden them."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    card, _, driver = listed.partition("\n")[0].rpartition(", ")
+    if not card:
+        return None
+    build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+    return f"torch {torch.__version__}, {build}, can't use this machine's {card} with driver {driver}"
+
+
+@contextlib.contextmanager
 def within_cpu_quota() -> Iterator[None]:
-    """torch starts a thread for each core of the host, also in a container that may use only a few.
+    """Keep torch's threads within a container's quota. It would start one for each core of the host.
 
     A number that the environment sets is kept, and a program that imports cagbert gets its own number back.
     """
-    threads, cores = torch.get_num_threads(), process.usable_cores()
-    if is_lowered := threads > cores and not any(map(os.environ.get, ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))):
+    threads = torch.get_num_threads()
+    cores = process.usable_cores()
+    is_set_by_user = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+    is_lowered = threads > cores and not is_set_by_user
+    if is_lowered:
         torch.set_num_threads(cores)
     try:
         yield
@@ -231,19 +266,26 @@ def within_cpu_quota() -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether the error says that memory ran out, on any device.
+
+    Only CUDA's own allocator has a class for it. The CPU's, Apple's, cuBLAS and cuDNN raise RuntimeErrors.
+    """
+    if isinstance(error, MemoryError):
+        return True
+    signs = "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|ALLOCATION_FAILED|bad_alloc"
+    return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+
+
 @contextlib.contextmanager
-def _joined(machine: Machine) -> Iterator[Machine]:
-    """With the other processes that torchrun started, if it did."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield machine
-        return
-    if machine.device.type == "mps":
-        raise InputError("--device mps is one GPU, which processes can't share.\nStart the command without torchrun.")
-    distributed.init_process_group("nccl" if machine.is_cuda else "gloo")
+def reporting(device: object, advice: str) -> Iterator[None]:
+    """Turn running out of memory into a message that says what to change."""
     try:
-        yield replace(machine, rank=distributed.get_rank(), processes=distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise CagbertError(f"Out of memory on {device}.\n{advice}") from error
+        raise
 
 
 def prefetch(prepare: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -21,12 +21,13 @@ _ADVICE = "Give --model the hub name or the folder of a text encoder, such as BE
 
 
 def load_config(name: str) -> Any:
+    """The config of a model on the hub or in a folder. One that is no text encoder is refused."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = _load(name, transformers.AutoConfig)
-    kind = type(config)
+    config = _from_pretrained(name, transformers.AutoConfig)
     only_generates = (
-        kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
     )
     reads_text = all(hasattr(config, field) for field in ("vocab_size", "hidden_size", "num_hidden_layers"))
     if only_generates or config.is_encoder_decoder or not reads_text:
@@ -39,27 +40,42 @@ def load_config(name: str) -> Any:
 
 def configure(name: str, settings: TrainingSettings) -> Any:
     """The encoder's config, with the layers and the dropout that the flags ask for."""
-    config, layers = load_config(name), settings.layers
-    if layers not in (None, whole := config.num_hidden_layers):
-        if layers > whole:
-            raise InputError(f"--layers is {layers}, but {name} has only {whole}.")
-        if not family_of(config).can_cut_layers(config):
-            raise InputError(f"{name} has its layers in several groups, so --layers can't cut it.\nLeave it out.")
-        by_layer = {
-            key: value for key, value in vars(config).items() if isinstance(value, list) and len(value) == whole
-        }
-        config.update({"num_hidden_layers": layers, **{key: value[:layers] for key, value in by_layer.items()}})
-    for field in [field for field in vars(config) if "dropout" in field]:
-        of_attention = settings.attention_dropout if "attention" in field else None
-        if (share := settings.dropout if of_attention is None else of_attention) is not None:
-            setattr(config, field, share)
+    config = load_config(name)
+    if settings.layers is not None and settings.layers != config.num_hidden_layers:
+        _cut_layers(name, config, settings.layers)
+    dropout_fields = [field for field in vars(config) if "dropout" in field]
+    for field in dropout_fields:
+        if "attention" in field and settings.attention_dropout is not None:
+            setattr(config, field, settings.attention_dropout)
+        elif settings.dropout is not None:
+            setattr(config, field, settings.dropout)
     return config
 
 
+def _cut_layers(name: str, config: Any, layers: int) -> None:
+    all_layers = config.num_hidden_layers
+    if layers > all_layers:
+        raise InputError(f"--layers is {layers}, but {name} has only {all_layers}.")
+    if not family_of(config).can_cut_layers(config):
+        raise InputError(f"{name} has its layers in several groups, so --layers can't cut it.\nLeave it out.")
+    changes: dict[str, Any] = {"num_hidden_layers": layers}
+    for field, value in vars(config).items():
+        has_entry_for_each_layer = isinstance(value, list) and len(value) == all_layers
+        if has_entry_for_each_layer:
+            changes[field] = value[:layers]
+    config.update(changes)
+
+
 def load_encoder(name: str, config: Any, pooled: bool) -> Any:
-    """`pooled` says whether the head reads its pooler. An unused one is left out, or frozen, since DDP fails on it."""
-    has_option = "add_pooling_layer" in inspect.signature(transformers.MODEL_MAPPING[type(config)].__init__).parameters
-    encoder = _load_weights(name, transformers.AutoModel, config, **{"add_pooling_layer": pooled} if has_option else {})
+    """The encoder, with no head.
+
+    `pooled` says whether the head reads its pooler. An unused one is left out, or frozen, since DDP fails on it.
+    """
+    encoder_class = transformers.MODEL_MAPPING[type(config)]
+    options = {}
+    if "add_pooling_layer" in inspect.signature(encoder_class.__init__).parameters:
+        options["add_pooling_layer"] = pooled
+    encoder = _load_weights(name, transformers.AutoModel, config, **options)
     if getattr(encoder, "pooler", None) is not None:
         encoder.pooler.requires_grad_(pooled)
     return encoder
@@ -67,23 +83,31 @@ def load_encoder(name: str, config: Any, pooled: bool) -> Any:
 
 def load_with_head(name: str, config: Any, is_ner: bool) -> Any:
     """transformers' model for classifying texts or tokens, with the outputs that `config` names."""
-    task = "Token" if is_ner else "Sequence"
-    if type(config) not in getattr(transformers, f"MODEL_FOR_{task.upper()}_CLASSIFICATION_MAPPING"):
+    unit = "Token" if is_ner else "Sequence"
+    if type(config) not in getattr(transformers, f"MODEL_FOR_{unit.upper()}_CLASSIFICATION_MAPPING"):
         advice = _ADVICE if is_ner else "Use --head bigru."
-        raise InputError(f"transformers has no {task.lower()} classifier for {name}, a {config.model_type}.\n{advice}")
-    return _load_weights(name, getattr(transformers, f"AutoModelFor{task}Classification"), config)
+        raise InputError(f"transformers has no {unit.lower()} classifier for {name}, a {config.model_type}.\n{advice}")
+    auto_class = getattr(transformers, f"AutoModelFor{unit}Classification")
+    return _load_weights(name, auto_class, config)
 
 
 def position_table(encoder: Any) -> Any:
     """The embeddings of absolute positions, from a text's first token on; None if it has none."""
-    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
-    return table.weight[first_position(encoder) :] if isinstance(table, torch.nn.Embedding) else None
+    positions = _position_embeddings(encoder)
+    if not isinstance(positions, torch.nn.Embedding):
+        return None
+    return positions.weight[first_position(encoder) :]
 
 
 def first_position(encoder: Any) -> int:
-    """RoBERTa and its kin count from just after their padding's position."""
-    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
-    return 0 if (padding := getattr(table, "padding_idx", None)) is None else padding + 1
+    """The position of a text's first token. RoBERTa and its kin count from just after their padding's position."""
+    padding = getattr(_position_embeddings(encoder), "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def _position_embeddings(encoder: Any) -> Any:
+    embeddings = getattr(encoder, "embeddings", None)
+    return getattr(embeddings, "position_embeddings", None)
 
 
 def most_tokens(encoder: Any) -> int:
@@ -92,18 +116,20 @@ def most_tokens(encoder: Any) -> int:
 
 def check_fit(name: str, encoder: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
     """Refuse an encoder that reads other tokens than the shards, or fewer. `tokenizer` is their tokenizer.json."""
-    ours, size = vocabulary_of(json.loads(tokenizer)), encoder.config.vocab_size
+    shards_vocabulary = vocabulary_of(json.loads(tokenizer))
     try:
-        theirs = vocabulary_of(json.loads(load_tokenizer(name).to_str()))
+        model_vocabulary = vocabulary_of(json.loads(load_tokenizer(name).to_str()))
     except InputError:
         console.warn(f"{name} has no tokenizer, so only its vocabulary's size was compared with the shards'.")
-        theirs = ours
-    if theirs != ours or max(ours) >= size:
+        model_vocabulary = shards_vocabulary
+    size = encoder.config.vocab_size
+    if model_vocabulary != shards_vocabulary or max(shards_vocabulary) >= size:
         raise InputError(
-            f"The shards were made with the vocabulary of {tokenizer_name} ({len(ours):,} tokens), and {name} has "
-            f"another ({size:,} tokens).\nInject again with --tokenizer {name}, or give another --model."
+            f"The shards were made with the vocabulary of {tokenizer_name} ({len(shards_vocabulary):,} tokens), and "
+            f"{name} has another ({size:,} tokens).\nInject again with --tokenizer {name}, or give another --model."
         )
-    if max_length > (most := most_tokens(encoder)):
+    most = most_tokens(encoder)
+    if max_length > most:
         raise InputError(
             f"The shards were made with --max-length {max_length}, but {name} reads at most {most} tokens.\n"
             f"Inject again with --max-length {most}."
@@ -111,41 +137,48 @@ def check_fit(name: str, encoder: Any, tokenizer_name: str, tokenizer: str, max_
 
 
 def vocabulary_of(description: dict[str, Any]) -> dict[int, str]:
-    """Stripped, since reading vocab.txt trims the U+2028 that two of bert-base-chinese's tokens hold."""
+    """The tokens of a parsed tokenizer.json, by number.
+
+    They are stripped, since reading vocab.txt trims the U+2028 that two of bert-base-chinese's tokens hold.
+    """
     vocabulary = description["model"]["vocab"]
     if isinstance(vocabulary, list):
         return {number: token.strip() for number, (token, _) in enumerate(vocabulary)}
     return {number: token.strip() for token, number in vocabulary.items() if token.strip() not in ("", "##")}
 
 
-def _load_weights(name: str, kind: Any, config: Any, **options: Any) -> Any:
-    """In float32. A head, and a pooler, may start at random; nothing else may."""
+def _load_weights(name: str, auto_class: Any, config: Any, **options: Any) -> Any:
+    """The pretrained model, in float32. A head, and a pooler, may start at random; nothing else may."""
     # Else loading a pytorch_model.bin asks the hub, in the background, to open a pull request that converts it.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     options |= {"dtype": torch.float32, "weights_only": True, "ignore_mismatched_sizes": True}
     options["use_kernels"] = False  # Else a model on a GPU fetches native code from the hub, or fails where it can't.
-    model, report = _load(name, kind, config=config, output_loading_info=True, **options)
+    model, report = _from_pretrained(name, auto_class, config=config, output_loading_info=True, **options)
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
 
     def of_the_encoder(keys: Any) -> list[str]:
         return sorted(key for key in keys if key.startswith(prefix) and not key.startswith(f"{prefix}pooler"))
 
     advice = "Check that its config.json and its weights belong together."
-    if other := of_the_encoder(key for key, *_ in report["mismatched_keys"]):
-        raise InputError(f"The model {name} can't be loaded: {console.listed(other, 3)} have another size.\n{advice}")
-    if missing := of_the_encoder(report["missing_keys"]):
-        raise InputError(
-            f"{name} has no weights for {console.listed(missing, 3)}, which would start at random.\n{advice}"
-        )
+    mismatched = of_the_encoder(key for key, *_ in report["mismatched_keys"])
+    if mismatched:
+        listed = console.listed(mismatched, 3)
+        raise InputError(f"The model {name} can't be loaded: {listed} have another size.\n{advice}")
+    missing = of_the_encoder(report["missing_keys"])
+    if missing:
+        listed = console.listed(missing, 3)
+        raise InputError(f"{name} has no weights for {listed}, which would start at random.\n{advice}")
     for tensor in model.state_dict(keep_vars=True).values():
         tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.
     return model
 
 
-def _load(name: str, kind: Any, **options: Any) -> Any:
-    for cached_only in (True,) if os.path.exists(name) else (True, False):
+def _from_pretrained(name: str, auto_class: Any, **options: Any) -> Any:
+    """Load from a folder or from the hub's cache, and ask the hub itself only if the cache fails."""
+    attempts = [True] if os.path.exists(name) else [True, False]
+    for local_only in attempts:
         try:
-            return kind.from_pretrained(name, local_files_only=cached_only, trust_remote_code=False, **options)
+            return auto_class.from_pretrained(name, local_files_only=local_only, trust_remote_code=False, **options)
         except pickle.UnpicklingError as error:
             raise InputError(
                 f"The pytorch_model.bin of {name} is damaged, or is a pickle of more than weights, which could run "

@@ -1,13 +1,4 @@
-"""What differs between families of encoders: embeddings go in, and token states and a pooled state come out.
-
-What a family decides. The defaults ask nothing of an encoder but transformers' usual arguments.
-
-`inputs` are the encoder's keywords, and `first_slots` count through all lanes.
-
-BERT, and the families that share its layers or its head.
-
-The families, by their config's `model_type`.
-"""
+"""What differs between families of encoders: embeddings go in, and token states and a pooled state come out."""
 
 from typing import Any
 
@@ -18,6 +9,8 @@ from training.model.devices import Tensors
 
 
 class Family:
+    """What a family decides. The defaults ask nothing of an encoder but transformers' usual arguments."""
+
     # Whether it obeys any mask and any positions, so that rows side by side in a lane equal separate ones, and a view
     # may say which token sees which. Set only where a test shows that.
     packs = False
@@ -28,11 +21,17 @@ class Family:
         return True
 
     def head_dropout(self, config: Any) -> float:
-        shares = (getattr(config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob", "dropout"))
-        return next((share for share in shares if share is not None), 0.1)
+        for name in ("classifier_dropout", "hidden_dropout_prob", "dropout"):
+            share = getattr(config, name, None)
+            if share is not None:
+                return share
+        return 0.1
 
     def first(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
-        """Each sequence's first state, as `[sequence, width]`. The encoder's own pooling sees only slot 0 of a lane."""
+        """Each sequence's first state, as `[sequence, width]`. The encoder's own pooling sees only slot 0 of a lane.
+
+        `inputs` are the encoder's keywords, and `first_slots` count through all lanes.
+        """
         return encoder(**inputs).last_hidden_state.flatten(0, 1)[first_slots]
 
     def pool(self, encoder: Any, first: Tensor) -> Any:
@@ -41,26 +40,38 @@ class Family:
 
 
 class Packed(Family):
+    """A family whose sequences may lie side by side in a lane."""
+
     packs = True
 
 
 class Relative(Family):
+    """A family with relative positions, whose sequences each need a lane."""
+
     why_no_tree = "it has no absolute positions, and tells distances by where the tokens stand"
 
 
 class Roberta(Packed):
+    """A family that has BERT's layers."""
+
     def first(self, encoder: Any, inputs: Tensors, first_slots: Tensor) -> Tensor:
         """Nothing reads the last layer's other states, so three quarters of that layer is run on `[CLS]` alone."""
-        mask, (*layers, last) = inputs["attention_mask"], encoder.encoder.layer
-        states = encoder.embeddings(**{name: value for name, value in inputs.items() if name != "attention_mask"})
+        embedding_inputs = dict(inputs)
+        mask = embedding_inputs.pop("attention_mask")
+        states = encoder.embeddings(**embedding_inputs)
+        *layers, last = encoder.encoder.layer
         for layer in layers:
             states = layer(states, mask)
         context = last.attention.self(states, attention_mask=mask)[0]
-        attended = last.attention.output(context.flatten(0, 1)[first_slots], states.flatten(0, 1)[first_slots])
+        first_context = context.flatten(0, 1)[first_slots]
+        first_states = states.flatten(0, 1)[first_slots]
+        attended = last.attention.output(first_context, first_states)
         return last.feed_forward_chunk(attended)
 
 
 class Bert(Roberta):
+    """A family that has BERT's layers, and also its pooler and its head."""
+
     has_linear_head = True
 
     def pool(self, encoder: Any, first: Tensor) -> Tensor:
@@ -80,6 +91,7 @@ class Albert(Packed):
         return encoder.pooler_activation(encoder.pooler(first))
 
 
+# The keys are the `model_type` of a config.
 FAMILIES: dict[str, Family] = {
     "bert": Bert(),
     "ernie": Bert(),

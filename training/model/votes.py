@@ -15,12 +15,14 @@ from torch.nn.functional import cross_entropy, embedding_bag
 from kg.ragged import Array
 
 _ITERATIONS = 50
-_PRIOR_REMOVED = 0.5  # The encoder's logits already hold how common each tag is.
+# The encoder's logits already hold how common each tag is, so this share of that is taken out of the votes.
+_PRIOR_REMOVED = 0.5
 
 
 def forward(table: Tensor, features: Tensor, logits: Tensor | float = 0.0) -> Tensor:
     """Each token's `logits`, plus its votes."""
-    if table.requires_grad:  # Fitting sums over all tokens at once. This copies no line, but ONNX has no such operator.
+    if table.requires_grad:
+        # Fitting sums over all tokens at once. This copies no line, but ONNX has no such operator.
         summed = embedding_bag(features, table, mode="sum", padding_idx=0)
     else:
         summed = (table[features] * (features > 0)[..., None]).sum(dim=1)
@@ -30,17 +32,21 @@ def forward(table: Tensor, features: Tensor, logits: Tensor | float = 0.0) -> Te
 def fit(shape: torch.Size, features: Array, tags: Array) -> Tensor:
     """The table that best tells these tokens' `tags`. Importing scikit-learn would take longer than this does."""
     # Tokens with the same features and tag count as one, with a weight.
-    distinct, weights = map(torch.from_numpy, np.unique(np.column_stack([tags, features]), axis=0, return_counts=True))
+    distinct, counts = np.unique(np.column_stack([tags, features]), axis=0, return_counts=True)
+    distinct_tags = torch.from_numpy(distinct)[:, 0]
+    distinct_features = torch.from_numpy(distinct)[:, 1:]
+    weights = torch.from_numpy(counts)
     table = torch.zeros(shape, requires_grad=True)
     optimizer = torch.optim.LBFGS([table], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        errors = cross_entropy(forward(table, distinct[:, 1:]), distinct[:, 0], reduction="none")
+        errors = cross_entropy(forward(table, distinct_features), distinct_tags, reduction="none")
         total = (weights * errors).sum() + table.square().sum() / 2
         total.backward()
         return total
 
     optimizer.step(loss)
-    table.detach().numpy()[0] -= _PRIOR_REMOVED * np.log1p(np.bincount(tags, minlength=shape[1]))
+    log_prior = np.log1p(np.bincount(tags, minlength=shape[1]))
+    table.detach().numpy()[0] -= _PRIOR_REMOVED * log_prior
     return table.detach()

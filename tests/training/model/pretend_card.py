@@ -92,7 +92,6 @@ def installed():
     torch._C._set_only_lift_cpu_tensors(True)  # Else `torch.tensor(…, device=…)` goes round `EveryOperation`.
     with (
         mock.patch.object(devices, "choose_device", return_value=CARD),
-        mock.patch.object(devices, "choose_device", return_value=CARD),
         mock.patch.object(devices.Machine, "width_multiple", 8),
         mock.patch.object(torch.accelerator, "synchronize"),
         mock.patch.object(torch.accelerator, "current_accelerator", return_value=None),
