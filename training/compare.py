@@ -14,22 +14,25 @@ from pipeline.shards import Manifest, read_manifest
 from pipeline.storage import folders, fs
 from pipeline.support import cli, console
 from training.comparison import page, tables
-from training.comparison.summary import count_operations, graph_alone, main_scores, summarise
-from training.comparison.trials import ScoredRows, Trials, choose_views, control_of, run_trials
+from training.comparison.summary import count_operations, main_scores, score_graph_alone, summarise
+from training.comparison.trials import ScoredRows, Trials, choose_views, is_candidate, run_trials
 from training.data.splits import labelled_rows
-from training.data.views import NO_GRAPH
 from training.results import Comparison
 from training.runs import check_place
 from training.settings import CompareSettings, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
 
-COMPARISON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
-_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only", "best_answer"}
+COMPARISON = "comparison.json"
+PAGE = "comparison.html"
+_RUNS = "runs"
+# The settings that comparison.json records: the few that --quick reads, or else all but those that vary by trial.
+_QUICK_SETTINGS = {"max_train_rows", "max_eval_rows", "metric"}
+_SETTINGS_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only", "best_answer"}
 
 
 @dataclass(frozen=True)
-class ComparisonPlan:
+class _Plan:
     shards: str
     output: Path
     manifest: Manifest
@@ -42,115 +45,134 @@ class ComparisonPlan:
 @cli.command
 def main(argv: list[str]) -> None:
     example = "--shards out/reviews --output out/reviews-compared --quick"
-    if summary := run(cli.SettingsParser("compare", CompareSettings, example).settings(argv)).summary:
-        print(summary)
+    settings = cli.SettingsParser("compare", CompareSettings, example).settings(argv)
+    comparison = run(settings)
+    if comparison.summary:
+        print(comparison.summary)
 
 
 def run(settings: CompareSettings) -> Comparison:
-    """Of several processes, only the first has the views and a summary."""
+    """Train the views and write their comparison. Of several processes, only the first gets the views and a summary."""
     plan = _plan(settings)
     task = task_to_train(plan.shards, plan.manifest, plan.settings)
     if not labelled_rows(plan.manifest, "test"):
         raise InputError(
             f"{plan.shards} has no labelled test rows to compare on.\nGive {console.command('inject')} a test file."
         )
-
     if plan.quick:
-        from training.comparison.quick_trials import QuickTrials
-
-        with _claim(plan), _test_rows(plan, task) as (test, cache):
-            regression = QuickTrials(plan.shards, plan.manifest, plan.settings, test, cache)
-            return _report(plan, run_trials(plan.views, plan.seeds, regression.train, test), test, {})
-
-    from training.comparison.full_trials import FullTrials
-    from training.model.devices import open_machine
-
-    with (
-        open_machine(settings.device, settings.precision) as machine,
-        _claim(plan) if machine.is_main else contextlib.nullcontext(),
-        _test_rows(plan, task) as (test, _),
-    ):
-        runs, given = plan.output / RUNS, settings.given(TrainingSettings)
-        tuner = FullTrials(plan.shards, runs, given, settings.checkpoint_steps, settings.overwrite, machine)
-        views = tuner.expressible(plan.views, named=_named_views(settings) is not None)
-        trials = run_trials(views, plan.seeds, tuner.train, test)
-        curve, labelled = {}, min(labelled_rows(plan.manifest, "train"), settings.max_train_rows or sys.maxsize)
-        for rows in (rows for rows in settings.curve if rows < labelled):
-            fewer, folder = given | {"max_train_rows": rows}, runs / f"{rows}-rows"
-            smaller = FullTrials(plan.shards, folder, fewer, settings.checkpoint_steps, settings.overwrite, machine)
-            candidates = (view for view in views if view == NO_GRAPH or control_of(view))
-            curve[rows] = {view: [smaller.train(view, seed) for seed in plan.seeds] for view in candidates}
-        if settings.curve:
-            curve[labelled] = {view: trials[view] for view in views if view == NO_GRAPH or control_of(view)}
-        if not machine.is_main:
-            return Comparison(str(plan.output), "", {}, None, [])
-        return _report(replace(plan, settings=tuner.settings), trials, test, curve)
+        return _compare_quickly(plan, task)
+    return _compare_in_full(plan, task, settings)
 
 
-def _named_views(settings: CompareSettings) -> str | None:
-    return ",".join(settings.views) or None
-
-
-def _plan(settings: CompareSettings) -> ComparisonPlan:
-    training, manifest = settings.part(TrainingSettings), read_manifest(settings.shards)
-    if settings.quick:  # A full comparison's defaults are its recipe's.
-        from training.comparison.quick_trials import bounded
+def _plan(settings: CompareSettings) -> _Plan:
+    training = settings.part(TrainingSettings)
+    manifest = read_manifest(settings.shards)
+    if settings.quick:  # A full comparison takes its defaults from its recipe.
+        from training.comparison.quick_trials import with_row_limits
 
         if training.positive_label is None:
             training = replace(training, positive_label=default_positive(settings.shards, manifest))
-        training = bounded(training, manifest)
-    views = choose_views(_named_views(settings), manifest, settings.quick)
-    seeds = range(training.seed, training.seed + (1 if settings.quick else settings.seeds))
-    return ComparisonPlan(settings.shards, settings.output, manifest, training, views, seeds, settings.quick)
+        training = with_row_limits(training, manifest)
+    views = choose_views(settings.views, manifest, settings.quick)
+    seed_count = 1 if settings.quick else settings.seeds
+    seeds = range(training.seed, training.seed + seed_count)
+    return _Plan(settings.shards, settings.output, manifest, training, views, seeds, settings.quick)
+
+
+def _compare_quickly(plan: _Plan, task: Task) -> Comparison:
+    from training.comparison.quick_trials import QuickTrials
+
+    with _claim_output(plan), tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
+        test = ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache))
+        trainer = QuickTrials(plan.shards, plan.manifest, plan.settings, test, Path(cache))
+        trials = run_trials(plan.views, plan.seeds, trainer.train, test)
+        return _report(plan, trials, test, curve={})
+
+
+def _compare_in_full(plan: _Plan, task: Task, settings: CompareSettings) -> Comparison:
+    from training.comparison.full_trials import FullTrials
+    from training.model.devices import open_machine
+
+    with contextlib.ExitStack() as stack:
+        machine = stack.enter_context(open_machine(settings.device, settings.precision))
+        if machine.is_main:
+            stack.enter_context(_claim_output(plan))
+        cache = stack.enter_context(tempfile.TemporaryDirectory(prefix="cagbert-"))
+        test = ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache))
+
+        runs = plan.output / _RUNS
+        given = settings.given(TrainingSettings)
+        trainer = FullTrials(plan.shards, runs, given, settings.checkpoint_steps, settings.overwrite, machine)
+        views = trainer.expressible(plan.views, named=bool(settings.views))
+        trials = run_trials(views, plan.seeds, trainer.train, test)
+
+        # The curve has the trials by their number of labelled rows. Those above are its last point.
+        curve: dict[int, Trials] = {}
+        candidates = [view for view in views if is_candidate(view)]
+        all_rows = min(labelled_rows(plan.manifest, "train"), settings.max_train_rows or sys.maxsize)
+        for rows in settings.curve:
+            if rows < all_rows:
+                folder = runs / f"{rows}-rows"
+                fewer = given | {"max_train_rows": rows}
+                smaller = FullTrials(plan.shards, folder, fewer, settings.checkpoint_steps, settings.overwrite, machine)
+                curve[rows] = {view: [smaller.train(view, seed) for seed in plan.seeds] for view in candidates}
+        if settings.curve:
+            curve[all_rows] = {view: trials[view] for view in candidates}
+
+        if not machine.is_main:
+            return Comparison(str(plan.output), "", {}, None, [])
+        return _report(replace(plan, settings=trainer.settings), trials, test, curve)
 
 
 @contextlib.contextmanager
-def _claim(plan: ComparisonPlan) -> Iterator[None]:
+def _claim_output(plan: _Plan) -> Iterator[None]:
     check_place(plan.output, plan.shards)
-    folders.check_owned(str(plan.output), "--output", (COMPARISON, PAGE, RUNS).__contains__)
-    if plan.quick and any((plan.output / RUNS).glob("*/run.json")):
+    folders.check_owned(str(plan.output), "--output", lambda name: name in (COMPARISON, PAGE, _RUNS))
+    if plan.quick and any((plan.output / _RUNS).glob("*/run.json")):
         raise InputError(f"{plan.output} holds a full comparison, which a hint would replace.\nGive another --output.")
     with folders.lock(str(plan.output)):
         yield
 
 
-@contextlib.contextmanager
-def _test_rows(plan: ComparisonPlan, task: Task) -> Iterator[tuple[ScoredRows, Path]]:
-    """Also yields the folder that the splits are cached in."""
-    with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
-        yield ScoredRows(plan.shards, plan.manifest, task, plan.settings.max_eval_rows, Path(cache)), Path(cache)
-
-
-def _report(plan: ComparisonPlan, trials: Trials, test: ScoredRows, curve: dict[int, Trials]) -> Comparison:
+def _report(plan: _Plan, trials: Trials, test: ScoredRows, curve: dict[int, Trials]) -> Comparison:
+    """Write comparison.json and its page."""
     manifest = plan.manifest
-    settings = asdict(plan.settings) | {"model": plan.settings.model or manifest.tokenizer}
-    used = ("max_train_rows", "max_eval_rows", "metric") if plan.quick else settings.keys() - _BY_TRIAL
     tallies = {view: test.tallies(by_seed) for view, by_seed in trials.items()}
+    sources = manifest.graph["sources"] if manifest.graph else []
     comparison: dict[str, Any] = summarise(trials, tallies, test, plan.seeds, plan.quick) | {
         "task": manifest.task,
         "shards": manifest.fingerprint,
-        "graph": [source["name"] for source in manifest.graph["sources"]] if manifest.graph else [],
-        "settings": {name: value for name, value in settings.items() if name in used},
+        "graph": [source["name"] for source in sources],
+        "settings": _recorded_settings(plan),
         "seconds": manifest.seconds,
         "operations": count_operations(plan.shards, manifest),
-        "graph_only": graph_alone(plan.shards, plan.settings, plan.seeds),
-        "curve": [
-            {
-                "rows": rows,
-                "views": main_scores(by_view, plan.shards, replace(plan.settings, max_train_rows=rows), plan.seeds),
-            }
-            for rows, by_view in curve.items()
-        ],
+        "graph_only": score_graph_alone(plan.shards, plan.settings, plan.seeds),
+        "curve": [_curve_point(plan, rows, point_trials) for rows, point_trials in curve.items()],
     }
-    if warning := tables.worse_than_graph(comparison):
+    warning = tables.worse_than_graph(comparison)
+    if warning:
         console.warn(warning)
+
+    page_path = str(plan.output / PAGE)
     html = page.render(comparison, trials, tallies, test)
-    fs.write(str(plan.output / PAGE), html.encode(errors="backslashreplace"))
+    fs.write(page_path, html.encode(errors="backslashreplace"))
     fs.write_json(str(plan.output / COMPARISON), comparison)
-    summary, table = tables.for_terminal(comparison, str(plan.output / PAGE)), rows_of(tables.scores(comparison))
-    return Comparison(
-        str(plan.output), console.printable(summary), comparison["views"], comparison["run_to_use"], table
-    )
+    summary = console.printable(tables.for_terminal(comparison, page_path))
+    table = rows_of(tables.scores(comparison))
+    return Comparison(str(plan.output), summary, comparison["views"], comparison["run_to_use"], table)
+
+
+def _recorded_settings(plan: _Plan) -> dict[str, Any]:
+    settings = asdict(plan.settings)
+    settings["model"] = plan.settings.model or plan.manifest.tokenizer
+    if plan.quick:
+        return {name: value for name, value in settings.items() if name in _QUICK_SETTINGS}
+    return {name: value for name, value in settings.items() if name not in _SETTINGS_BY_TRIAL}
+
+
+def _curve_point(plan: _Plan, rows: int, trials: Trials) -> dict[str, Any]:
+    settings = replace(plan.settings, max_train_rows=rows)
+    return {"rows": rows, "views": main_scores(trials, plan.shards, settings, plan.seeds)}
 
 
 if __name__ == "__main__":

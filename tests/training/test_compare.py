@@ -77,7 +77,7 @@ def test_an_unclear_verdict_says_what_would_settle_it_and_a_run_is_named(whole):
 
 def test_the_default_views_are_those_that_suit_the_shards(example_shards, shards_for):
     plain, tagged = (
-        choose_views(None, read_manifest(str(shards)), False) for shards in (example_shards, shards_for("ner"))
+        choose_views((), read_manifest(str(shards)), False) for shards in (example_shards, shards_for("ner"))
     )
     assert plain == ["none", "append", "kbert", "cag", "shuffled"]
     assert tagged == ["none", "append", "kbert", "marks", "shuffled", "shuffled_marks"]

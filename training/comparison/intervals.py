@@ -8,7 +8,7 @@ from kg.ragged import Array
 from training.tasks.metrics import Tally
 
 CONFIDENCE = 0.92  # A verdict looks at one end, so it errs at most 4% of the time: under 5%, with room to spare.
-POWER = 0.8
+_POWER = 0.8
 
 
 class Noise(NamedTuple):
@@ -27,32 +27,44 @@ class Noise(NamedTuple):
         What varies with the seed, and what doesn't, each get their own t interval, and the two add as squares
         (Banerjee's rule). A bootstrap, or Welch's degrees of freedom, would trust three seeds that agree by chance.
         """
-        from scipy.special import stdtrit  # Here, so that a missing extra is reported as the commands report errors.
+        from scipy.special import stdtrit  # It is slow to import, and the command's help doesn't need it.
 
-        over_cases, over_seeds = (stdtrit(max(count - 1, 1), share) ** 2 for count in (self.cases, self.seeds))
-        of_runs = max(over_seeds * (self.of_seeds + self.of_both), over_cases * self.of_both) / self.seeds
+        t_squared_cases = stdtrit(max(self.cases - 1, 1), share) ** 2
+        t_squared_seeds = stdtrit(max(self.seeds - 1, 1), share) ** 2
+        of_one_run = max(t_squared_seeds * (self.of_seeds + self.of_both), t_squared_cases * self.of_both)
         # One imagined case fixed and one broken, so that a handful of changes all one way isn't taken for certainty.
-        return float(np.sqrt(over_cases * (self.of_cases + 2 * (self.span / self.cases) ** 2) + of_runs))
+        of_imagined_cases = 2 * (self.span / self.cases) ** 2
+        return float(np.sqrt(t_squared_cases * (self.of_cases + of_imagined_cases) + of_one_run / self.seeds))
 
     def findable(self) -> float:
-        """The true difference whose interval would leave out zero in `POWER` of such comparisons."""
-        return self.margin() + self.margin(POWER)
+        """The true difference whose interval would leave out zero in `_POWER` of such comparisons."""
+        return self.margin() + self.margin(_POWER)
 
     def scaled(self, seeds: int, times_the_cases: float = 1) -> "Noise":
-        """What a larger comparison can expect."""
-        of_cases, of_both = self.of_cases / times_the_cases, self.of_both / times_the_cases
-        return Noise(of_cases, max(self.of_seeds, 0), of_both, round(self.cases * times_the_cases), seeds, self.span)
+        """The noise that a larger comparison can expect."""
+        return Noise(
+            of_cases=self.of_cases / times_the_cases,
+            of_seeds=max(self.of_seeds, 0),
+            of_both=self.of_both / times_the_cases,
+            cases=round(self.cases * times_the_cases),
+            seeds=seeds,
+            span=self.span,
+        )
 
 
 class Difference(NamedTuple):
+    """A mean difference and its interval. It has no `noise` if there are too few cases to measure that."""
+
     mean: float
     low: float
     high: float
     noise: Noise | None = None
 
     def as_gain(self, sign: int) -> "Difference":
-        """Turned round if lower scores are better."""
-        return self if sign > 0 else Difference(-self.mean, -self.high, -self.low, self.noise)
+        """The difference, turned round if lower scores are better."""
+        if sign > 0:
+            return self
+        return Difference(-self.mean, -self.high, -self.low, self.noise)
 
 
 def scores_of(tallies: list[Tally]) -> Array:
@@ -60,23 +72,34 @@ def scores_of(tallies: list[Tally]) -> Array:
     return np.array([tally.score() for tally in tallies])
 
 
-def paired_difference(ours: list[Tally], theirs: list[Tally], span: float = 1.0) -> Difference:
-    """From the tallies of the same seeds on the same cases. With one seed, the interval covers only the cases.
+def paired_difference(tallies: list[Tally], other_tallies: list[Tally], span: float = 1.0) -> Difference:
+    """One view's score minus another's, from their tallies for the same seeds and the same cases.
 
-    `span` is the width of the metric's range.
+    With one seed, the interval covers only the cases. `span` is the width of the metric's range.
     """
-    by_seed = scores_of(ours) - scores_of(theirs)
-    mean, seeds = float(by_seed.mean()), len(by_seed)
-    cases = int(np.any([tally.by_row()[1] for tally in (*ours, *theirs)], axis=0).sum())
-    most = max(span, 2 * abs(mean)) if abs(mean) > span else span
+    by_seed = scores_of(tallies) - scores_of(other_tallies)
+    mean = float(by_seed.mean())
+    seeds = len(by_seed)
+    denominators = [tally.by_row()[1] for tally in (*tallies, *other_tallies)]
+    cases = int(np.any(denominators, axis=0).sum())
+    bound = span
+    if abs(mean) > span:  # An RMSE has no true bound.
+        bound = 2 * abs(mean)
     if cases < 2:
-        return Difference(mean, -most, most)
-    by_case = _influence(ours) - _influence(theirs)
-    of_both = float(by_case.var(axis=0, ddof=1).sum()) if seeds > 1 else 0.0
-    # Both the mean over seeds and the spread between them hold `of_both`, which must count only once.
-    of_cases = max(float((by_case.mean(axis=0) ** 2).sum()) - of_both / seeds, 0)
-    noise = Noise(of_cases, float(by_seed.var(ddof=1)) - of_both if seeds > 1 else 0.0, of_both, cases, seeds, span)
-    return Difference(mean, max(mean - noise.margin(), -most), min(mean + noise.margin(), most), noise)
+        return Difference(mean, -bound, bound)
+
+    by_case = _influence(tallies) - _influence(other_tallies)
+    of_both = 0.0
+    of_seeds = 0.0
+    # Both the spread between seeds and the mean over them hold `of_both`, which must count only once.
+    if seeds > 1:
+        of_both = float(by_case.var(axis=0, ddof=1).sum())
+        of_seeds = float(by_seed.var(ddof=1)) - of_both
+    of_mean = float((by_case.mean(axis=0) ** 2).sum())
+    of_cases = max(of_mean - of_both / seeds, 0)
+    noise = Noise(of_cases, of_seeds, of_both, cases, seeds, span)
+    margin = noise.margin()
+    return Difference(mean, max(mean - margin, -bound), min(mean + margin, bound), noise)
 
 
 def _influence(tallies: list[Tally]) -> Array:

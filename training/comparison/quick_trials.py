@@ -1,4 +1,7 @@
-"""Trials that fit logistic regression to character n-grams: a hint in seconds, with no encoder."""
+"""Trials that fit logistic regression to character n-grams: a hint in seconds, with no encoder.
+
+An *item* is what gets an answer: a row, or in NER a token.
+"""
 
 import copy
 import time
@@ -24,167 +27,245 @@ from training.data.examples import Examples
 from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample
 from training.data.views import NO_GRAPH, VIEWS, WHOLE_ROW, donors
 from training.settings import TrainingSettings
+from training.tasks.classification import Task
 from training.tasks.registry import task_to_train
 
-MOST_ROWS, MOST_TAGGED_ROWS, MOST_LABELS, MOST_CHARACTERS = 20_000, 2_000, 100, 512
+MOST_LABELS = 100
+_MOST_ROWS = 20_000
+_MOST_TAGGED_ROWS = 2_000
+_MOST_CHARACTERS = 512
 _MOST_OUTPUTS = 10_000_000
+_DENSE_ROWS_AT_A_TIME = 256
 _CERTAIN = 20.0  # The logit of a label that train has always, or never.
-_WHOLE = 1 << 30  # A length that cuts no row into windows.
+_NO_LENGTH_LIMIT = 1 << 30  # A length that cuts no row into windows.
 _OVERLAP_GRADES = 5
 _WEIGHT_OF_FACTS = 0.5  # A row's few facts would otherwise weigh as much as all its text, and drown it in noise.
-Fact = dict[str, Any]
+# The stretches that describe a token, as a start and an end among the five tokens that have it in their middle.
+_NEIGHBOURHOODS = ((0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (1, 3), (2, 4))
+
+_Fact = dict[str, Any]
+_Features = Iterable[list[str]]  # Each item's features, by name.
 
 
-def bounded(settings: TrainingSettings, manifest: Manifest) -> TrainingSettings:
-    """With limits on the rows, unless they are given. Every row, or token, has an output for each label."""
-    is_ner = manifest.is_ner
-    outputs = len(manifest.labels) * (2 * manifest.total("text_tokens") / manifest.total("rows") if is_ner else 1)
-    most = int(min(MOST_ROWS, _MOST_OUTPUTS / max(outputs, 1))) or 1
-    train = settings.max_train_rows or (MOST_TAGGED_ROWS if is_ner else MOST_ROWS)
-    return replace(settings, max_train_rows=train, max_eval_rows=settings.max_eval_rows or most)
+def with_row_limits(settings: TrainingSettings, manifest: Manifest) -> TrainingSettings:
+    """The settings, with limits on the rows where none are given. Every item has an output for each label."""
+    outputs_per_row: float = len(manifest.labels)
+    train_rows = _MOST_ROWS
+    if manifest.is_ner:
+        outputs_per_row *= 2 * manifest.total("text_tokens") / manifest.total("rows")
+        train_rows = _MOST_TAGGED_ROWS
+    eval_rows = int(min(_MOST_ROWS, _MOST_OUTPUTS / max(outputs_per_row, 1)))
+    return replace(
+        settings,
+        max_train_rows=settings.max_train_rows or train_rows,
+        max_eval_rows=settings.max_eval_rows or max(eval_rows, 1),
+    )
 
 
 class QuickTrials:
+    """Fits a linear model for each of the task's outputs. All views share the features of the texts."""
+
     def __init__(
         self, shards: str, manifest: Manifest, settings: TrainingSettings, test: ScoredRows, cache: Path
     ) -> None:
-        self.task = task = task_to_train(shards, manifest, settings)
+        task = task_to_train(shards, manifest, settings)
+        self._task = task
         chosen = sample(labelled_rows(manifest, "train"), settings.max_train_rows, settings.seed)
-        self.splits = {"train": read_whole(shards, manifest, "train", chosen), "test": test.rows}
+        train = read_whole(shards, manifest, "train", chosen)
+        self._splits = {"train": train, "test": test.rows}
         if labelled_rows(manifest, "dev"):
-            chosen = task.sample(open_split(shards, manifest, "dev", cache, task.columns), settings.max_eval_rows)
-            self.splits["dev"] = read_whole(shards, manifest, "dev", chosen)
-        self._describe = _token_features if task.is_ner else _row_features
-        self._texts = self._vectors({split: self._describe(rows, None) for split, rows in self.splits.items()})
-        task.fit(SplitRows([self.splits["train"]]), np.arange(len(chosen)))
-        self._learnt, self._yes = self._targets()
-        self._outputs = np.argsort(-self._yes.getnnz(axis=0), kind="stable")[:MOST_LABELS]
+            dev = open_split(shards, manifest, "dev", cache, task.columns)
+            chosen = task.sample(dev, settings.max_eval_rows)
+            self._splits["dev"] = read_whole(shards, manifest, "dev", chosen)
+
+        describe_texts = _token_text_features if task.is_ner else _row_text_features
+        self._text_vectors = _vectorise({split: describe_texts(rows) for split, rows in self._splits.items()})
+        task.fit(SplitRows([train]), np.arange(len(chosen)))
+        self._learnt_items, self._targets = _sparse_targets(task, train)
+        commonest_first = np.argsort(-self._targets.getnnz(axis=0), kind="stable")
+        self._learnt_outputs = commonest_first[:MOST_LABELS]
         if len(task.output_names) > MOST_LABELS:
             console.warn(f"--quick learns only the commonest {MOST_LABELS} of {len(task.output_names):,} labels.")
 
     def train(self, view: str, seed: int) -> Trial:
-        started, task, features = time.perf_counter(), copy.copy(self.task), self._texts
-        if view != NO_GRAPH:
-            facts = self._vectors(self._knowledge(view, seed))
-            features = {
-                split: scipy.sparse.hstack([features[split], _WEIGHT_OF_FACTS * facts[split]], "csr") for split in facts
-            }
-        items = features["train"][self._learnt]
-        models = {output: _fit(items, self._yes[:, output].toarray().ravel(), seed) for output in self._outputs}
+        started = time.perf_counter()
+        vectors = self._vectors(view, seed)
+        items = vectors["train"][self._learnt_items]
+        models = {}
+        for output in self._learnt_outputs:
+            targets = self._targets[:, output].toarray().ravel()
+            models[output] = _fit(items, targets, seed)
         metrics: dict[str, Any] = {"seconds": {"training": time.perf_counter() - started}}
-        for split in [split for split in ("dev", "test") if split in self.splits]:
-            rows = self.splits[split]
-            logits = np.full((features[split].shape[0], len(task.output_names)), -_CERTAIN, np.float32)
-            for output, model in models.items():
-                logits[:, output] = _decide(model, features[split])
-            if task.scale:
-                logits = task.scale[0] + task.scale[1] * logits.astype(np.float64)
-            lengths = rows["text_length"].to_numpy()
-            outputs = np.split(logits, np.cumsum(lengths)[:-1]) if task.is_ner else list(logits)
-            if split == "dev":
-                task.tune(outputs, rows)
-            metrics[split] = task.report(outputs, rows)
-        return Trial(task, outputs, metrics | {"train": {"rows": len(self.splits["train"])}}, [], None)
 
-    def _knowledge(self, view: str, seed: int) -> dict[str, Iterable[list[str]]]:
+        task = copy.copy(self._task)  # Each trial tunes its own thresholds.
+        if "dev" in self._splits:
+            dev = self._splits["dev"]
+            dev_outputs = _outputs(task, models, vectors["dev"], dev)
+            task.tune(dev_outputs, dev)
+            metrics["dev"] = task.report(dev_outputs, dev)
+        test = self._splits["test"]
+        test_outputs = _outputs(task, models, vectors["test"], test)
+        metrics["test"] = task.report(test_outputs, test)
+        metrics["train"] = {"rows": len(self._splits["train"])}
+        return Trial(task, test_outputs, metrics, log=[], run=None)
+
+    def _vectors(self, view: str, seed: int) -> dict[str, Any]:
+        """Each split's sparse matrix: the texts' features, and then those of what the view shows of the graph."""
+        if view == NO_GRAPH:
+            return self._text_vectors
         if VIEWS[view].kinds is None:
-            return {split: self._describe(rows, _facts(rows, view, seed)) for split, rows in self.splits.items()}
-        train, found = self.splits["train"], dict[str, Iterable[list[str]]]()
-        fitted = VIEWS[view].with_state(VIEWS[view].fit(SplitRows([train]), np.arange(len(train))))
-        for split, rows in self.splits.items():
-            inputs = Examples(SplitRows([rows]), fitted, _WHOLE, seed=seed).take(np.arange(len(rows)))[0]
-            marks = [sequence.values["marks"] for sequence in inputs]
-            found[split] = [
-                list(map(str, lines[lines > 0])) for lines in (np.concatenate(marks) if self.task.is_ner else marks)
-            ]
-        return found
+            graph_vectors = _vectorise(self._features_of_facts(view, seed))
+        else:
+            graph_vectors = _vectorise(self._features_of_marks(view, seed))
+        return {
+            split: scipy.sparse.hstack([texts, _WEIGHT_OF_FACTS * graph_vectors[split]], "csr")
+            for split, texts in self._text_vectors.items()
+        }
 
-    def _targets(self) -> tuple[Array, Any]:
-        """The rows or tokens to learn from; and a sparse yes, no or score for each of those and each output."""
-        rows = self.splits["train"]
-        if self.task.scale:
-            return np.arange(len(rows)), scipy.sparse.csc_matrix(self.task.targets(rows))
-        if self.task.several_labels:
-            parts = (self.task.targets(rows.slice(start, 256)) > 0 for start in range(0, len(rows), 256))
-            return np.arange(len(rows)), scipy.sparse.vstack(list(map(scipy.sparse.csr_matrix, parts)), "csc")
-        targets = self.task.targets(rows)
-        if self.task.is_ner:
-            targets = targets[np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]]
-        learnt = np.flatnonzero(targets >= 0)
-        return learnt, scipy.sparse.identity(len(self.task.output_names), bool, "csr")[targets[learnt]].tocsc()
+    def _features_of_facts(self, view: str, seed: int) -> dict[str, _Features]:
+        describe_facts = _token_fact_features if self._task.is_ner else _row_fact_features
+        return {split: describe_facts(rows, _facts_shown(rows, view, seed)) for split, rows in self._splits.items()}
 
-    def _vectors(self, features: dict[str, Iterable[list[str]]]) -> dict[str, Any]:
-        """Every item also gets a constant feature, since a vocabulary can't be empty."""
-        vectorizer = TfidfVectorizer(analyzer=lambda item: ["", *item], sublinear_tf=True)
-        train = vectorizer.fit_transform(features["train"])
-        return {split: train if split == "train" else vectorizer.transform(items) for split, items in features.items()}
+    def _features_of_marks(self, view: str, seed: int) -> dict[str, _Features]:
+        """An item's features are the numbers of the lines that it has in the view's table."""
+        train = self._splits["train"]
+        state = VIEWS[view].fit(SplitRows([train]), np.arange(len(train)))
+        fitted_view = VIEWS[view].with_state(state)
+        features: dict[str, _Features] = {}
+        for split, rows in self._splits.items():
+            examples = Examples(SplitRows([rows]), fitted_view, _NO_LENGTH_LIMIT, seed=seed)
+            sequences, _ = examples.take(np.arange(len(rows)))
+            by_row = [sequence.values["marks"] for sequence in sequences]
+            by_item = np.concatenate(by_row) if self._task.is_ner else by_row
+            features[split] = [list(map(str, lines[lines > 0])) for lines in by_item]
+        return features
 
 
-def _facts(rows: pa.RecordBatch, view: str, seed: int) -> list[list[Fact]]:
+def _sparse_targets(task: Task, rows: pa.RecordBatch) -> tuple[Array, Any]:
+    """The items to learn from; and a sparse yes, no or score for each of those and each output."""
+    if task.scale:
+        return np.arange(len(rows)), scipy.sparse.csc_matrix(task.targets(rows))
+    if task.several_labels:
+        parts = []
+        for start in range(0, len(rows), _DENSE_ROWS_AT_A_TIME):
+            has_label = task.targets(rows.slice(start, _DENSE_ROWS_AT_A_TIME)) > 0
+            parts.append(scipy.sparse.csr_matrix(has_label))
+        return np.arange(len(rows)), scipy.sparse.vstack(parts, "csc")
+    targets = task.targets(rows)
+    if task.is_ner:
+        is_token = np.arange(targets.shape[1]) < rows["text_length"].to_numpy()[:, None]
+        targets = targets[is_token]
+    learnt = np.flatnonzero(targets >= 0)
+    one_hot = scipy.sparse.identity(len(task.output_names), bool, "csr")
+    return learnt, one_hot[targets[learnt]].tocsc()
+
+
+def _vectorise(features: dict[str, _Features]) -> dict[str, Any]:
+    """Each split's TF-IDF matrix. Every item also gets a constant feature, since a vocabulary can't be empty."""
+    vectorizer = TfidfVectorizer(analyzer=lambda item: ["", *item], sublinear_tf=True)
+    vectors = {"train": vectorizer.fit_transform(features["train"])}
+    for split, items in features.items():
+        if split != "train":
+            vectors[split] = vectorizer.transform(items)
+    return vectors
+
+
+def _facts_shown(rows: pa.RecordBatch, view: str, seed: int) -> list[list[_Fact]]:
+    """Each row's own facts under `append`, and a donor's under its control."""
     facts = rows["facts"].to_pylist()
     if view == "append":
         return facts
-    lenders = donors(rows["text_hash"].to_numpy(), np.arange(len(rows)), seed)
-    return [[] if lender == WHOLE_ROW else facts[lender] for lender in lenders]
+    row_donors = donors(rows["text_hash"].to_numpy(), np.arange(len(rows)), seed)
+    return [[] if donor == WHOLE_ROW else facts[donor] for donor in row_donors]
+
+
+def _text_pairs(rows: pa.RecordBatch) -> Iterator[tuple[str, str | None]]:
+    texts_a = pc.utf8_slice_codeunits(rows["text_a"], 0, _MOST_CHARACTERS).to_pylist()
+    texts_b = pc.utf8_slice_codeunits(rows["text_b"], 0, _MOST_CHARACTERS).to_pylist()
+    return zip(texts_a, texts_b, strict=True)
 
 
 def _grams(text: str) -> list[str]:
-    """Of one and two characters, and up to four for an alphabet, whose letters say less."""
-    text, longest = text.lower(), 4 if text.isascii() else 2
+    """The n-grams of one and two characters, and of up to four for an alphabet, whose letters say less."""
+    longest = 4 if text.isascii() else 2
+    text = text.lower()
     return [text[start : start + size] for size in range(1, longest + 1) for start in range(len(text) - size + 1)]
 
 
-def _overlap(name: str, part: str, whole: str) -> list[str]:
+def _overlap_grade(part: str, whole: str) -> int:
     """How much of `part` is in `whole`, which a linear model can't work out from the two texts' n-grams."""
     grams = set(_grams(part))
-    return [f"{name}{_OVERLAP_GRADES * len(grams.intersection(_grams(whole))) // max(len(grams), 1)}"]
+    shared = grams.intersection(_grams(whole))
+    return _OVERLAP_GRADES * len(shared) // max(len(grams), 1)
 
 
-def _row_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Iterator[list[str]]:
-    """Of each row's facts, or of its texts if `facts` is None."""
-    texts = (pc.utf8_slice_codeunits(rows[name], 0, MOST_CHARACTERS).to_pylist() for name in ("text_a", "text_b"))
-    for row, (a, b) in enumerate(zip(*texts, strict=True)):
-        if facts is None:
-            yield _grams(a) + ([f"b {gram}" for gram in _grams(b)] + _overlap("a in b ", a, b) if b else [])
-        else:
-            yield [feature for fact in facts[row] for feature in _fact_features(fact, (a, b))]
+def _row_text_features(rows: pa.RecordBatch) -> Iterator[list[str]]:
+    for text_a, text_b in _text_pairs(rows):
+        features = _grams(text_a)
+        if text_b:
+            features += [f"b {gram}" for gram in _grams(text_b)]
+            features.append(f"a in b {_overlap_grade(text_a, text_b)}")
+        yield features
 
 
-def _fact_features(fact: Fact, pair: tuple[str, str | None]) -> list[str]:
-    features = [f"predicate {fact['predicate']}", *_grams(fact["object"])]
-    if pair[1] is not None:
-        features += _overlap("object in other ", fact["object"], pair[1 - fact["field"]] or "")
-    return features
+def _row_fact_features(rows: pa.RecordBatch, facts: list[list[_Fact]]) -> Iterator[list[str]]:
+    for (text_a, text_b), row_facts in zip(_text_pairs(rows), facts, strict=True):
+        features = []
+        for fact in row_facts:
+            features.append(f"predicate {fact['predicate']}")
+            features += _grams(fact["object"])
+            if text_b is not None:
+                other_text = text_a if fact["field"] else text_b
+                features.append(f"object in other {_overlap_grade(fact['object'], other_text)}")
+        yield features
 
 
-def _token_features(rows: pa.RecordBatch, facts: list[list[Fact]] | None) -> Iterator[list[str]]:
-    """For each token, the facts of a mention that it is in, or its neighbours if `facts` is None."""
-    for row, (ids, length) in enumerate(
-        zip(rows["input_ids"].to_pylist(), rows["text_length"].to_pylist(), strict=True)
-    ):
-        if facts is None:
-            padded = [None, None, *ids[:length], None, None]
-            windows = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 5), (1, 3), (2, 4)]
-            yield from ([f"{a} {padded[at + a : at + b]}" for a, b in windows] for at in range(length))
-            continue
+def _token_text_features(rows: pa.RecordBatch) -> Iterator[list[str]]:
+    """Each token is described by itself and its neighbours."""
+    for ids, length in zip(rows["input_ids"].to_pylist(), rows["text_length"].to_pylist(), strict=True):
+        padded = [None, None, *ids[:length], None, None]
+        for token in range(length):
+            yield [f"{start} {padded[token + start : token + end]}" for start, end in _NEIGHBOURHOODS]
+
+
+def _token_fact_features(rows: pa.RecordBatch, facts: list[list[_Fact]]) -> Iterator[list[str]]:
+    """Each token is described by the facts of the mentions that it is in, and by whether it begins those."""
+    for length, row_facts in zip(rows["text_length"].to_pylist(), facts, strict=True):
         by_token: list[list[str]] = [[] for _ in range(length)]
-        for fact in facts[row]:
-            for at in range(fact["mention_start"], min(fact["mention_end"], length)):
-                place = f"{at == fact['mention_start']} {fact['predicate']}"
-                by_token[at] += [place, f"{place} {fact['object']}"]
+        for fact in row_facts:
+            for token in range(fact["mention_start"], min(fact["mention_end"], length)):
+                begins_mention = token == fact["mention_start"]
+                feature = f"{begins_mention} {fact['predicate']}"
+                by_token[token] += [feature, f"{feature} {fact['object']}"]
         yield from by_token
 
 
-def _fit(features: Any, targets: Array, seed: int) -> Any:
+def _fit(vectors: Any, targets: Array, seed: int) -> Any:
+    """The model for one output. Where all its targets are the same, that is only a constant logit."""
     if targets.dtype != bool:
-        return Ridge().fit(features, targets)
-    if targets.all() or not targets.any():
-        return _CERTAIN if targets.any() else -_CERTAIN
+        return Ridge().fit(vectors, targets)
+    if not targets.any():
+        return -_CERTAIN
+    if targets.all():
+        return _CERTAIN
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-        return LogisticRegression(C=10, solver="liblinear", dual=True, random_state=seed).fit(features, targets)
+        return LogisticRegression(C=10, solver="liblinear", dual=True, random_state=seed).fit(vectors, targets)
 
 
-def _decide(model: Any, features: Any) -> Array:
-    if isinstance(model, Ridge):
-        return model.predict(features)
-    return np.full(features.shape[0], model) if isinstance(model, float) else model.decision_function(features)
+def _outputs(task: Task, models: dict[int, Any], vectors: Any, rows: pa.RecordBatch) -> list[Array]:
+    """Each row's outputs, as an encoder's would be, from a vector for each item."""
+    logits = np.full((vectors.shape[0], len(task.output_names)), -_CERTAIN, np.float32)
+    for output, model in models.items():
+        if isinstance(model, float):
+            logits[:, output] = model
+        elif isinstance(model, Ridge):
+            logits[:, output] = model.predict(vectors)
+        else:
+            logits[:, output] = model.decision_function(vectors)
+    if task.scale:
+        mean, deviation = task.scale
+        logits = mean + deviation * logits.astype(np.float64)
+    if task.is_ner:
+        row_ends = np.cumsum(rows["text_length"].to_numpy())
+        return np.split(logits, row_ends[:-1])
+    return list(logits)

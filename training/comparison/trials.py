@@ -1,9 +1,6 @@
-"""Trials, each of one view and one seed, and the test rows that all are scored on.
+"""Trials, each of one view and one seed: which ones a comparison trains, and the test rows that all are scored on."""
 
-What a comparison can train: each view, and the ways of training that are named as views are.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,25 +17,28 @@ from training.data.views import NO_GRAPH, SAME_STEPS, VIEWS, why_unfit
 from training.tasks.classification import Task
 from training.tasks.metrics import Tally
 
-SHUFFLED_UNLABELLED = "shuffled_unlabelled"
-_QUICK = (NO_GRAPH, "append", "marks", "shuffled", "shuffled_marks")
+_SHUFFLED_UNLABELLED = "shuffled_unlabelled"
+_READ_UNLABELLED = (UNLABELLED, _SHUFFLED_UNLABELLED)
+_QUICK_VIEWS = (NO_GRAPH, "append", "marks", "shuffled", "shuffled_marks")
 
 
 class Method(NamedTuple):
+    """What a name in --views stands for: a view, or a way of training that is named as views are."""
+
     settings: dict[str, Any]
-    control: str | None = None  # None for the baseline and the controls, which are no candidates.
-    as_control: str | None = None
+    control: str | None = None  # What it must beat, as well as `none`. The controls and `none` have no control.
+    as_control: str | None = None  # If it is a control: what it shows the model, in words.
 
 
 def methods() -> dict[str, Method]:
-    """In the order in which they are trained and shown."""
+    """All methods by name, in the order in which they are trained and shown."""
     views = {name: Method({"knowledge": name}, view.control, view.as_control) for name, view in VIEWS.items()}
     return views | {
-        UNLABELLED: Method({"knowledge": "marks"}, SHUFFLED_UNLABELLED),
-        SHUFFLED_UNLABELLED: Method(
-            {"knowledge": "marks", "wrong_kinds": True}, None, "the same texts with wrong kinds"
+        UNLABELLED: Method({"knowledge": "marks"}, control=_SHUFFLED_UNLABELLED),
+        _SHUFFLED_UNLABELLED: Method(
+            {"knowledge": "marks", "wrong_kinds": True}, as_control="the same texts with wrong kinds"
         ),
-        SAME_STEPS: Method({"knowledge": NO_GRAPH}, None, "none trained for as many steps"),
+        SAME_STEPS: Method({"knowledge": NO_GRAPH}, as_control="none trained for as many steps"),
     }
 
 
@@ -46,32 +46,42 @@ def control_of(view: str) -> str | None:
     return methods()[view].control
 
 
+def is_candidate(view: str) -> bool:
+    """Whether a user might choose the view. That is so for all but the controls."""
+    return view == NO_GRAPH or control_of(view) is not None
+
+
 def settings_of(view: str, manifest: Manifest) -> dict[str, Any]:
-    """Only the two that are named for it read the unlabelled split."""
-    leaves_it_out = UNLABELLED in manifest.splits and view not in (UNLABELLED, SHUFFLED_UNLABELLED)
-    return methods()[view].settings | ({"no_unlabelled": True} if leaves_it_out else {})
+    """The training settings that make the view. Only the two that are named for the unlabelled split read it."""
+    settings = methods()[view].settings
+    if UNLABELLED in manifest.splits and view not in _READ_UNLABELLED:
+        return settings | {"no_unlabelled": True}
+    return settings
 
 
-def choose_views(listed: str | None, manifest: Manifest, quick: bool) -> list[str]:
-    """The views of `--views`, with the baseline."""
-    known = _QUICK if quick else tuple(methods())
-    if listed is None:
+def choose_views(named: Sequence[str], manifest: Manifest, quick: bool) -> list[str]:
+    """The views that --views has `named`, with `none`. If it names none, they are all that suit the shards."""
+    known = _QUICK_VIEWS if quick else tuple(methods())
+    if not named:
         return [view for view in known if view != SAME_STEPS and not _why_unfit(view, manifest)]
-    views = {view.strip().replace("-", "_") for view in listed.split(",")}
+    views = {view.strip().replace("-", "_") for view in named}
     for view in sorted(views):
         if view not in known:
-            raise InputError(f"--views has {view!r}, but {'--quick ' * quick}takes only: {','.join(known)}.")
-        if reason := _why_unfit(view, manifest):
+            takes = "--quick takes" if quick else "takes"
+            raise InputError(f"--views has {view!r}, but {takes} only: {','.join(known)}.")
+        reason = _why_unfit(view, manifest)
+        if reason:
             raise InputError(reason)
-    if quick:  # With one seed, controls would not be added later.
-        views.update(filter(None, list(map(control_of, views))))
-    if SAME_STEPS in views and SAME_STEPS not in map(control_of, views):
+    controls = {control for control in map(control_of, views) if control}
+    if SAME_STEPS in views and SAME_STEPS not in controls:
         raise InputError(f"--views has {SAME_STEPS}, which takes its number of steps from cag.\nAdd cag.")
+    if quick:  # It has one seed, for which `run_trials` adds no control.
+        views |= controls
     return [view for view in known if view in views or view == NO_GRAPH]
 
 
 def _why_unfit(view: str, manifest: Manifest) -> str | None:
-    if view in (UNLABELLED, SHUFFLED_UNLABELLED):
+    if view in _READ_UNLABELLED:
         if UNLABELLED not in manifest.splits:
             return f"--views has {view}, and these shards have no such split.\nInject again with --unlabelled."
         if not manifest.is_ner:
@@ -80,13 +90,13 @@ def _why_unfit(view: str, manifest: Manifest) -> str | None:
 
 
 class Trial(NamedTuple):
-    """`task` has the thresholds that were tuned on dev, and `metrics` is as a run's metrics.json."""
+    """What one view gave with one seed."""
 
-    task: Task
-    outputs: list[Array]
-    metrics: dict[str, Any]
+    task: Task  # It has the thresholds that were tuned on dev.
+    outputs: list[Array]  # For the test rows.
+    metrics: dict[str, Any]  # As in a run's metrics.json.
     log: list[dict[str, Any]]
-    run: str | None
+    run: str | None  # The run's folder. A quick trial has none.
 
 
 Trials = dict[str, list[Trial]]  # By view, and then by seed.
@@ -94,45 +104,63 @@ Tallies = dict[str, list[Tally]]
 
 
 class ScoredRows:
-    """The test rows, grouped into the cases that the interval takes as independent."""
+    """The test rows, grouped into the cases that the interval takes as independent.
+
+    `case` has each row's case, and each of the `subsets` says whether each case is in it.
+    """
 
     def __init__(self, shards: str, manifest: Manifest, task: Task, most: int | None, cache: Path) -> None:
-        test, train = (open_split(shards, manifest, split, cache, task.columns) for split in ("test", "train"))
+        test = open_split(shards, manifest, "test", cache, task.columns)
+        train = open_split(shards, manifest, "train", cache, task.columns)
         self.rows = read_whole(shards, manifest, "test", task.sample(test, most))
         self.case = task.cases(self.rows)
-        hashes = self.rows["text_hash"]
-        seen = train.column("text_hash").filter(pc.is_in(train.column("text_hash"), hashes))
-        with_facts = self.by_case(pc.list_value_length(self.rows["facts"]).to_numpy()) > 0
-        in_train = self.by_case(np.isin(hashes.to_numpy(), seen.to_numpy())) > 0
+
+        test_hashes = self.rows["text_hash"]
+        train_hashes = train.column("text_hash")
+        shared_hashes = train_hashes.filter(pc.is_in(train_hashes, test_hashes))
+        in_train = self._any_by_case(np.isin(test_hashes.to_numpy(), shared_hashes.to_numpy()))
+        with_facts = self._any_by_case(pc.list_value_length(self.rows["facts"]).to_numpy())
         self.subsets = {"with_facts": with_facts, "without_facts": ~with_facts, "not_in_train": ~in_train}
 
-    def by_case(self, values: Array) -> Array:
-        return np.bincount(self.case, values)
-
     def tallies(self, trials: list[Trial]) -> list[Tally]:
-        """One for each seed, with the cases as its rows."""
+        """A tally for each seed, with the cases as its rows."""
         return [trial.task.tally(trial.outputs, self.rows).grouped(self.case) for trial in trials]
 
-    def tallies_of(self, trials: list[Trial], cases: Array) -> list[Tally]:
-        """As if the rows of these `cases` were all."""
-        rows = np.flatnonzero(cases[self.case])
-        tallies = (trial.task.tally([trial.outputs[row] for row in rows], self.rows.take(rows)) for trial in trials)
-        return [tally.grouped((np.cumsum(cases) - 1)[self.case[rows]]) for tally in tallies]
+    def tallies_within(self, trials: list[Trial], in_subset: Array) -> list[Tally]:
+        """A tally for each seed, made as if the subset's cases were all."""
+        indices = np.flatnonzero(in_subset[self.case])
+        rows = self.rows.take(indices)
+        number_in_subset = np.cumsum(in_subset) - 1
+        case = number_in_subset[self.case[indices]]
+        tallies = []
+        for trial in trials:
+            outputs = [trial.outputs[index] for index in indices]
+            tallies.append(trial.task.tally(outputs, rows).grouped(case))
+        return tallies
 
-    def gain(self, ours: list[Trial], theirs: list[Trial]) -> Difference:
-        task = ours[0].task
-        return paired_difference(self.tallies(ours), self.tallies(theirs), task.span).as_gain(task.sign)
+    def gain(self, trials: list[Trial], other_trials: list[Trial]) -> Difference:
+        """How much better the `trials` score than the others."""
+        task = trials[0].task
+        difference = paired_difference(self.tallies(trials), self.tallies(other_trials), task.span)
+        return difference.as_gain(task.sign)
+
+    def _any_by_case(self, values: Array) -> Array:
+        return np.bincount(self.case, values) > 0
 
 
 def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial], test: ScoredRows) -> Trials:
-    """A control that wasn't asked for is trained only if its view beats the baseline, since else it decides nothing."""
+    """Train every view with every seed.
+
+    A control that wasn't asked for is trained only if its view beats `none`, since otherwise it decides nothing.
+    """
     trials: Trials = {view: [] for view in views}
     for seed in seeds:
         for view in views:
             trials[view].append(train(view, seed))
+    if len(seeds) == 1:
+        return trials
     for view in views:
         control = control_of(view)
-        missing = control not in trials and len(seeds) > 1
-        if control and missing and test.gain(trials[view], trials[NO_GRAPH]).low > 0:
+        if control and control not in trials and test.gain(trials[view], trials[NO_GRAPH]).low > 0:
             trials[control] = [train(control, seed) for seed in seeds]
     return trials
