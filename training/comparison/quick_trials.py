@@ -75,12 +75,11 @@ class QuickTrials:
         self._splits = {"train": train, "test": test.rows}
         if labelled_rows(manifest, "dev"):
             dev = open_split(shards, manifest, "dev", cache, task.columns)
-            chosen = task.sample(dev, settings.max_eval_rows)
-            self._splits["dev"] = read_whole(shards, manifest, "dev", chosen)
+            self._splits["dev"] = read_whole(shards, manifest, "dev", task.sample(dev, settings.max_eval_rows))
 
         describe_texts = _token_text_features if task.is_ner else _row_text_features
         self._text_vectors = _vectorise({split: describe_texts(rows) for split, rows in self._splits.items()})
-        task.fit(SplitRows([train]), np.arange(len(chosen)))
+        task.fit(SplitRows([train]), np.arange(len(train)))
         self._learnt_items, self._targets = _sparse_targets(task, train)
         commonest_first = np.argsort(-self._targets.getnnz(axis=0), kind="stable")
         self._learnt_outputs = commonest_first[:MOST_LABELS]

@@ -92,3 +92,8 @@ def test_class_weights_are_refused(shards_for, run):
     refused(
         call(train.main, "--shards", shards_for("regression"), "--output", run, "--class-weights", "balanced"), "scores"
     )
+
+
+def test_a_hint_may_have_fewer_train_rows_than_dev_rows(shards_for, out):
+    succeed(compare.main, "--shards", shards_for("regression"), "--output", out, "--quick", "--max-train-rows", 20)
+    assert read_json(out / "comparison.json")["rows"] == {"train": 20, "dev": 60, "test": 100}
