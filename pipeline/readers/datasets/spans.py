@@ -230,7 +230,7 @@ def _from_keys(item: dict[str, Any]) -> Written | None:
     keys = tuple(item)
     doubtful = (_keys_for("end", keys) or _keys_for("range", keys) or [""])[:1] == _keys_for("doubt", keys)[:1]
     ids = tuple(filter(_is_text, item["ids"])) if isinstance(item.get("ids"), list) else None
-    return Written(kind, start and _offset(start), end and _offset(end), words, doubtful, ids)
+    return Written(kind, _offset(start) if start else None, _offset(end) if end else None, words, doubtful, ids)
 
 
 def _nested_offsets(item: dict[str, Any]) -> dict[str, Any] | None:

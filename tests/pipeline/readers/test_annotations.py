@@ -30,6 +30,7 @@ SPANS = {
     "CBLUE": {"text": TEXT, "entities": [{"start_idx": 7, "end_idx": 14, "type": "LOC", "entity": "New York"}]},
     "an offset alone": {"text": TEXT, "mention_data": [{"mention": "New York", "type": "LOC", "offset": "7"}]},
     "words alone": {"text": TEXT, "entities": [{"word": "New York", "label": "LOC"}]},
+    "blank offsets": {"text": TEXT, "entities": [{"start": "", "end": "", "type": "LOC", "text": "New York"}]},
     "words by type": {"text": TEXT, "label": {"LOC": ["New York"], "PER": []}},
     "a range": {"text": TEXT, "entities": [{"pos": [7, 15], "type": "LOC"}]},
     "counted from 1": {"text": TEXT, "entities": [{"start": 8, "end": 15, "type": "LOC", "text": "New York"}]},
