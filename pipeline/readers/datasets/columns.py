@@ -1,7 +1,4 @@
-"""What a dataset's columns mean: from --columns, else from their names, else from their values.
-
-Labels that take several columns: one for each label, numbered ones, or as many as a row needs.
-"""
+"""The role of each column of a dataset: from --columns, else from the header, else from the values."""
 
 import re
 from contextlib import suppress
@@ -10,8 +7,8 @@ from dataclasses import dataclass, replace
 from kg.errors import InputError
 from pipeline.readers.datasets import guessing
 from pipeline.readers.datasets.guessing import TEXTS, TITLES
-from pipeline.readers.datasets.labels import NO, YES
-from pipeline.readers.datasets.ner_tags import are_numbered, looks_tagged
+from pipeline.readers.datasets.labels import YES_OR_NO
+from pipeline.readers.datasets.ner_tags import has_numbered_tags, looks_tagged
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.datasets.values import strings_in
 from pipeline.readers.formats.json_records import to_cell
@@ -27,41 +24,9 @@ from pipeline.readers.headers import (
 )
 from pipeline.support import console
 
-_NUMBERED = re.compile(r"(label|tag|class|category|topic|intent|标签|类别|分类)s?\d+")
-
-
-def is_numbered_label(name: str) -> bool:
-    return bool(_NUMBERED.fullmatch(plain_name(name)))
-
-
-def label_columns_by_header(names: tuple[str, ...], values: list[list[str]], free: list[int]) -> list[int]:
-    """Those of the `free` columns that together hold a row's labels, if there are several."""
-    numbered = [index for index in free if is_numbered_label(names[index])]
-    hot = [index for index in free if {value.lower() for value in values[index]} <= YES | NO]
-    found = numbered if len(numbered) > 1 else hot
-    return found if sum(bool(values[index]) for index in found) > 1 else []
-
-
-def ragged_width(rows: list[list[str]]) -> int | None:
-    """The width of the rows with one label, if the others go on with more cells of the same kind."""
-    if len(set(map(len, rows))) < 2 and all(row[-1] for row in rows):
-        return None
-    rows = [row[: max((at for at, cell in enumerate(row, 1) if cell.strip()))] for row in rows if "".join(row).strip()]
-    width = min((len(row) for row in rows if len(row) > 1), default=0)
-    longer = [row for row in rows if len(row) > width > 0]
-    usual = [row[width - 1] for row in rows if len(row) == width]
-    more = [cell for row in longer for cell in row[width:]]
-    known = {*usual, *more}
-    # A comma in a text also makes a row longer, but then what stands in the label's place is no label.
-    are_labels = 2 * sum(row[width - 1] in known for row in longer) > len(longer)
-    firsts = {row[width - 1] for row in rows if len(row) >= width > 0}
-    recur = 2 * sum(cell in firsts for cell in more) > len(more) and len(firsts) < 0.75 * len(rows)
-    is_stray = len(longer) < 0.01 * len(rows) or (len(longer) < 3 and all(map(NUMBER.fullmatch, more)))
-    return width if are_labels and recur and not is_stray else None
-
-
+# The role that each word of --columns stands for.
 _ROLES = {role: role for role in ("id", "qid", "title", "text_a", "text_b", "label")} | {"text": "text_a"}
-# Within a role, an earlier group wins over a later one: `label` over `category`.
+# The known names of each role. An earlier group of them wins over a later one: `label` over `category`.
 _NAMES = {
     "id": [" ".join(IDS), " ".join(ROW_NUMBERS)],
     "qid": ["qid questionid queryid 问题id 问题编号"],
@@ -83,216 +48,356 @@ _NAMES = {
         "cats",
     ],
 }
-_NUMBERS = re.compile(r'\[[\d\s,"]+\]')
-_KNOWN = {
+_ROLE_AND_RANK = {
     name: (role, rank) for role, groups in _NAMES.items() for rank, names in enumerate(groups) for name in names.split()
 }
+_NUMBERED_LABEL = re.compile(r"(label|tag|class|category|topic|intent|标签|类别|分类)s?\d+")
+_LIST_OF_NUMBERS = re.compile(r'\[[\d\s,"]+\]')
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The role of each column, and the header's line and cells. `guessed` says that values decided some role.
-
-    Several columns may be labels, and a `ragged` row may go on with more.
-    """
+    """The role of each column of a file. Several columns may be labels."""
 
     roles: tuple[str, ...]
     header_line: int = 0
-    names: tuple[str, ...] = ()
-    guessed: bool = False
-    ragged: bool = False
+    names: tuple[str, ...] = ()  # The header's cells.
+    guessed: bool = False  # Whether the values decided some role.
+    ragged: bool = False  # Whether a row may go on with more labels, past the last column.
 
     @property
     def texts(self) -> int:
         return 2 if "text_b" in self.roles else 1
 
     @property
-    def folds(self) -> bool:
+    def has_label_columns(self) -> bool:
+        """Whether a row's labels lie in several cells, so that `fold_labels` is needed."""
         return self.ragged or self.roles.count("label") > 1
 
-    def fold(self, cells: list[str]) -> list[str]:
+    def fold_labels(self, cells: list[str]) -> list[str]:
         """A record with all its labels, as a list, in the last label's cell."""
-        places, width = [at for at, role in enumerate(self.roles) if role == "label"], len(self.roles)
-        if len(cells) <= places[0] or set(self.roles[len(cells) :]) - {"label"} or tuple(cells) == self.names:
+        label_places = [at for at, role in enumerate(self.roles) if role == "label"]
+        missing_roles = set(self.roles[len(cells) :])
+        is_cut_short = len(cells) <= label_places[0] or not missing_roles <= {"label"}
+        if is_cut_short or tuple(cells) == self.names:
             return cells
-        cells, rest = [*cells, *[""] * width][:width], cells[width:]
-        labels = [cells[at] for at in places] + rest * self.ragged
-        cells[places[-1]] = to_cell(labels) if "".join(labels).strip() else ""
-        return cells if self.ragged else cells + rest
+        width = len(self.roles)
+        folded = cells + [""] * (width - len(cells))
+        labels = [folded[at] for at in label_places]
+        if self.ragged:
+            labels += folded[width:]
+            del folded[width:]
+        folded[label_places[-1]] = to_cell(labels) if "".join(labels).strip() else ""
+        return folded
 
 
-def is_name(cell: str) -> bool:
-    return plain_name(cell) in _KNOWN
+def is_known_name(cell: str) -> bool:
+    return plain_name(cell) in _ROLE_AND_RANK
 
 
-def is_label(name: str) -> bool:
-    return _KNOWN.get(plain_name(name), ("",))[0] == "label"
+def is_label_name(name: str) -> bool:
+    role, _ = _role_and_rank(name)
+    return role == "label"
+
+
+def _is_numbered_label(name: str) -> bool:
+    return bool(_NUMBERED_LABEL.fullmatch(plain_name(name)))
+
+
+def _role_and_rank(name: str) -> tuple[str, int]:
+    return _ROLE_AND_RANK.get(plain_name(name), (IGNORED, 0))
 
 
 def with_header(sample: Sample) -> Sample:
-    """A header is a row of known names, or of those that --columns gives, or a top row unlike the rows below."""
+    """The sample with its header, if it has one.
+
+    A header is a row of known names, or of those that --columns gives, or a top row unlike the rows below.
+    """
     asked = {plain_name(name) for _, name in assignments(sample.settings.columns) if not name.isdecimal()}
 
     def is_header(cells: list[str]) -> bool:
-        known = sum(is_name(cell) or is_numbered_label(cell) for cell in cells)
-        return known >= min(2, len(cells)) or (bool(asked) and asked <= set(map(plain_name, cells)))
+        known = sum(is_known_name(cell) or _is_numbered_label(cell) for cell in cells)
+        if known >= min(2, len(cells)):
+            return True
+        return bool(asked) and asked <= set(map(plain_name, cells))
 
-    header = find_header(sample.table, is_header) or unlike_the_rest(sample.table, is_name)
-    return replace(sample, header_line=header.line, names=tuple(header.cells)) if header else sample
+    header = find_header(sample.table, is_header) or unlike_the_rest(sample.table, is_known_name)
+    if not header:
+        return sample
+    return replace(sample, header_line=header.line, names=tuple(header.cells))
+
+
+def find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
+    """Give each column its role. Unless the file is to be `labelled`, no label is guessed.
+
+    `earlier` are the columns of the dataset's first file, if this is a later one.
+    """
+    width = _ragged_width(sample.rows)
+    if width and _may_have_width(sample, width):
+        with suppress(InputError):
+            found = _find_columns(replace(sample, narrowed_to=width), earlier, labelled=True)
+            if found.roles[-1] == "label":
+                return replace(found, ragged=True)
+    return _find_columns(sample, earlier, labelled)
+
+
+def _ragged_width(rows: list[list[str]]) -> int | None:
+    """The width of the rows with one label, if the others go on with more cells of the same kind."""
+    if len(set(map(len, rows))) < 2 and all(row[-1] for row in rows):
+        return None
+    rows = [_without_blank_end(row) for row in rows if "".join(row).strip()]
+    width = min((len(row) for row in rows if len(row) > 1), default=None)
+    if width is None:
+        return None
+    long_rows = [row for row in rows if len(row) > width]
+    more_labels = [cell for row in long_rows for cell in row[width:]]
+    single_labels = {row[width - 1] for row in rows if len(row) == width}
+    first_labels = {row[width - 1] for row in rows if len(row) >= width}
+    # A comma in a text also makes a row longer, but then what stands in the label's place is no label.
+    known_labels = single_labels.union(more_labels)
+    are_labels = 2 * sum(row[width - 1] in known_labels for row in long_rows) > len(long_rows)
+    do_recur = 2 * sum(cell in first_labels for cell in more_labels) > len(more_labels)
+    are_few = len(first_labels) < 0.75 * len(rows)
+    are_stray_numbers = len(long_rows) < 3 and all(map(NUMBER.fullmatch, more_labels))
+    are_stray = len(long_rows) < 0.01 * len(rows) or are_stray_numbers
+    if are_labels and do_recur and are_few and not are_stray:
+        return width
+    return None
+
+
+def _without_blank_end(row: list[str]) -> list[str]:
+    last_filled = max(at for at, cell in enumerate(row) if cell.strip())
+    return row[: last_filled + 1]
+
+
+def _may_have_width(sample: Sample, width: int) -> bool:
+    """Whether neither the header nor --columns shows another number of columns."""
+    given = sample.settings.columns
+    if sample.names and len(sample.names) != width:
+        return False
+    return not given or "=" in given or given.count(",") + 1 == width
+
+
+def _find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
+    given = sample.settings.columns
+    names = sample.names
+    is_given_by_name = bool(assignments(given))
+    assigned = {}
+    if is_given_by_name:
+        assigned = given_roles(sample, needs_label=labelled and not earlier)
+    candidates = _candidate_names(sample, assigned)
+    named = [IGNORED] * sample.width
+    if names:
+        named = _roles_by_name(candidates, sample.texts)
+
+    # Roles by position were written for the first file, and a later one with another header may be laid out otherwise.
+    if earlier and earlier.names and names and not is_given_by_name and not (given and names == earlier.names):
+        inherited = _inherited_roles(names, earlier)
+        if inherited:
+            return Columns(inherited, sample.header_line, names, earlier.guessed)
+    has_own_roles = earlier is not None and len(earlier.roles) != sample.width and "text_a" in named
+    if given and not is_given_by_name and not has_own_roles:
+        return Columns(_roles_by_position(sample, given, named), sample.header_line, names)
+
+    named = _with_assigned_roles(named, assigned, labelled)
+    roles: list[str] | None = named
+    is_settled = "text_a" in assigned.values() or ("text_a" in named and not labelled)
+    if not is_settled:
+        roles = _guessed_roles(sample, named, candidates, labelled)
+    if roles is None and earlier and not names and len(earlier.roles) == sample.width:
+        roles = list(earlier.roles)
+    if roles is None or roles.count("text_a") != 1:
+        raise _unclear_columns(sample, named, labelled)
+    return Columns(tuple(roles), sample.header_line, names, guessed=roles != named)
 
 
 def assignments(given: str | None) -> list[tuple[str, str]]:
-    """The roles and columns of `--columns id=pmid,text=abstract`. Empty if it goes by position."""
+    """The roles and columns of `--columns id=pmid,text=abstract`. Empty if the flag goes by position."""
     if not given or "=" not in given:
         return []
     if "," in given.partition("=")[0]:
         raise InputError(f"--columns {given} mixes two forms.\nGive a role for each column, or each as role=name.")
     parts = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", given)]
-    roles = parse_roles("--columns", ",".join(role for role, _, _ in parts), _ROLES, repeatable="label")
-    return [(role, name.strip()) for role, (_, _, name) in zip(roles, parts, strict=True)]
-
-
-def find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
-    """`earlier` are the columns of the dataset's first file. Unless it is to be `labelled`, no label is guessed."""
-    ragged, given = ragged_width(sample.rows), sample.settings.columns
-    if ragged and len(sample.names) in (0, ragged) and (not given or "=" in given or given.count(",") + 1 == ragged):
-        with suppress(InputError):
-            if (found := _columns(replace(sample, narrowed_to=ragged), earlier, True)).roles[-1] == "label":
-                return replace(found, ragged=True)
-    return _columns(sample, earlier, labelled)
-
-
-def _columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Columns:
-    given, names, line = sample.settings.columns, sample.names, sample.header_line
-    by_name = bool(assignments(given))
-    assigned = given_roles(sample, needs_label=labelled and not earlier) if by_name else {}
-    candidates = ["" if at in assigned else name for at, name in enumerate(_candidates(sample))]
-    named = _by_name(candidates, sample.texts) if names else [IGNORED] * sample.width
-    # Roles by position were written for the first file, and a later one with another header may be laid out otherwise.
-    inherits = earlier and names and earlier.names and not by_name and not (given and names == earlier.names)
-    if earlier and inherits and (inherited := _inherit(names, earlier)):
-        return Columns(inherited, line, names, earlier.guessed)
-    if given and not by_name and not (earlier and len(earlier.roles) != sample.width and "text_a" in named):
-        return Columns(_by_position(sample, given, named), line, names)
-    taken = {*assigned.values(), *(("title", *TEXTS) if "text_a" in assigned.values() else ())}
-    if named.count("label") > 1 and (not labelled or "text_a" in taken):
-        taken.add("label")
-    named = [assigned.get(at, IGNORED if role in taken else role) for at, role in enumerate(named)]
-    is_settled = "text_a" in taken or ("text_a" in named and not labelled)
-    roles = named if is_settled else _guessed(sample, named, candidates, labelled)
-    if roles is None and earlier and not names and len(earlier.roles) == sample.width:
-        roles = list(earlier.roles)
-    if roles is None or roles.count("text_a") != 1:
-        problem = "no clear text and label columns" if labelled else "no clear text column"
-        raise InputError(
-            f"{sample.table.path} has {'no text column' if names and 'text_a' not in named else problem} "
-            f"({_shown(sample)}).\nName the columns, for example: --columns {guessing.example(sample, named)}"
-        )
-    return Columns(tuple(roles), line, names, guessed=roles != named)
-
-
-def _guessed(sample: Sample, named: list[str], candidates: list[str], labelled: bool) -> list[str] | None:
-    # A column with a known name that lost to another, and pandas' unnamed index, are not free.
-    free = [at for at, role in enumerate(named) if role == IGNORED]
-    free = [at for at in free if not candidates or (candidates[at].strip() and not is_name(candidates[at]))]
-    if named.count("text_b") > 1 or (named.count("label") > 1 and not sample.settings.columns):
-        return None
-    several = label_columns_by_header(sample.names, sample.values, free) if candidates and "label" not in named else []
-    named = ["label" if at in several else role for at, role in enumerate(named)]
-    guess = guessing.texts_and_label if labelled else guessing.texts_alone
-    return guess(sample, named, [at for at in free if at not in several])
+    written_roles = ",".join(role for role, _, _ in parts)
+    roles = parse_roles("--columns", written_roles, _ROLES, repeatable="label")
+    names = [name.strip() for _, _, name in parts]
+    return list(zip(roles, names, strict=True))
 
 
 def given_roles(sample: Sample, needs_label: bool = True) -> dict[int, str]:
     """The roles that --columns gives: by a column's name, by its number from 1, or to every column in turn."""
-    if (given := sample.settings.columns) and "=" not in given:
+    given = sample.settings.columns
+    if given and "=" not in given:
         roles = parse_roles("--columns", given, _ROLES)
-        return dict(enumerate(roles)) if len(roles) == sample.width else {}
+        if len(roles) != sample.width:
+            return {}
+        return dict(enumerate(roles))
+    # A name as it is written wins over a plain name, and that over a column's number.
     places = {str(at + 1): at for at in range(sample.width)}
-    places |= {spell(name): at for spell in (plain_name, str) for at, name in enumerate(sample.names) if spell(name)}
+    places |= {name: at for at, name in enumerate(map(plain_name, sample.names)) if name}
+    places |= {name: at for at, name in enumerate(sample.names) if name}
     assigned = {}
-    for role, name in assignments(sample.settings.columns):
-        if (at := places.get(name, places.get(plain_name(name)))) is not None:
+    for role, name in assignments(given):
+        at = places.get(name, places.get(plain_name(name)))
+        if at is not None:
             assigned[at] = role
         elif role != "label" or needs_label:
-            raise InputError(f"{sample.table.path} has no column {name} ({_shown(sample)}).\nCheck --columns.")
+            raise InputError(
+                f"{sample.table.path} has no column {name} ({_describe_columns(sample)}).\nCheck --columns."
+            )
     return assigned
 
 
-def _by_position(sample: Sample, given: str, named: list[str]) -> tuple[str, ...]:
+def _roles_by_position(sample: Sample, given: str, named: list[str]) -> tuple[str, ...]:
     roles = parse_roles("--columns", given, _ROLES, repeatable="label")
-    if len(roles) == sample.width + roles.count("label"):  # An unlabelled file beside labelled ones.
+    if len(roles) == sample.width + roles.count("label"):  # This is an unlabelled file beside labelled ones.
         roles = [role for role in roles if role != "label"]
     if "text_a" not in roles or not sample.width <= len(roles) <= max(sample.width, sample.table.width):
         raise InputError(
             f"--columns {given} has {given.count(',') + 1} roles. It must name a text, and give a role to each of "
-            f"the {sample.width} columns of {sample.table.path} ({_shown(sample)}).\n"
-            f"For example: --columns {guessing.example(sample, named)}"
+            f"the {sample.width} columns of {sample.table.path} ({_describe_columns(sample)}).\n"
+            f"For example: --columns {guessing.example_roles(sample, named)}"
         )
     return tuple(roles)
 
 
-def _candidates(sample: Sample) -> list[str]:
-    """The names, but blank for a tool's bookkeeping, for a text's copy, and for columns of empty lists."""
-    columns = sample.by_name
-    # A known label may be empty in all of the first rows. But spaCy writes `cats` beside entities, and uses only one.
-    empty = [name for name, cells in columns.items() if cells and set(cells) <= {"[]", "{}"}]
-    hidden = [*sample.bookkeeping, *(name for name in empty if "cats" in columns or not is_name(name))]
-    renamed = dict.fromkeys(hidden, "") | _one_form_of_text(sample)
-    return [renamed.get(plain_name(name), name) for name in sample.names]
+def _candidate_names(sample: Sample, assigned: dict[int, str]) -> list[str]:
+    """The names from which roles may be found.
+
+    A name is blank if --columns has `assigned` its role, or if it is that of a tool's bookkeeping, of a text's copy, or
+    of a column of empty lists.
+    """
+    renamed = dict.fromkeys(sample.bookkeeping, "")
+    for name, cells in sample.by_name.items():
+        is_empty = bool(cells) and set(cells) <= {"[]", "{}"}
+        # A known label may be empty in all the first rows. But spaCy writes `cats` beside entities, and uses only one.
+        if is_empty and ("cats" in sample.by_name or not is_known_name(name)):
+            renamed[name] = ""
+    renamed |= _one_form_of_text(sample)
+    candidates = [renamed.get(plain_name(name), name) for name in sample.names]
+    return ["" if at in assigned else name for at, name in enumerate(candidates)]
 
 
 def _one_form_of_text(sample: Sample) -> dict[str, str]:
     """New names for a text that is there several times: as a string, as tokens, or as its tokens' numbers."""
-    firsts = {name: cells[0] for name, cells in sample.by_name.items() if cells}
-    texts = [name for name in firsts if _KNOWN.get(name) == ("text_a", 0)]
-    numbers = [name for name, cells in sample.by_name.items() if cells and all(map(_NUMBERS.fullmatch, cells[:50]))]
-    worded = [name for name in texts if name not in numbers]
-    if texts and not worded:  # The numbers have the known name, as `words` has beside `str_words`.
-        for name, cell in firsts.items():
-            if (
-                name not in numbers
-                and strings_in(cell)
-                and are_numbered(cell, firsts[texts[0]])
-                and not looks_tagged(cell)
-            ):
+    columns = {name: cells for name, cells in sample.by_name.items() if cells}
+    texts = [name for name in columns if _ROLE_AND_RANK.get(name) == ("text_a", 0)]
+    if not texts:
+        return {}
+    numeric = [name for name, cells in columns.items() if all(map(_LIST_OF_NUMBERS.fullmatch, cells[:50]))]
+    kept = [name for name in texts if name not in numeric]
+    if not kept:  # The numbers have the known name, as `words` has beside `str_words`.
+        numbers = columns[texts[0]][0]
+        for name, cells in columns.items():
+            if name not in numeric and _are_tokens_of(cells[0], numbers):
                 return dict.fromkeys(texts, "") | {name: "tokens"}
         return {}
-    listed = [name for name in worded if name in ("tokens", "words") and all(c[0] == "[" for c in sample.by_name[name])]
-    if listed and len(worded) > 1:  # Tags belong to its tokens, and spans to its characters.
-        tagged = any(
-            looks_tagged(cell) or are_numbered(firsts[listed[0]], cell)
-            for name, cell in firsts.items()
-            if name not in texts
-        )
-        worded = listed if tagged else [name for name in worded if name not in listed]
-    return {name: "" for name in texts if name not in worded}
+    token_lists = [name for name in kept if _is_token_list(name, columns[name])]
+    if token_lists and len(kept) > 1:  # Tags belong to a text's tokens, and spans to its characters.
+        tokens = columns[token_lists[0]][0]
+        other_cells = [cells[0] for name, cells in columns.items() if name not in texts]
+        if any(looks_tagged(cell) or has_numbered_tags(tokens, cell) for cell in other_cells):
+            kept = token_lists
+        else:
+            kept = [name for name in kept if name not in token_lists]
+    return {name: "" for name in texts if name not in kept}
 
 
-def _shown(sample: Sample) -> str:
-    if sample.names:
-        return f"found: {console.listed(sample.names)}"
-    return f"no header; the first row is: {console.listed(sample.rows[0])}"
+def _are_tokens_of(cell: str, numbers: str) -> bool:
+    """Whether a cell lists a word, and not a tag, for each of the `numbers`."""
+    return bool(strings_in(cell)) and has_numbered_tags(cell, numbers) and not looks_tagged(cell)
 
 
-def _inherit(names: tuple[str, ...], earlier: Columns) -> tuple[str, ...] | None:
+def _is_token_list(name: str, cells: list[str]) -> bool:
+    return name in ("tokens", "words") and all(cell.startswith("[") for cell in cells)
+
+
+def _roles_by_name(names: list[str], texts: int | None) -> list[str]:
+    """The roles that known names show. Of the names for one role, only those of the best rank get it."""
+    known = [_role_and_rank(name) for name in names]
+    best_rank: dict[str, int] = {}
+    for role, rank in known:
+        best_rank[role] = min(rank, best_rank.get(role, rank))
+    roles: list[str] = []
+    for role, rank in known:
+        is_repeated = role in ("id", "qid", "title") and role in roles
+        if rank == best_rank[role] and not is_repeated:
+            roles.append(role)
+        else:
+            roles.append(IGNORED)
+    if "title" in roles:
+        may_be_in_pair = texts != 1 and roles.count("text_a") == 1 and "text_b" not in roles
+        if "text_a" not in roles or may_be_in_pair:
+            roles[roles.index("title")] = "text_a"
+    if roles.count("text_a") == 2 and "text_b" not in roles:
+        _, second = (at for at, role in enumerate(roles) if role == "text_a")
+        roles[second] = "text_b"
+    return roles
+
+
+def _inherited_roles(names: tuple[str, ...], earlier: Columns) -> tuple[str, ...] | None:
     """The first file's roles, by name, if this file has its texts, and no other new column than a row number."""
     role_of = dict.fromkeys(ROW_NUMBERS, IGNORED)
     role_of.update(zip(map(plain_name, earlier.names), earlier.roles, strict=False))
     roles = tuple(role_of.get(plain_name(name), "") for name in names)
     has_texts = all(roles.count(role) == earlier.roles.count(role) for role in TEXTS)
-    return roles if has_texts and all(roles) else None
+    if has_texts and all(roles):
+        return roles
+    return None
 
 
-def _by_name(names: list[str], texts: int | None) -> list[str]:
-    known = [_KNOWN.get(plain_name(name), (IGNORED, 0)) for name in names]
-    roles = [role if rank == min(other for same, other in known if same == role) else IGNORED for role, rank in known]
-    for role in ("id", "qid", "title"):
-        roles = [IGNORED if found == role and role in roles[:index] else found for index, found in enumerate(roles)]
-    if "title" in roles and (
-        "text_a" not in roles or ("text_b" not in roles and roles.count("text_a") == 1 and texts != 1)
-    ):
-        roles = ["text_a" if role == "title" else role for role in roles]
-    if roles.count("text_a") == 2 and "text_b" not in roles:
-        roles[len(roles) - 1 - roles[::-1].index("text_a")] = "text_b"
-    return roles
+def _with_assigned_roles(named: list[str], assigned: dict[int, str], labelled: bool) -> list[str]:
+    """The roles that --columns has `assigned`, and those from names that don't compete with them."""
+    taken = set(assigned.values())
+    if "text_a" in taken:
+        taken.update(("title", *TEXTS))
+    if named.count("label") > 1 and (not labelled or "text_a" in taken):
+        taken.add("label")
+    remaining = [IGNORED if role in taken else role for role in named]
+    return [assigned.get(at, role) for at, role in enumerate(remaining)]
+
+
+def _guessed_roles(sample: Sample, named: list[str], candidates: list[str], labelled: bool) -> list[str] | None:
+    """`named` with the roles that it lacks, from the columns' values; None if they leave a choice."""
+    if named.count("text_b") > 1 or (named.count("label") > 1 and not sample.settings.columns):
+        return None
+    roles = list(named)
+    free = [at for at, role in enumerate(roles) if role == IGNORED]
+    if candidates:
+        # A column with a known name that lost to another, and pandas' unnamed index, are not free.
+        free = [at for at in free if candidates[at].strip() and not is_known_name(candidates[at])]
+    if candidates and "label" not in roles:
+        for at in _label_columns(sample, free):
+            roles[at] = "label"
+            free.remove(at)
+    if labelled:
+        return guessing.texts_and_label(sample, roles, free)
+    return guessing.texts_alone(sample, roles, free)
+
+
+def _label_columns(sample: Sample, free: list[int]) -> list[int]:
+    """Those of the `free` columns that together hold a row's labels: numbered ones, or a yes or a no for each label."""
+    found = [at for at in free if _is_numbered_label(sample.names[at])]
+    if len(found) < 2:
+        found = [at for at in free if set(map(str.lower, sample.values[at])) <= YES_OR_NO]
+    filled = [at for at in found if sample.values[at]]
+    return found if len(filled) > 1 else []
+
+
+def _unclear_columns(sample: Sample, named: list[str], labelled: bool) -> InputError:
+    if sample.names and "text_a" not in named:
+        problem = "no text column"
+    elif labelled:
+        problem = "no clear text and label columns"
+    else:
+        problem = "no clear text column"
+    return InputError(
+        f"{sample.table.path} has {problem} ({_describe_columns(sample)}).\n"
+        f"Name the columns, for example: --columns {guessing.example_roles(sample, named)}"
+    )
+
+
+def _describe_columns(sample: Sample) -> str:
+    if sample.names:
+        return f"found: {console.listed(sample.names)}"
+    return f"no header; the first row is: {console.listed(sample.rows[0])}"

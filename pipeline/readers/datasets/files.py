@@ -1,7 +1,4 @@
-"""Opening a dataset's files, and finding what they hold.
-
-What a label of `[]` means in doccano and brat, which write it for no entity, and for a text not yet read.
-"""
+"""Opening a dataset's files, and finding their layout, their columns and their task."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -25,54 +22,34 @@ from pipeline.storage import fs
 from pipeline.support import console
 
 _PIECE_BYTES = 1 << 20
-
-
-def meaning_of_empty_lists(table: Table, layout: Layout) -> str:
-    """As --empty-lists has it. Where only the last rows are empty, the annotator has not got so far."""
-    are_empty = list(_are_empty(table, layout))
-    annotated = len(are_empty) - next((at for at, is_empty in enumerate(are_empty[::-1]) if not is_empty), 0)
-    if not any(are_empty):
-        return "keep"
-    if not any(are_empty[:annotated]):
-        return "unlabelled"
-    raise InputError(
-        f"{sum(are_empty):,} of the {len(are_empty):,} rows of {table.path} have no annotation, and the file doesn't "
-        "say whether anyone has read them.\nIf they were read and have nothing to mark, add --empty-lists keep. "
-        "If some were not, add --empty-lists unlabelled."
-    )
-
-
-def _are_empty(table: Table, layout: Layout) -> Iterator[bool]:
-    for piece in table.pieces(_PIECE_BYTES):
-        rows = read_rows(piece.syntax.parse(piece.data, table.path, piece.first_line), layout)
-        yield from (label == [] for label in rows.columns["label"].drop_null().to_pylist())
-
-
-_ROWS_TRIED = 200  # For the signs that take parsing a cell.
+_ROWS_TRIED = 200  # By the tests that have to parse a cell.
 
 
 class DatasetFile(NamedTuple):
+    """An open file of a dataset, and how its rows are read."""
+
     table: Table
     layout: Layout
 
     def describe(self, kept: Sequence[str] = ()) -> str:
-        def column(name: str, role: str) -> str:
-            short = console.shorten(name, 20)
-            if role == IGNORED:
-                return f"{short or 'a column'} ({'kept' if name in kept else 'skipped'})"
-            return role if name in ("", role) else f"{short}={role}"
-
+        """What was detected, for a summary. `kept` are the columns that have no role, but are copied."""
         found = self.layout.columns
         names = [*found.names, *[""] * len(found.roles)]
-        roles = [column(name, role) for name, role in zip(names, found.roles, strict=False)]
-        roles += ["more labels"] * found.ragged
-        how = "" if found.names else "no header, "
-        how += "from the values: " if found.guessed else ""
-        title = f"; header on line {found.header_line}" if found.header_line > 1 else ""
-        return f"{self.layout.name} layout, {self.table.describe()}; {how}{console.listed(roles, 10)}{title}"
+        roles = [_describe_column(name, role, kept) for name, role in zip(names, found.roles, strict=False)]
+        if found.ragged:
+            roles.append("more labels")
+        description = f"{self.layout.name} layout, {self.table.describe()}; "
+        if not found.names:
+            description += "no header, "
+        if found.guessed:
+            description += "from the values: "
+        description += console.listed(roles, 10)
+        if found.header_line > 1:
+            description += f"; header on line {found.header_line}"
+        return description
 
     def key(self, rules: object, digest: str | None) -> str:
-        """Of all that decides what a job makes of the file: the job's `rules`, its content's hash, and its syntax."""
+        """A hash of all that decides what a job makes of the file: the job's `rules`, its content, and its syntax."""
         return fs.fingerprint(rules, digest, repr(self.table.syntax), self.table.describe())[:16]
 
     def sampled(self, *roles: str) -> list[tuple[str, ...]]:
@@ -80,10 +57,24 @@ class DatasetFile(NamedTuple):
         found = self.layout.columns
         if not set(roles) <= set(found.roles):
             return []
-        places, width = [{role: at for at, role in enumerate(found.roles)}[role] for role in roles], len(found.roles)
-        rows = (record.cells for record in self.table.sample if record.line > found.header_line)
-        rows = (found.fold(row) if found.folds else row for row in rows)
-        return [tuple(row[at] for at in places) for row in rows if len(row) >= width and not any(row[width:])]
+        last_place = {role: at for at, role in enumerate(found.roles)}
+        places = [last_place[role] for role in roles]
+        width = len(found.roles)
+        rows = [record.cells for record in self.table.sample if record.line > found.header_line]
+        if found.has_label_columns:
+            rows = list(map(found.fold_labels, rows))
+        whole_rows = [row for row in rows if len(row) >= width and not any(row[width:])]
+        return [tuple(row[at] for at in places) for row in whole_rows]
+
+
+def _describe_column(name: str, role: str, kept: Sequence[str]) -> str:
+    short_name = console.shorten(name, 20)
+    if role == IGNORED:
+        use = "kept" if name in kept else "skipped"
+        return f"{short_name or 'a column'} ({use})"
+    if name in ("", role):
+        return role
+    return f"{short_name}={role}"
 
 
 def inspect_dataset(
@@ -98,44 +89,24 @@ def inspect_dataset(
 
     `kept` are further columns that the caller will copy.
     """
-    texts = texts or (TASKS[task].texts if task else None)
+    if task and not texts:
+        texts = TASKS[task].texts
     files: list[DatasetFile] = []
     for path in paths:
+        first = files[0] if files else None
         chosen, sample = _open(path, settings, texts, kept)
         task = task or chosen.task
-        file = _with_columns(chosen, sample, files[0].layout.columns if files else None, task, labelled)
+        file = _with_columns(chosen, sample, first, task, labelled)
         if texts and file.layout.columns.texts != texts:
-            raise _other_texts(file, files[:1], task, texts)
+            raise _wrong_number_of_texts(file, first, task, texts)
         if not settings.columns:
-            guessing.check_skipped_text(sample, file.layout.columns.roles, warns=not files)
+            guessing.check_skipped_text(sample, file.layout.columns.roles, warns=first is None)
         texts = file.layout.columns.texts
         files.append(file)
     if not labelled:
         return files
-    return [_with_empty_lists_settled(file) for file in _with_task(files, settings, task, texts)]
-
-
-def _with_empty_lists_settled(file: DatasetFile) -> DatasetFile:
-    table, layout = file
-    if layout.empty_lists != "unclear":
-        return file
-    return DatasetFile(table, replace(layout, empty_lists=meaning_of_empty_lists(table, layout)))
-
-
-def _with_task(
-    files: list[DatasetFile], settings: ReadSettings, task: str | None, texts: int | None
-) -> list[DatasetFile]:
-    paths = [file.table.path for file in files]
-    rows = _labelled_rows(files)
-    if TASKS[task].is_ner if task else texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
-        _require_tag_names(paths[0], rows, settings)
-        stated = [file.layout.span_rules.offsets for file in files]
-        unstated = _labelled_rows([file for file, way in zip(files, stated, strict=True) if not way])
-        found = spans.find_rules(paths[0], unstated, settings.span_offsets)
-        rules = (found._replace(offsets=way or found.offsets) for way in stated)
-        layouts = (replace(file.layout, task=task or "ner", span_rules=next(rules)) for file in files)
-        return [DatasetFile(file.table, layout) for file, layout in zip(files, layouts, strict=True)]
-    return _with_labels(files, [label for _, label in rows], task)
+    files = _with_task(files, settings, task, texts)
+    return [_with_empty_lists_settled(file) for file in files]
 
 
 def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like: Layout | None) -> DatasetFile:
@@ -143,129 +114,252 @@ def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like
 
     Flags such as --columns may be meant for the labelled files alone, so a file that they don't fit is read without.
     """
-    task, texts = (like.task, like.columns.texts) if like else (task or "ner", None)
-    try:
-        [(table, layout)] = inspect_dataset([path], settings, task, texts, labelled=False)
-    except InputError:
-        if not like:
-            raise
-        [(table, layout)] = inspect_dataset([path], ReadSettings(encoding=settings.encoding), task, texts, False)
-    span_rules = layout.span_rules._replace(has_ids=bool(like and like.span_rules.has_ids))
+    if like is None:
+        [(table, layout)] = inspect_dataset([path], settings, task or "ner", labelled=False)
+    else:
+        inspect = partial(inspect_dataset, [path], task=like.task, texts=like.columns.texts, labelled=False)
+        try:
+            [(table, layout)] = inspect(settings)
+        except InputError:
+            [(table, layout)] = inspect(ReadSettings(encoding=settings.encoding))
+    has_ids = like is not None and like.span_rules.has_ids
+    span_rules = layout.span_rules._replace(has_ids=has_ids)
     return DatasetFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
 
 
-def _labelled_rows(files: list[DatasetFile]) -> list[tuple[str, str]]:
-    return [
-        (text, label.strip())
-        for file in files
-        for text, label in file.sampled("text_a", "label")
-        if label.strip() not in ("", file.layout.labels.blank)
-    ]
-
-
-def _with_columns(
-    chosen: NamedLayout, sample: Sample, earlier: columns.Columns | None, task: str | None, labelled: bool
-) -> DatasetFile:
-    settings, found = sample.settings, columns.find_columns(sample, earlier, labelled)
-    if chosen.verdict:
-        verdicts = {at for at, name in enumerate(found.names) if plain_name(name) == chosen.verdict}
-        roles = ("verdict" if at in verdicts and role == IGNORED else role for at, role in enumerate(found.roles))
-        found = replace(found, roles=tuple(roles))
-    of_empty_lists = settings.empty_lists or chosen.empty_lists
-    blank = "[]" if of_empty_lists == "unlabelled" else chosen.blank
-    rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
-    layout = Layout(
-        found, task or ("single", "pair")[found.texts - 1], rules, empty_lists=of_empty_lists, name=chosen.name
-    )
-    if (way := "".join(sample.by_name.get("spanoffsets", [])[:1])) in SPAN_OFFSETS:  # As predict writes for doccano.
-        layout = replace(layout, span_rules=spans.SpanRules(way))
-    listed = tuple(role for role in guessing.TEXTS if _is_listed(DatasetFile(sample.table, layout), role))
-    return DatasetFile(sample.table, replace(layout, listed=listed))
-
-
-def _with_labels(files: list[DatasetFile], cells: list[str], task: str | None) -> list[DatasetFile]:
-    given = replace(files[0].layout.labels, blank="")
-    if files[0].layout.name.startswith("doccano") and not task:
-        # It writes one label as a list too. Where no row has several, an empty list is a row without its label.
-        filled = [cell for cell in cells if cell != "[]"]
-        cells = cells if labels.are_multilabel(filled, given) else filled
-    rules = labels.find_rules(cells, given, task)
-    if rules.hot and len(rules.names) != len(values.parse(cells[0])):
-        count = len(values.parse(cells[0]))
-        raise InputError(f"--label-names has {len(rules.names)} names, but {files[0].table.path} has {count} labels.")
-    first_texts = [text.strip() for (text,) in files[0].sampled("text_a")]
-    is_pair, has_qid = files[0].layout.columns.texts == 2, all("qid" in file.layout.columns.roles for file in files)
-    task = task or labels.detect_task(cells, rules, first_texts, is_pair, has_qid)
-    found = [{label.strip() for (label,) in file.sampled("label")} for file in files]
-    settled = []
-    for (table, layout), distinct in zip(files, found, strict=True):
-        names = tuple(
-            name for name, role in zip(layout.columns.names, layout.columns.roles, strict=False) if role == "label"
-        )
-        file_rules = replace(rules, blank=layout.labels.blank or rules.blank)
-        if rules.hot and len(names) > 1 and not given.names:
-            file_rules = replace(file_rules, names=names)
-        if len(distinct) == 1 and distinct <= {"-1", "-1.0"} - found[0]:  # A test split whose labels are withheld.
-            file_rules = replace(file_rules, blank=min(distinct))
-        if TASKS[task].labels == "score" and isinstance(table.syntax, Sheet):
-            table = replace(table, syntax=replace(table.syntax, exact=True))
-        settled.append(DatasetFile(table, replace(layout, task=task, labels=file_rules)))
-    return settled
-
-
-def _are_entities(rows: list[tuple[str, str]]) -> bool:
-    rows = [(text, label) for text, label in rows if values.unwrap(values.parse(label)) not in ([], {})]
-    tagged = sum(guessing.holds_entities(label) for _, label in rows)
-    return 2 * tagged > len(rows) or sum(ner_tags.are_numbered(*row) for row in rows) > max(0.8 * len(rows), 1)
-
-
-def _require_tag_names(path: str, rows: list[tuple[str, str]], settings: ReadSettings) -> None:
-    numbered = [label for text, label in rows if "O" not in label and ner_tags.are_numbered(text, label)]
-    if 2 * len(numbered) > len(rows) and not settings.label_names:
-        highest = min(max(int(tag[:9]) for label in numbered for tag in ner_tags.items_of(label)), 1000)
-        names = ["O", *(f"{'IB'[tag % 2]}-TYPE{(tag + 1) // 2}" for tag in range(1, highest + 1))]
-        raise InputError(
-            f"The tags of {path} are numbers, as in {console.shorten(numbered[0])}, and the file doesn't name them.\n"
-            f"Name them in order from 0, for example: --label-names {','.join(names)}"
-        )
-
-
-def _is_listed(file: DatasetFile, role: str) -> bool:
-    cells = [cell for (cell,) in file.sampled(role)[:_ROWS_TRIED] if cell]
-    return sum(values.strings_in(cell) is not None for cell in cells) > 0.8 * len(cells)
-
-
-def _other_texts(file: DatasetFile, first: list[DatasetFile], task: str | None, texts: int) -> InputError:
-    found = file.layout.columns
-    cause = f"{first[0].table.path} has {texts}" if first else f"the task {task} needs {texts}"
-    message = f"{file.table.path} has {found.texts} text column{'s' * (found.texts > 1)}, but {cause}.\n"
-    # A labelled file's second text may be its label, which an unlabelled file beside it lacks.
-    paired = first[0] if first and texts == 2 else file
-    pair = paired.layout.columns
-    if pair.texts == 2:
-        is_text = guessing.is_prose([cell for (cell,) in paired.sampled("text_b")])
-        second = "skip" if "label" in pair.roles or is_text else "label"
-        roles = [{"text_a": "text", "text_b": second, IGNORED: "skip"}.get(role, role) for role in pair.roles]
-        if not first or abs(len(first[0].layout.columns.roles) - len(found.roles)) <= (second == "label"):
-            return InputError(f"{message}Check --task, or name the columns, for example: --columns {','.join(roles)}")
-    return InputError(f"{message}Check --task, and that the files have the same columns.")
-
-
 def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[str]) -> tuple[NamedLayout, Sample]:
-    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}.union(map(plain_name, kept))
+    """A file's layout, and a sample of the table that this layout makes of it."""
+    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
+    asked.update(map(plain_name, kept))
 
     def is_name(cell: str) -> bool:
-        return columns.is_name(cell) or plain_name(cell) in asked
+        return columns.is_known_name(cell) or plain_name(cell) in asked
 
     if is_brat(path):
         table = standoff.open_brat_collection(path, settings.encoding)
     else:
-        table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=() if settings.layout else UNREAD))
+        unread = () if settings.layout else UNREAD
+        table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=unread))
     sample = columns.with_header(Sample(table, settings, texts))
     chosen = choose(LAYOUTS, sample, settings.layout, "--layout")
-    if chosen.task_in:
-        chosen = chosen._replace(task=chosen.task_in(sample))
+    if chosen.stated_task:
+        chosen = chosen._replace(task=chosen.stated_task(sample))
     if chosen.read:
-        settings = replace(settings, columns=None) if chosen.picks_columns else settings
-        sample = columns.with_header(Sample(chosen.read(sample), settings, texts))
-    return chosen, replace(sample, bookkeeping=tuple(chosen.bookkeeping.split())) if chosen.bookkeeping else sample
+        table = chosen.read(sample)
+        if chosen.picks_columns:
+            settings = replace(settings, columns=None)
+        sample = columns.with_header(Sample(table, settings, texts))
+    if chosen.bookkeeping:
+        sample = replace(sample, bookkeeping=tuple(chosen.bookkeeping.split()))
+    return chosen, sample
+
+
+def _with_columns(
+    chosen: NamedLayout, sample: Sample, first: DatasetFile | None, task: str | None, labelled: bool
+) -> DatasetFile:
+    """The file with all that can be told from it alone. `first` is the dataset's first file, if this is a later one."""
+    settings = sample.settings
+    earlier = first.layout.columns if first else None
+    found = columns.find_columns(sample, earlier, labelled)
+    if chosen.verdict:
+        found = _with_verdict(found, chosen.verdict)
+    if not task:
+        task = "pair" if found.texts == 2 else "single"
+    empty_lists = settings.empty_lists or chosen.empty_lists
+    blank = "[]" if empty_lists == "unlabelled" else chosen.blank
+    rules = LabelRules(separator=settings.label_separator, names=settings.label_names, blank=blank)
+    layout = Layout(found, task, rules, empty_lists=empty_lists, name=chosen.name)
+    stated_offsets = sample.first_value("spanoffsets")  # `predict` writes this column for doccano.
+    if stated_offsets in SPAN_OFFSETS:
+        layout = replace(layout, span_rules=spans.SpanRules(stated_offsets))
+    file = DatasetFile(sample.table, layout)
+    listed = tuple(role for role in guessing.TEXTS if _holds_word_lists(file, role))
+    return DatasetFile(sample.table, replace(layout, listed=listed))
+
+
+def _with_verdict(found: columns.Columns, verdict_name: str) -> columns.Columns:
+    roles = list(found.roles)
+    for at, (name, role) in enumerate(zip(found.names, found.roles, strict=False)):
+        if role == IGNORED and plain_name(name) == verdict_name:
+            roles[at] = "verdict"
+    return replace(found, roles=tuple(roles))
+
+
+def _holds_word_lists(file: DatasetFile, role: str) -> bool:
+    cells = [cell for (cell,) in file.sampled(role)[:_ROWS_TRIED] if cell]
+    lists = sum(values.strings_in(cell) is not None for cell in cells)
+    return lists > 0.8 * len(cells)
+
+
+def _wrong_number_of_texts(file: DatasetFile, first: DatasetFile | None, task: str | None, texts: int) -> InputError:
+    problem = f"{file.table.path} has 1 text column"
+    if file.layout.columns.texts == 2:
+        problem = f"{file.table.path} has 2 text columns"
+    cause = f"the task {task} needs {texts}"
+    if first:
+        cause = f"{first.table.path} has {texts}"
+    advice = "Check --task, and that the files have the same columns."
+    roles = _roles_for_one_text(file, first, texts)
+    if roles:
+        advice = f"Check --task, or name the columns, for example: --columns {','.join(roles)}"
+    return InputError(f"{problem}, but {cause}.\n{advice}")
+
+
+def _roles_for_one_text(file: DatasetFile, first: DatasetFile | None, texts: int) -> list[str] | None:
+    """A value of --columns by which the file that has a pair would have one text, if it would suit both files."""
+    paired = first if first and texts == 2 else file
+    pair_columns = paired.layout.columns
+    if pair_columns.texts != 2:
+        return None
+    # A labelled file's second text may be its label, which an unlabelled file beside it lacks.
+    second_texts = [cell for (cell,) in paired.sampled("text_b")]
+    is_label = "label" not in pair_columns.roles and not guessing.is_prose(second_texts)
+    if first:
+        difference = abs(len(first.layout.columns.roles) - len(file.layout.columns.roles))
+        if difference > 1 or (difference == 1 and not is_label):
+            return None
+    spelling = {"text_a": "text", "text_b": "skip", IGNORED: "skip"}
+    if is_label:
+        spelling["text_b"] = "label"
+    return [spelling.get(role, role) for role in pair_columns.roles]
+
+
+def _with_task(
+    files: list[DatasetFile], settings: ReadSettings, task: str | None, texts: int | None
+) -> list[DatasetFile]:
+    """The files with their common task, and the rules by which its labels are read."""
+    rows = _labelled_rows(files)
+    if not task and texts == 1 and _are_entities(rows[:_ROWS_TRIED]):
+        task = "ner"
+    if task and TASKS[task].is_ner:
+        _require_tag_names(files[0].table.path, rows, settings)
+        return _with_span_rules(files, settings, task)
+    return _with_label_rules(files, [label for _, label in rows], task)
+
+
+def _labelled_rows(files: list[DatasetFile]) -> list[tuple[str, str]]:
+    """The first text and the label of those of each file's first rows that have a label."""
+    rows = []
+    for file in files:
+        for text, cell in file.sampled("text_a", "label"):
+            label = cell.strip()
+            if label not in ("", file.layout.labels.blank):
+                rows.append((text, label))
+    return rows
+
+
+def _are_entities(rows: list[tuple[str, str]]) -> bool:
+    rows = [(text, label) for text, label in rows if values.unwrap(values.parse(label)) not in ([], {})]
+    with_entities = sum(guessing.holds_entities(label) for _, label in rows)
+    if 2 * with_entities > len(rows):
+        return True
+    numbered = sum(ner_tags.has_numbered_tags(text, label) for text, label in rows)
+    return numbered > max(0.8 * len(rows), 1)
+
+
+def _require_tag_names(path: str, rows: list[tuple[str, str]], settings: ReadSettings) -> None:
+    """Refuse tags that are numbers, unless --label-names names them."""
+    numbered = [label for text, label in rows if "O" not in label and ner_tags.has_numbered_tags(text, label)]
+    if 2 * len(numbered) <= len(rows) or settings.label_names:
+        return
+    highest = max(int(tag[:9]) for label in numbered for tag in ner_tags.items_of(label))
+    highest = min(highest, 1000)
+    names = ["O"]
+    for number in range(1, highest + 1):
+        names += [f"B-TYPE{number}", f"I-TYPE{number}"]
+    raise InputError(
+        f"The tags of {path} are numbers, as in {console.shorten(numbered[0])}, and the file doesn't name them.\n"
+        f"Name them in order from 0, for example: --label-names {','.join(names[: highest + 1])}"
+    )
+
+
+def _with_span_rules(files: list[DatasetFile], settings: ReadSettings, task: str) -> list[DatasetFile]:
+    """A file that says what its offsets count keeps that. The other rules are found from the files that don't say."""
+    unstated = [file for file in files if not file.layout.span_rules.offsets]
+    common = spans.find_span_rules(files[0].table.path, _labelled_rows(unstated), settings.span_offsets)
+    settled = []
+    for table, layout in files:
+        rules = common._replace(offsets=layout.span_rules.offsets or common.offsets)
+        settled.append(DatasetFile(table, replace(layout, task=task, span_rules=rules)))
+    return settled
+
+
+def _with_label_rules(files: list[DatasetFile], cells: list[str], task: str | None) -> list[DatasetFile]:
+    """The files of a task other than NER. `cells` are a sample of their labels."""
+    first = files[0]
+    given = replace(first.layout.labels, blank="")
+    if first.layout.name.startswith("doccano") and not task:
+        # doccano writes one label as a list too. Where no row has several, an empty list is a row without its label.
+        filled = [cell for cell in cells if cell != "[]"]
+        if not labels.are_multilabel(filled, given):
+            cells = filled
+    common = labels.find_rules(cells, given, task)
+    if common.hot:
+        count = len(values.parse(cells[0]))
+        if len(common.names) != count:
+            raise InputError(f"--label-names has {len(common.names)} names, but {first.table.path} has {count} labels.")
+    if not task:
+        first_texts = [text.strip() for (text,) in first.sampled("text_a")]
+        is_pair = first.layout.columns.texts == 2
+        has_qid = all("qid" in file.layout.columns.roles for file in files)
+        task = labels.detect_task(cells, common, first_texts, is_pair, has_qid)
+
+    first_labels = _distinct_labels(first)
+    settled = []
+    for file in files:
+        table, layout = file
+        rules = _rules_of_file(file, common, first_labels)
+        if TASKS[task].labels == "score" and isinstance(table.syntax, Sheet):
+            table = replace(table, syntax=replace(table.syntax, exact=True))
+        settled.append(DatasetFile(table, replace(layout, task=task, labels=rules)))
+    return settled
+
+
+def _rules_of_file(file: DatasetFile, common: LabelRules, first_labels: set[str]) -> LabelRules:
+    """The `common` rules, with this file's names for its label columns, and what stands for no label in it."""
+    given = file.layout.labels
+    found = file.layout.columns
+    rules = replace(common, blank=given.blank or common.blank)
+    names = tuple(name for name, role in zip(found.names, found.roles, strict=False) if role == "label")
+    if common.hot and len(names) > 1 and not given.names:
+        rules = replace(rules, names=names)
+    distinct = _distinct_labels(file)
+    if len(distinct) == 1:
+        [label] = distinct
+        if label in ("-1", "-1.0") and label not in first_labels:  # This is a test split whose labels are withheld.
+            rules = replace(rules, blank=label)
+    return rules
+
+
+def _distinct_labels(file: DatasetFile) -> set[str]:
+    return {label.strip() for (label,) in file.sampled("label")}
+
+
+def _with_empty_lists_settled(file: DatasetFile) -> DatasetFile:
+    """Settle what a label of `[]` means in doccano and brat, which write it for no entity and for a text not yet read.
+
+    Where only the last rows are empty, the annotator has not got so far.
+    """
+    table, layout = file
+    if layout.empty_lists != "unclear":
+        return file
+    are_empty = list(_labels_are_empty(file))
+    if not any(are_empty):
+        return DatasetFile(table, replace(layout, empty_lists="keep"))
+    first_empty = are_empty.index(True)
+    if first_empty > 0 and all(are_empty[first_empty:]):
+        return DatasetFile(table, replace(layout, empty_lists="unlabelled"))
+    raise InputError(
+        f"{sum(are_empty):,} of the {len(are_empty):,} rows of {table.path} have no annotation, and the file doesn't "
+        "say whether anyone has read them.\nIf they were read and have nothing to mark, add --empty-lists keep. "
+        "If some were not, add --empty-lists unlabelled."
+    )
+
+
+def _labels_are_empty(file: DatasetFile) -> Iterator[bool]:
+    """For each row of the whole file that has a label, whether that is an empty list."""
+    table, layout = file
+    for piece in table.pieces(_PIECE_BYTES):
+        records = piece.syntax.parse(piece.data, table.path, piece.first_line)
+        column = read_rows(records, layout).columns["label"]
+        yield from (label == [] for label in column.drop_null().to_pylist())

@@ -1,30 +1,54 @@
-"""The layouts of dataset files, as --layout names them. A new one is a row here, and a file if it has a reader."""
+"""The layouts of dataset files, as --layout names them. A new one is a row of `LAYOUTS`."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pipeline.readers.datasets import exports, label_studio, lines, predictions, standoff, token_rows
+from pipeline.readers.datasets import label_studio, lines, predictions, standoff, token_rows
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.unread import BIOC, Unread
 from pipeline.readers.tables import Table
 
+_DOCCANO_SPANS = re.compile(r"""\[\[("?\d+"?, ?){2}["']|.*["']start_offset["']""")
+
 
 class NamedLayout(NamedTuple):
+    """How to tell a layout from the start of a file, and how to read it."""
+
     name: str
     fits: Callable[[Sample], object]
     read: Callable[[Sample], Table] | None = None  # Makes a table of a file that isn't one.
-    task: str | None = None  # Where the layout has only one.
-    task_in: Callable[[Sample], str | None] | None = None  # Where a file says which it has.
+    task: str | None = None  # The task, where the layout has only one.
+    stated_task: Callable[[Sample], str | None] | None = None  # Finds the task, where a file says which it has.
     picks_columns: bool = False  # Whether --columns is for its reader, and not for the table that it makes.
     bookkeeping: str = ""  # The columns that a tool adds, which are neither text nor label.
     verdict: str = ""  # The column that says whether a row's label was accepted.
     blank: str = ""  # What the tool writes for a row that nobody has labelled.
-    empty_lists: str = "keep"  # `unclear` if it writes `[]` for that, and also for a row with no entity.
+    empty_lists: str = "keep"  # `unclear` if it writes `[]` both for such a row and for a row with no entity.
+
+
+def _is_prodigy(sample: Sample) -> bool:
+    """Whether it has Prodigy's hash of each input, or its answers."""
+    answers = set(sample.by_name.get("answer", ()))
+    return "inputhash" in sample.by_name or {"accept"} <= answers <= {"accept", "reject", "ignore"}
+
+
+def _is_doccano(sample: Sample) -> bool:
+    """Whether it has doccano's `Comments`, or an id and spans such as `[7, 9, "LOC"]` or with a `start_offset`."""
+    columns = sample.by_name
+    labels = []
+    for name in ("label", "labels", "entities"):
+        labels += columns.get(name, [])[:200]
+    if "id" in columns and any(_DOCCANO_SPANS.match(label[:500]) for label in labels):
+        return True
+    return bool(labels) and "[]" in columns.get("comments", [])
 
 
 # The first that fits is taken.
 LAYOUTS = (
-    NamedLayout("predictions", predictions.fits, predictions.read, task_in=predictions.task),
+    NamedLayout(
+        "predictions", predictions.are_predictions, predictions.read_predictions, stated_task=predictions.stated_task
+    ),
     NamedLayout("brat", standoff.is_brat, standoff.read_brat, "ner", empty_lists="unclear"),
     NamedLayout("pubtator", standoff.is_pubtator, standoff.read_pubtator, "ner"),
     NamedLayout("fasttext", lines.is_fasttext, lines.read_fasttext),
@@ -37,7 +61,7 @@ LAYOUTS = (
         "label-studio-tasks",
         label_studio.are_tasks,
         label_studio.read_tasks,
-        task_in=label_studio.task_of_predictions,
+        stated_task=label_studio.stated_task,
         blank="[]",
     ),
     NamedLayout(
@@ -49,15 +73,16 @@ LAYOUTS = (
     ),
     NamedLayout(
         "prodigy",
-        exports.is_prodigy,
+        _is_prodigy,
         bookkeeping="answer inputhash taskhash viewid sessionid annotatorid timestamp isbinary meta options config",
         verdict="answer",
     ),
     NamedLayout("doccano-predictions", predictions.went_through_doccano, predictions.read_from_doccano),
-    NamedLayout("doccano", exports.is_doccano, empty_lists="unclear"),
+    NamedLayout("doccano", _is_doccano, empty_lists="unclear"),
     NamedLayout("table", lambda sample: True),
 )
 
+# Formats that are recognised only so that the refusal can say what to do.
 UNREAD = (
     BIOC._replace(pattern=rb'(?s)\s*[\[{].*"passages"\s*:\s*\[\s*\{.*"(offset|infons)"\s*:'),
     Unread(rb"#FORMAT=WebAnno TSV", "in WebAnno's TSV format, which isn't read", "Export it as CoNLL 2002."),

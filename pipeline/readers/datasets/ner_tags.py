@@ -10,37 +10,57 @@ from pipeline.readers.formats.syntax import UnreadableError
 
 # A type may have spaces in it, but what follows one is no other tag.
 TAG = re.compile(r"O|([BIMESLU])(?:[-_](\S+(?: (?!O\b|[BIMESLU][-_])\S+)*))?|(\S+)[-_]([BIMES])")
-OPENING, CLOSING = ("B", "S", "U"), ("E", "S", "L", "U")
+# The places in an entity that `split_tag` gives.
+OPENING = ("B", "S", "U")
+CLOSING = ("E", "S", "L", "U")
+BARE = ""  # The tag is only a type, such as LOC.
+NO_TAG = "?"
 _BARE_TYPE = re.compile(r"[^\W\d][\w./-]*")
 _UNTYPED = "ENTITY"
+_CHARACTERS_TRIED = 2000
 
 
 def items_of(cell: str) -> list[str]:
-    """Tokens or tags, as a list or between spaces. `[ 1 9 ]` is four characters, though numpy prints lists so."""
-    listed = None if re.fullmatch(r"\[( \S)+", cell) else strings_in(cell)
-    return re.split("[ \x02]+", cell.strip(" ")) if listed is None else listed
+    """A cell's tokens or tags, which are in a list or between spaces.
+
+    `[ 1 9 ]` is four characters, though numpy prints lists so.
+    """
+    if not re.fullmatch(r"\[( \S)+", cell):
+        listed = strings_in(cell)
+        if listed is not None:
+            return listed
+    return re.split("[ \x02]+", cell.strip(" "))
 
 
 def looks_tagged(label: str) -> bool:
-    tags = re.findall(r"""[^\s\x02\[\],"']+""", label[:2000].rpartition(" ")[0] if len(label) > 2000 else label)
-    if len(tags) > 1 and re.search(r"""\w \w""", label[:2000]) and label.startswith("["):  # A type with a space.
+    """Whether a label is a sequence of tags."""
+    start = label[:_CHARACTERS_TRIED]
+    whole_tags = start
+    if len(label) > _CHARACTERS_TRIED:
+        whole_tags = start.rpartition(" ")[0]
+    tags = re.findall(r"""[^\s\x02\[\],"']+""", whole_tags)
+    if len(tags) > 1 and label.startswith("[") and re.search(r"\w \w", start):  # A type has a space in it.
         tags = strings_in(label) or tags
-    typed = any(tag == "O" or len(tag) > 2 for tag in tags)
+    if len(tags) < 2 or not any(tag == "O" or len(tag) > 2 for tag in tags):
+        return False
     are_bare = tags.count("O") > 1 and all(map(_BARE_TYPE.fullmatch, tags))
-    return len(tags) > 1 and typed and (are_bare or all(map(TAG.fullmatch, tags)))
+    return are_bare or all(map(TAG.fullmatch, tags))
 
 
-def are_numbered(text: str, label: str) -> bool:
+def has_numbered_tags(text: str, label: str) -> bool:
     """Whether the label has a number for each token."""
     tags = items_of(label)
     return len(tags) > 1 and all(map(str.isdecimal, tags)) and len(tags) in (len(items_of(text)), len(text))
 
 
 def read_tagged(text: str, tags: list[str]) -> tuple[str, list[Span] | None]:
+    """A row's tokens joined into a text, and the spans that its tags mark. Without tags, it is unlabelled."""
     tokens = items_of(text)
     if not tags:
         # With no tags to count by, only single characters between spaces are surely tokens, and not plain text.
-        return (join(tokens)[0] if strings_in(text) or all(len(token) == 1 for token in tokens) else text), None
+        if strings_in(text) or all(len(token) == 1 for token in tokens):
+            text, _ = join(tokens)
+        return text, None
     if len(tokens) != len(tags):
         if len(text) != len(tags):
             raise UnreadableError(f"{len(tokens)} tokens but {len(tags)} tags")
@@ -52,21 +72,29 @@ def read_tagged(text: str, tags: list[str]) -> tuple[str, list[Span] | None]:
         if tag == "O":
             open_type = None
             continue
-        place, kind = parts_of(tag)
-        if place == "?" or (not place and any(parts_of(other)[0] not in ("", "O") for other in tags)):
+        place, entity_type = split_tag(tag)
+        if place == NO_TAG or (place == BARE and not _are_bare(tags)):
             raise UnreadableError(f"{tag[:20]!r} is not a tag such as O, B-LOC or I-LOC")
-        if kind and (place in OPENING or kind != open_type):
-            spans.append({"start": start, "end": start, "type": kind})
-        if kind:
+        if entity_type:
+            if place in OPENING or entity_type != open_type:
+                spans.append({"start": start, "end": start, "type": entity_type})
             spans[-1]["end"] = start + len(token)
-        open_type = None if place in CLOSING else kind
+        open_type = None if place in CLOSING else entity_type
     return text, spans
 
 
+def _are_bare(tags: list[str]) -> bool:
+    return all(split_tag(tag)[0] in (BARE, "O") for tag in tags)
+
+
 @lru_cache(maxsize=4096)
-def parts_of(tag: str) -> tuple[str, str | None]:
-    """Its place in the entity, and the type. The place is "" for a bare type, and "?" for what is no tag."""
-    if not (match := TAG.fullmatch(tag)):
-        return ("" if _BARE_TYPE.fullmatch(tag) else "?"), tag
-    kind = unicodedata.normalize("NFC", match[2] or match[3] or _UNTYPED)
-    return ("O", None) if "O" in (tag, kind) else (match[1] or match[4], kind)
+def split_tag(tag: str) -> tuple[str, str | None]:
+    """A tag's place in its entity, and the entity's type: `B-LOC` and `LOC-B` give `B` and `LOC`."""
+    match = TAG.fullmatch(tag)
+    if not match:
+        place = BARE if _BARE_TYPE.fullmatch(tag) else NO_TAG
+        return place, tag
+    entity_type = unicodedata.normalize("NFC", match[2] or match[3] or _UNTYPED)
+    if "O" in (tag, entity_type):
+        return "O", None
+    return match[1] or match[4], entity_type

@@ -16,132 +16,181 @@ from pipeline.readers.tables import Table
 
 # What a spreadsheet would take for a formula. In CSV such a cell gets an apostrophe, also if it has some already.
 FORMULA = re.compile(r"'*(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
+WITHHELD = "withheld"  # The column that counts what --min-confidence left out of a row.
+AS_PREDICTED = "as_predicted"  # The column with hashes of a row's labels, by which an edit can be told.
+_STAMPS = plain_name(AS_PREDICTED)
 _COPIED = ("id", "qid", "text", "texta", "textb")
-_LISTS = ("entities", "labels")  # In JSON. Beside one of them, `label` has the same in words, for people.
-# A row's count of what --min-confidence left out; and hashes of its labels, by which an edit can be told.
-WITHHELD, AS_PREDICTED = "withheld", "as_predicted"
+_LISTS = ("entities", "labels")  # These columns hold JSON. Beside one of them, `label` has the same in words.
 _ENTITY_IN_WORDS = re.compile(r"(?s)\s*(.+?)\s*[(（]([^()（）]+)[)）]\s*(?:[,，;；、]|$)")
 
 
 def stamp(*cells: str) -> str:
-    """For `AS_PREDICTED`. It begins with a letter, so that no spreadsheet takes it for a number."""
-    return "-".join(f"h{zlib.crc32(' '.join(cell.split()).encode(errors='replace')):08x}" for cell in cells)
+    """A hash of each cell, for `AS_PREDICTED`. It begins with a letter, or a spreadsheet may take it for a number."""
+    hashes = []
+    for cell in cells:
+        words = " ".join(cell.split())
+        checksum = zlib.crc32(words.encode(errors="replace"))
+        hashes.append(f"h{checksum:08x}")
+    return "-".join(hashes)
 
 
 def stamp_for_doccano(labels: list[Any]) -> str:
-    """Whatever the order in which doccano exports them. Numbers are read back as strings."""
-    items = (label if isinstance(label, str) else " ".join(map(str, label)) for label in labels)
+    """A stamp that holds in whatever order doccano exports the labels, and if their numbers come back as strings."""
+    items = []
+    for label in labels:
+        if not isinstance(label, str):
+            label = " ".join(map(str, label))
+        items.append(label)
     return stamp(" ".join(sorted(items)))
 
 
 def are_withheld(cell: str) -> bool:
+    """Whether a cell of the column `WITHHELD` counts anything."""
     return cell.strip() not in ("", "0", "0.0")
 
 
-def fits(sample: Sample) -> bool:
+def are_predictions(sample: Sample) -> bool:
     names = set(sample.by_name)
-    return (
-        "truncated" in names
-        and "facts" in names
-        and bool(names & {"label", *_LISTS})
-        and bool(names & {"text", "texta"})
-    )
+    has_label = not names.isdisjoint(("label", *_LISTS))
+    has_text = "text" in names or "texta" in names
+    return "truncated" in names and "facts" in names and has_label and has_text
 
 
-def task(sample: Sample) -> str | None:
-    """By a table's columns; else by the first row's `label` and `scores`."""
-    label, scores = (values.parse("".join(sample.by_name.get(name, [])[:1])) for name in ("label", "scores"))
-    are_numbers = isinstance(scores, list) and all(isinstance(score, str) for score in scores)
-    if "entities" in sample.by_name or (isinstance(label, list) and are_numbers):
+def stated_task(sample: Sample) -> str | None:
+    """The task that the columns show; or else the first row's `label` and `scores`."""
+    names = set(sample.by_name)
+    label = values.parse(sample.first_value("label"))
+    scores = values.parse(sample.first_value("scores"))
+    has_listed_scores = isinstance(scores, list) and all(isinstance(score, str) for score in scores)
+    if "entities" in names or (isinstance(label, list) and has_listed_scores):
         return "ner"
-    if "labels" in sample.by_name or (isinstance(label, list) and "confidence" not in sample.by_name):
+    if "labels" in names or (isinstance(label, list) and "confidence" not in names):
         return "multilabel"
     if not scores:
         return "regression"
-    if "error" in sample.by_name and not {"confidence", "calibratedconfidence"} & set(sample.by_name):
-        return None  # An earlier release's.
-    return "single" if "text" in sample.by_name else "ranking" if "qid" in sample.by_name else "pair"
+    if "error" in names and names.isdisjoint(("confidence", "calibratedconfidence")):
+        return None  # Users have files with these columns for several tasks, so their labels must decide.
+    if "text" in names:
+        return "single"
+    if "qid" in names:
+        return "ranking"
+    return "pair"
 
 
-def read(sample: Sample) -> Table:
-    plain = list(map(plain_name, sample.names))
-    copied = {name: written for name, written in zip(plain, sample.names, strict=True) if name in _COPIED}
+def read_predictions(sample: Sample) -> Table:
+    """A table of the ids and texts, and of each row's label as it was predicted or corrected."""
+    plain_names = list(map(plain_name, sample.names))
+    copied = {plain: name for plain, name in zip(plain_names, sample.names, strict=True) if plain in _COPIED}
     is_escaped = isinstance(sample.table.syntax, Delimited)
 
-    def as_written(cell: str) -> str:
-        return cell[1:] if is_escaped and cell.startswith("'") and FORMULA.match(cell) else cell
+    def unescaped(cell: str) -> str:
+        if is_escaped and cell.startswith("'") and FORMULA.match(cell):
+            return cell[1:]
+        return cell
 
     def rows() -> Iterator[Gathering]:
         for line, cells, fault in sample.records():
-            row = dict(zip(plain, map(as_written, cells), strict=False))
+            if fault:
+                yield line, cells, fault
+                continue
+            row = dict(zip(plain_names, map(unescaped, cells), strict=False))
+            copied_cells = [row[name] for name in copied]
             try:
-                yield line, cells if fault else [*(row[name] for name in copied), _label_of(row)], fault
+                label = _label_of(row)
             except UnreadableError as error:
                 yield line, cells, str(error)
+            else:
+                yield line, [*copied_cells, label], ""
 
     return sample.table.gathered("the texts and labels of predictions", (*copied.values(), "label"), rows)
 
 
+def _label_of(row: dict[str, str]) -> str:
+    """A row's label, from whichever column was edited. If none was, a row that lacks some entities has no label."""
+    list_name = next((name for name in _LISTS if name in row), None)
+    if list_name is None:
+        label = row["label"]
+    else:
+        label = row[list_name]
+        if "label" in row and row["label"].strip() != _in_words(label).strip():
+            return _edited_label(row, list_name)
+        if _STAMPS in row and stamp(label) not in row[_STAMPS]:  # Both columns were edited alike.
+            return label
+    if label.startswith("[") and are_withheld(row.get(WITHHELD, "")):
+        return ""
+    return label
+
+
+def _edited_label(row: dict[str, str], list_name: str) -> str:
+    """The label of a row whose `label` and whose list disagree, from the one of the two that has changed."""
+    words = row["label"]
+    listed = row[list_name]
+    words_stamp, _, list_stamp = row.get(_STAMPS, "").partition("-")
+    if stamp(words) == words_stamp:
+        return listed
+    if stamp(listed) != list_stamp:
+        raise UnreadableError(f"label and {list_name} disagree; make them agree, or delete one of the two columns")
+    if list_name == "labels":
+        labels = [label.strip() for label in re.split("[,，、;；]", words)]
+        return to_cell([label for label in labels if label])
+    predicted = values.parse(listed) or []
+    return to_cell(list(_entities_in(words, predicted)))
+
+
+def _in_words(cell: str) -> str:
+    """A list as `predict` writes it in the column `label`."""
+    items = []
+    for item in values.parse(cell) or []:
+        if isinstance(item, dict):
+            items.append(f"{item.get('text')} ({item.get('type')})")
+        else:
+            items.append(str(item))
+    return ", ".join(items)
+
+
+def _entities_in(words: str, predicted: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The entities of "asthma (Disease), aspirin (Drug)". One that was predicted keeps its place in the text."""
+    matches = list(_ENTITY_IN_WORDS.finditer(words))
+    if "".join(match[0] for match in matches).strip() != words.strip():
+        raise UnreadableError("label must list each entity with its type, as: asthma (Disease), aspirin (Drug)")
+    unused = list(predicted)
+    for match in matches:
+        mention, entity_type = match.groups()
+        with_mention = [entity for entity in unused if entity["text"] == mention]
+        with_type = [entity for entity in with_mention if entity["type"] == entity_type]
+        entity = {"text": mention}
+        if with_mention:
+            entity = (with_type or with_mention)[0]
+            unused.remove(entity)
+        yield entity | {"type": entity_type.strip()}
+
+
 def went_through_doccano(sample: Sample) -> bool:
-    return plain_name(AS_PREDICTED) in sample.by_name and not {"label", "labels"}.isdisjoint(sample.by_name)
+    """Whether it is doccano's export of predictions that were imported there."""
+    return _STAMPS in sample.by_name and ("label" in sample.by_name or "labels" in sample.by_name)
 
 
 def read_from_doccano(sample: Sample) -> Table:
-    """A row of which something was withheld has no label, until someone changes what it has."""
-    plain = list(map(plain_name, sample.names))
-    label = plain.index("label" if "label" in plain else "labels")
+    """The table as it is, but a row of which something was withheld has no label, until someone changes what it has."""
+    plain_names = list(map(plain_name, sample.names))
+    label_name = "label" if "label" in plain_names else "labels"
+    label_place = plain_names.index(label_name)
 
     def rows() -> Iterator[Gathering]:
         for line, cells, fault in sample.records():
-            row = dict(zip(plain, cells, strict=False))
+            row = dict(zip(plain_names, cells, strict=False))
             if not fault and are_withheld(row.get(WITHHELD, "")):
-                labels = values.parse(cells[label]) or list(filter(None, cells[label].removeprefix("[]").split("#")))
-                if stamp_for_doccano(labels) == row[plain_name(AS_PREDICTED)]:
-                    cells[label] = ""
+                labels = _doccano_labels(cells[label_place])
+                if stamp_for_doccano(labels) == row[_STAMPS]:
+                    cells[label_place] = ""
             yield line, cells, fault
 
     return sample.table.gathered(sample.table.syntax.describe(), sample.names, rows)
 
 
-def _label_of(row: dict[str, str]) -> str:
-    """From whichever column was edited. If none was, a row that lacks some entities has no label."""
-    name = next((name for name in _LISTS if name in row), None)
-    if name and "label" in row and row.get("label", "").strip() != _in_words(row[name]).strip():
-        return _edited_label(row, name)
-    label = row[name or "label"]
-    is_as_predicted = not name or stamp(label) in row.get(plain_name(AS_PREDICTED), stamp(label))
-    return "" if label.startswith("[") and is_as_predicted and are_withheld(row.get(WITHHELD, "")) else label
-
-
-def _edited_label(row: dict[str, str], name: str) -> str:
-    """For a row whose `label` and whose list, in the column `name`, disagree."""
-    of_words, _, of_list = row.get(plain_name(AS_PREDICTED), "").partition("-")
-    if stamp(row["label"]) == of_words:
-        return row[name]
-    if stamp(row[name]) != of_list:
-        raise UnreadableError(f"label and {name} disagree; make them agree, or delete one of the two columns")
-    if name == "labels":
-        return to_cell([label.strip() for label in re.split("[,，、;；]", row["label"]) if label.strip()])
-    return to_cell(list(_entities_in(row["label"], values.parse(row[name]) or [])))
-
-
-def _in_words(cell: str) -> str:
-    """A list as `predict` writes it in the column `label`."""
-    items = values.parse(cell) or []
-    return ", ".join(
-        f"{item.get('text')} ({item.get('type')})" if isinstance(item, dict) else str(item) for item in items
-    )
-
-
-def _entities_in(words: str, predicted: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """From "asthma (Disease), aspirin (Drug)". One that was predicted keeps its place; another is looked for."""
-    found = list(_ENTITY_IN_WORDS.finditer(words))
-    if "".join(match[0] for match in found).strip() != words.strip():
-        raise UnreadableError("label must list each entity with its type, as: asthma (Disease), aspirin (Drug)")
-    unused = list(predicted)
-    for match in found:
-        alike = [entity for entity in unused if entity["text"] == match[1]]
-        earlier = next((entity for entity in alike if entity["type"] == match[2]), alike[0] if alike else None)
-        if earlier:
-            unused.remove(earlier)
-        yield (earlier or {"text": match[1]}) | {"type": match[2].strip()}
+def _doccano_labels(cell: str) -> list[Any]:
+    """The labels of a cell, which doccano lists in JSON, and joins with `#` in CSV."""
+    listed = values.parse(cell)
+    if listed:
+        return listed
+    return [label for label in cell.removeprefix("[]").split("#") if label]

@@ -1,12 +1,9 @@
-"""brat's standoff files: each document is a .txt file, and its annotations are in the .ann file beside it.
-
-PubTator: a document's title and abstract, as `900|t|…` and `900|a|…`, and then a line for each mention.
-"""
+"""Layouts whose annotations stand apart from their document's text: brat's and PubTator's."""
 
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from kg.errors import InputError
 from pipeline.readers import paths
@@ -18,18 +15,31 @@ from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import UnreadableError
 from pipeline.readers.tables import Table
 
-_MENTION = re.compile(r"(T\S*)\s+(\S+)\s+(\d+ \d+(?:;\d+ \d+)*)(?:\s(.*))?")
-_LINK = re.compile(r"N\S*\s+\S+\s+(\S+)\s+(\S+).*")
-_LEFT_OUT = re.compile(r"([REAM#]\S*|\*)\s.*|\s*")  # Relations, events, attributes, notes and equivalences.
+_NAMES = ("id", "text", "spans")
+_DESCRIPTION = "a row for each document"
+
+# brat: each document is a .txt file, and its annotations are in the .ann file beside it.
+
+_BRAT_MENTION = re.compile(r"(T\S*)\s+(\S+)\s+(\d+ \d+(?:;\d+ \d+)*)(?:\s(.*))?")
+_BRAT_LINK = re.compile(r"N\S*\s+\S+\s+(\S+)\s+(\S+).*")
+_BRAT_LEFT_OUT = re.compile(r"([REAM#]\S*|\*)\s.*|\s*")  # Relations, events, attributes, notes and equivalences.
+
+
+class _BratMention(NamedTuple):
+    id: str
+    type: str
+    offsets: list[int]  # The start and the end of each of its fragments.
+    words: str
 
 
 def open_brat_collection(source: str, encoding: str | None) -> Table:
-    """A record's line is its document's number."""
-    syntax = Gathered("a row for each document", gather=lambda: _documents(source, encoding))
-    return Table(source, syntax, names=("id", "text", "spans"))
+    """A table of the documents in a folder, or of one. A record's line is its document's number."""
+    syntax = Gathered(_DESCRIPTION, gather=lambda: _brat_documents(source, encoding))
+    return Table(source, syntax, names=_NAMES)
 
 
 def is_brat(sample: Sample) -> bool:
+    """Whether `open_brat_collection` made the table. No other is gathered before its layout is chosen."""
     return isinstance(sample.table.syntax, Gathered)
 
 
@@ -39,116 +49,164 @@ def read_brat(sample: Sample) -> Table:
     return sample.table
 
 
-def _documents(source: str, encoding: str | None) -> Iterator[Gathering]:
-    """A text without an .ann file is unlabelled."""
+def _brat_documents(source: str, encoding: str | None) -> Iterator[Gathering]:
+    """A record for each document. A text without an .ann file is unlabelled."""
     files = set(paths.files_of(source))
     folder = posixpath.dirname(source) if source in files else source
-    for number, stem in enumerate(sorted({path[:-4] for path in files}), 1):
+    stems = sorted({path[: -len(".txt")] for path in files})
+    for number, stem in enumerate(stems, 1):
         name = stem.removeprefix(folder).lstrip("/")
         try:
             if f"{stem}.txt" not in files:
                 raise UnreadableError("an .ann file without its .txt")
-            text, label = _text_of(f"{stem}.txt", encoding), ""
+            text = _read_text(f"{stem}.txt", encoding)
+            label = ""
             if f"{stem}.ann" in files:
-                text, label = _annotated(text, _text_of(f"{stem}.ann", encoding))
+                annotations = _read_text(f"{stem}.ann", encoding)
+                text, label = _with_brat_spans(text, annotations)
             yield number, [name, text, label], ""
         except UnreadableError as error:
             yield number, [name], str(error)
 
 
-def _text_of(path: str, encoding: str | None) -> str:
+def _read_text(path: str, encoding: str | None) -> str:
     try:
-        return b"".join(open_text(path, None, encoding)[0].blocks(1 << 20)).decode("utf-8-sig")
+        file, _ = open_text(path, None, encoding)
+        return b"".join(file.blocks(1 << 20)).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UnreadableError("bytes that aren't valid in the file's encoding; see --encoding") from error
 
 
-def _annotated(text: str, annotations: str) -> tuple[str, str]:
-    """The text as its offsets count it, and its spans."""
-    mentions, links = [], dict[str, list[str]]()
-    for line in re.split(r"\r?\n", annotations):
-        if mention := _MENTION.fullmatch(line):
-            mentions.append((mention[1], mention[2], list(map(int, re.split("[ ;]", mention[3]))), mention[4] or ""))
-        elif link := _LINK.fullmatch(line):
-            links.setdefault(link[1], []).append(link[2])
-        elif not _LEFT_OUT.fullmatch(line):
-            raise UnreadableError(f"its .ann file has the line {line[:40]!r}")
+def _with_brat_spans(text: str, annotations: str) -> tuple[str, str]:
+    """The text as its offsets count it, and a cell of its spans."""
+    mentions, entry_ids = _parse_ann(annotations)
+
+    def mentions_in_place(candidate: str) -> int:
+        return sum(candidate[offsets[0] : offsets[-1]] == words for _, _, offsets, words in mentions)
+
     # Windows may have added carriage returns after the offsets were counted.
-    text = max(
-        [text.replace("\r\n", "\n"), text],
-        key=lambda spelling: sum(spelling[ends[0] : ends[-1]] == words for _, _, ends, words in mentions),
-    )
-    spans = [
-        span | {"type": kind, "ids": links.get(name, [])}
-        for name, kind, ends, words in mentions
-        for span in _fragments(text, ends, words)
-    ]
+    text = max(text.replace("\r\n", "\n"), text, key=mentions_in_place)
+    spans = []
+    for mention in mentions:
+        for span in _fragments(text, mention):
+            spans.append(span | {"type": mention.type, "ids": entry_ids.get(mention.id, [])})
     return text, to_cell(spans)
 
 
-def _fragments(text: str, ends: list[int], words: str) -> Iterator[dict[str, Any]]:
-    """A mention in several parts is a span for each, unless only white space, such as a line end, lies between."""
-    if not any(text[end:start].strip() for end, start in zip(ends[1::2], ends[2::2], strict=False)):
-        yield {"start": ends[0], "end": ends[-1], "text": words or text[ends[0] : ends[-1]]}
-        return
-    for start, end in zip(ends[::2], ends[1::2], strict=True):
-        yield {"start": start, "end": end, "text": words[: end - start] or text[start:end]}
-        words = words[end - start + 1 :]
+def _parse_ann(annotations: str) -> tuple[list[_BratMention], dict[str, list[str]]]:
+    """The mentions of an .ann file, and by each one's id the ids of the entries that it is linked to."""
+    mentions = []
+    entry_ids: dict[str, list[str]] = {}
+    for line in re.split(r"\r?\n", annotations):
+        mention = _BRAT_MENTION.fullmatch(line)
+        if mention:
+            mention_id, entity_type, written_offsets, words = mention.groups("")
+            offsets = list(map(int, re.split("[ ;]", written_offsets)))
+            mentions.append(_BratMention(mention_id, entity_type, offsets, words))
+            continue
+        link = _BRAT_LINK.fullmatch(line)
+        if link:
+            mention_id, entry_id = link.groups()
+            entry_ids.setdefault(mention_id, []).append(entry_id)
+        elif not _BRAT_LEFT_OUT.fullmatch(line):
+            raise UnreadableError(f"its .ann file has the line {line[:40]!r}")
+    return mentions, entry_ids
 
+
+def _fragments(text: str, mention: _BratMention) -> Iterator[dict[str, Any]]:
+    """A span for each fragment of a mention; or one for all, if only white space, such as a line end, lies between."""
+    starts = mention.offsets[::2]
+    ends = mention.offsets[1::2]
+    words = mention.words
+    gaps = [text[end:start] for end, start in zip(ends, starts[1:], strict=False)]
+    if not "".join(gaps).strip():
+        yield {"start": starts[0], "end": ends[-1], "text": words or text[starts[0] : ends[-1]]}
+        return
+    for start, end in zip(starts, ends, strict=True):
+        length = end - start
+        yield {"start": start, "end": end, "text": words[:length] or text[start:end]}
+        words = words[length + 1 :]
+
+
+# PubTator: a document's title and abstract, as `900|t|…` and `900|a|…`, and then a line for each mention.
 
 _PASSAGE = re.compile(r"(?s)([^\s|]+)\|([a-z])\|(.*)")
 _TITLE = re.compile(r"[^\s|]+\|t\|")
 _DOCUMENT = re.compile(r'(?m)^"?([^\s|]+)\|t\|.*\n\s*"?\1(\|a\||"?[\t,;])')
+_SEPARATOR_IN_MENTION = re.compile(r'(?m)^"?[^\s|,;]+([\t,;])"?\d+"?\1"?\d+"?\1')
+_QUOTED_PASSAGE = re.compile(rb'(?m)^"[^\s|]+\|[ta]\|')
 _BETWEEN_IDS = re.compile(r"[|+,;]")
-_VARIANT = re.compile("Mutation|Variant|SNP")  # One id of these has bars in it: `p|SUB|R|12|H`.
+_VARIANT = re.compile("Mutation|Variant|SNP")  # The id of one of these types has bars in it: `p|SUB|R|12|H`.
+_NO_ID = ("", "-", "-1", "None")
 
 
 def is_pubtator(sample: Sample) -> bool:
-    text = sample.plain_text or "\n".join("\t".join(record.cells) for record in sample.table.sample[:20])
+    text = sample.plain_text
+    if not text:
+        text = "\n".join("\t".join(record.cells) for record in sample.table.sample[:20])
     return bool(_DOCUMENT.search(text))
 
 
 def read_pubtator(sample: Sample) -> Table:
     table = sample.table
     if sample.plain_text:  # A spreadsheet may have changed the separator, and quoted the passages.
-        mention = re.search(r'(?m)^"?[^\s|,;]+([\t,;])"?\d+"?\1"?\d+"?\1', sample.plain_text)
+        mention = _SEPARATOR_IN_MENTION.search(sample.plain_text)
         separator = mention[1] if mention else "\t"
-        is_quoted = separator != "\t" or bool(re.search(rb'(?m)^"[^\s|]+\|[ta]\|', table.head))
+        is_quoted = separator != "\t" or bool(_QUOTED_PASSAGE.search(table.head))
         table = table.read_as(Delimited(separator, is_quoted))
-    return table.gathered("a row for each document", ("id", "text", "spans"), lambda: map(_document, _blocks(table)))
+    return table.gathered(_DESCRIPTION, _NAMES, lambda: map(_pubtator_document, _records_by_document(table)))
 
 
-def _blocks(table: Table) -> Iterator[list[Gathering]]:
-    """A title starts a document, since not every file has a blank line before it."""
-    block: list[Gathering] = []
+def _records_by_document(table: Table) -> Iterator[list[Gathering]]:
+    """Each document's records. A title starts one, since not every file has a blank line before it."""
+    records: list[Gathering] = []
     for line, cells, fault in table.records():
         while cells and not cells[-1].strip():
             cells.pop()
-        if block and cells and _TITLE.match(cells[0]):
-            yield block
-            block = []
-        if cells and not cells[0].startswith("#"):
-            block.append((line, cells, fault))
-    if block:
-        yield block
+        if not cells:
+            continue
+        if records and _TITLE.match(cells[0]):
+            yield records
+            records = []
+        if not cells[0].startswith("#"):
+            records.append((line, cells, fault))
+    if records:
+        yield records
 
 
-def _document(block: list[Gathering]) -> Gathering:
-    """Its text is the passages with a space between, as the offsets count it. Relations are left out."""
-    document_id, passages, spans = block[0][1][0].partition("|")[0], list[str](), []
-    for line, cells, fault in block:
+def _pubtator_document(records: list[Gathering]) -> Gathering:
+    """One record, whose text is the passages with a space between, as the offsets count it. Relations are left out."""
+    first_line, first_cells, _ = records[0]
+    document_id = first_cells[0].partition("|")[0]
+    passages: list[str] = []
+    spans = []
+    for line, cells, fault in records:
+        if fault:
+            return line, cells, fault
         passage = _PASSAGE.fullmatch("\t".join(cells))
         is_mention = len(cells) > 4 and cells[1].strip().isdecimal() and cells[2].strip().isdecimal()
         is_relation = len(cells) > 3 and not cells[1].strip().isdecimal()
-        if fault or not (passage or (passages and (is_mention or is_relation))):
-            return line, cells, fault or "neither a passage, nor a mention or a relation below one"
-        if (passage[1] if passage else cells[0].strip()) != document_id:
+        if passage:
+            written_id = passage[1]
+        elif passages and (is_mention or is_relation):
+            written_id = cells[0].strip()
+        else:
+            return line, cells, "neither a passage, nor a mention or a relation below one"
+        if written_id != document_id:
             return line, cells, f"a line of another document, within {document_id}"
         if passage:
             passages.append(passage[3])
         elif is_mention:
-            start, end, words, kind, written, *_ = (cell.strip() for cell in [*cells[1:], ""])
-            parts = map(str.strip, [written] if _VARIANT.search(kind) else _BETWEEN_IDS.split(written))
-            ids = [part for part in parts if part not in ("", "-", "-1", "None")]
-            spans.append({"start": start, "end": end, "text": words, "type": kind, "ids": ids})
-    return block[0][0], [document_id, " ".join(filter(None, passages)), to_cell(spans)], ""
+            spans.append(_pubtator_span(cells))
+    text = " ".join(words for words in passages if words)
+    return first_line, [document_id, text, to_cell(spans)], ""
+
+
+def _pubtator_span(cells: list[str]) -> dict[str, Any]:
+    """The span of a mention's line, whose last cell, with the ids, may be missing."""
+    _, start, end, words, entity_type, written_ids, *_ = map(str.strip, [*cells, ""])
+    ids = [written_ids]
+    if not _VARIANT.search(entity_type):
+        ids = [part.strip() for part in _BETWEEN_IDS.split(written_ids)]
+    ids = [part for part in ids if part not in _NO_ID]
+    return {"start": start, "end": end, "text": words, "type": entity_type, "ids": ids}

@@ -22,44 +22,82 @@ def parse(cell: str) -> Any:
         return json_records.decode(cell)
     except UnreadableError:
         if _NUMPY_LIST.fullmatch(cell):  # Without commas, Python would join its strings into one.
-            cell = f"[{','.join(re.findall(_ITEM, cell))}]"
+            items = re.findall(_ITEM, cell)
+            cell = f"[{','.join(items)}]"
     try:
         with warnings.catch_warnings(action="ignore"):
-            value = json_records.decode(json_records.to_cell(ast.literal_eval(cell)))
+            literal = ast.literal_eval(cell)
+            value = json_records.decode(json_records.to_cell(literal))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
     return value if isinstance(value, list | dict) else None
 
 
 def strings_in(cell: str) -> list[str] | None:
+    """The list of strings that a cell spells; None if it spells anything else."""
     value = parse(cell)
-    return value if isinstance(value, list) and set(map(type, value)) <= {str} else None
+    if isinstance(value, list) and set(map(type, value)) <= {str}:
+        return value
+    return None
 
 
 def unwrap(value: Any) -> Any:
-    """Without the objects around it that have one of `_WRAPPERS`, as Label Studio's and spaCy's do. None if skipped."""
-    if isinstance(value, dict) and value.keys() == {"taxonomy"} and isinstance(value["taxonomy"], list):
-        return [" > ".join(map(str, path)) if isinstance(path, list) else path for path in value["taxonomy"]]
-    if isinstance(value, dict) and ("result" in value or "from_name" in value or len(value) == 1):
-        return next((unwrap(value[key]) for key in _WRAPPERS if key in value), value)
-    if not isinstance(value, list) or not value or not isinstance(value[0], dict):
-        return value
+    """A label without the objects that tools such as Label Studio and spaCy put around it.
+
+    The result is None if every annotator skipped the row.
+    """
+    if isinstance(value, dict):
+        return _unwrap_object(value)
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return _unwrap_objects(value)
+    return value
+
+
+def _unwrap_object(value: dict[str, Any]) -> Any:
+    if value.keys() == {"taxonomy"} and isinstance(value["taxonomy"], list):
+        return [_taxonomy_label(path) for path in value["taxonomy"]]
+    if "result" in value or "from_name" in value or len(value) == 1:
+        for key in _WRAPPERS:
+            if key in value:
+                return unwrap(value[key])
+    return value
+
+
+def _taxonomy_label(path: Any) -> Any:
+    if isinstance(path, list):
+        return " > ".join(map(str, path))
+    return path
+
+
+def _unwrap_objects(value: list[Any]) -> Any:
     items = [item for item in value if not (isinstance(item, dict) and item.get("type") == "relation")]
-    if "result" in value[0]:  # One for each annotator, of which the first counts.
-        return next((unwrap(item) for item in items if isinstance(item, dict) and not item.get("was_cancelled")), None)
-    return [part for item in map(unwrap, items) for part in (item if isinstance(item, list) else [item])]
+    if "result" in value[0]:  # There is an item for each annotator, and the first one's counts.
+        for item in items:
+            if isinstance(item, dict) and not item.get("was_cancelled"):
+                return unwrap(item)
+        return None
+    parts = []
+    for item in map(unwrap, items):
+        if isinstance(item, list):
+            parts += item
+        else:
+            parts.append(item)
+    return parts
 
 
 def join(tokens: list[str]) -> tuple[str, list[int]]:
     """The text, and each token's start in it. Words get spaces between them; characters and Chinese words don't."""
-    unspaced, are_words = unspaced_characters(), any(len(token) > 1 for token in tokens)
+    unspaced = unspaced_characters()
+    are_words = any(len(token) > 1 for token in tokens)
     parts: list[str] = []
-    starts, length = [], 0
+    starts = []
+    length = 0
     for token in tokens:
         if are_words and token and parts and not unspaced[ord(token[0])] and not unspaced[ord(parts[-1][-1])]:
             parts.append(" ")
             length += 1
         starts.append(length)
-        parts += [token] if token else []
-        length += len(token)
+        if token:
+            parts.append(token)
+            length += len(token)
     return "".join(parts), starts
