@@ -21,11 +21,16 @@ import pyarrow.fs
 
 from kg.errors import InputError
 
-WORK = ".cagbert-work"
-DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")
+WORK = ".cagbert-work"  # The name of a job's folder of scratch files.
+DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.cagbert-tmp")  # The name of a file while `create` writes it.
 _URL = re.compile(r"([\w+]+)://([^/]*)/?(.*)", re.DOTALL)
-_WITH_FOLDERS = ("local", "hdfs")  # Unlike object stores, they show a file while it is written.
-_BLOCK = 8 << 20  # Large, since after each a thread that hashes must wait for its turn at Python.
+_BUCKET = re.compile(r"[\w.-]+")
+_HOST = re.compile(r"([\w.-]+@)?[\w.-]*(:\d+)?")
+_URL_OPTION = re.compile(r"\?\w+=")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Python decodes each byte of a name that is not UTF-8 to one.
+_WITH_FOLDERS = ("local", "hdfs")  # Unlike object stores, these file systems show a file while it is written.
+_SPOOLED_BYTES = 64 << 20
+_BLOCK = 8 << 20  # Blocks are large, since after each a thread that hashes must wait for its turn at Python.
 
 
 def is_remote(path: str) -> bool:
@@ -33,32 +38,44 @@ def is_remote(path: str) -> bool:
 
 
 def _locate(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
-    if re.search("[\ud800-\udfff]", place := path if is_remote(path) else os.path.abspath(path)):
-        raise InputError(f"The name {place} is not UTF-8.\nRename it, for instance with convmv.")
-    if not (url := _URL.match(path)):
-        return pyarrow.fs.LocalFileSystem(), place
-    # These messages leave the URL out, since it may hold a secret.
-    scheme, host, key = url[1], url[2], url[3].rstrip("/")
-    if not re.fullmatch(r"[\w.-]+" if scheme == "s3" else r"([\w.-]+@)?[\w.-]*(:\d+)?", host) or re.search(
-        r"\?\w+=", key
-    ):
+    """The file system that `path` is on, and its path within that."""
+    url = _URL.match(path)
+    if not url:
+        path = os.path.abspath(path)
+    if _SURROGATE.search(path):
+        raise InputError(f"The name {path} is not UTF-8.\nRename it, for instance with convmv.")
+    if not url:
+        return pyarrow.fs.LocalFileSystem(), path
+    scheme, host, key = url.groups()
+    key = key.rstrip("/")
+    valid_host = _BUCKET if scheme == "s3" else _HOST
+    # The messages from here on leave the URL out, since it may hold a secret.
+    if not valid_host.fullmatch(host) or _URL_OPTION.search(key):
         raise InputError(
             "A URL must be like s3://bucket/key, with no keys or options in it.\n"
             "Set them in the environment: for S3, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
         )
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    addressing = os.environ.get("CAGBERT_S3_ADDRESSING") or "path"
-    filesystem, root = (_s3(host, endpoint, addressing), host) if scheme == "s3" else _other(scheme, host)
-    return filesystem, join(root, key) if key else root
+    if scheme == "s3":
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        addressing = os.environ.get("CAGBERT_S3_ADDRESSING") or "path"
+        filesystem = _s3_filesystem(host, endpoint, addressing)
+        root = host
+    else:
+        filesystem, root = _filesystem_and_root(scheme, host)
+    if not key:
+        return filesystem, root
+    return filesystem, join(root, key)
 
 
 @functools.cache
-def _s3(bucket: str, endpoint: str | None, addressing: str) -> pyarrow.fs.FileSystem:
+def _s3_filesystem(bucket: str, endpoint: str | None, addressing: str) -> pyarrow.fs.FileSystem:
     if addressing not in ("path", "virtual"):
         raise InputError(f"CAGBERT_S3_ADDRESSING is {addressing!r}, but must be path or virtual.")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if not region:
+        region = "us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)
     return pyarrow.fs.S3FileSystem(
-        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
+        region=region,
         endpoint_override=endpoint,
         force_virtual_addressing=addressing == "virtual",
         connect_timeout=10,
@@ -67,7 +84,7 @@ def _s3(bucket: str, endpoint: str | None, addressing: str) -> pyarrow.fs.FileSy
 
 
 @functools.cache
-def _other(scheme: str, host: str) -> tuple[pyarrow.fs.FileSystem, str]:
+def _filesystem_and_root(scheme: str, host: str) -> tuple[pyarrow.fs.FileSystem, str]:
     try:
         return pyarrow.fs.FileSystem.from_uri(f"{scheme}://{host}/")
     except (pa.ArrowException, ImportError, ValueError) as error:
@@ -79,14 +96,21 @@ def _other(scheme: str, host: str) -> tuple[pyarrow.fs.FileSystem, str]:
 
 def absolute(path: str) -> str:
     """`path` as any worker can find it."""
-    inner = _locate(path)[1]
-    return path.rstrip("/") if is_remote(path) else inner
+    _, inner = _locate(path)  # This also checks a URL.
+    if is_remote(path):
+        return path.rstrip("/")
+    return inner
 
 
 def resolved(path: str) -> str:
-    """With every link followed."""
-    path = _locate(path)[1] if path.startswith("file://") else absolute(path)
-    return path if is_remote(path) else os.path.realpath(path)
+    """`path` made absolute, with every link followed. A `file://` URL becomes a local path."""
+    if path.startswith("file://"):
+        _, path = _locate(path)
+    else:
+        path = absolute(path)
+    if is_remote(path):
+        return path
+    return os.path.realpath(path)
 
 
 def is_within(path: str, other: str) -> bool:
@@ -94,7 +118,9 @@ def is_within(path: str, other: str) -> bool:
     with contextlib.suppress(OSError):
         if os.path.samefile(path, other):
             return True
-    return join(resolved(path), "").startswith(join(resolved(other), ""))
+    path = join(resolved(path), "")  # With a slash at its end, so that data2 is not within data.
+    other = join(resolved(other), "")
+    return path.startswith(other)
 
 
 def join(folder: str, *names: str) -> str:
@@ -115,13 +141,14 @@ def is_folder(path: str) -> bool:
 
 
 def size(path: str) -> int | None:
-    """None if there is no such file."""
+    """A file's size in bytes; None if there is no such file."""
     return _info(path).size
 
 
 def stamp(path: str) -> tuple[int | None, int | None]:
     """A file's size and the time of its last change."""
-    return (info := _info(path)).size, info.mtime_ns
+    info = _info(path)
+    return info.size, info.mtime_ns
 
 
 def entries(folder: str) -> list[pyarrow.fs.FileInfo]:
@@ -165,9 +192,13 @@ def sha256(path: str) -> str:
 
 
 def sha256_of_each(paths: Iterable[str]) -> list[str | None]:
-    """Hashed side by side. None for a file that is missing."""
+    """The SHA-256 of each file, or None for one that is missing. Several are hashed at once."""
     with ThreadPoolExecutor(4) as executor:
-        return list(executor.map(lambda path: sha256(path) if is_file(path) else None, paths))
+        return list(executor.map(_sha256_if_present, paths))
+
+
+def _sha256_if_present(path: str) -> str | None:
+    return sha256(path) if is_file(path) else None
 
 
 def fingerprint(*parts: object) -> str:
@@ -186,15 +217,15 @@ def create(path: str, durable: bool = True) -> Iterator[IO[bytes]]:
     draft = join(folder, f".{name}.{uuid.uuid4().hex[:8]}.cagbert-tmp")
     if is_remote(path):
         # A remote stream publishes what it has got when it is closed, also on an exception, so it is opened last.
-        with tempfile.SpooledTemporaryFile(64 << 20) as spool:
+        with tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
             yield spool
             spool.seek(0)
-            if by_draft := filesystem.type_name in _WITH_FOLDERS:
+            if filesystem.type_name in _WITH_FOLDERS:
                 filesystem.create_dir(folder)
-            with filesystem.open_output_stream(draft if by_draft else inner, compression=None) as stream:
-                shutil.copyfileobj(spool, stream, _BLOCK)
-            if by_draft:
+                _upload(spool, filesystem, draft)
                 filesystem.move(draft, inner)
+            else:
+                _upload(spool, filesystem, inner)
         return
     try:
         os.makedirs(folder, exist_ok=True)
@@ -213,8 +244,13 @@ def create(path: str, durable: bool = True) -> Iterator[IO[bytes]]:
             os.unlink(draft)
 
 
+def _upload(source: IO[bytes], filesystem: pyarrow.fs.FileSystem, inner: str) -> None:
+    with filesystem.open_output_stream(inner, compression=None) as stream:
+        shutil.copyfileobj(source, stream, _BLOCK)
+
+
 def write(path: str, data: bytes | pa.Buffer) -> str:
-    """Returns the SHA-256 of `data`."""
+    """Write a file whole, and return the SHA-256 of `data`."""
     with create(path) as file:
         file.write(data)
     return hashlib.sha256(data).hexdigest()
@@ -224,7 +260,8 @@ class HashingWriter(io.RawIOBase):
     """Passes bytes on to `file`, and keeps their SHA-256."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.digest = file, hashlib.sha256()
+        self._file = file
+        self.digest = hashlib.sha256()
 
     def writable(self) -> bool:
         return True
@@ -244,17 +281,19 @@ def write_json(path: str, value: object) -> None:
 
 
 def json_line(value: object, indent: int | None = None) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
     # A file name that isn't UTF-8 holds lone surrogates, which backslashreplace turns into JSON's own escapes.
-    return (json.dumps(value, ensure_ascii=False, indent=indent) + "\n").encode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace")
 
 
 def move(source: str, target: str) -> None:
-    """After a power cut, `target` is the earlier file or the new one, whole."""
+    """Move a file. After a power cut, `target` is the earlier file or the new one, whole."""
     if is_remote(source) or is_remote(target):
         copy(source, target)
         remove(source)
     else:
-        os.makedirs(folder := os.path.dirname(os.path.abspath(target)), exist_ok=True)
+        folder = os.path.dirname(os.path.abspath(target))
+        os.makedirs(folder, exist_ok=True)
         force_to_disk([source])
         os.replace(source, target)
         force_to_disk([folder, os.path.dirname(folder)])  # The folder may be new itself.

@@ -20,22 +20,27 @@ from pipeline.storage import fs
 from pipeline.support import console
 
 EXPIRY = 60.0
-RENEWAL = 5.0
+_RENEWAL = 5.0
 _FOLDER = ".cagbert-leases"
 
 
 @contextlib.contextmanager
 def lease(folder: str, local: Path, waiting: str) -> Iterator[Callable[[], None]]:
-    """Hold the lock. `local` is this machine's folder of file locks, and `waiting` the note to show if it is taken."""
-    leases, name = fs.join(folder, _FOLDER), uuid.uuid4().hex
-    our_lease, done = fs.join(leases, name), threading.Event()
+    """Hold the lock, and yield a check that it is still held.
+
+    `local` is this machine's folder of file locks, and `waiting` the note to show if another job has the lock.
+    """
+    leases = fs.join(folder, _FOLDER)
+    name = uuid.uuid4().hex
+    our_lease = fs.join(leases, name)
+    done = threading.Event()
 
     def check() -> None:
         if not fs.is_file(our_lease):
             raise CagbertError(f"This job stalled, and another took over {folder}.\nRun it again.")
 
     def renew() -> None:
-        while not done.wait(RENEWAL):
+        while not done.wait(_RENEWAL):
             with contextlib.suppress(OSError, CagbertError):
                 check()
                 fs.write(our_lease, b"")
@@ -61,19 +66,28 @@ def lease(folder: str, local: Path, waiting: str) -> Iterator[Callable[[], None]
 
 
 def _take(leases: str, name: str, local: Path) -> bool:
-    fs.write(fs.join(leases, name), b"")
-    found = (entry for entry in fs.entries(leases) if entry.is_file and not fs.DRAFT.fullmatch(entry.base_name))
-    times = {entry.base_name: entry.mtime.timestamp() for entry in found}
-    now = times.pop(name, None)  # By the server's clock, so that the machines' clocks don't matter.
-    alive = [other for other in times if now is None or (now - times[other] < EXPIRY and not _died_here(local / other))]
-    for other in times.keys() - alive:
+    """Try once to take the lock with the lease `name`, and remove the leases of dead jobs."""
+    our_lease = fs.join(leases, name)
+    fs.write(our_lease, b"")
+    entries = [entry for entry in fs.entries(leases) if entry.is_file and not fs.DRAFT.fullmatch(entry.base_name)]
+    renewed_at = {entry.base_name: entry.mtime.timestamp() for entry in entries}
+    now = renewed_at.pop(name, None)  # This is by the server's clock, so that the machines' clocks don't matter.
+
+    def is_alive(other: str) -> bool:
+        if now is None:  # Our own lease is gone, so no other's age can be told.
+            return True
+        return now - renewed_at[other] < EXPIRY and not _died_here(local / other)
+
+    alive = list(filter(is_alive, renewed_at))
+    for other in renewed_at.keys() - alive:
         fs.remove(fs.join(leases, other))
     if alive:
-        fs.remove(fs.join(leases, name))
+        fs.remove(our_lease)
     return now is not None and not alive
 
 
 def _died_here(path: Path) -> bool:
+    """Whether a lease's file lock is on this machine, and no process holds it. If so, it is removed."""
     if not path.exists():
         return False
     try:
