@@ -1,9 +1,10 @@
-"""What the pages share. Each is one file, with no script and nothing fetched, in which users' text stays text.
+"""What the HTML pages share: rendering a template, and rows and charts in the form that its macros take.
 
-The pages' charts, as coordinates for the SVG macros of charts.html.
+Each page is one file, with no script and nothing fetched, in which users' text stays text.
 """
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +13,20 @@ from kg.ragged import Array
 from pipeline.support import console
 
 SHOWN_CHARACTERS = 600
+# The edges of a chart's plot, within the view box that charts.html gives it.
+_LEFT = 46
+_RIGHT = 468
+_TOP = 10
+_BOTTOM = 220
 
 
 def render(package: str, template: str, **values: Any) -> str:
-    """A template of `package`, which may use this package's page.html, rows.html and charts.html."""
-    import jinja2  # Not needed by a rerun that has nothing to do.
+    """Fill in a template of `package`. It may use this package's page.html, rows.html, tables.html and charts.html."""
+    import jinja2  # A rerun that has nothing to do doesn't need it.
 
+    loaders = [jinja2.PackageLoader(package), jinja2.PackageLoader("pipeline.reporting")]
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, "pipeline.reporting")]),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -31,32 +38,42 @@ def render(package: str, template: str, **values: Any) -> str:
 
 def shown_row(row: dict[str, Any]) -> dict[str, Any]:
     """A shard's row, as the macros of rows.html take it."""
-    texts = [
-        _marked(text[:SHOWN_CHARACTERS], [fact for fact in row["facts"] if fact["field"] == field])
-        for field, text in enumerate((row["text_a"], row["text_b"]))
-        if text is not None
-    ]
+    texts = []
+    for field, text in enumerate((row["text_a"], row["text_b"])):
+        if text is not None:
+            facts = [fact for fact in row["facts"] if fact["field"] == field]
+            texts.append(_cut_at_mentions(text[:SHOWN_CHARACTERS], facts))
     return {"texts": texts, "facts": row["facts"], "label": label_text(row["label"], row["text_a"])}
 
 
-def label_text(label: str | float | list[Any] | None, text: str) -> str:
-    if not isinstance(label, list):
-        return f"{label:g}" if isinstance(label, float) else label or ""
-    return ", ".join(
-        item if isinstance(item, str) else f"{text[item['start'] : item['end']]} ({item['type']})" for item in label
-    )
-
-
-def _marked(text: str, facts: list[dict[str, Any]]) -> list[tuple[str, bool]]:
+def _cut_at_mentions(text: str, facts: list[dict[str, Any]]) -> list[tuple[str, bool]]:
     """The text in parts, each with whether it is a mention."""
-    cuts = [0, *(cut for span in sorted({(fact["start"], fact["end"]) for fact in facts}) for cut in span), len(text)]
-    return [(text[cuts[index] : cuts[index + 1]], index % 2 == 1) for index in range(len(cuts) - 1)]
+    mentions = sorted({(fact["start"], fact["end"]) for fact in facts})
+    cuts = [0]
+    for start, end in mentions:
+        cuts += [start, end]
+    cuts.append(len(text))
+    parts = [text[start:end] for start, end in pairwise(cuts)]
+    return [(part, index % 2 == 1) for index, part in enumerate(parts)]
 
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 468, 10, 220
+def label_text(label: str | float | list[Any] | None, text: str) -> str:
+    """A label of any task in words. An entity is shown as its words in `text`, with its type."""
+    if isinstance(label, float):
+        return f"{label:g}"
+    if not isinstance(label, list):
+        return label or ""
+    items = []
+    for item in label:
+        if isinstance(item, str):
+            items.append(item)
+        else:
+            words = text[item["start"] : item["end"]]
+            items.append(f"{words} ({item['type']})")
+    return ", ".join(items)
 
 
-class Axis(NamedTuple):
+class _Axis(NamedTuple):
     """Round values that cover some data, laid out from `start` to `end`."""
 
     ticks: list[float]
@@ -64,39 +81,60 @@ class Axis(NamedTuple):
     end: float
 
     @staticmethod
-    def over(values: Array, start: float, end: float, least_step: float = 1e-3) -> "Axis":
-        low, high = float(values.min()), float(values.max())
-        rough = max((high - low) / 5, least_step)
-        power = 10 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    def over(values: Array, start: float, end: float, least_step: float = 1e-3) -> "_Axis":
+        """An axis of about five steps, each of which is 1, 2 or 5 times a power of ten."""
+        low = float(values.min())
+        high = float(values.max())
+        rough_step = max((high - low) / 5, least_step)
+        power = 10 ** math.floor(math.log10(rough_step))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough_step)
         first = math.floor(low / step)
-        return Axis([index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)], start, end)
+        last = max(math.ceil(high / step), first + 1)
+        ticks = [index * step for index in range(first, last + 1)]
+        return _Axis(ticks, start, end)
 
     def place(self, value: float) -> float:
+        """The coordinate of a value."""
         share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
         return round(self.start + share * (self.end - self.start), 1)
 
     def labels(self) -> list[tuple[float, str]]:
+        """Each tick's coordinate and text."""
         return [(self.place(tick), f"{tick:,.10g}") for tick in self.ticks]
 
 
-def lines(title: str, across_title: str, points: dict[str, list[Array]]) -> dict[str, Any]:
-    """Each series has one or more arrays of x and y. It gets their mean, and a band from the lowest to the highest."""
-    every = np.concatenate([line for arrays in points.values() for line in arrays])
-    across, up = Axis.over(every[:, 0], _LEFT, _RIGHT, least_step=1), Axis.over(every[:, 1], _BOTTOM, _TOP)
+def lines(title: str, x_title: str, points: dict[str, list[Array]]) -> dict[str, Any]:
+    """A line chart, for the macro `lines` of charts.html.
 
-    def placed(xs: Array, ys: Array) -> list[tuple[float, float]]:
-        return list(zip(map(across.place, xs.tolist()), map(up.place, ys.tolist()), strict=True))
+    Each series has one or more arrays of x and y. It is drawn as their mean, in a band from the lowest to the highest.
+    """
+    all_points = np.concatenate([line for series in points.values() for line in series])
+    x_axis = _Axis.over(all_points[:, 0], _LEFT, _RIGHT, least_step=1)
+    y_axis = _Axis.over(all_points[:, 1], _BOTTOM, _TOP)
+
+    def coordinates(xs: Array, ys: Array) -> list[tuple[float, float]]:
+        return [(x_axis.place(x), y_axis.place(y)) for x, y in zip(xs.tolist(), ys.tolist(), strict=True)]
 
     drawn = {}
-    for name, arrays in points.items():
-        xs = arrays[0][:, 0]
-        ys = np.array([np.interp(xs, *line.T) for line in arrays])
-        drawn[name] = placed(xs, ys.mean(axis=0)), placed(xs, ys.min(axis=0)) + placed(xs, ys.max(axis=0))[::-1]
-    return {"title": title, "across": across_title, "x": across, "y": up, "lines": drawn}
+    for name, series in points.items():
+        xs = series[0][:, 0]
+        ys = np.array([np.interp(xs, *line.T) for line in series])
+        mean = coordinates(xs, ys.mean(axis=0))
+        lowest = coordinates(xs, ys.min(axis=0))
+        highest = coordinates(xs, ys.max(axis=0))
+        band = lowest + highest[::-1]
+        drawn[name] = (mean, band)
+    return {"title": title, "across": x_title, "x": x_axis, "y": y_axis, "lines": drawn}
 
 
 def intervals(bars: list[tuple[str, str]], values: Array) -> dict[str, Any]:
-    """Each bar has a series and a label, and in `values` its middle, low and high."""
-    axis = Axis.over(np.append(values, 0), _LEFT, _RIGHT)
-    return {"axis": axis, "bars": [(*bar, *map(axis.place, row)) for bar, row in zip(bars, values, strict=True)]}
+    """A chart of intervals, for the macro `intervals` of charts.html.
+
+    Each bar has a series and a label, and in `values` its middle, low and high.
+    """
+    axis = _Axis.over(np.append(values, 0), _LEFT, _RIGHT)
+    drawn = []
+    for (series, label), interval in zip(bars, values, strict=True):
+        middle, low, high = map(axis.place, interval)
+        drawn.append((series, label, middle, low, high))
+    return {"axis": axis, "bars": drawn}
