@@ -1,5 +1,6 @@
 """Names match as people write them, and those that must stay apart do."""
 
+import json
 import random
 import re
 import unicodedata
@@ -15,7 +16,7 @@ from pipeline import explain, load_kg
 from pipeline.api import Injector
 from pipeline.inspect_store import main as kg_main
 from tests.pipeline.support import opened
-from tests.support import generated_texts, mentioned, shard_rows, succeed, triples, write
+from tests.support import ROOT, generated_texts, mentioned, read_json, shard_rows, succeed, triples, write
 
 # A text, with brackets round each mention; and the names that these are, in order.
 SPELLINGS = [
@@ -135,8 +136,10 @@ def test_a_store_of_an_earlier_format_is_searched_as_it_was_written(monkeypatch,
         monkeypatch.setattr(f"kg.{module}.name_keys", lambda names: decode(names).folded().to_binary())
     names = ["IL-6", "Léger’s β", "Parkinson disease"]
     store = store_of([*((name, "type", "thing") for name in names), ("Tin-Pan", "alias", "T-P")])
-    described = (store / "store.json").read_text("utf-8")
-    write(store / "store.json", re.sub(r'"format_version": \d+', f'"format_version": {version}', described))
+    sample = read_json(ROOT / f"tests/samples/store-v{version}/store.json")
+    fields = read_json(store / "store.json")
+    in_that_format = {key: fields.get(key, value) for key, value in sample.items()}
+    write(store / "store.json", json.dumps(in_that_format | {"format_version": version}))
     [row] = Injector(store, vocabulary, max_facts=9).inject(["IL-6, Léger’s β, Parkinson ' s disease, T-P"])
     assert sorted(mentioned(row)) == ["IL-6", "Léger’s β", "Parkinson ' s disease", "T-P"]
 
