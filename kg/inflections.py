@@ -16,7 +16,7 @@ from kg.scripts import word_characters
 from kg.spelling import Respelt
 from kg.text import decode
 
-_REACH = 64  # Code points on each side of an ending within which a name must lie.
+_REACH = 64  # A name must lie within this many code points on each side of an ending.
 _C, _E, _H, _I, _O, _S, _U, _X, _Y, _Z = map(ord, "cehiosuxyz")
 _SPACE, _APOSTROPHE, _CURLY_APOSTROPHE = map(ord, " '’")
 # Words that end like the plural of another word, and seldom or never are. None that ends in -ss, -us or -is is needed.
@@ -31,9 +31,12 @@ _NO_PLURALS = (
 
 def find(search: Callable[[Respelt], trie.Matches], text: Respelt) -> trie.Matches:
     """What `search` finds in `text`, with the inflected forms. Each has the length of its whole form."""
-    matches, letters_s = search(text), np.flatnonzero(text.codes == _S)
+    matches = search(text)
+    letters_s = np.flatnonzero(text.codes == _S)
+    if not len(letters_s):
+        return matches
     # An ending such as "ses" has two readings: "diseases" loses one letter, and "viruses" two.
-    for long_endings in (False, True) if len(letters_s) else ():
+    for long_endings in (False, True):
         plain, origin = _uninflect(text, letters_s, word_characters(), _no_plurals(), long_endings)
         if len(plain) > 1:
             found = search(Respelt(plain, text.origin[origin], text.written))
@@ -43,6 +46,7 @@ def find(search: Callable[[Respelt], trie.Matches], text: Respelt) -> trie.Match
 
 @cache
 def _no_plurals() -> Array:
+    """The hashes of `_NO_PLURALS`, sorted."""
     words = decode(pa.array(_NO_PLURALS.split()))
     return np.sort([_word_before(words.codes, end - 1, word_characters()) for end in words.offsets[1:].tolist()])
 
@@ -52,7 +56,8 @@ def _word_before(codes: Array, end: int, in_word: Array) -> int:
     """A hash of the word that ends at `end`."""
     hashed = 0
     while end and in_word[codes[end - 1]]:
-        hashed, end = (hashed * 131 + codes[end - 1]) & 0xFFFFFFFFFFFF, end - 1
+        hashed = (hashed * 131 + codes[end - 1]) & 0xFFFFFFFFFFFF
+        end -= 1
     return hashed
 
 
@@ -72,20 +77,24 @@ def _ending(
 ) -> tuple[int, int, bool]:
     """What to cut for the s at `at`, as start and end; and whether that is a long ending.
 
-    Before the first of `codes` comes the last, which is a zero. A stem has three letters, unless it is an acronym.
+    The end is 0 if there is nothing to cut. A stem has at least three letters, unless it is an acronym. Before the
+    first of `codes` comes the last, which is a zero.
     """
     if in_word[codes[at + 1]]:
         return 0, 0, False
-    before, earlier = codes[at - 1], codes[at - 2]
+    before = codes[at - 1]
+    earlier = codes[at - 2]
     if _is_apostrophe(before) and in_word[earlier]:
         return at - 1, at + 1, False
-    # These two are tokenised text, which keeps its spaces for a store of format 1 or 2.
+    # Tokenised text has "Parkinson ' s" or "Parkinson 's", and keeps those spaces where it is only folded.
     if before == _SPACE and _is_apostrophe(earlier) and codes[at - 3] == _SPACE:
         return at - 3, at + 1, False
     if _is_apostrophe(before) and earlier == _SPACE:
         return at - 2, at + 1, False
     if _is_apostrophe(codes[at + 1]) and (codes[at + 2] == _SPACE or in_word[codes[at + 2]]):
-        return (0, 0, False) if codes[at + 2] == _S and not in_word[codes[at + 3]] else (at + 1, at + 2, False)
+        if codes[at + 2] == _S and not in_word[codes[at + 3]]:  # In "James's", the next s is the ending.
+            return 0, 0, False
+        return at + 1, at + 2, False
     if ends_acronym:
         return at, at + 1, False
     if before in (_S, _U, _I) or not (in_word[before] and in_word[earlier] and in_word[codes[at - 3]]):
@@ -102,9 +111,14 @@ def _ending(
 def _uninflect(
     text: Respelt, letters_s: Array, in_word: Array, no_plurals: Array, long_endings: bool
 ) -> tuple[Array, Array]:
-    """The stretches of `text` near an ending, without it and each with a zero; and where each code point came from."""
-    (codes, source, written), capacity = text, len(text.codes) + len(letters_s) + 1
-    plain, origin = np.empty(capacity, np.uint32), np.empty(capacity, np.int64)
+    """The stretches of `text` near an ending, without it and each with a zero; and where each code point came from.
+
+    `letters_s` are the places of the letter s. `text` is copied up to `done`, and the current stretch ends at `reach`.
+    """
+    codes, source, written = text
+    capacity = len(codes) + len(letters_s) + 1
+    plain = np.empty(capacity, np.uint32)
+    origin = np.empty(capacity, np.int64)
     size = done = reach = 0
     for at in letters_s:
         ends_acronym = (
@@ -113,22 +127,27 @@ def _uninflect(
         start, end, is_long = _ending(codes, at, ends_acronym, in_word, no_plurals, long_endings)
         if start < done or not end or (long_endings and not is_long and start > reach):
             continue
-        if start - _REACH > reach:
+        if start - _REACH > reach:  # Close the current stretch with a zero, and begin another.
             for i in range(done, reach + 1):
-                plain[size], origin[size] = codes[i] * (i < reach), i
+                plain[size] = codes[i] * (i < reach)
+                origin[size] = i
                 size += 1
             done = start - _REACH
         for i in range(done, start):
-            plain[size], origin[size] = codes[i], i
+            plain[size] = codes[i]
+            origin[size] = i
             size += 1
         if is_long and plain[size - 1] == _I:
             plain[size - 1] = _Y
         if in_word[codes[end]]:  # The normal form of "Graves' disease" has no space after the apostrophe.
-            plain[size], origin[size] = _SPACE, start
+            plain[size] = _SPACE
+            origin[size] = start
             size += 1
-        done, reach = end, min(end + _REACH, len(codes) - 1)
+        done = end
+        reach = min(end + _REACH, len(codes) - 1)
     for i in range(done, reach + 1):
-        plain[size], origin[size] = codes[i] * (i < reach), i
+        plain[size] = codes[i] * (i < reach)
+        origin[size] = i
         size += 1
     return plain[:size], origin[:size]
 
@@ -146,22 +165,34 @@ def _join(
     origin: Array,
     codes: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """The first `Matches` with the second. Of two that are as long, the first stays, unless its node is -1."""
-    count, room = len(node), np.empty(len(plain_node), np.int32)
-    shorter, length, node = np.append(shorter, room), np.append(length, room), np.append(node, room)
+    """The `Matches` in `codes`, with those in the plain text added. `origin` places the plain text in `codes`.
+
+    Of two matches that are as long, the one in `codes` stays, unless its node is -1.
+    """
+    count = len(node)
+    room = np.empty(len(plain_node), np.int32)
+    shorter = np.append(shorter, room)
+    length = np.append(length, room)
+    node = np.append(node, room)
     for at in range(len(plain_first)):
         match = plain_first[at]
         while match >= 0:
-            start, end = origin[at], origin[at + plain_length[match]]
+            start = origin[at]
+            end = origin[at + plain_length[match]]
             # A possessive that ends a name is no part of it.
             last = origin[at + plain_length[match] - 1] + 1
             is_possessive = last < end and (_is_apostrophe(codes[last]) or codes[last] == _SPACE)
             if not is_possessive:
-                longer, following = -1, first[start]
+                # The match belongs between `longer` and `following`, in the chain of those at its start.
+                longer = -1
+                following = first[start]
                 while following >= 0 and length[following] > end - start:
-                    longer, following = following, shorter[following]
+                    longer = following
+                    following = shorter[following]
                 if following < 0 or length[following] < end - start:
-                    shorter[count], length[count], node[count] = following, end - start, plain_node[match]
+                    shorter[count] = following
+                    length[count] = end - start
+                    node[count] = plain_node[match]
                     if longer < 0:
                         first[start] = count
                     else:

@@ -29,16 +29,19 @@ _TRIVIA = re.compile(
     "笔画|部首|拼音|注音|五笔|页数|字数|开本|装帧|邮编|邮政|区号|电话|传真|网址|官网|编号|编码|代码|[中外英]文名|图片"
     "|isbn|url|website|image|caption|phone|postal|^id$"
 )
-_TYPE_PRIOR, _TRIVIA_PRIOR = 500, -400
+_TYPE_PRIOR = 500
+_TRIVIA_PRIOR = -400
 
+# Each topic has the phrases that ask about it, and the words of the predicates that answer.
 _TOPICS = [
     line.split("\t")
     for line in Path(__file__).with_name("topics.tsv").read_text("utf-8").splitlines()
     if not line.startswith("#")
 ]
 _ASKS_FOR_NUMBER = "多少 多大 多高 多长 多重 多久 多快 多宽 多远 几个 几年 时候 哪年 哪一年 how.many how.much when"
-DATE_TOPIC = 1  # The first, which an object such as 1984年 answers too.
-NUMBER_TOPIC = 1 << len(_TOPICS)  # Answered by an object that starts with a digit, whatever its predicate.
+DATE_TOPIC = 1  # The first topic's bit. An object such as 1984年 answers it too.
+NUMBER_TOPIC = 1 << len(_TOPICS)  # Any object that starts with a digit answers it, whatever its predicate.
+_CHARACTERS_SEARCHED = 40  # Only this much of a predicate is searched for a topic's words.
 
 
 class Traits(NamedTuple):
@@ -56,47 +59,60 @@ class Cues(NamedTuple):
 
 
 def plain(predicate: str) -> str:
-    """`Is_A` and `is a` are one predicate, and so are 星座 and 星 座."""
+    """The form in which predicates are compared: `Is_A` and `is a` are one, and so are 星座 and 星 座."""
     return re.sub(r"[\s_]+", "", predicate).lower()
 
 
 def is_among(predicates: pa.Array, names: tuple[str, ...]) -> Array:
-    distinct, wanted = pc.dictionary_encode(predicates), set(map(plain, names))
-    found = np.array([plain(predicate) in wanted for predicate in distinct.dictionary.to_pylist()], np.bool_)
-    return found[distinct.indices.to_numpy()]
+    """Whether each of `predicates` is one of `names`, in their `plain` forms."""
+    distinct = pc.dictionary_encode(predicates)
+    wanted = set(map(plain, names))
+    is_wanted = np.array([plain(predicate) in wanted for predicate in distinct.dictionary.to_pylist()], np.bool_)
+    return is_wanted[distinct.indices.to_numpy()]
 
 
 def gives_type(predicate: str) -> bool:
     """Whether its object says what sort of thing the subject is, as that of `type` or 类别 does."""
-    return _traits(predicate)[0] == _TYPE_PRIOR
+    prior, _ = _traits(predicate)
+    return prior == _TYPE_PRIOR
 
 
 def traits_of(predicates: pa.Array) -> Traits:
     distinct = pc.dictionary_encode(predicates)
-    table = np.array(list(map(_traits, distinct.dictionary.to_pylist())), np.int64).reshape(-1, 2)
-    return Traits(*(column.take(distinct.indices.to_numpy()) for column in table.T))
+    traits = list(map(_traits, distinct.dictionary.to_pylist()))
+    priors, topics = np.array(traits, np.int64).reshape(-1, 2).T
+    numbers = distinct.indices.to_numpy()
+    return Traits(priors.take(numbers), topics.take(numbers))
 
 
 def find_cues(texts: Texts) -> Cues:
-    """`texts` are folded."""
-    phrases, topics = _phrases()
-    found = trie.find(phrases, texts.codes)
-    start = np.flatnonzero(found.first >= 0)
-    longest, in_word = found.first[start], word_characters()
-    codes, end = texts.codes, start + found.length[longest]
-    inside_word = in_word[codes[start]] & (in_word[codes[start - 1]] | in_word[codes[end]])
-    return Cues(start[~inside_word], topics[found.node[longest[~inside_word]]])
+    """The longest asking phrase at each place of the folded `texts`, unless it is part of a longer Latin word."""
+    phrases, topics = _asking_phrases()
+    codes = texts.codes
+    found = trie.find(phrases, codes)
+    starts = np.flatnonzero(found.first >= 0)
+    longest = found.first[starts]
+    ends = starts + found.length[longest]
+    in_word = word_characters()
+    is_inside_word = in_word[codes[starts]] & (in_word[codes[starts - 1]] | in_word[codes[ends]])
+    nodes = found.node[longest[~is_inside_word]]
+    return Cues(starts[~is_inside_word], topics[nodes])
 
 
 @lru_cache(maxsize=1 << 17)
 def _traits(predicate: str) -> tuple[int, int]:
+    """One predicate's prior and topics."""
     predicate = plain(predicate)
-    prior = _TYPE_PRIOR if _TYPE.search(predicate) else _TRIVIA_PRIOR if _TRIVIA.search(predicate) else 0
-    words = _answering_words()
-    parts = (predicate[start : start + size] for size in words for start in range(min(len(predicate), 40) - size + 1))
+    prior = 0
+    if _TYPE.search(predicate):
+        prior = _TYPE_PRIOR
+    elif _TRIVIA.search(predicate):
+        prior = _TRIVIA_PRIOR
+    searched = predicate[:_CHARACTERS_SEARCHED]
     topics = 0
-    for part in parts:
-        topics |= words[len(part)].get(part, 0)
+    for length, topics_of_word in _answering_words().items():
+        for start in range(len(searched) - length + 1):
+            topics |= topics_of_word.get(searched[start : start + length], 0)
     return prior, topics
 
 
@@ -112,10 +128,12 @@ def _answering_words() -> dict[int, dict[str, int]]:
 
 
 @cache
-def _phrases() -> tuple[Array, Array]:
+def _asking_phrases() -> tuple[Array, Array]:
     """A trie of the asking phrases, and each node's topics. A phrase has those of the phrases that begin it, too."""
-    lists = [*(asking for asking, _ in _TOPICS), _ASKS_FOR_NUMBER]
-    asked = [(phrase.replace(".", " "), 1 << topic) for topic, line in enumerate(lists) for phrase in line.split()]
+    lines = [asking for asking, _ in _TOPICS] + [_ASKS_FOR_NUMBER]
+    asked: list[tuple[str, int]] = []  # Each phrase, with its topic's bit.
+    for topic, line in enumerate(lines):
+        asked += [(phrase.replace(".", " "), 1 << topic) for phrase in line.split()]
     words = decode(pa.array([phrase for phrase, _ in asked]))
     phrases = np.zeros(trie.size_for(16 * trie.count_nodes(words)), np.int64)
     topics = np.zeros(len(phrases), np.int64)

@@ -15,6 +15,11 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
+def owners_of(lengths: Array) -> Array:
+    """The item that each value belongs to: lengths 2, 3 give 0 0 1 1 1."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
 def positions_within(lengths: Array) -> Array:
     """Each value's index within its own item: lengths 2, 3 give 0 1 0 1 2."""
     offsets = offsets_of(lengths)
@@ -24,3 +29,9 @@ def positions_within(lengths: Array) -> Array:
 def ranges(starts: Array, lengths: Array) -> Array:
     """`start, start + 1, …` for each start and length, joined."""
     return np.repeat(starts, lengths) + positions_within(lengths)
+
+
+def sorted_distinct(keys: Array) -> Array:
+    """`np.unique` for keys that aren't negative. That would hash them first, which takes ten times as long."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) > 0]

@@ -1,8 +1,8 @@
 """Records: all the facts of one name, as the store keeps them.
 
 A record is subject, predicate and object of each fact, in file order, joined by tabs (cleaning leaves none in a cell).
-A subject that equals the one before it is left empty. Two kinds of row are no facts: the pointers of `kg.aliases`, and
-the ids of `kg.aliases`.
+A subject that equals the one before it is left empty. Two kinds of row are no facts: the pointers and the ids of
+`kg.aliases`.
 """
 
 from typing import NamedTuple
@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg import trie
-from kg.ragged import Array, offsets_of, ranges
+from kg.ragged import Array, offsets_of, owners_of, ranges
 from kg.text import Texts, hash_slices, run_starts, value_buffers
 
-ID = "\x01"  # In place of a predicate. Cleaning leaves no control character in a real one.
+ID = "\x01"  # The predicate of an id's row. Cleaning leaves no control character in a real one.
 
 
 class RecordCounts(NamedTuple):
@@ -41,14 +41,22 @@ class Facts(NamedTuple):
     identity: Array
 
     def triples(self, facts: Array) -> tuple[pa.Array, pa.Array, pa.Array]:
-        take = self.cells.take
-        return take(self.subject_cell[facts]), take(3 * facts + 1), take(3 * facts + 2)
+        """The subjects, predicates and objects of the facts with these numbers."""
+        return self.subjects(facts), self.cells.take(3 * facts + 1), self.cells.take(3 * facts + 2)
+
+    def subjects(self, facts: Array) -> pa.Array:
+        """The subjects of some facts, which are given by their numbers or as a mask."""
+        return self.cells.take(self.subject_cell[facts])
 
     def predicates(self) -> pa.Array:
         return self.cells.take(np.arange(1, len(self.cells), 3))
 
+    def spells_subject(self) -> Array:
+        """Whether each fact has its subject in its own first cell."""
+        return np.diff(self.subject_cell, prepend=-1) > 0
+
     def is_pointer(self) -> Array:
-        """See `kg.aliases`."""
+        """Whether each row is the pointer of an alias, which has no predicate."""
         return pc.binary_length(self.cells).to_numpy()[1::3] == 0
 
     def is_id(self) -> Array:
@@ -59,64 +67,75 @@ class Facts(NamedTuple):
 
     def owners(self) -> Array:
         """The name that each fact belongs to."""
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return owners_of(np.diff(self.offsets))
 
     def take(self, facts: Array, offsets: Array) -> "Facts":
+        """The facts with these numbers, divided among names by the new `offsets`."""
         cells = np.column_stack([self.subject_cell[facts], 3 * facts + 1, 3 * facts + 2])
-        elided = np.zeros(cells.shape, np.bool_)
-        elided[1:, 0] = np.diff(cells[:, 0]) == 0
-        taken = self.cells.take(pa.array(cells.ravel(), mask=elided.ravel())).fill_null("")
-        return _facts(taken, offsets)._replace(identity=self.identity[facts])
+        is_elided = np.zeros(cells.shape, np.bool_)
+        is_elided[1:, 0] = np.diff(cells[:, 0]) == 0
+        taken = self.cells.take(pa.array(cells.ravel(), mask=is_elided.ravel())).fill_null("")
+        return _facts_from_cells(taken, offsets)._replace(identity=self.identity[facts])
 
     def only(self, keep: Array) -> "Facts":
         """The facts for which the mask `keep` is set."""
         kept = np.flatnonzero(keep)
         return self.take(kept, np.searchsorted(kept, self.offsets))
 
-    def to_records(self) -> list[str]:
-        lines = pc.binary_join_element_wise(*self.triples(np.arange(self.offsets[-1])), "\t")
-        return pc.binary_join(pa.LargeListArray.from_arrays(self.offsets, lines), "\t").to_pylist()
-
     def joined(self, other: "Facts") -> "Facts":
+        """These names and then the other's. Every fact gets a new identity."""
         offsets = np.append(self.offsets, self.offsets[-1] + other.offsets[1:])
-        return _facts(pa.concat_arrays([self.cells, other.cells]), offsets)
+        return _facts_from_cells(pa.concat_arrays([self.cells, other.cells]), offsets)
+
+    def to_records(self) -> list[str]:
+        triples = self.triples(np.arange(self.offsets[-1]))
+        lines = pc.binary_join_element_wise(*triples, "\t")
+        return _join_lines(lines, self.offsets).to_pylist()
+
+
+def parse_records(records: pa.Array) -> Facts:
+    """The facts in `records`. A null record has none."""
+    cells = pc.split_pattern(records, "\t")
+    offsets = cells.offsets.to_numpy().astype(np.int64) // 3
+    return _facts_from_cells(cells.flatten(), offsets)
 
 
 def partition_of(names: pa.Array, partitions: int) -> Array:
-    """The partition of each name's key: the same on every machine."""
+    """The partition of each name's key, which is the same on every machine."""
     return (hash_slices(*Texts.from_binary(names)) >> 32) % partitions
 
 
 def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]:
-    """`name`, `record` and `is_entity` for each name among filtered triples, pointers and ids, sorted and distinct."""
+    """Make a record for each name among filtered triples, pointers and ids, without the rows that are repeated.
+
+    The batch has the columns `name`, `record` and `is_entity`, and is sorted by name.
+    """
     name, subject, predicate, object_ = (column.combine_chunks() for column in triples.columns)
-    # A subject's triples mostly follow one another, so only the first of each such run is sorted.
-    starts = run_starts(name)
-    by_name = pc.sort_indices(heads := name.take(starts)).to_numpy()
-    firsts, sizes = run_starts(heads := heads.take(by_name)), np.diff(starts, append=len(name))[by_name]
-    order = ranges(starts[by_name], sizes)
-    group = np.repeat(np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(heads))), sizes)
+    names, order, owners = _sort_by_name(name)
     is_new = _is_new(subject, predicate, object_)[order]
-    order, group, names = order[is_new], group[is_new], heads.take(firsts)
+    order = order[is_new]
+    owners = owners[is_new]
 
     subject = subject.take(order)
-    repeated = np.zeros(len(order), np.bool_)
-    repeated[1:] = pc.equal(subject[1:], subject[:-1]).to_numpy(zero_copy_only=False) & (np.diff(group) == 0)
-    is_pointer, is_id = pc.binary_length(predicate).to_numpy() == 0, _is_id(predicate)
+    repeats_subject = np.zeros(len(order), np.bool_)
+    repeats_subject[1:] = pc.equal(subject[1:], subject[:-1]).to_numpy(zero_copy_only=False) & (np.diff(owners) == 0)
+    written = pc.if_else(repeats_subject, "", subject)
+    lines = pc.binary_join_element_wise(written, predicate.take(order), object_.take(order), "\t")
+    records = _join_lines(lines, offsets_of(np.bincount(owners)))
+
+    is_pointer = pc.binary_length(predicate).to_numpy() == 0
+    is_id = _is_id(predicate)
+    describes = ~is_pointer[order]  # An entity is described by its facts and its ids.
+    is_entity = np.bincount(owners, describes, len(names)) > 0
+    facts_and_ids = int(describes.sum())
+    ids = int(is_id[order].sum())
+    facts_kept = facts_and_ids - ids
     facts_read = int(np.count_nonzero(~(is_pointer | is_id)))
-    describes, ids = ~is_pointer[order], int(is_id[order].sum())  # An entity is described by its facts and its ids.
-    written = pc.if_else(repeated, "", subject)
-    facts = pc.binary_join_element_wise(written, predicate.take(order), object_.take(order), "\t")
-    records = pc.binary_join(pa.LargeListArray.from_arrays(offsets_of(np.bincount(group)), facts), "\t")
-    is_entity = np.bincount(group, describes, len(names)) > 0
-    # Only a name whose record spells out several subjects can have more than one entity.
-    is_shared = (np.bincount(group, ~repeated) > 1)[group]
     counts = RecordCounts(
-        triples=(facts_kept := int(describes.sum()) - ids),
-        entities=pc.count_distinct(subject.filter(describes & is_shared)).as_py()
-        + int(np.count_nonzero(np.bincount(group, describes & ~is_shared))),
+        triples=facts_kept,
+        entities=_count_entities(subject, owners, describes, repeats_subject),
         names=len(names),
-        aliases=len(order) - int(describes.sum()),
+        aliases=len(order) - facts_and_ids,
         ids=ids,
         trie_nodes=trie.count_nodes(Texts.from_binary(names)),
         duplicates=facts_read - facts_kept,
@@ -124,8 +143,20 @@ def group_into_records(triples: pa.Table) -> tuple[pa.RecordBatch, RecordCounts]
     return pa.record_batch({"name": names, "record": records, "is_entity": is_entity}), counts
 
 
-def _is_id(predicates: pa.Array) -> Array:
-    return pc.equal(predicates, ID).to_numpy(zero_copy_only=False)
+def _sort_by_name(name: pa.Array) -> tuple[pa.Array, Array, Array]:
+    """The distinct names, sorted; the rows in that order; and the number of each such row's name.
+
+    A subject's triples mostly follow one another, so only the first of each such run is sorted.
+    """
+    starts = run_starts(name)
+    run_names = name.take(starts)
+    run_order = pc.sort_indices(run_names).to_numpy()
+    run_names = run_names.take(run_order)
+    run_sizes = np.diff(starts, append=len(name))[run_order]
+    first_runs = run_starts(run_names)
+    owner_of_run = owners_of(np.diff(first_runs, append=len(run_names)))
+    order = ranges(starts[run_order], run_sizes)
+    return run_names.take(first_runs), order, np.repeat(owner_of_run, run_sizes)
 
 
 def _is_new(*columns: pa.Array) -> Array:
@@ -133,20 +164,36 @@ def _is_new(*columns: pa.Array) -> Array:
     hashes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         hashes = hashes * 31 + hash_slices(*value_buffers(column))
-    ranked, is_new = np.sort(hashes), np.ones(len(hashes), np.bool_)
-    doubtful = np.flatnonzero(pc.is_in(hashes, pa.array(ranked[1:][ranked[1:] == ranked[:-1]])))
-    lines = pc.binary_join_element_wise(*(column.take(doubtful) for column in columns), "\t")
+    ranked = np.sort(hashes)
+    shared_hashes = ranked[1:][ranked[1:] == ranked[:-1]]
+    compared = np.flatnonzero(pc.is_in(hashes, pa.array(shared_hashes)))
+    lines = pc.binary_join_element_wise(*(column.take(compared) for column in columns), "\t")
     # Values are numbered as they first appear, so a row is new where the running maximum rises.
-    is_new[doubtful] = np.diff(np.maximum.accumulate(pc.dictionary_encode(lines).indices.to_numpy()), prepend=-1) > 0
+    numbers = pc.dictionary_encode(lines).indices.to_numpy()
+    is_new = np.ones(len(hashes), np.bool_)
+    is_new[compared] = np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0
     return is_new
 
 
-def parse_records(records: pa.Array) -> Facts:
-    """A null record has no facts."""
-    cells = pc.split_pattern(records, "\t")
-    return _facts(cells.flatten(), cells.offsets.to_numpy().astype(np.int64) // 3)
+def _count_entities(subjects: pa.Array, owners: Array, describes: Array, repeats_subject: Array) -> int:
+    """The number of distinct subjects among the rows that describe one."""
+    # Only a name whose record spells out several subjects can have more than one entity.
+    is_shared = (np.bincount(owners, ~repeats_subject) > 1)[owners]
+    with_shared_name = pc.count_distinct(subjects.filter(describes & is_shared)).as_py()
+    with_own_name = int(np.count_nonzero(np.bincount(owners, describes & ~is_shared)))
+    return with_shared_name + with_own_name
 
 
-def _facts(cells: pa.Array, offsets: Array) -> Facts:
-    written = pc.binary_length(cells).to_numpy()[::3] > 0
-    return Facts(cells, np.maximum.accumulate(np.arange(0, len(cells), 3) * written), offsets, np.arange(len(written)))
+def _join_lines(lines: pa.Array, offsets: Array) -> pa.Array:
+    """The record of each name, from a line for each fact and the names' `offsets`."""
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, lines), "\t")
+
+
+def _facts_from_cells(cells: pa.Array, offsets: Array) -> Facts:
+    spells_subject = pc.binary_length(cells).to_numpy()[::3] > 0
+    subject_cell = np.maximum.accumulate(np.arange(0, len(cells), 3) * spells_subject)
+    return Facts(cells, subject_cell, offsets, identity=np.arange(len(subject_cell)))
+
+
+def _is_id(predicates: pa.Array) -> Array:
+    return pc.equal(predicates, ID).to_numpy(zero_copy_only=False)

@@ -12,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import DTypeLike
 
 from kg import trie
 from kg.kernels import kernel, prefetch
 from kg.ragged import Array
 from kg.spelling import Speller, respell
-from kg.text import decode
+from kg.text import decode, to_string
 
 _BLOCK_CODES = 0x9FD6  # No code point from here on is in one of jieba's blocks.
-_ADDED_COUNT = 100_000
+_ADDED_COUNT = 100_000  # A user's word that is given no count is common enough to be kept whole.
 _EVERYDAY_COUNT = 500
 # Nouns and names of all kinds, verbs and adjectives used as nouns, abbreviations, and words for times such as 唐朝.
 _NOUN_TAGS = ("n", "ng", "nr", "ns", "nt", "nz", "vn", "an", "j", "t")
@@ -32,7 +33,13 @@ ENGLISH_FUNCTION_WORDS = (
 # A word is a compound of its parts, a name or idiom that is more than its parts, or one that the user wants whole.
 COMPOUND, PROPER, FIXED = range(3)
 _PROPER_TAGS = ("nr", "ns", "i")
-_OUTSIDE = 1.0  # No log probability is positive.
+_OUTSIDE = 1.0  # This weight marks a character outside jieba's blocks. No log probability is positive.
+_AHEAD = 32  # Weights are prefetched this many matches ahead.
+# A word, and maybe a count and a tag. A long tag needs a count or a Han word before it, or the last word of a phrase
+# would be taken for one.
+_DICTIONARY_LINE = re.compile(
+    r"(?s)(.+?)(?:\s+([0-9]{1,12}))?(?:(?:(?<![a-zA-Z\s])|(?=\s+[a-z]{1,4}$))\s+([A-Za-z_]+))?"
+)
 
 
 class Segmentation(NamedTuple):
@@ -62,64 +69,74 @@ class Word(NamedTuple):
 
     @staticmethod
     def parse(line: str) -> "Word":
-        """A long tag needs a count or a Han word before it, or the last word of a phrase would be taken for one."""
-        tag = r"(?:(?:(?<![a-zA-Z\s])|(?=\s+[a-z]{1,4}$))\s+([A-Za-z_]+))?"
-        match = re.fullmatch(r"(?s)(.+?)(?:\s+([0-9]{1,12}))?" + tag, line.strip())
-        if match and match[3] and not match[3].islower() and match[1][-1].isascii():
-            return Word(line.strip())  # jieba's tags are in small letters, so "Tab 60 Max" is a word.
-        return Word(match[1], int(match[2]) if match[2] else None, match[3] or "n") if match else Word("")
+        line = line.strip()
+        match = _DICTIONARY_LINE.fullmatch(line)
+        if not match:
+            return Word("")
+        word, count, tag = match.groups()
+        if tag and not tag.islower() and word[-1].isascii():
+            return Word(line)  # jieba's tags are in small letters, so "Tab 60 Max" is a word.
+        frequency = int(count) if count else None
+        return Word(word, frequency, tag or "n")
 
 
 class Segmenter:
-    """The user's `added` lines win over jieba's, and `spell` gives them the form that the texts will have.
+    """Cuts texts into words, by jieba's dictionary and the user's `added` lines, which win over jieba's.
 
-    `commonness` has, by trie node, the bit length of a word's count: negative for an everyday word that is no noun.
-    `structure` has `COMPOUND`, `PROPER` or `FIXED`.
+    `spell` gives the added words the form that the texts will have. `words` is the trie of all words of two or more
+    characters, and three arrays describe each of its nodes:
+
+    - `commonness` is the bit length of the word's count, and negative for an everyday word that is no noun;
+    - `structure` is `COMPOUND`, `PROPER` or `FIXED`;
+    - `is_noun` goes by the word's tag.
     """
 
     def __init__(self, added: tuple[str, ...], spell: Speller) -> None:
-        dictionary = read_dictionary()
-        self._unknown = -math.log(pc.sum(dictionary["count"]).as_py())
+        jieba_words = read_dictionary()
         english = [Word(word, _EVERYDAY_COUNT, "u") for word in ENGLISH_FUNCTION_WORDS.split()]
-        jiebas, others = len(dictionary), _as_table([*english, *map(Word.parse, added)], spell)
-        dictionary = pa.concat_tables([dictionary, others]).combine_chunks()
-        words, counts = pc.ascii_lower(dictionary["word"].chunk(0)), dictionary["count"].to_numpy()
-        # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
-        distinct = pc.dictionary_encode(dictionary["count"].chunk(0))
-        logs = [math.log(count) + self._unknown if count else -np.inf for count in distinct.dictionary.to_pylist()]
-        self._logs, weight_numbers = np.array(logs), distinct.indices.to_numpy()
-        weights = self._logs[weight_numbers]
+        added_words = _as_table([*english, *map(Word.parse, added)], spell)
+        dictionary = pa.concat_tables([jieba_words, added_words]).combine_chunks()
+        words = pc.ascii_lower(dictionary["word"].chunk(0))
         is_single = pc.utf8_length(words).to_numpy() == 1
+        is_longer = ~is_single
 
-        self._singles = np.full(_BLOCK_CODES + 1, _OUTSIDE)
-        self._singles[0x4E00:_BLOCK_CODES] = -np.inf
-        self._singles[[ord(character) for character in string.ascii_lowercase + string.digits + "+#&._%-"]] = -np.inf
-        if spell is respell and pc.any(pc.match_substring(others["word"], " ")).as_py():
-            self._singles[ord(" ")] = -np.inf  # A hyphen has become a space, which would end the block inside the word.
-        singles = np.minimum(decode(words.filter(is_single)).codes[::2], _BLOCK_CODES)
-        self._singles[singles] = np.where(self._singles[singles] == _OUTSIDE, _OUTSIDE, weights[is_single])
+        # math.log, as jieba has it: numpy's can differ in the last bit, and so break a tie the other way.
+        self._unknown = -math.log(pc.sum(jieba_words["count"]).as_py())
+        distinct = pc.dictionary_encode(dictionary["count"].chunk(0))
+        logs = [math.log(count) if count else -np.inf for count in distinct.dictionary.to_pylist()]
+        self._logs = np.array(logs) + self._unknown
+        log_numbers = distinct.indices.to_numpy()
 
-        longer = decode(words.filter(~is_single))
-        self.words = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # Sparse, for fewer collisions.
+        # Respelling makes a hyphen a space, which would otherwise end the block inside an added word.
+        joins_spaces = spell is respell and pc.any(pc.match_substring(added_words["word"], " ")).as_py()
+        single_weights = self._logs[log_numbers[is_single]]
+        self._singles = _weights_of_characters(words.filter(is_single), single_weights, joins_spaces)
+
+        longer = decode(words.filter(is_longer))
+        self.words = np.zeros(trie.size_for(2 * trie.count_nodes(longer)), np.int64)  # A sparse trie collides less.
         nodes = trie.insert(self.words, longer)
-        self._log_of_node = np.zeros(len(self.words), np.min_scalar_type(max(len(logs), 256)))  # Small, for the cache.
-        self._log_of_node[nodes] = weight_numbers[~is_single]
-        self.commonness = np.zeros(len(self.words), np.int8)
-        tags = pc.utf8_slice_codeunits(dictionary["tag"], 0, 2)
-        is_noun, is_proper = (pc.is_in(tags, pa.array(wanted)).to_numpy() for wanted in (_NOUN_TAGS, _PROPER_TAGS))
-        is_noun = is_noun | (pc.utf8_length(dictionary["tag"]).to_numpy() > 4)  # A user's own tag, such as disease.
-        self.structure = np.zeros(len(self.words), np.int8)
-        self.structure[nodes] = np.where(np.arange(len(tags)) < jiebas, PROPER * is_proper, FIXED)[~is_single]
-        self.is_noun = np.zeros(len(self.words), np.bool_)
-        self.is_noun[nodes] = is_noun[~is_single]
-        bits = np.frexp(counts)[1]
-        self.commonness[nodes] = np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits)[~is_single]
+
+        def by_node(by_word: Array, dtype: DTypeLike) -> Array:
+            table = np.zeros(len(self.words), dtype)
+            table[nodes] = by_word[is_longer]
+            return table
+
+        is_noun, is_proper = _nouns_and_proper_words(dictionary["tag"])
+        is_from_jieba = np.arange(len(dictionary)) < len(jieba_words)
+        counts = dictionary["count"].to_numpy()
+        _, bits = np.frexp(counts)
+        smallest_type = np.min_scalar_type(max(len(logs), 256))  # More of a small table fits the processor's cache.
+        self._log_of_node = by_node(log_numbers, smallest_type)
+        self.commonness = by_node(np.where(is_noun | (counts < _EVERYDAY_COUNT), bits, -bits), np.int8)
+        self.structure = by_node(np.where(is_from_jieba, PROPER * is_proper, FIXED), np.int8)
+        self.is_noun = by_node(is_noun, np.bool_)
 
     def segment(self, codes: Array) -> Segmentation:
         """Segment respelt `codes`, which end in a zero. Latin letters stay single: linking has a rule for them."""
         words = trie.find(self.words, codes)
         weights = _weights_of(words.node, self._log_of_node, self._logs)
-        return Segmentation(_best_path(codes, self._singles, self._unknown, weights, *words[:3]), words)
+        starts_word = _best_path(codes, self._singles, self._unknown, weights, words.first, words.shorter, words.length)
+        return Segmentation(starts_word, words)
 
 
 @lru_cache(maxsize=2)
@@ -128,21 +145,46 @@ def segmenter_with(added: tuple[str, ...], spell: Speller = respell) -> Segmente
 
 
 def _as_table(words: list[Word], spell: Speller) -> pa.Table:
-    """A word given no count is common enough to be kept whole."""
+    """The `words`, respelt, in the columns of `read_dictionary`."""
     words = [word for word in words if "\0" not in word.word]
-    respelt = (
-        spell(decode(pa.array([word.word for word in words])).codes).codes.tobytes().decode("utf-32-le").split("\0")
-    )
+    written = decode(pa.array([word.word for word in words]))
+    respelt = to_string(spell(written.codes).codes).split("\0")[:-1]
     counts = [_ADDED_COUNT if word.frequency is None else word.frequency for word in words]
-    table = pa.table({"word": respelt[:-1], "count": counts, "tag": [word.tag for word in words]})
+    table = pa.table({"word": respelt, "count": counts, "tag": [word.tag for word in words]})
     return table.filter(pc.not_equal(table["word"], ""))
+
+
+def _weights_of_characters(single_words: pa.Array, weights: Array, joins_spaces: bool) -> Array:
+    """The `singles` of `_best_path`, from the words of one character and their `weights`.
+
+    With `joins_spaces`, a space doesn't end a block.
+    """
+    in_block = string.ascii_lowercase + string.digits + "+#&._%-"
+    if joins_spaces:
+        in_block += " "
+    singles = np.full(_BLOCK_CODES + 1, _OUTSIDE)
+    singles[0x4E00:_BLOCK_CODES] = -np.inf
+    singles[list(map(ord, in_block))] = -np.inf
+    codes = np.minimum(decode(single_words).codes[::2], _BLOCK_CODES)
+    singles[codes] = np.where(singles[codes] == _OUTSIDE, _OUTSIDE, weights)
+    return singles
+
+
+def _nouns_and_proper_words(tags: pa.ChunkedArray) -> tuple[Array, Array]:
+    """Whether each of the dictionary's `tags` is a noun's, and whether it is that of a name or an idiom."""
+    prefixes = pc.utf8_slice_codeunits(tags, 0, 2)
+    is_users_tag = pc.utf8_length(tags).to_numpy() > 4  # A user's own tag, such as disease, is a noun's.
+    is_noun = pc.is_in(prefixes, pa.array(_NOUN_TAGS)).to_numpy() | is_users_tag
+    is_proper = pc.is_in(prefixes, pa.array(_PROPER_TAGS)).to_numpy()
+    return is_noun, is_proper
 
 
 @kernel
 def _weights_of(nodes: Array, log_of_node: Array, logs: Array) -> Array:
+    """The log probability of the word at each of `nodes`."""
     weights = np.empty(len(nodes))
     for match in range(len(nodes)):
-        prefetch(log_of_node, nodes[min(match + 32, len(nodes) - 1)])
+        prefetch(log_of_node, nodes[min(match + _AHEAD, len(nodes) - 1)])
         weights[match] = logs[log_of_node[np.uint32(nodes[match])]]
     return weights
 
@@ -159,21 +201,29 @@ def _best_path(
     """
     score = np.empty(len(codes))
     step = np.empty(len(codes), np.uint32)
-    block_end, following = len(codes), 0.0
+    block_end = len(codes)
+    following = 0.0  # This is the score from the next position to the block's end.
     for at in range(len(codes) - 1, -1, -1):
         single = singles[min(codes[at], _BLOCK_CODES)]
-        block_end = at if single == _OUTSIDE else block_end
-        best, best_step = single + following, 1
+        if single == _OUTSIDE:
+            block_end = at
+        best = single + following
+        best_step = 1
         match = first[at]
         while match >= 0:
             end = at + length[match]
             candidate = weights[match] + score[end] if end <= block_end else -np.inf
             wins = (candidate > best) | ((candidate == best) & (best_step == 1) & (candidate > -np.inf))
-            best, best_step = (candidate if wins else best), (length[match] if wins else best_step)
+            if wins:
+                best = candidate
+                best_step = length[match]
             match = shorter[match]
-        best = unknown + following if best == -np.inf else best
+        if best == -np.inf:
+            best = unknown + following
         following = 0.0 if single == _OUTSIDE else best
-        score[at], step[at] = following, best_step
+        score[at] = following
+        step[at] = best_step
+
     starts_word = np.empty(len(codes), np.bool_)
     next_start = 0
     for at in range(len(codes)):

@@ -16,10 +16,14 @@ from kg.spelling import name_keys
 from kg.text import Texts, hash_slices
 
 SHORTLIST = 128
+_AHEAD = 8  # Facts are prefetched this many mentions ahead.
 
-SPREAD = 2_000  # What a name's other facts lose once one is chosen: more than rarity and a type can gain together.
+# A name's other facts lose this once one is chosen. It is more than rarity and a type can gain together.
+SPREAD = 2_000
 # What becomes of the score of a candidate that has had its turn.
-TAKEN, NO_ROOM, SAID_ALREADY = NEVER - 10, NEVER - 11, NEVER - 12
+TAKEN = NEVER - 10
+NO_ROOM = NEVER - 11
+SAID_ALREADY = NEVER - 12
 
 
 class Budget(NamedTuple):
@@ -32,9 +36,10 @@ class Budget(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """Row `r` gets the entries `offsets[r]` to `offsets[r + 1]`, best first. `crowded[r]`: a fact didn't fit.
+    """Row `r` gets the facts `offsets[r]` to `offsets[r + 1]` of `fact`, best first, each for its `mention`.
 
-    `outcomes` are the candidates' scores, but `TAKEN`, `NO_ROOM` or `SAID_ALREADY` for those that had their turn.
+    `crowded[r]` says whether a fact didn't fit the row. `outcomes` are the candidates' scores, but `TAKEN`, `NO_ROOM`
+    or `SAID_ALREADY` for those that had their turn.
     """
 
     offsets: Array
@@ -45,17 +50,24 @@ class Chosen(NamedTuple):
 
 
 def preferred_first(facts: Facts, predicates: tuple[str, ...]) -> Facts:
-    return facts.take(np.lexsort((~is_among(facts.predicates(), predicates), facts.owners())), facts.offsets)
+    """Each name's facts, with those of the preferred `predicates` moved to the front."""
+    is_preferred = is_among(facts.predicates(), predicates)
+    order = np.lexsort((~is_preferred, facts.owners()))
+    return facts.take(order, facts.offsets)
 
 
 def with_duplicates_alike(facts: Facts, cells: Texts) -> Facts:
-    """Facts get one identity if their subjects have one key, and the rest of their folded `cells` are equal."""
-    hashes, written = hash_slices(*cells), facts.subject_cell[np.diff(facts.subject_cell, prepend=-1) > 0]
-    hashes[written] = hash_slices(*Texts.from_binary(name_keys(facts.cells.take(written))))
-    return facts._replace(identity=(hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3])
+    """Give facts one identity if their subjects have one key, and the rest of their folded `cells` are equal."""
+    hashes = hash_slices(*cells)
+    subject_cells = facts.subject_cell[facts.spells_subject()]
+    keys = name_keys(facts.cells.take(subject_cells))
+    hashes[subject_cells] = hash_slices(*Texts.from_binary(keys))
+    identity = (hashes[facts.subject_cell] * 31 + hashes[1::3]) * 31 + hashes[2::3]
+    return facts._replace(identity=identity)
 
 
 def first_facts(facts: Facts, count: int) -> Facts:
+    """The first `count` facts of each name."""
     return facts.only(positions_within(np.diff(facts.offsets)) < count)
 
 
@@ -66,14 +78,18 @@ def shortlist(facts: Facts) -> Facts:
     of each family of predicates that begin alike.
     """
     sizes = np.diff(facts.offsets)
-    large = np.flatnonzero(np.repeat(sizes > SHORTLIST, sizes))
-    if not len(large):
+    is_large = sizes > SHORTLIST
+    of_large = np.flatnonzero(np.repeat(is_large, sizes))
+    if not len(of_large):
         return facts
-    name, predicates = facts.owners()[large], facts.cells.take(3 * large + 1)
-    turn = _turns(name, predicates)
-    family_turn = _turns(name * len(large) + turn, pc.utf8_slice_codeunits(predicates, 0, 2))
+    owners = facts.owners()[of_large]
+    predicates = facts.cells.take(3 * of_large + 1)
+    families = pc.utf8_slice_codeunits(predicates, 0, 2)
+    turn = _turns(owners, predicates)
+    family_turn = _turns(owners * len(of_large) + turn, families)
+    ranked = of_large[np.lexsort((family_turn, turn, owners))]
     keep = np.ones(facts.offsets[-1], np.bool_)
-    keep[large[np.lexsort((family_turn, turn, name))]] = positions_within(sizes[sizes > SHORTLIST]) < SHORTLIST
+    keep[ranked] = positions_within(sizes[is_large]) < SHORTLIST
     return facts.only(keep)
 
 
@@ -84,7 +100,8 @@ def offer(row_starts: Array, mentions: Mentions, facts: Facts, once: bool) -> Ca
     """
     sizes = np.diff(facts.offsets)[mentions.name]
     if once:
-        sizes *= _is_first_mention(np.searchsorted(mentions.start, row_starts), mentions.name, len(facts.offsets))
+        row_mentions = np.searchsorted(mentions.start, row_starts)
+        sizes *= _is_first_mention(row_mentions, mentions.name, len(facts.offsets))
     offsets = offsets_of(sizes)
     return Candidates(facts.offsets[mentions.name], offsets, np.zeros(offsets[-1], np.int32))
 
@@ -92,19 +109,23 @@ def offer(row_starts: Array, mentions: Mentions, facts: Facts, once: bool) -> Ca
 def choose(
     row_starts: Array, mentions: Mentions, candidates: Candidates, facts: Facts, budget: Budget, once: bool, spread: int
 ) -> Chosen:
-    """The best fact that fits, in turn; of equals, the earliest. No mention, or if `once` no row, gets a fact twice."""
+    """Give each row the best fact that still fits, again and again; of equals, the earliest.
+
+    No mention, or if `once` no row, gets a fact twice. A mention's other facts lose `spread` for each that it has.
+    """
     outcomes = candidates.scores.copy()
     row_mentions = np.searchsorted(mentions.start, row_starts)
-    return Chosen(
-        *_choose(row_mentions, candidates._replace(scores=outcomes), facts.identity, budget, once, spread), outcomes
-    )
+    candidates = candidates._replace(scores=outcomes)
+    offsets, mention, fact, crowded = _choose(row_mentions, candidates, facts.identity, budget, once, spread)
+    return Chosen(offsets, mention, fact, crowded, outcomes)
 
 
 def _turns(groups: Array, values: pa.Array) -> Array:
-    """How many earlier entries have the same group and value."""
+    """For each of `values`, how many earlier ones have the same group and value."""
     codes = pc.dictionary_encode(values).indices.to_numpy()
     order = np.lexsort((codes, groups))
-    starts = np.flatnonzero(np.diff(groups[order], prepend=-1) | np.diff(codes[order], prepend=-1))
+    changes = np.diff(groups[order], prepend=-1) | np.diff(codes[order], prepend=-1)
+    starts = np.flatnonzero(changes)
     turns = np.empty(len(order), np.int64)
     turns[order] = positions_within(np.diff(starts, append=len(order)))
     return turns
@@ -124,10 +145,14 @@ def _is_first_mention(row_mentions: Array, name: Array, names: int) -> Array:
 
 @kernel
 def _best_of(scores: Array, start: int, end: int) -> tuple[int, int]:
-    best, best_score = -1, NEVER
+    """The first candidate with the highest score from `start` to `end`, and that score; or -1 and `NEVER`."""
+    best = -1
+    best_score = NEVER
     for candidate in range(start, end):
-        better = scores[np.uint64(candidate)] > best_score
-        best, best_score = (candidate if better else best), (scores[np.uint64(candidate)] if better else best_score)
+        score = scores[np.uint64(candidate)]
+        if score > best_score:
+            best = candidate
+            best_score = score
     return best, best_score
 
 
@@ -142,24 +167,37 @@ def _choose(
     `n` holds the greater of nodes `2n` and `2n + 1`, so node 1 is the next to take. The facts that a new one must not
     repeat form a chain, from `latest[mention]` through `earlier`; if `once`, there is one chain for the whole row.
     """
-    rows, count = len(row_mentions) - 1, len(candidates.first)
-    offsets, crowded = np.zeros(rows + 1, np.int64), np.zeros(rows, np.bool_)
-    (firsts, bounds, scores), (rooms, cost, per_entity, per_row) = candidates, budget
+    firsts, bounds, scores = candidates
+    rooms, cost, per_entity, per_row = budget
+    rows = len(row_mentions) - 1
+    count = len(firsts)
     most = min(len(scores), rows * per_row)
-    chosen_mention, chosen_fact = np.empty(most, np.int64), np.empty(most, np.int64)
-    best, tree, taken = np.empty(count, np.int64), np.empty(2 * count, np.int64), np.zeros(count, np.int32)
-    latest, earlier = np.full(count, -1, np.int64), np.empty(most, np.int64)
+
+    offsets = np.zeros(rows + 1, np.int64)
+    chosen_mention = np.empty(most, np.int64)
+    chosen_fact = np.empty(most, np.int64)
+    crowded = np.zeros(rows, np.bool_)
+
+    best = np.empty(count, np.int64)
+    taken = np.zeros(count, np.int32)
+    tree = np.empty(2 * count, np.int64)
+    latest = np.full(count, -1, np.int64)
+    earlier = np.empty(most, np.int64)
     size = 0
     for row in range(rows):
-        room, first, after = rooms[row], row_mentions[row], row_mentions[row + 1]
+        room = rooms[row]
+        first = row_mentions[row]
+        after = row_mentions[row + 1]
         leaves = after - first
         for mention in range(first, after):
             best[mention], worth = _best_of(scores, bounds[mention], bounds[mention + 1])
             tree[leaves + mention - first] = (worth << 32) + after - mention
-            prefetch(identity, firsts[min(mention + 8, count - 1)])
-            prefetch(cost, firsts[min(mention + 8, count - 1)])
+            later_fact = firsts[min(mention + _AHEAD, count - 1)]
+            prefetch(identity, later_fact)
+            prefetch(cost, later_fact)
         for node in range(leaves - 1, 0, -1):
             tree[np.uint64(node)] = max(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
+
         while leaves and size - offsets[row] < per_row and tree[1] >> 32 > NEVER:
             mention = after - (tree[1] & 0xFFFFFFFF)
             if room <= 0:
@@ -175,15 +213,21 @@ def _choose(
             elif cost[fact] <= room:
                 scores[best[mention]] = TAKEN
                 room -= cost[fact]
-                chosen_mention[size], chosen_fact[size] = mention, fact
-                earlier[size], latest[chain] = latest[chain], size
+                chosen_mention[size] = mention
+                chosen_fact[size] = fact
+                earlier[size] = latest[chain]
+                latest[chain] = size
                 size += 1
                 taken[mention] += 1
             else:
-                scores[best[mention]], crowded[row] = NO_ROOM, True
+                scores[best[mention]] = NO_ROOM
+                crowded[row] = True
+
+            # Put the mention's next candidate in its leaf, and carry the change up the tree.
             best[mention], score = _best_of(scores, bounds[mention], bounds[mention + 1])
             worth = score - spread * taken[mention] if taken[mention] < per_entity else NEVER
-            node, key = leaves + mention - first, (worth << 32) + after - mention
+            node = leaves + mention - first
+            key = (worth << 32) + after - mention
             while node > 1:
                 tree[np.uint64(node)] = key
                 key = max(key, tree[np.uint64(node ^ 1)])

@@ -28,8 +28,11 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u0309\u030a\u030c\u
 ACRONYM = 2 << len(_ACCENTS)  # The bit below it is for any other accent.
 FIRST_TAG = CODE_POINTS
 UNTAGGED = 0x2E80  # No name that starts with this code point or a later one, such as a Han character, has a tag.
-_CAPITAL, _OTHER_LETTER = ACRONYM << 1, ACRONYM << 2
-_SHORTEST_ACRONYM, _LONGEST_ACRONYM = 2, 5  # Letters. Digits and signs don't count.
+_CAPITAL = ACRONYM << 1
+_OTHER_LETTER = ACRONYM << 2
+# An acronym has so many letters. Digits and signs don't count.
+_SHORTEST_ACRONYM = 2
+_LONGEST_ACRONYM = 5
 
 _RESPELT_BLOCKS = (
     (0xAA, 0x250),
@@ -45,7 +48,7 @@ _GREEK = (
 )
 _LETTERS = {chr(ord("α") + place): name for place, name in enumerate(_GREEK.split())}
 _LETTERS |= {"æ": "ae", "œ": "oe", "ı": "i", "ø": "o\u0338", "ł": "l\u0338", "đ": "d\u0338", "ħ": "h\u0338"}
-_LONGEST_LETTER = 8  # Code points that one may become.
+_LONGEST_LETTER = 8  # One code point becomes at most this many.
 _NO_CHARACTER = 0xFFFF
 _SPACE, _HYPHEN, _A, _Z, _MU = map(ord, " -azμ")
 # In the table of respellings, what is not simply another code point. From `_SEVERAL` on, it is a row of letters.
@@ -57,6 +60,7 @@ _SIGNS = {
     _BLANK: " ",
     _DASH: "-‐‑‒–—―−⁃⸺⸻︱︲﹘﹣",
 }
+# The classes of code points, which decide whether a space beside one is kept.
 _SIGN, _IN_WORD, _UNSPACED = range(3)
 
 
@@ -69,7 +73,8 @@ class Respelt(NamedTuple):
 
     def as_written(self, starts: Array, ends: Array) -> tuple[Array, Array]:
         """Where some spans of `codes` lie in `written`: with their last accent, and without the space after them."""
-        return self.origin[starts], _written_ends(self.origin, self.written, _respellings()[0], ends)
+        table, _ = _respellings()
+        return self.origin[starts], _written_ends(self.origin, self.written, table, ends)
 
     def tags(self, starts: Array, ends: Array) -> Array:
         """How each of some spans of `codes` was written: with which accents, and whether as an acronym."""
@@ -87,45 +92,56 @@ def respell(written: Array) -> Respelt:
     """The normal form of some texts' code points."""
     capacity = len(written) + len(written) // 8 + _LONGEST_LETTER
     while True:
-        codes, origin = np.empty(capacity, np.uint32), np.empty(capacity, np.int32)
-        if (size := _respell(written, *_respellings(), _kinds(), codes, origin)) >= 0:
+        codes = np.empty(capacity, np.uint32)
+        origin = np.empty(capacity, np.int32)
+        size = _respell(written, *_respellings(), _classes(), codes, origin)
+        if size >= 0:
             return Respelt(codes[:size], origin[:size], written)
         capacity *= 3
 
 
 def only_fold(written: Array) -> Respelt:
-    """In place of `respell` for a store of format 1 or 2, whose names are only folded."""
+    """Fold some texts' code points, and respell nothing. This is the speller of a store whose names are only folded."""
     return Respelt(fold(written), np.arange(len(written), dtype=np.int32), written)
 
 
 def normal_forms(names: pa.Array) -> pa.Array:
-    """Each as a binary value. Spellings that differ only in their capitals or accents are equal."""
-    respelt = respell((texts := decode(names)).codes)
+    """Each name's normal form, as a binary value. Names that differ only in their capitals or accents are equal."""
+    texts = decode(names)
+    respelt = respell(texts.codes)
     return Texts(respelt.codes, respelt.offsets(texts)).to_binary()
 
 
 def name_keys(names: pa.Array) -> pa.Array:
     """Each name's key in the store, as a binary value: its normal form, and its tag if it has one."""
-    respelt = respell((texts := decode(names)).codes)
+    texts = decode(names)
+    respelt = respell(texts.codes)
     offsets = respelt.offsets(texts)
-    starts, ends = offsets[:-1], offsets[1:] - 1
+    starts = offsets[:-1]
+    ends = offsets[1:] - 1
     tags = respelt.tags(starts, ends)
-    if not tags.any() and (ends - starts >= 2).all():
+    is_too_short = ends - starts < 2  # The trie holds no key of one code point.
+    if not tags.any() and not is_too_short.any():
         return Texts(respelt.codes, offsets).to_binary()
-    last = np.where(tags & ACRONYM, FIRST_TAG + ACRONYM, (FIRST_TAG + tags) * (tags > 0))
-    last[ends - starts < 2] = _NO_CHARACTER  # The trie holds no key of one code point.
-    return Texts(np.insert(respelt.codes, ends[last > 0], last[last > 0]), offsets + offsets_of(last > 0)).to_binary()
+    suffixes = np.where(tags & ACRONYM, FIRST_TAG + ACRONYM, (FIRST_TAG + tags) * (tags > 0))
+    suffixes[is_too_short] = _NO_CHARACTER
+    has_suffix = suffixes > 0
+    codes = np.insert(respelt.codes, ends[has_suffix], suffixes[has_suffix])
+    return Texts(codes, offsets + offsets_of(has_suffix)).to_binary()
 
 
 @cache
 def _decomposed() -> dict[int, tuple[str, str]]:
     """The plain letters or digits, and the accents, of each code point that has another spelling."""
     found = {}
-    for code in (code for block in _RESPELT_BLOCKS for code in range(*block)):
-        parts = "".join(_LETTERS.get(part, part) for part in unicodedata.normalize("NFKD", chr(code)).casefold())
-        plain = "".join(part for part in parts if not unicodedata.combining(part))
-        if plain.isascii() and plain.isalnum() and (chr(code).isalpha() or code >= 0x2080):  # Not ², often a footnote.
-            found[code] = plain, "".join(filter(unicodedata.combining, parts))
+    for start, end in _RESPELT_BLOCKS:
+        for code in range(start, end):
+            decomposed = unicodedata.normalize("NFKD", chr(code)).casefold()
+            parts = "".join(_LETTERS.get(part, part) for part in decomposed)
+            plain = "".join(part for part in parts if not unicodedata.combining(part))
+            is_letter_or_numeral = chr(code).isalpha() or code >= 0x2080  # This leaves out ², often a footnote.
+            if plain.isascii() and plain.isalnum() and is_letter_or_numeral:
+                found[code] = plain, "".join(filter(unicodedata.combining, parts))
     return found
 
 
@@ -133,87 +149,118 @@ def _decomposed() -> dict[int, tuple[str, str]]:
 def _respellings() -> tuple[Array, Array]:
     """What each code point becomes; and the rows of letters, padded with zeros, of those that become several."""
     changes = {ord(sign): new for new, signs in _SIGNS.items() for sign in signs}
-    rows: dict[str, int] = {}
+    row_numbers: dict[str, int] = {}
     for code, (plain, _) in _decomposed().items():
-        changes[code] = ord(plain) if len(plain) == 1 else _SEVERAL + rows.setdefault(plain, len(rows))
+        if len(plain) == 1:
+            changes[code] = ord(plain)
+        else:
+            changes[code] = _SEVERAL + row_numbers.setdefault(plain, len(row_numbers))
     table = fold_table().copy()
     for start, end in ((0, 0x3100), (0xFB00, 0x10000)):
         table[start:end] = [changes.get(code, code) for code in table[start:end].tolist()]
-    table[0x300:0x370], table[list(map(ord, "\n\r"))] = _ACCENT, _LINE_BREAK
-    return table, np.array(list(rows), f"U{_LONGEST_LETTER}").view(np.uint32).reshape(len(rows), -1)
+    table[0x300:0x370] = _ACCENT
+    table[[ord("\n"), ord("\r")]] = _LINE_BREAK
+    rows = np.array(list(row_numbers), f"U{_LONGEST_LETTER}")
+    return table, rows.view(np.uint32).reshape(len(rows), -1)
 
 
 @cache
-def _kinds() -> Array:
+def _classes() -> Array:
+    """By code point: `_SIGN`, `_IN_WORD` or `_UNSPACED`."""
     return word_characters() * np.uint8(_IN_WORD) | unspaced_characters() * np.uint8(_UNSPACED)
 
 
 @cache
 def _traits() -> Array:
     """By code point: the bits of its accents, and `_CAPITAL` or `_OTHER_LETTER` for a letter."""
-    characters, traits = np.arange(0x10000, dtype=np.uint32).view("U1"), np.zeros(CODE_POINTS, np.int32)
+    characters = np.arange(0x10000, dtype=np.uint32).view("U1")
+    traits = np.zeros(CODE_POINTS, np.int32)
     traits[:0x10000] = np.where(np.char.isupper(characters), _CAPITAL, _OTHER_LETTER * np.char.isalpha(characters))
-    accents = {code: marks for code, (_, marks) in _decomposed().items()}
-    for code, marks in (accents | {code: chr(code) for code in range(0x300, 0x370)}).items():
-        traits[code] |= sum({1 << (_ACCENTS + mark).index(mark) for mark in marks})
+    accents_of = {code: accents for code, (_, accents) in _decomposed().items()}
+    accents_of |= {code: chr(code) for code in range(0x300, 0x370)}
+    for code, accents in accents_of.items():
+        # An accent that isn't listed gets the bit after the listed ones.
+        bits = {1 << (_ACCENTS + accent).index(accent) for accent in accents}
+        traits[code] |= sum(bits)
     return traits
 
 
 @kernel
-def _respell(written: Array, table: Array, rows: Array, kinds: Array, codes: Array, origin: Array) -> int:
+def _respell(written: Array, table: Array, rows: Array, classes: Array, codes: Array, origin: Array) -> int:
     """Fill `codes` and `origin`, and return their length, or -1 if they are too small.
 
-    `table` and `rows` are the `_respellings`, and `kinds` tells letters from signs.
+    `table` and `rows` are the `_respellings`, and `classes` tells letters from signs. A code point is written first,
+    and is kept only if `size` then grows.
     """
-    at, size = 0, 0
+    at = 0
+    size = 0
     while at < len(written):
         code = table[written[np.uint64(at)]]  # An unsigned index spares numba's test for a negative one.
-        if code < CODE_POINTS:  # Nearly all of a text.
-            codes[np.uint64(size)], origin[np.uint64(size)] = code, at
-            at, size = at + 1, size + 1
+        if code < CODE_POINTS:  # Nearly all of a text goes this way.
+            codes[np.uint64(size)] = code
+            origin[np.uint64(size)] = at
+            at += 1
+            size += 1
             continue
-        before, end = codes[size - 1] if size else 0, at + 1
+        before = codes[size - 1] if size else 0
+        end = at + 1
         following = table[written[end]]
         if code >= _SEVERAL:
             if size + _LONGEST_LETTER + len(written) - at > len(codes):
                 return -1
-            is_micro = code == table[_MU] and _A <= following <= _Z  # μg is no mug.
-            for place in range(1 if is_micro else _LONGEST_LETTER):
-                letter = _MU if is_micro else rows[code - _SEVERAL, place]
-                codes[size], origin[size] = letter, at
-                size += 1 if letter else 0
+            if code == table[_MU] and _A <= following <= _Z:  # μg is no mug.
+                codes[size] = _MU
+                origin[size] = at
+                size += 1
+            else:
+                for place in range(_LONGEST_LETTER):
+                    letter = rows[code - _SEVERAL, place]
+                    codes[size] = letter
+                    origin[size] = at
+                    size += letter != 0
         elif code == _ACCENT:
-            codes[size], origin[size] = written[at], at
-            size += 0 if _A <= before <= _Z else 1
+            codes[size] = written[at]
+            origin[size] = at
+            size += not _A <= before <= _Z
         elif code != _INVISIBLE:  # A gap begins: white space and dashes, from `code` to `last`.
-            last, has_dash, has_break = code, code == _DASH, code == _LINE_BREAK
+            last = code
+            has_dash = code == _DASH
+            has_break = code == _LINE_BREAK
             while _INVISIBLE <= following <= _DASH:
-                last = last if following == _INVISIBLE else following
-                has_dash, has_break, end = has_dash or last == _DASH, has_break or last == _LINE_BREAK, end + 1
+                if following != _INVISIBLE:
+                    last = following
+                has_dash |= last == _DASH
+                has_break |= last == _LINE_BREAK
+                end += 1
                 following = table[written[end]]
-            left, right = kinds[before], kinds[following] if following < CODE_POINTS else _IN_WORD
-            joins = left == _IN_WORD and right == _IN_WORD and (has_break or (code == _DASH) == (last == _DASH))
-            if joins or not has_dash:
-                codes[size], origin[size] = _SPACE, at
-                size += 0 if left == _SIGN or right == _SIGN else 1
+            left = classes[before]
+            right = classes[following] if following < CODE_POINTS else _IN_WORD
+            clings_to_one_side = (code == _DASH) != (last == _DASH) and not has_break
+            joins_words = left == _IN_WORD and right == _IN_WORD and not clings_to_one_side
+            if joins_words or not has_dash:
+                codes[size] = _SPACE
+                origin[size] = at
+                size += left != _SIGN and right != _SIGN
             else:
                 for place in range(at, end):
-                    codes[size], origin[size] = _HYPHEN, place
-                    size += 1 if table[written[place]] == _DASH else 0
+                    codes[size] = _HYPHEN
+                    origin[size] = place
+                    size += table[written[place]] == _DASH
         at = end
     return size
 
 
 @kernel
 def _written_ends(origin: Array, written: Array, table: Array, ends: Array) -> Array:
-    """For each of `ends`: after the code point before it, and after any accents that were taken off that one."""
-    result = np.empty(len(ends), np.int64)
+    """Where each of `ends` is in `written`: after the code point before it, and any accents taken off that one."""
+    written_ends = np.empty(len(ends), np.int64)
     for span in range(len(ends)):
-        end, following = origin[ends[span] - 1] + 1, origin[ends[span]]
+        end = origin[ends[span] - 1] + 1
+        following = origin[ends[span]]
         while end < following and table[written[end]] == _ACCENT:
             end += 1
-        result[span] = end
-    return result
+        written_ends[span] = end
+    return written_ends
 
 
 @kernel
@@ -221,19 +268,20 @@ def _tags(codes: Array, origin: Array, written: Array, traits: Array, starts: Ar
     """The tag of each span. The first three arrays are a `Respelt`, maybe with its endings cut off."""
     tags = np.zeros(len(starts), np.int64)
     for span in range(len(starts)):
-        start, end = starts[span], ends[span]
+        start = starts[span]
+        end = ends[span]
         if codes[start] >= UNTAGGED or start == end:
             continue
-        capitals, others = 0, 0
+        capitals = 0
+        other_letters = 0
         for at in range(start, end):
             capitals += traits[written[origin[at]]] & _CAPITAL != 0
-            others |= traits[written[origin[at]]] & _OTHER_LETTER
+            other_letters |= traits[written[origin[at]]] & _OTHER_LETTER
         for at in range(origin[start], origin[end]):
             tags[span] |= traits[written[at]] & (ACRONYM - 1)
+        # CATs are several CAT, but ARDS is no plural of ARD: the ending that was cut off must be no capital.
         after = origin[end - 1] + 1
-        lost_capital = (
-            after < origin[end] and traits[written[after]] & _CAPITAL
-        )  # CATs are several CAT, but ARDS no ARD.
-        if _SHORTEST_ACRONYM <= capitals <= _LONGEST_ACRONYM and not others and not lost_capital:
+        lost_capital = after < origin[end] and traits[written[after]] & _CAPITAL
+        if _SHORTEST_ACRONYM <= capitals <= _LONGEST_ACRONYM and not other_letters and not lost_capital:
             tags[span] |= ACRONYM
     return tags

@@ -34,7 +34,9 @@ FORMAT_VERSION = 4
 INFO_FILE = "store.json"
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 ONLY_ALIAS = np.uint32(1 << 31)
-_FACTS, _TRIE, _NAMES = "facts.mdb", "trie.npy", "names.npy"
+_FACTS = "facts.mdb"
+_TRIE = "trie.npy"
+_NAMES = "names.npy"
 
 _environments: "weakref.WeakValueDictionary[tuple[int, int], lmdb.Environment]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
@@ -47,8 +49,11 @@ class DataFile(TypedDict):
 
 @dataclass(frozen=True)
 class StoreInfo:
+    """The content of a store's store.json."""
+
     fingerprint: str
-    sources: list[dict[str, str]]  # Each file's `name`, `sha256`, what was `detected`, its `first` triple, any `doubt`.
+    # Each file's `name` and `sha256`, what was `detected`, its `first` triple, and any warning, under the key `doubt`.
+    sources: list[dict[str, str]]
     filter: str
     triples: int
     entities: int
@@ -60,7 +65,7 @@ class StoreInfo:
     ids: int
     # The `files`' hashes, the `flags`, and which were `given`. Or, where those aren't known, the graph's fingerprints.
     request: dict[str, Any] | list[str]
-    kinds: Sequence[str]  # The commonest of each file, which a sample of all names may miss.
+    kinds: Sequence[str]  # The commonest kinds of each file, which a sample of all names may miss.
     only_folded: bool = False  # Whether its names were only folded, and not respelt, so that texts must be too.
 
     @property
@@ -69,11 +74,12 @@ class StoreInfo:
 
 
 def parse_info(folder: str, data: bytes) -> StoreInfo:
-    """The content of a store's store.json."""
+    """Parse the `data` of the store.json in `folder`, or say that the store is damaged."""
 
     def build(fields: dict[str, Any]) -> StoreInfo:
         files = {name: DataFile(**fields["files"][name]) for name in (_FACTS, _TRIE, _NAMES)}  # type: ignore[typeddict-item]
-        if not re.fullmatch("[0-9a-f]{64}", fields["fingerprint"]) or any(len(file) != 2 for file in files.values()):
+        has_fingerprint = re.fullmatch("[0-9a-f]{64}", fields["fingerprint"])
+        if not has_fingerprint or any(len(file) != 2 for file in files.values()):
             raise ValueError("bad fingerprint or file list")
         return StoreInfo(**{**fields, "files": files})
 
@@ -88,7 +94,8 @@ class Store:
     """A store's data folder on a local disk, open for reading. Processes share its pages."""
 
     def __init__(self, data: Path, info: StoreInfo) -> None:
-        self.folder, self.info = data.parent, info
+        self.folder = data.parent
+        self.info = info
         self.respell: spelling.Speller = spelling.only_fold if info.only_folded else spelling.respell
         try:
             # A short LMDB file opens without complaint and then dies with SIGBUS on the first read.
@@ -102,7 +109,7 @@ class Store:
             raise self._damaged(error) from error
 
     def verified(self) -> "Store":
-        """LMDB trusts its pages, and can crash on a changed one."""
+        """This store, once its files have their recorded hashes. LMDB can crash on a changed page."""
         for name, recorded in self.info.files.items():
             with (self.folder / self.info.data_folder / name).open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != recorded["sha256"]:
@@ -111,7 +118,8 @@ class Store:
 
     def nodes(self, names: pa.Array) -> Array:
         """The trie's node for each name, or -1: the name that a text so spelt would link, else any of its variants."""
-        respelt = self.respell((texts := decode(names)).codes)
+        texts = decode(names)
+        respelt = self.respell(texts.codes)
         offsets = respelt.offsets(texts)
         nodes = trie.look_up(self.name_trie, Texts(respelt.codes, offsets))
         found = np.flatnonzero(nodes >= 0)
@@ -122,7 +130,8 @@ class Store:
     def numbers(self, names: pa.Array) -> Array:
         """As `nodes`, but the names' numbers."""
         nodes = self.nodes(names)
-        return np.where(nodes >= 0, (self.name_of_node[nodes] & ~ONLY_ALIAS).astype(np.int64), -1)
+        numbers = (self.name_of_node[nodes] & ~ONLY_ALIAS).astype(np.int64)
+        return np.where(nodes >= 0, numbers, -1)
 
     def records(self, names: Array) -> pa.Array:
         """The record of each name number, fastest when they ascend."""
@@ -146,37 +155,44 @@ def write_data(folder: Path, parts: Iterable[pa.RecordBatch], trie_nodes: int) -
     """Write the batches of `group_into_records`, one in memory at a time, to a new folder."""
     folder.mkdir(parents=True)
     shape = (trie.size_for(trie_nodes),)
-    slots, name_of_node = _mapped(folder / _TRIE, np.int64, shape), _mapped(folder / _NAMES, np.uint32, shape)
-    names, tagged = slots.view(np.ndarray), [np.empty(0, np.uint32)]
+    trie_file = _create_mapped(folder / _TRIE, np.int64, shape)
+    name_of_node = _create_mapped(folder / _NAMES, np.uint32, shape)
+    name_trie = trie_file.view(np.ndarray)
+    tagged_nodes = [np.empty(0, np.uint32)]
     try:
         with lmdb.open(str(folder / _FACTS), subdir=False, lock=False, sync=False, mode=0o666) as environment:
             written = 0
             for part in parts:
                 numbers = np.arange(written, written + len(part))
-                nodes = trie.insert(names, keys := Texts.from_binary(part["name"]))
-                tagged.append(nodes[keys.codes[keys.offsets[1:] - 2] >= spelling.FIRST_TAG])
-                name_of_node[nodes] = numbers + ONLY_ALIAS * ~part["is_entity"].to_numpy(zero_copy_only=False)
+                keys = Texts.from_binary(part["name"])
+                nodes = trie.insert(name_trie, keys)
+                last_codes = keys.codes[keys.offsets[1:] - 2]
+                tagged_nodes.append(nodes[last_codes >= spelling.FIRST_TAG])
+                is_only_alias = ~part["is_entity"].to_numpy(zero_copy_only=False)
+                name_of_node[nodes] = numbers + ONLY_ALIAS * is_only_alias
                 _append(environment, numbers, part["record"])
                 written += len(part)
             environment.sync(True)
     except lmdb.Error as error:
         raise CagbertError(f"Can't write {folder / _FACTS} ({error}).\nIs the disk full?") from error
-    variants.add_stand_ins(names, name_of_node, np.concatenate(tagged))
-    slots.flush()
+    variants.add_stand_ins(name_trie, name_of_node, np.concatenate(tagged_nodes))
+    trie_file.flush()
     name_of_node.flush()
 
 
 def _open_shared(path: Path) -> lmdb.Environment:
-    """LMDB refuses a second open of one file in a process."""
+    """Open the file, or share the environment that has it open: LMDB refuses a second open in one process."""
     with _opening:
-        key = (path.stat().st_dev, path.stat().st_ino)
-        if (environment := _environments.get(key)) is None:
+        status = path.stat()
+        key = (status.st_dev, status.st_ino)
+        environment = _environments.get(key)
+        if environment is None:
             environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
             _environments[key] = environment
         return environment
 
 
-def _mapped(path: Path, dtype: type, shape: tuple[int]) -> np.memmap:
+def _create_mapped(path: Path, dtype: type, shape: tuple[int]) -> np.memmap:
     array = np.lib.format.open_memmap(path, "w+", dtype, shape)
     # Writing to a sparse mapped file on a full disk is a SIGBUS; reserving its blocks first makes it an OSError.
     if hasattr(os, "posix_fallocate"):

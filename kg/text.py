@@ -16,7 +16,7 @@ from kg.scripts import CODE_POINTS
 # Blocks that hold every cased letter and every full- or half-width form.
 _FOLDED_BLOCKS = ((0, 0x3100), (0xA640, 0xAC00), (0xFF00, 0xFFF0), (0x10400, 0x10D00), (0x1E900, 0x1E960))
 _HAN_BLOCKS = ((0x3400, 0x4DC0), (0x4E00, 0xA000), (0xF900, 0xFADA))
-_DOTS = "•‧∙・･"  # Typed for the dot in a transliterated name, as in 迈克尔·乔丹.
+_DOTS = "•‧∙・･"  # People type these for the dot in a transliterated name, as in 迈克尔·乔丹.
 
 
 class Texts(NamedTuple):
@@ -30,21 +30,23 @@ class Texts(NamedTuple):
         return Texts(fold(self.codes), self.offsets)
 
     def to_binary(self) -> pa.Array:
-        """Each text's code points as one Arrow value, for grouping and storing. Not a copy."""
+        """Each text's code points as one Arrow value, for grouping and storing. Nothing is copied."""
         buffers = [None, pa.py_buffer(self.offsets * 4), pa.py_buffer(self.codes)]
         return pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, buffers)
 
     @staticmethod
     def from_binary(values: pa.Array) -> "Texts":
         data, offsets = value_buffers(values)
-        return Texts(data[offsets[0] : offsets[-1]].view(np.uint32).copy(), (offsets - offsets[0]) // 4)
+        codes = data[offsets[0] : offsets[-1]].view(np.uint32).copy()
+        return Texts(codes, (offsets - offsets[0]) // 4)
 
 
 def value_buffers(values: pa.Array) -> tuple[Array, Array]:
     """The bytes of an Arrow string or binary array, and each value's offset into them."""
     _, offsets, data = values.buffers()
-    wide = values.type in (pa.large_string(), pa.large_binary())
-    bounds = np.frombuffer(offsets, np.int64 if wide else np.int32)[values.offset : values.offset + len(values) + 1]
+    is_large = values.type in (pa.large_string(), pa.large_binary())
+    offset_type = np.int64 if is_large else np.int32
+    bounds = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
     octets = np.frombuffer(data or b"", np.uint8)
     octets.flags.writeable = False  # A kernel is compiled again for each mix of read-only and writable arguments.
     return octets, bounds.astype(np.int64)
@@ -64,6 +66,11 @@ def decode(strings: pa.Array) -> Texts:
     return Texts(codes[: offsets[-1]], offsets)
 
 
+def to_string(codes: Array) -> str:
+    """The string of these code points, with any zeros that part their texts."""
+    return codes.tobytes().decode("utf-32-le")
+
+
 def fold(codes: Array) -> Array:
     return _translate(codes, fold_table())
 
@@ -73,16 +80,17 @@ def fold_table() -> Array:
     """What each code point is folded to."""
     table = np.arange(CODE_POINTS, dtype=np.uint32)
     for start, end in _FOLDED_BLOCKS:
-        table[start:end] = [ord(_fold(chr(code))) for code in range(start, end)]
+        table[start:end] = [ord(_fold_character(chr(code))) for code in range(start, end)]
     # OpenCC converts phrases; with a line for each character it gives a table of single ones.
     han = [code for start, end in _HAN_BLOCKS for code in range(start, end)]
-    simplified = opencc.OpenCC("t2s").convert("\n".join(map(chr, han))).split("\n")
+    lines = "\n".join(map(chr, han))
+    simplified = opencc.OpenCC("t2s").convert(lines).split("\n")
     table[han] = [ord(new) if len(new) == 1 else code for code, new in zip(han, simplified, strict=True)]
     table[han] = table[table[han]]  # A few simplify to a character that simplifies again.
     return table
 
 
-def _fold(character: str) -> str:
+def _fold_character(character: str) -> str:
     if character.isspace() or character == "_":
         return " "
     if character in _DOTS:
@@ -120,15 +128,19 @@ def _decode(data: Array, bounds: Array, codes: Array) -> Array:
     offsets = np.zeros(len(bounds), np.int64)
     size = 0
     for text in range(len(bounds) - 1):
-        at, end = bounds[text], bounds[text + 1]
+        at = bounds[text]
+        end = bounds[text + 1]
         while at < end:
             lead = np.int64(data[at])
             if lead < 0x80:
-                code, width = lead, 1
+                code = lead
+                width = 1
             elif lead < 0xE0:
-                code, width = (lead & 0x1F) << 6 | data[at + 1] & 0x3F, 2
+                code = (lead & 0x1F) << 6 | data[at + 1] & 0x3F
+                width = 2
             elif lead < 0xF0:
-                code, width = (lead & 0x0F) << 12 | (data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F, 3
+                code = (lead & 0x0F) << 12 | (data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F
+                width = 3
             else:
                 code = (lead & 7) << 18 | (data[at + 1] & 0x3F) << 12 | (data[at + 2] & 0x3F) << 6 | data[at + 3] & 0x3F
                 width = 4

@@ -20,8 +20,8 @@ _WORD_ENDS = 1 << 8
 _CODE_BITS = 21
 _FIRST_SLOT = 0x110000
 _SLOTS_PER_NODE = 1.5
-_BLOCK = 2048  # Walks that advance together, so that their cache misses overlap.
-_AHEAD = 32  # Walks, for prefetching.
+_BLOCK = 2048  # This many walks advance together, so that their cache misses overlap.
+_AHEAD = 32  # Slots are prefetched this many walks ahead.
 
 
 class Matches(NamedTuple):
@@ -33,12 +33,18 @@ class Matches(NamedTuple):
     node: Array
 
     def starting_at(self, starts: Array) -> tuple[Array, Array]:
-        """The start and the number of each match at one of `starts`, which all have one. In no particular order."""
-        levels = [(starts, self.first[starts])]
-        while len(levels[-1][0]):
-            starts, shorter = levels[-1][0], self.shorter[levels[-1][1]]
-            levels.append((starts[shorter >= 0], shorter[shorter >= 0]))
-        return np.concatenate([level[0] for level in levels]), np.concatenate([level[1] for level in levels])
+        """The start and the number of each match at one of `starts`, which all have one, in no particular order."""
+        matches = self.first[starts]
+        all_starts = [starts]
+        all_matches = [matches]
+        while len(starts):
+            shorter = self.shorter[matches]
+            has_shorter = shorter >= 0
+            starts = starts[has_shorter]
+            matches = shorter[has_shorter]
+            all_starts.append(starts)
+            all_matches.append(matches)
+        return np.concatenate(all_starts), np.concatenate(all_matches)
 
 
 def size_for(nodes: int) -> int:
@@ -47,7 +53,7 @@ def size_for(nodes: int) -> int:
 
 
 def count_nodes(words: Texts) -> int:
-    """The nodes that `words` need at most. Exact if they are sorted."""
+    """The most nodes that `words` can need. The count is exact if they are sorted."""
     return _count_nodes(*words)
 
 
@@ -59,32 +65,38 @@ def insert(trie: Array, words: Texts) -> Array:
 def find(trie: Array, codes: Array) -> Matches:
     """Every word at every position of `codes`, which ends in a zero."""
     trie = trie.view()
-    trie.flags.writeable = False  # As a mapped one is, so that both share one compiled kernel.
+    trie.flags.writeable = False  # A mapped trie is read-only, and this way both share one compiled kernel.
     first = np.empty(len(codes), np.int32)
     capacity = len(codes) + _BLOCK
     while True:
         shorter, length, node = np.empty((3, capacity), np.int32)
-        if (found := _find(*_parts(trie), codes, first, shorter, length, node)) >= 0:
+        found = _find(*_parts(trie), codes, first, shorter, length, node)
+        if found >= 0:
             return Matches(first, shorter[:found], length[:found], node[:found])
         capacity *= 4
 
 
 def look_up(trie: Array, words: Texts) -> Array:
     """The node of each of `words`, or -1."""
-    found, lengths = find(trie, words.codes), np.diff(words.offsets) - 1
+    found = find(trie, words.codes)
+    lengths = np.diff(words.offsets) - 1
     longest = found.first[words.offsets[:-1]]
-    nodes, begun = np.full(len(longest), -1), np.flatnonzero(longest >= 0)
-    nodes[begun] = np.where(found.length[longest[begun]] == lengths[begun], found.node[longest[begun]], -1)
+    begun = np.flatnonzero(longest >= 0)
+    matches = longest[begun]
+    nodes = np.full(len(longest), -1)
+    nodes[begun] = np.where(found.length[matches] == lengths[begun], found.node[matches], -1)
     return nodes
 
 
 def children(trie: Array, nodes: Array, codes: Array) -> Array:
     """The node that each of `codes` leads to from each of `nodes`, or -1."""
-    return _follow(_parts(trie)[0], (nodes.astype(np.int64) + _FIRST_SLOT) << _CODE_BITS | codes)
+    slots, _ = _parts(trie)
+    keys = (nodes.astype(np.int64) + _FIRST_SLOT) << _CODE_BITS | codes
+    return _follow(slots, keys)
 
 
 def parents(trie: Array, nodes: Array) -> Array:
-    """For the nodes of words of three or more characters."""
+    """The parent of each of `nodes`, which must belong to words of three or more characters."""
     return (trie[nodes] >> (_CODE_BITS + _FLAG_BITS)) - _FIRST_SLOT
 
 
@@ -101,6 +113,7 @@ def end_words(trie: Array, nodes: Array) -> Array:
 
 
 def _parts(trie: Array) -> tuple[Array, Array]:
+    """The slots, and the bytes that hold a bit for each of them."""
     slots = len(trie) // 65 * 64
     return trie[:slots], trie[slots:].view(np.uint8)
 
@@ -117,7 +130,8 @@ def _count_nodes(codes: Array, offsets: Array) -> int:
     """The code points of each word beyond the first, and beyond those that it shares with the word before."""
     nodes = 0
     for word in range(len(offsets) - 1):
-        start, shared = offsets[word], 0
+        start = offsets[word]
+        shared = 0
         while word and codes[start + shared] and codes[start + shared] == codes[offsets[word - 1] + shared]:
             shared += 1
         nodes += offsets[word + 1] - 1 - start - max(shared, 1)
@@ -126,14 +140,17 @@ def _count_nodes(codes: Array, offsets: Array) -> int:
 
 @kernel
 def _insert(slots: Array, begun: Array, codes: Array, offsets: Array) -> Array:
+    """Add the words of a `Texts` to the trie's two `_parts`, and return the node of each."""
     nodes = np.empty(len(offsets) - 1, np.uint32)
     for word in range(len(nodes)):
+        # Prefetch the slots of a later word. They are the right ones until an edge lies off its first slot.
         later = min(word + 4, len(nodes) - 1)
         parent = np.int64(codes[offsets[later]])
-        for at in range(offsets[later] + 1, offsets[later + 1] - 1):  # Right until an edge lies off its first slot.
+        for at in range(offsets[later] + 1, offsets[later + 1] - 1):
             parent = np.int64(_home(parent << _CODE_BITS | codes[at], len(slots))) + _FIRST_SLOT
             prefetch(slots, int(parent) - _FIRST_SLOT)
-        parent, node = np.int64(codes[offsets[word]]), np.int64(0)
+        parent = np.int64(codes[offsets[word]])
+        node = np.int64(0)
         for at in range(offsets[word] + 1, offsets[word + 1] - 1):
             key = parent << _CODE_BITS | codes[at]
             home = np.int64(_home(key, len(slots)))
@@ -171,42 +188,62 @@ def _find(slots: Array, begun: Array, codes: Array, first: Array, shorter: Array
     `keys[k]`, whose first slot is `homes[k]`. Entries are written whether or not they then count, since a branch would
     be mispredicted half of the time.
     """
-    starts, keys = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.int64)
-    homes, size = np.zeros(_BLOCK + _AHEAD, np.uint32), np.uint64(len(slots))
+    starts = np.empty(_BLOCK, np.uint32)
+    keys = np.empty(_BLOCK, np.int64)
+    homes = np.zeros(_BLOCK + _AHEAD, np.uint32)
+    size = np.uint64(len(slots))
     first[:] = -1
     found = 0
     for block in range(0, len(codes) - 1, _BLOCK):
+        # Begin a walk at each pair of code points that may begin a word.
         count = min(_BLOCK, len(codes) - 1 - block)
         pairs = codes[block : block + count + 1]
         for k in range(count):
             homes[k] = _home(np.int64(pairs[k]) << _CODE_BITS | pairs[k + 1], len(slots))
-        walks, depth = 0, 1
+        walks = 0
+        depth = 1
         for k in range(count):
             starts[np.uint32(walks)] = k
             walks += begun[homes[k] >> np.uint32(3)] >> (homes[k] & 7) & (pairs[k + 1] != 0)
         for k in range(walks):
             at = starts[k]
-            starts[k], homes[k] = block + at, homes[at]
+            starts[k] = block + at
+            homes[k] = homes[at]
             keys[k] = np.int64(pairs[at]) << _CODE_BITS | pairs[at + np.uint32(1)]
+
         while walks:
             if found + walks > len(node):
                 return -1
-            depth, alive = depth + 1, 0
+            depth += 1
+            alive = 0
             for k in range(min(walks, _AHEAD)):
                 prefetch(slots, homes[k])
             for k in range(walks):
                 prefetch(slots, homes[k + _AHEAD])
                 prefetch(slots, homes[k + _AHEAD] + 3)
-                slot, key, start = np.uint64(homes[k]), keys[k], starts[k]
+                slot = np.uint64(homes[k])
+                key = keys[k]
+                start = starts[k]
                 edge = slots[slot]
                 while edge >> _FLAG_BITS != key and edge:
                     slot = slot + np.uint64(1) if slot + np.uint64(1) < size else np.uint64(0)
                     edge = slots[slot]
-                is_word, before, following = edge >> 8 & 1, first[start], codes[np.uint32(start + depth)]
-                match, walk = np.uint32(found), np.uint32(alive)
-                shorter[match], length[match], node[match] = before, depth, slot
+                is_word = edge >> 8 & 1
+                before = first[start]
+                following = codes[np.uint32(start + depth)]
+
+                # Write the match, which counts if a word ends here.
+                match = np.uint32(found)
+                shorter[match] = before
+                length[match] = depth
+                node[match] = slot
                 first[start] = before + is_word * (found - before)
-                starts[walk], keys[walk] = start, (np.int64(slot) + _FIRST_SLOT) << _CODE_BITS | following
+
+                # Write the next step, which counts if the node may have a child for the following code point.
+                walk = np.uint32(alive)
+                starts[walk] = start
+                keys[walk] = (np.int64(slot) + _FIRST_SLOT) << _CODE_BITS | following
+
                 found += is_word
                 alive += edge >> (following & 7) & (following != 0)
             walks = alive

@@ -21,37 +21,46 @@ from kg.spelling import ACRONYM, FIRST_TAG
 STAND_IN = np.uint32(1 << 30)
 
 
-def add_stand_ins(names: Array, name_of_node: Array, tagged: Array) -> None:
-    """Make the normal forms of the `tagged` nodes words of the trie `names`, once it has all its names."""
-    tags = trie.last_codes(names, tagged) - FIRST_TAG
-    order = np.argsort(tags)  # So that an acronym comes last, and the order of the graph's parts has no say.
-    forms, first = np.unique(trie.parents(names, tagged[order]), return_index=True)
-    is_new = trie.end_words(names, forms)
-    name_of_node[forms[is_new]] = STAND_IN | tags[order[first[is_new]]]
+def add_stand_ins(name_trie: Array, name_of_node: Array, tagged: Array) -> None:
+    """Make the normal forms of the `tagged` nodes words of `name_trie`, once it has all its names."""
+    tags = trie.last_codes(name_trie, tagged) - FIRST_TAG
+    order = np.argsort(tags)  # An acronym comes last, and the order of the graph's parts has no say.
+    forms, first = np.unique(trie.parents(name_trie, tagged[order]), return_index=True)
+    is_new = trie.end_words(name_trie, forms)
+    lowest_tags = tags[order[first[is_new]]]
+    name_of_node[forms[is_new]] = STAND_IN | lowest_tags
 
 
 def choose(
-    names: Array,
+    name_trie: Array,
     name_of_node: Array,
     forms: Array,
     tags: Array,
     in_chinese: Array | bool = False,
     any_will_do: bool = False,
 ) -> Array:
-    """The node of the name that is meant at each of the nodes `forms`, by a text with `tags`; or -1."""
+    """The node of the name that is meant at each of the nodes `forms`, by a text with `tags`; or -1.
+
+    With `any_will_do`, the last step takes the name with the lowest tag however the text is written.
+    """
     held = name_of_node[forms].astype(np.int64)
     if not tags.any() and not (held & STAND_IN).any():
         return forms
-    stands_in, its_tag, accents = held & STAND_IN != 0, held & (2 * ACRONYM - 1), tags & (ACRONYM - 1)
-    has_like_accents = (its_tag & accents == accents) | (its_tag & accents == its_tag)
-    agrees = np.where(its_tag == ACRONYM, in_chinese, has_like_accents)
-    chosen = np.where(stands_in, -1, forms)
-    for wanted in (its_tag * (stands_in & (agrees | any_will_do)), accents, tags & ACRONYM):  # The best comes last.
+    is_stand_in = held & STAND_IN != 0
+    lowest_tag = held & (2 * ACRONYM - 1)
+    accents = tags & (ACRONYM - 1)
+    has_like_accents = (lowest_tag & accents == accents) | (lowest_tag & accents == lowest_tag)
+    agrees = np.where(lowest_tag == ACRONYM, in_chinese, has_like_accents)
+    last_resort = lowest_tag * (is_stand_in & (agrees | any_will_do))
+
+    chosen = np.where(is_stand_in, -1, forms)
+    for wanted in (last_resort, accents, tags & ACRONYM):  # The best comes last, and 0 wants no tag.
         tried = np.flatnonzero(wanted)
-        found = trie.children(names, forms[tried], FIRST_TAG + wanted[tried])
-        chosen[tried[found >= 0]] = found[found >= 0]
+        found = trie.children(name_trie, forms[tried], FIRST_TAG + wanted[tried])
+        exists = found >= 0
+        chosen[tried[exists]] = found[exists]
     return chosen
 
 
-def is_acronym(names: Array, nodes: Array) -> Array:
-    return trie.last_codes(names, nodes) == FIRST_TAG + ACRONYM
+def is_acronym(name_trie: Array, nodes: Array) -> Array:
+    return trie.last_codes(name_trie, nodes) == FIRST_TAG + ACRONYM

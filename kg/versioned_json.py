@@ -43,6 +43,7 @@ def read_versioned(
             raise NewerFormatError(
                 f"{path} has format {version}, and this release reads up to {newest}.\nUpgrade cagbert."
             )
-        return build(migrate(fields, version, migrations or {}))
+        fields = migrate(fields, version, migrations or {})
+        return build(fields)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).\n{advice}") from error

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +20,19 @@ from kg.spelling import normal_forms
 from kg.store import Store
 
 _LEAST_COSINE = 0.2
-# For an entry that only labelled spans give. Most others of its kind are missing, and may look like it.
+# An entry that only labelled spans give must be nearer. Most others of its kind are missing, and may look like it.
 _LEAST_COSINE_OF_NEW_ENTRY = 0.7
-_NAMES_COMPARED, _KEPT_SPANS = 16, 100_000
+_NAMES_COMPARED = 16
+_CACHED_SPANS = 100_000
+
+_Found = TypeVar("_Found")
 
 
 class Candidate(NamedTuple):
-    """`name` is the store's number, or negative for what it lacks. A labelled name has its id's `entry`."""
+    """A name that a span may be.
+
+    `name` is the store's number, or negative for a name that the store lacks. A labelled name has its id's `entry`.
+    """
 
     name: int
     spelling: str = ""
@@ -42,66 +48,97 @@ class NearName(NamedTuple):
     commonness: float
 
 
-class _Labelled(NamedTuple):
-    by_form: dict[bytes, Candidate]
-    names: NameVectors | None  # In the order of `by_form`.
-    times: Counter[int]  # By the number of an entity's own name.
+class _LabelledNames(NamedTuple):
+    """The names that labelled spans add to the graph's."""
+
+    by_form: dict[bytes, Candidate]  # The keys are normal forms.
+    vectors: NameVectors | None  # They are in the order of `by_form`.
+    times: Counter[int]  # How often each entity was labelled, by the number of its own name.
+
+
+class _SpanCache(Generic[_Found]):
+    """Keeps what was found for each span. A full cache is replaced, not emptied, since a thread may be reading it."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, _Found] = {}
+
+    def get(self, spans: Iterable[str], find: Callable[[pa.Array], Iterable[_Found]]) -> dict[str, _Found]:
+        """What `find` gives for each of `spans`, among others."""
+        found = self._found
+        if len(found) > _CACHED_SPANS:
+            found = self._found = {}
+        new_spans = list({span for span in spans if span not in found})
+        if new_spans:
+            results = list(find(pa.array(new_spans, pa.string())))
+            found.update(zip(new_spans, results, strict=True))
+        return found
 
 
 class CandidateFinder:
-    """`open_index` is called when the index is first needed. `blocked` names have no entry. Threads may share this."""
+    """Finds the candidates for spans. Threads may share this.
+
+    `open_index` is called when the index is first needed. `blocked` names have no entry.
+    """
 
     def __init__(
         self, store: Store, open_index: Callable[[], Index], labelled: Sequence[LabelledName], blocked: Sequence[str]
     ) -> None:
-        self.entries, self._store = Entries(store), store
-        self._open_index, self._labelled_names = open_index, labelled
-        self._blocked = set(store.numbers(pa.array(blocked, pa.string())).tolist()) - {-1} if blocked else set()
-        self._opening, self._opened = threading.Lock(), dict[str, tuple[Index, _Labelled]]()
-        self._kept: dict[str, dict[str, Any]] = {"exact": {}, "near": {}}
+        self.entries = Entries(store)
+        self._store = store
+        self._open_index = open_index
+        self._labelled = labelled
+        self._blocked: set[int] = set()
+        if blocked:
+            self._blocked = set(store.numbers(pa.array(blocked, pa.string())).tolist()) - {-1}
+        self._opening = threading.Lock()
+        self._indexes: tuple[Index, _LabelledNames] | None = None
+        self._exact_cache = _SpanCache[Candidate | None]()
+        self._near_cache = _SpanCache[list[NearName]]()
 
     def exact(self, spans: Iterable[str]) -> dict[str, Candidate | None]:
-        return self._remembered("exact", spans, self._exact)
+        """For each of `spans`, among others: the name that it spells, if any."""
+        return self._exact_cache.get(spans, self._find_exact)
 
     def near(self, spans: Iterable[str]) -> dict[str, list[NearName]]:
-        """The highest cosine first. Several may be names of one entity."""
-        return self._remembered("near", spans, self._near)
+        """For each of `spans`, among others: its nearest names, from the nearest. Several may be of one entity."""
+        return self._near_cache.get(spans, self._find_near)
 
-    def indexes(self) -> tuple[Index, _Labelled]:
+    def indexes(self) -> tuple[Index, _LabelledNames]:
+        """The indexes of the graph's names and of the labelled ones, which are opened once."""
         with self._opening:
-            if not self._opened:
-                self._opened["both"] = (index := self._open_index()), self._read_labelled(index)
-            return self._opened["both"]
+            if self._indexes is None:
+                index = self._open_index()
+                self._indexes = (index, self._index_labelled(index))
+            return self._indexes
 
-    def _remembered(self, what: str, spans: Iterable[str], find: Callable[[pa.Array], Iterable[Any]]) -> dict[str, Any]:
-        if len(kept := self._kept[what]) > _KEPT_SPANS:
-            kept = self._kept[what] = {}
-        if new := list({span for span in spans if span not in kept}):
-            kept.update(list(zip(new, find(pa.array(new, pa.string())), strict=True)))
-        return kept
-
-    def _exact(self, spans: pa.Array) -> Iterator[Candidate | None]:
-        labelled = self.indexes()[1].by_form if self._labelled_names else {}
+    def _find_exact(self, spans: pa.Array) -> Iterator[Candidate | None]:
+        of_labels: dict[bytes, Candidate] = {}
+        if self._labelled:
+            _, labelled = self.indexes()
+            of_labels = labelled.by_form
         names = self._store.numbers(spans).tolist()
-        of_graph = self._of_graph(set(names) - {-1})
+        of_graph = self._candidates_of_graph(set(names) - {-1})
         for form, name in zip(normal_forms(spans).to_pylist(), names, strict=True):
             if name in self._blocked:
                 yield Candidate(-1)
             else:
-                yield labelled.get(form) or of_graph.get(name)
+                yield of_labels.get(form) or of_graph.get(name)
 
-    def _near(self, spans: pa.Array) -> Iterator[list[NearName]]:
+    def _find_near(self, spans: pa.Array) -> Iterator[list[NearName]]:
         index, labelled = self.indexes()
-        asked = each_with_digits(spans)
-        in_graph = [self._nearest_few(found) for found in index.names.nearest(asked, _LEAST_COSINE)]
-        in_labels = labelled.names.nearest(asked, _LEAST_COSINE) if labelled.names else [[]] * len(spans)
-        of_graph = self._of_graph({name for name, _ in chain(*in_graph)})
+        queries = each_with_digits(spans)
+        in_graph = [self._nearest_few(found) for found in index.names.nearest(queries, _LEAST_COSINE)]
+        in_labels: Iterable[list[tuple[int, float]]] = [[]] * len(spans)
+        if labelled.vectors:
+            in_labels = labelled.vectors.nearest(queries, _LEAST_COSINE)
+        of_graph = self._candidates_of_graph({name for name, _ in chain(*in_graph)})
         of_labels = list(labelled.by_form.values())
 
         def commonness(name: int) -> float:
-            entity = index.entity.item(name) if name >= 0 else name
-            names = index.names_of_entity.item(entity) if entity >= 0 else 1
-            return math.log(names) + math.log1p(labelled.times[entity])
+            if name < 0:
+                return math.log1p(labelled.times[name])
+            entity = index.entity.item(name)
+            return math.log(index.names_of_entity.item(entity)) + math.log1p(labelled.times[entity])
 
         for span, graph_names, labelled_names in zip(spans.to_pylist(), in_graph, in_labels, strict=True):
             found = [
@@ -117,54 +154,72 @@ class CandidateFinder:
             ]
 
     def _nearest_few(self, found: list[tuple[int, float]]) -> list[tuple[int, float]]:
+        """The best of some names with their cosines, leaving out those that are blocked."""
         allowed = [(name, cosine) for name, cosine in found if name not in self._blocked]
         return sorted(allowed, key=lambda pair: (-pair[1], pair[0]))[:_NAMES_COMPARED]
 
-    def _of_graph(self, names: set[int]) -> dict[int, Candidate]:
+    def _candidates_of_graph(self, names: set[int]) -> dict[int, Candidate]:
+        if not names:
+            return {}
         ascending = sorted(names)
-        spellings = marking.spellings(self._store.facts(np.array(ascending))).to_pylist() if names else []
+        facts = self._store.facts(np.array(ascending))
+        spellings = marking.spellings(facts).to_pylist()
         return {name: Candidate(name, spelling) for name, spelling in zip(ascending, spellings, strict=True)}
 
-    def _read_labelled(self, index: Index) -> _Labelled:
-        """If the graph has ids, but none of theirs, the labelled spans are of another vocabulary, and are left out."""
-        names = self._labelled_names
-        by_id = self._entries_with(list(dict.fromkeys(name.id for name in names)), index)
+    def _index_labelled(self, index: Index) -> _LabelledNames:
+        """Tie each labelled name to the entry of its id.
+
+        If the graph has ids, but none of theirs, the labelled spans are of another vocabulary, and are left out.
+        """
+        names = self._labelled
+        ids = list(dict.fromkeys(name.id for name in names))
+        by_id = self._entries_with(ids, index)
         if not names or (self._store.info.ids and not by_id):
-            return _Labelled({}, None, Counter())
-        words = pa.array([name.words for name in names], pa.string())
+            return _LabelledNames({}, None, Counter())
         by_id |= self._new_entries([name for name in names if name.id not in by_id])
-        by_form, firsts, times = dict[bytes, Candidate](), [], Counter[int]()
-        for at, (name, form) in enumerate(zip(names, normal_forms(words).to_pylist(), strict=True)):
-            times[by_id[name.id].name] += name.times
+
+        words = pa.array([name.words for name in names], pa.string())
+        forms = normal_forms(words).to_pylist()
+        by_form: dict[bytes, Candidate] = {}
+        first_of_form = []
+        times: Counter[int] = Counter()
+        for at, (name, form) in enumerate(zip(names, forms, strict=True)):
+            candidate = by_id[name.id]
+            times[candidate.name] += name.times
             if form not in by_form:
-                by_form[form] = by_id[name.id]._replace(spelling=name.words)
-                firsts.append(at)
-        return _Labelled(by_form, NameVectors.of([each_with_digits(words.take(firsts))], index.names.weights), times)
+                by_form[form] = candidate._replace(spelling=name.words)
+                first_of_form.append(at)
+        spellings = each_with_digits(words.take(first_of_form))
+        vectors = NameVectors.from_batches([spellings], index.names.weights)
+        return _LabelledNames(by_form, vectors, times)
 
     def _entries_with(self, ids: list[str], index: Index) -> dict[str, Candidate]:
-        """For each id that the graph has. Of several entities, it is the one that lists it earliest."""
+        """The entry for each of `ids` that the graph has. Of several entities, it is the one that lists it earliest."""
         owners = index.names_with(ids)
-        entries, found = self.entries.of(set(chain(*owners))), {}
-        for wanted, numbers in zip(ids, owners, strict=True):
-            having = [
-                (place, Candidate(number, entry=entry))
-                for number in numbers
-                for entry in entries[number]
-                for place, id_ in enumerate(entry.ids)
-                if same_id(id_, wanted)
-            ]
-            if having:
-                found[wanted] = min(having, key=lambda pair: pair[0])[1]
+        entries = self.entries.by_name(set(chain(*owners)))
+        found = {}
+        for wanted, names in zip(ids, owners, strict=True):
+            listings = []  # Each has the id's place among its entry's ids.
+            for name in names:
+                for entry in entries[name]:
+                    places = [place for place, id_ in enumerate(entry.ids) if same_id(id_, wanted)]
+                    if places:
+                        listings.append((places[0], Candidate(name, entry=entry)))
+            if listings:
+                _, found[wanted] = min(listings, key=lambda listing: listing[0])
         return found
 
     def _new_entries(self, names: list[LabelledName]) -> dict[str, Candidate]:
         """For each id that the graph lacks: an entity with no id that is labelled with it, or else a new one."""
-        numbers = self._store.numbers(pa.array([name.words for name in names], pa.string())).tolist()
-        entries, found = self.entries.of(set(numbers) - {-1}), dict[str, Candidate]()
+        words = pa.array([name.words for name in names], pa.string())
+        numbers = self._store.numbers(words).tolist()
+        entries = self.entries.by_name(set(numbers) - {-1})
+        found: dict[str, Candidate] = {}
         for name, number in zip(names, numbers, strict=True):
-            if name.id not in found and len(senses := entries.get(number, [])) == 1 and not senses[0].ids:
+            senses = entries.get(number, [])
+            if name.id not in found and len(senses) == 1 and not senses[0].ids:
                 found[name.id] = Candidate(number, entry=senses[0]._replace(ids=(name.id,)))
         for at, name in enumerate(names):
-            new = Entry(name.words, (name.id,), frozenset([name.type.casefold()]))
-            found.setdefault(name.id, Candidate(-1 - at, entry=new))
+            entry = Entry(name.words, (name.id,), frozenset([name.type.casefold()]))
+            found.setdefault(name.id, Candidate(-1 - at, entry=entry))
         return found

@@ -13,17 +13,20 @@ from kg.fetching import Fetcher
 from kg.filters import names_of
 from kg.linking import Mentions
 from kg.predicates import gives_type
-from kg.ragged import Array
 from kg.records import ID
 from kg.store import Store
 from kg.text import decode
 
-_KEPT_NAMES = 20_000
+_CACHED_NAMES = 20_000
+
 Place = tuple[int, int, int]  # The number of a text, and a start and an end in it.
 
 
 class Entry(NamedTuple):
-    """`name` is the subject, with its sense. Its `kinds` are casefolded, each in full and as its object alone."""
+    """An entity, as a link gives it.
+
+    `name` is the subject, with its sense. Its `kinds` are casefolded, each in full and as its object alone.
+    """
 
     name: str
     ids: tuple[str, ...]
@@ -34,28 +37,60 @@ class Entry(NamedTuple):
 
 
 class Entries:
-    """Threads may share this."""
+    """Reads the entries of a store's names. Threads may share this."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._with_ids = Fetcher(store, with_ids=True)
         self._for_senses = Fetcher(store, reduce=selecting.shortlist)
-        self._kept: dict[int, list[Entry]] = {}
+        self._cache: dict[int, list[Entry]] = {}
 
-    def of(self, names: set[int]) -> dict[int, list[Entry]]:
-        """By name, among others: its own entities, in the graph's order, and then those that it is an alias of.
+    def by_name(self, names: set[int]) -> dict[int, list[Entry]]:
+        """For each of `names`, among others: its own entities, in the graph's order, then those it is an alias of.
 
         An entity that the graph lists in several spellings, or in several files, is one entry.
         """
-        if len(kept := self._kept) > _KEPT_NAMES:
-            kept = self._kept = {}
-        listed = self._as_listed({name for name in names if name not in kept})
+        cache = self._cache
+        if len(cache) > _CACHED_NAMES:
+            cache = self._cache = {}
+        listed = self._as_listed({name for name in names if name not in cache})
         own_names = {entry.own_name for entry in chain(*listed.values())}
         namesakes = listed | self._as_listed(own_names - listed.keys())
         for name, entries in listed.items():
-            merged = chain(*(_meant_by(entry, namesakes[entry.own_name]) for entry in entries))
-            kept[name] = _without_repeats(merged)
-        return kept
+            meant = []
+            for entry in entries:
+                meant += _meant_by(entry, namesakes[entry.own_name])
+            cache[name] = _without_repeats(meant)
+        return cache
+
+    def relevance(self, texts: list[str], places: list[Place], names: list[int]) -> list[dict[str, int]]:
+        """For the name at each place, how much its text says about each entity: the score of its best fact."""
+        text_numbers, starts, ends = np.array(places).T
+        used_texts, rows = np.unique(text_numbers, return_inverse=True)
+        batch = decode(pa.array([texts[number] for number in used_texts.tolist()], pa.string()))
+        distinct_names, name_numbers = np.unique(names, return_inverse=True)
+        facts = selecting.shortlist(self._for_senses.fetch(distinct_names))
+
+        order = np.lexsort((starts, rows))
+        origins = batch.offsets[rows[order]]
+        mentions = Mentions(
+            start=origins + starts[order],
+            end=origins + ends[order],
+            name=name_numbers[order],
+            commonness=np.zeros_like(order),
+        )
+        candidates = selecting.offer(batch.offsets, mentions, facts, once=False)
+        terms = relevance.terms_of_facts(facts, decode(facts.cells).folded(), preferred=())
+        relevance.score_facts(batch.folded(), batch.offsets, mentions, candidates, terms)
+
+        subjects = facts.cells.take(facts.subject_cell).to_pylist()
+        best_scores: list[dict[str, int]] = [{} for _ in places]
+        bounds = pairwise(candidates.offsets)
+        for place, first_fact, (low, high) in zip(order, candidates.first.tolist(), bounds, strict=True):
+            by_subject = best_scores[place]
+            for fact, score in enumerate(candidates.scores[low:high].tolist(), first_fact):
+                by_subject[subjects[fact]] = max(by_subject.get(subjects[fact], 0), score)
+        return best_scores
 
     def _as_listed(self, names: set[int]) -> dict[int, list[Entry]]:
         """For each name, an entry for each subject that it leads to."""
@@ -66,45 +101,27 @@ class Entries:
         subjects, predicates, objects = facts.triples(np.arange(facts.offsets[-1]))
         triples = list(zip(subjects.to_pylist(), predicates.to_pylist(), objects.to_pylist(), strict=True))
         distinct = subjects.unique()
-        plain = names_of(distinct)
-        own_name = dict(zip(distinct.to_pylist(), self._store.numbers(plain).tolist(), strict=True))
-        without_sense = set(plain.to_pylist())
-        return {
-            name: [
+        bare_names = names_of(distinct)
+        own_name = dict(zip(distinct.to_pylist(), self._store.numbers(bare_names).tolist(), strict=True))
+        without_sense = set(bare_names.to_pylist())
+        listed = {}
+        for name, (low, high) in zip(ascending, pairwise(facts.offsets.tolist()), strict=True):
+            listed[name] = [
                 entry._replace(own_name=own_name[entry.name], has_sense=entry.name not in without_sense)
-                for entry in _by_subject(triples[low:high])
+                for entry in _entry_for_each_subject(triples[low:high])
             ]
-            for name, (low, high) in zip(ascending, pairwise(facts.offsets.tolist()), strict=True)
-        }
-
-    def relevance(self, texts: list[str], places: list[Place], names: list[int]) -> list[dict[str, int]]:
-        """For the name at each place, how much its text says about each entity: the score of its best fact."""
-        rows, starts, ends = np.array(places).T
-        used, rows = np.unique(rows, return_inverse=True)
-        codes = decode(pa.array([texts[row] for row in used.tolist()], pa.string()))
-        distinct, numbers = np.unique(names, return_inverse=True)
-        facts = selecting.shortlist(self._for_senses.fetch(distinct))
-        order = np.lexsort((starts, rows))
-        origins: Array = codes.offsets[rows[order]]
-        mentions = Mentions(origins + starts[order], origins + ends[order], numbers[order], np.zeros_like(order))
-        offered = selecting.offer(codes.offsets, mentions, facts, once=False)
-        terms = relevance.terms_of_facts(facts, decode(facts.cells).folded(), ())
-        relevance.score_facts(codes.folded(), codes.offsets, mentions, offered, terms)
-        subjects, found = facts.cells.take(facts.subject_cell).to_pylist(), [dict[str, int]() for _ in places]
-        for place, first, (low, high) in zip(order, offered.first.tolist(), pairwise(offered.offsets), strict=True):
-            for fact, score in enumerate(offered.scores[low:high].tolist(), first):
-                found[place][subjects[fact]] = max(found[place].get(subjects[fact], 0), score)
-        return found
+        return listed
 
 
-def _by_subject(triples: list[tuple[str, str, str]]) -> Iterator[Entry]:
+def _entry_for_each_subject(triples: list[tuple[str, str, str]]) -> Iterator[Entry]:
     statements: dict[str, list[tuple[str, str]]] = {}
     for subject, predicate, object_ in triples:
         statements.setdefault(subject, []).append((predicate, object_))
     for subject, stated in statements.items():
         ids = dict.fromkeys(object_ for predicate, object_ in stated if predicate == ID)
         facts = [(predicate, object_.casefold()) for predicate, object_ in stated if predicate != ID]
-        kinds = {kind for predicate, object_ in facts for kind in (f"{predicate.casefold()}: {object_}", object_)}
+        kinds = {f"{predicate.casefold()}: {object_}" for predicate, object_ in facts}
+        kinds.update(object_ for _, object_ in facts)
         types = {object_ for predicate, object_ in facts if gives_type(predicate)}
         yield Entry(subject, tuple(ids), frozenset(kinds), frozenset(types))
 
@@ -125,17 +142,20 @@ def _meant_by(entry: Entry, namesakes: list[Entry]) -> list[Entry]:
 
 
 def _with_spellings(entry: Entry, namesakes: list[Entry]) -> Entry:
-    """Joined with the subjects that are the same entity in another spelling, under the first one's name."""
+    """`entry`, joined with the subjects that are the same entity in another spelling, under the first one's name."""
     spellings = [other for other in namesakes if other.name == entry.name or _is_respelling(entry, other)]
     return _joined(spellings or [entry])
 
 
 def _is_respelling(entry: Entry, other: Entry) -> bool:
+    """Whether two subjects with one name are one entity."""
     if entry.has_sense or other.has_sense or entry.own_name != other.own_name:
         return False
+    if not entry.ids and not other.ids:
+        return not entry.types.isdisjoint(other.types)
     if not entry.ids or not other.ids:
-        return not entry.ids and not other.ids and not entry.types.isdisjoint(other.types)
-    if any(same_id(ours, theirs) for ours in entry.ids for theirs in other.ids):
+        return False
+    if any(same_id(id_, other_id) for id_ in entry.ids for other_id in other.ids):
         return True
     # Two ids of one vocabulary are two things. Two vocabularies each have an id of their own for one thing.
     vocabularies = set(map(vocabulary_of, entry.ids))
@@ -147,9 +167,10 @@ def _differ_in_type(entry: Entry, other: Entry) -> bool:
 
 
 def _joined(entries: list[Entry]) -> Entry:
-    """The first, with the ids and the kinds of all."""
+    """The first of `entries`, with the ids and the kinds of all."""
     ids = dict.fromkeys(id_ for entry in entries for id_ in entry.ids)
-    return entries[0]._replace(ids=tuple(ids), kinds=frozenset(chain(*(entry.kinds for entry in entries))))
+    kinds = frozenset(chain.from_iterable(entry.kinds for entry in entries))
+    return entries[0]._replace(ids=tuple(ids), kinds=kinds)
 
 
 def _without_repeats(entries: Iterable[Entry]) -> list[Entry]:

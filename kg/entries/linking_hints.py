@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class LabelledName(NamedTuple):
+    """Some words that were labelled with an id and a type, and how many times."""
+
     words: str
     id: str
     type: str
@@ -12,7 +14,9 @@ class LabelledName(NamedTuple):
 
 
 class DevSpan(NamedTuple):
-    words: str  # With its abbreviations spelt out.
+    """A labelled span of the dev split. Its `words` have their abbreviations spelt out."""
+
+    words: str
     id: str
     type: str
 

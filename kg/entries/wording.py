@@ -1,15 +1,12 @@
 """A span and a name compared word by word, which tells what their letters in common can't.
 
 "blood pressure" has most of the letters of "low blood pressure", and "type 1 diabetes" those of "type 2 diabetes".
-
-The numbers in a name, however they are written: type II, type Ⅱ, type two, type 2 and 二型 all have a 2.
+Numbers are compared however they are written: type II, type Ⅱ, type two, type 2 and 二型 all have a 2.
 """
 
 import functools
-import operator
 import re
 import unicodedata
-from itertools import takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -22,7 +19,7 @@ _CARDINALS = "one two three four five six seven eight nine ten eleven twelve"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
 _VALUES = {word: value for words in (_ROMAN, _CARDINALS, _ORDINALS) for value, word in enumerate(words.split(), 1)}
 _HAN_DIGITS = "〇一二三四五六七八九"
-_LETTER = "[a-zß-öø-ɏḀ-ỿ]"  # Latin, with its accents.
+_LETTER = "[a-zß-öø-ɏḀ-ỿ]"  # A Latin letter, with or without accents.
 
 # A subtype's letter may cling to a small Roman numeral, as in IIb. Beyond IV that would take "via" for a number.
 _NUMBER_WORD = re.compile(
@@ -30,31 +27,7 @@ _NUMBER_WORD = re.compile(
 )
 _HAN_NUMBER = re.compile(f"([{_HAN_DIGITS}]?)十([{_HAN_DIGITS}]?)|[{_HAN_DIGITS}]")
 _DIGITS = re.compile(r"(\d+)(?:(?:st|nd|rd|th)\b)?")
-_MAY_HAVE_ONE = rf"(?i)[\pN十{_HAN_DIGITS}]|(?:^|[^a-z])(?:{'|'.join(_VALUES)})[abc]?(?:$|[^a-z])"
-
-
-def with_digits(text: str) -> str:
-    """With each number in digits, and apart from the letters around it: "type IIb" becomes "type 2 b"."""
-    text = unicodedata.normalize("NFKC", text)
-    text = _NUMBER_WORD.sub(lambda match: f" {_VALUES.get(match[0].lower(), match[0])} ", text)
-    text = _HAN_NUMBER.sub(_han_value, text)
-    return " ".join(_DIGITS.sub(r" \1 ", text).split())
-
-
-def each_with_digits(texts: pa.Array) -> pa.Array:
-    """`with_digits` for many texts, of which most have no number."""
-    may_have_one = pc.match_substring_regex(pc.utf8_normalize(texts, "NFKC"), _MAY_HAVE_ONE)
-    rewritten = [with_digits(text) for text in texts.filter(may_have_one).to_pylist()]
-    return pc.replace_with_mask(texts, may_have_one, pa.array(rewritten, texts.type))
-
-
-def _han_value(match: re.Match[str]) -> str:
-    if "十" not in match[0]:
-        return str(_HAN_DIGITS.index(match[0]))
-    tens = _HAN_DIGITS.index(match[1] or "一")
-    ones = _HAN_DIGITS.index(match[2] or "〇")
-    return str(10 * tens + ones)
-
+_MAY_HAVE_NUMBER = rf"(?i)[\pN十{_HAN_DIGITS}]|(?:^|[^a-z])(?:{'|'.join(_VALUES)})[abc]?(?:$|[^a-z])"
 
 _HAN = "\u3400-\u9fff"
 _WORD = re.compile(rf"\d+|[{_HAN}]|[^\W\d_{_HAN}]+")
@@ -66,7 +39,7 @@ _ENDING = re.compile(
 )
 _NEGATIONS = frozenset(["no", "non", "not", "without", *"不非无未"])
 _FILLERS = "of the and in to with by disease disorder syndrome type 的 性 型 病 症 征"
-_SHORTEST_MISSPELT = 8  # Letters. In a shorter word, one other letter often makes another word.
+_SHORTEST_MISSPELT = 8  # In a word of fewer letters, one other letter often makes another word.
 
 
 class WordDifference(NamedTuple):
@@ -78,28 +51,56 @@ class WordDifference(NamedTuple):
 
 
 class _Wording(NamedTuple):
-    """`qualifiers` are the numbers in order, and then the lone letters and the negations."""
+    """A span or a name, taken apart.
 
-    words: tuple[str, ...]  # The others, but for fillers.
+    `qualifiers` are the numbers in order, and then the lone letters and the negations. `words` are the other words, but
+    for fillers. `letters` are those of all words, with no gap between them.
+    """
+
+    words: tuple[str, ...]
     qualifiers: tuple[str, ...]
-    letters: str  # Of all the words, with no gap between them.
+    letters: str
 
 
 def difference(span: str, name: str) -> WordDifference:
-    ours = _wording(span)
-    theirs = _wording(name)
-    if ours.letters == theirs.letters:  # "thrombo-embolism" and "thromboembolism"
+    of_span = _wording(span)
+    of_name = _wording(name)
+    if of_span.letters == of_name.letters:  # "thrombo-embolism" and "thromboembolism"
         return WordDifference(0, 0, conflicts=False)
     return WordDifference(
-        only_in_span=_unmatched(ours.words, theirs.words),
-        only_in_name=_unmatched(theirs.words, ours.words),
-        conflicts=ours.qualifiers != theirs.qualifiers,
+        only_in_span=_unmatched(of_span.words, of_name.words),
+        only_in_name=_unmatched(of_name.words, of_span.words),
+        conflicts=of_span.qualifiers != of_name.qualifiers,
     )
+
+
+def with_digits(text: str) -> str:
+    """`text` with each number in digits, and apart from the letters around it: "type IIb" becomes "type 2 b"."""
+    text = unicodedata.normalize("NFKC", text)
+    text = _NUMBER_WORD.sub(lambda match: f" {_VALUES.get(match[0].lower(), match[0])} ", text)
+    text = _HAN_NUMBER.sub(_han_value, text)
+    return " ".join(_DIGITS.sub(r" \1 ", text).split())
+
+
+def each_with_digits(texts: pa.Array) -> pa.Array:
+    """`with_digits` for many texts, of which most have no number."""
+    may_have_number = pc.match_substring_regex(pc.utf8_normalize(texts, "NFKC"), _MAY_HAVE_NUMBER)
+    rewritten = [with_digits(text) for text in texts.filter(may_have_number).to_pylist()]
+    return pc.replace_with_mask(texts, may_have_number, pa.array(rewritten, texts.type))
+
+
+def _han_value(match: re.Match[str]) -> str:
+    if "十" not in match[0]:
+        return str(_HAN_DIGITS.index(match[0]))
+    tens = _HAN_DIGITS.index(match[1] or "一")
+    ones = _HAN_DIGITS.index(match[2] or "〇")
+    return str(10 * tens + ones)
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _wording(text: str) -> _Wording:
-    words = _WORD.findall(_POSSESSIVE.sub("", _plain(with_digits(text))))
+    text = _plain(with_digits(text))
+    words = _WORD.findall(_POSSESSIVE.sub("", text))
     numbers = [str(int(word)) for word in words if word.isdecimal()]
     signs = sorted(word for word in words if word in _NEGATIONS or re.fullmatch("[a-z]", word))
     others = [word for word in words if not word.isdecimal() and word not in signs]
@@ -111,10 +112,11 @@ def _wording(text: str) -> _Wording:
 
 
 def _plain(text: str) -> str:
-    """In small letters and simplified script, and without accents."""
+    """`text` in small letters and simplified script, and without accents."""
     table = fold_table()
     letters = (letter for letter in unicodedata.normalize("NFD", text) if not "\u0300" <= letter <= "\u036f")
-    return unicodedata.normalize("NFC", "".join(chr(table[ord(letter)]) for letter in letters))
+    folded = "".join(chr(table[ord(letter)]) for letter in letters)
+    return unicodedata.normalize("NFC", folded)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -128,6 +130,7 @@ def _filler_stems() -> frozenset[str]:
 
 
 def _unmatched(words: tuple[str, ...], others: tuple[str, ...]) -> int:
+    """How many of `words` are not among `others`, by their stems or as a misspelling."""
     stems = set(map(_stem, others))
     lone = [word for word in words if _stem(word) not in stems]
     long_enough = [other for other in others if len(other) >= _SHORTEST_MISSPELT - 1]
@@ -145,4 +148,8 @@ def _is_misspelling(one: str, other: str) -> bool:
 
 
 def _common_start(one: str, other: str) -> int:
-    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
+    """How many letters the two words begin with alike."""
+    for at, (letter, other_letter) in enumerate(zip(one, other, strict=False)):
+        if letter != other_letter:
+            return at
+    return min(len(one), len(other))

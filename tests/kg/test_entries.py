@@ -234,7 +234,7 @@ def test_the_search_finds_what_comparing_with_every_name_does(monkeypatch):
     def weight(grams):
         return sum((1 + math.log(301 / (1 + counts[gram]))) ** 2 for gram in grams)
 
-    index = nearest.NameVectors.of([pa.array(names[:100]), pa.array(names[100:])])
+    index = nearest.NameVectors.from_batches([pa.array(names[:100]), pa.array(names[100:])])
     for span, grams, found in zip(spans, sets(spans), index.nearest(pa.array(spans), 0), strict=True):
         assert [grams] == sets([span])
         best = max(weight(grams & other) / math.sqrt(weight(grams) * weight(other) or 1) for other in of_names)
