@@ -1,7 +1,4 @@
-"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one.
-
-Some names' facts, with all that can be worked out about them before any row is read. Large batches share them.
-"""
+"""The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -27,69 +24,10 @@ from pipeline.shards import list_column
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.wordpiece import Tokens
 
-_LEAST_NAMES = 2_000  # Fewer are prepared anew sooner than what is kept could be copied.
-_MOST_BYTES = 32 << 20  # Of the facts' words. With their tokens and terms, that is some 250 MB.
-
-
-class Prepared(NamedTuple):
-    """`names` are the store's numbers, and `cost` is each fact's tokens. `terms` is None if facts aren't ranked."""
-
-    names: Array
-    facts: Facts
-    tokens: FactTokens
-    cost: Array
-    terms: FactTerms | None
-
-    def joined(self, other: "Prepared") -> "Prepared":
-        facts, terms = self.facts.joined(other.facts), None
-        if self.terms and other.terms:
-            facts = facts._replace(identity=np.append(self.facts.identity, other.facts.identity))
-            terms = self.terms.joined(other.terms)
-        names, cost = np.append(self.names, other.names), np.append(self.cost, other.cost)
-        return Prepared(names, facts, self.tokens.joined(other.tokens), cost, terms)
-
-    def size(self) -> int:
-        return self.facts.cells.nbytes
-
-
-class PreparedKinds(NamedTuple):
-    """A list of the kinds' numbers for each of the `names`."""
-
-    names: Array
-    kinds: pa.Array
-
-    def joined(self, other: "PreparedKinds") -> "PreparedKinds":
-        return PreparedKinds(np.append(self.names, other.names), pa.concat_arrays([self.kinds, other.kinds]))
-
-    def size(self) -> int:
-        return self.kinds.nbytes + self.names.nbytes
-
-
-Content = TypeVar("Content", Prepared, PreparedKinds)
-
-
-class Kept(Generic[Content]):
-    """Most of a batch's names were in the batches before it. Threads may share this, since nothing kept is changed."""
-
-    def __init__(self) -> None:
-        self._kept: Content | None = None
-
-    def of(self, mentioned: Array, prepare: Callable[[Array], Content]) -> tuple[Content, Array]:
-        """What is prepared for the `mentioned` names, among others, and each one's place in it.
-
-        `prepare` is not kept. It is the injector's method, and in a reference cycle a dropped injector would hold its
-        store's files open until the next garbage collection.
-        """
-        distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
-        names, kept = distinct.dictionary, self._kept
-        if kept is None or len(names) < _LEAST_NAMES or kept.size() > _MOST_BYTES:
-            kept = prepare(np.sort(names.to_numpy()))
-        elif len(new := names.filter(pc.invert(pc.is_in(names, pa.array(kept.names))))):
-            kept = kept.joined(prepare(np.sort(new.to_numpy())))
-        if len(names) >= _LEAST_NAMES:
-            self._kept = kept
-        places = pc.index_in(names, pa.array(kept.names)).to_numpy().astype(np.int64)
-        return kept, places.take(distinct.indices.to_numpy())
+# A batch with fewer names is prepared anew, which is quicker than copying the cache to add to it.
+_LEAST_NAMES = 2_000
+# The cache starts again when its facts' words have more bytes. With their tokens and terms, that is some 250 MB.
+_MOST_BYTES = 32 << 20
 
 
 class Injected(NamedTuple):
@@ -101,9 +39,10 @@ class Injected(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """How a batch's facts were chosen. `kept[row, field]` counts a text's tokens; `names` are the store's numbers.
+    """How a batch's facts were chosen.
 
-    `matches` are the names to mark, if any are wanted.
+    `kept[row, field]` counts the tokens that a text keeps. A mention's name indexes `facts`, and `names` has the
+    store's number for it. `matches` are the names to mark, if any are wanted.
     """
 
     texts: Texts
@@ -119,7 +58,90 @@ class Choice(NamedTuple):
     matches: Mentions
 
 
+class _PreparedFacts(NamedTuple):
+    """Some names' facts, with all that can be worked out about them before any row is read.
+
+    `names` are the store's numbers, and `cost` counts each fact's tokens. `terms` is None if facts aren't ranked.
+    """
+
+    names: Array
+    facts: Facts
+    tokens: FactTokens
+    cost: Array
+    terms: FactTerms | None
+
+    def joined(self, other: "_PreparedFacts") -> "_PreparedFacts":
+        facts = self.facts.joined(other.facts)
+        terms = None
+        if self.terms and other.terms:
+            facts = facts._replace(identity=np.append(self.facts.identity, other.facts.identity))
+            terms = self.terms.joined(other.terms)
+        return _PreparedFacts(
+            names=np.append(self.names, other.names),
+            facts=facts,
+            tokens=self.tokens.joined(other.tokens),
+            cost=np.append(self.cost, other.cost),
+            terms=terms,
+        )
+
+    def size(self) -> int:
+        return self.facts.cells.nbytes
+
+
+class _PreparedKinds(NamedTuple):
+    """A list of the kinds' numbers for each of the `names`."""
+
+    names: Array
+    kinds: pa.Array
+
+    def joined(self, other: "_PreparedKinds") -> "_PreparedKinds":
+        return _PreparedKinds(np.append(self.names, other.names), pa.concat_arrays([self.kinds, other.kinds]))
+
+    def size(self) -> int:
+        return self.kinds.nbytes + self.names.nbytes
+
+
+_Prepared = TypeVar("_Prepared", _PreparedFacts, _PreparedKinds)
+
+
+class _NameCache(Generic[_Prepared]):
+    """Keeps what was prepared for large batches, since most of a batch's names were in the batches before it.
+
+    Threads may share this, since nothing that it keeps is ever changed.
+    """
+
+    def __init__(self) -> None:
+        self._prepared: _Prepared | None = None
+
+    def get(self, mentioned: Array, prepare: Callable[[Array], _Prepared]) -> tuple[_Prepared, Array]:
+        """What is prepared for the `mentioned` names, among others, and each one's place in it.
+
+        `prepare` is not kept. It is the injector's method, and in a reference cycle a dropped injector would hold its
+        store's files open until the next garbage collection.
+        """
+        distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
+        names = distinct.dictionary
+        is_large_batch = len(names) >= _LEAST_NAMES
+        prepared = self._prepared
+        if prepared is None or not is_large_batch or prepared.size() > _MOST_BYTES:
+            prepared = prepare(np.sort(names.to_numpy()))
+        else:
+            is_cached = pc.is_in(names, pa.array(prepared.names))
+            new_names = names.filter(pc.invert(is_cached))
+            if len(new_names):
+                prepared = prepared.joined(prepare(np.sort(new_names.to_numpy())))
+        if is_large_batch:
+            self._prepared = prepared
+        places = pc.index_in(names, pa.array(prepared.names)).to_numpy().astype(np.int64)
+        return prepared, places.take(distinct.indices.to_numpy())
+
+
 class BatchInjector:
+    """Tokenises batches of texts or pairs, and adds their facts and marks.
+
+    With no store, rows get only their tokens. With a run's `kinds`, they get marks of those, and no facts.
+    """
+
     def __init__(
         self,
         store: Store | None,
@@ -127,32 +149,55 @@ class BatchInjector:
         settings: InjectionSettings,
         kinds: Sequence[str] | None = None,
     ) -> None:
-        """With no store, rows get only their tokens. With a run's `kinds`, they get marks of those, and no facts."""
-        self.store, self.tokenizer, self.settings = store, tokenizer, settings
-        self._ranks, self._links = settings.select == "relevant", kinds is None
-        self.linker = MentionFinder(store, settings.words, settings.block_names, lenient=self._ranks) if store else None
-        self._kinds = known = None if kinds is None else pa.array(kinds, pa.string())
-        if store and settings.marks and kinds is None:
-            self._kinds = known = marking.shared_kinds(store)
-        self._for_facts = store and Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
-        self._for_marks = store and Fetcher(
-            store, self._ranks, lambda facts: marking.enough_for_kinds(narrow(facts, settings), known)
-        )
-        self._prepared, self._prepared_kinds = Kept[Prepared](), Kept[PreparedKinds]()
-        latin, han = tokenizer.ids_of("."), tokenizer.ids_of("。")
-        self._stops = [latin, latin if tokenizer.unknown_id in han else han]
+        self.store = store
+        self.tokenizer = tokenizer
+        self.settings = settings
+        self._ranks = settings.select == "relevant"
+        self._adds_facts = kinds is None
+
+        known_kinds = None  # Rows get marks only if this is set.
+        if kinds is not None:
+            known_kinds = pa.array(kinds, pa.string())
+        elif store and settings.marks:
+            known_kinds = marking.shared_kinds(store)
+        self._kinds = known_kinds
+
+        self.linker: MentionFinder | None = None
+        self._fact_fetcher: Fetcher | None = None
+        self._kind_fetcher: Fetcher | None = None
+        if store:
+            self.linker = MentionFinder(store, settings.words, settings.block_names, lenient=self._ranks)
+            # Neither function may refer to `self`, which would make a reference cycle.
+            self._fact_fetcher = Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
+            self._kind_fetcher = Fetcher(
+                store, self._ranks, lambda facts: marking.enough_for_kinds(narrow(facts, settings), known_kinds)
+            )
+        self._fact_cache = _NameCache[_PreparedFacts]()
+        self._kind_cache = _NameCache[_PreparedKinds]()
+
+        latin_stop = tokenizer.ids_of(".")
+        han_stop = tokenizer.ids_of("。")
+        if tokenizer.unknown_id in han_stop:
+            han_stop = latin_stop
+        self._stops = [latin_stop, han_stop]
 
     def inject(self, text_a: pa.Array, text_b: pa.Array | None = None, coded: bool = False) -> Injected:
-        """A row's result depends on that row alone, never on the batch. `coded` words are dictionary arrays."""
-        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen, matches = self.choose(text_a, text_b)
-        text_length, row_starts = (
-            kept.sum(axis=1) + self.tokenizer.template.size(kept.shape[1]),
-            texts.offsets[:: kept.shape[1]].copy(),
-        )
-        size = text_length.sum() + budget.cost[chosen.fact].sum()
-        ids, types = np.empty(size, np.int32), np.zeros(size, np.int8)
-        spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
+        """The columns for a batch of texts or pairs. A row's result depends on that row alone, never on the batch.
+
+        With `coded`, the words of facts and kinds are dictionary arrays.
+        """
+        choice = self.choose(text_a, text_b)
+        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen, _ = choice
         template = self.tokenizer.template
+        fields = kept.shape[1]
+        row_starts = texts.offsets[::fields].copy()
+        kept_in_row = kept.sum(axis=1)
+        text_length = kept_in_row + template.size(fields)
+
+        size = text_length.sum() + budget.cost[chosen.fact].sum()
+        ids = np.empty(size, np.int32)
+        types = np.zeros(size, np.int8)
+        spans = np.empty((len(FACT_FIELDS), len(chosen.fact)), np.int32)
         offsets = assemble(texts.offsets, tokens, kept, template, mentions, chosen, fact_tokens, ids, types, spans)
         columns = {
             "facts": facts_column(facts, chosen, spans, coded),
@@ -164,14 +209,15 @@ class BatchInjector:
         if self.settings.is_ner:
             columns["offsets"] = offsets_column(texts, tokens)
         if self.store and self._kinds is not None:
-            known, places = self._prepared_kinds.of(matches.name, self._prepare_kinds)
-            kinds = kinds_column(known.kinds.take(places), self._kinds, coded)
-            columns["marks"] = marks_column(texts, tokens, kept, len(template.between), matches, kinds)
-        has_facts, truncated = np.diff(chosen.offsets) > 0, kept.sum(axis=1) < np.diff(tokens.offsets[:: kept.shape[1]])
+            columns["marks"] = self._marks_column(choice, coded)
+
+        has_facts = np.diff(chosen.offsets) > 0
+        truncated = kept_in_row < np.diff(tokens.offsets[::fields])
+        mentions_in_row = np.diff(np.searchsorted(mentions.start, row_starts))
         counts = {
             "mentions": len(mentions.name),
             "facts": len(chosen.fact),
-            "rows_with_mentions": np.count_nonzero(np.diff(np.searchsorted(mentions.start, row_starts))),
+            "rows_with_mentions": np.count_nonzero(mentions_in_row),
             "rows_with_facts": np.count_nonzero(has_facts),
             "rows_truncated": np.count_nonzero(truncated),
             "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
@@ -182,30 +228,36 @@ class BatchInjector:
         return Injected(columns, {name: int(count) for name, count in counts.items()}, truncated)
 
     def choose(self, text_a: pa.Array, text_b: pa.Array | None = None) -> Choice:
-        settings, fields = self.settings, 1 if text_b is None else 2
-        strings = text_a if text_b is None else _interleave(text_a, text_b)
+        """Tokenise a batch, find its mentions, and choose each row's facts."""
+        is_ner = self.settings.is_ner
+        strings = text_a
+        fields = 1
+        if text_b is not None:
+            strings = _interleave(text_a, text_b)
+            fields = 2
         texts = decode(strings)
-        tokens = self.tokenizer.encode(strings, texts)
-        room = settings.max_length - self.tokenizer.template.size(fields)
-        lengths = np.diff(tokens.offsets).reshape(-1, fields)
-        kept = lengths if settings.is_ner else truncate(lengths, room)  # A tagger reads a long text in windows.
-
         row_starts = texts.offsets[::fields].copy()
+
+        tokens = self.tokenizer.encode(strings, texts)
+        room = self.settings.max_length - self.tokenizer.template.size(fields)
+        kept = np.diff(tokens.offsets).reshape(-1, fields)
+        if not is_ner:  # A tagger reads a long text in windows.
+            kept = truncate(kept, room)
+
         mentions = matches = Mentions.none()
         if self.linker:
-            mentions, matches = self.linker.search(texts, self._links, self._kinds is not None)
-        (names, facts, fact_tokens, cost, terms), places = self._prepared.of(mentions.name, self._prepare)
+            mentions, matches = self.linker.search(texts, links=self._adds_facts, matches=self._kinds is not None)
+        prepared, places = self._fact_cache.get(mentions.name, self._prepare_facts)
+        names, facts, fact_tokens, cost, terms = prepared
         mentions = mentions._replace(name=places)
 
-        once = self._ranks and not settings.is_ner  # A tagger needs the facts at each mention.
+        once = self._ranks and not is_ner  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
         if terms:
             score_facts(texts.folded(), row_starts, mentions, candidates, terms)
-        used, uncapped = kept.sum(axis=1), settings.is_ner and settings.max_facts is None
-        most = max(settings.facts_per_row, int(used.max(initial=0)) * uncapped)
-        left = np.where(used > room, used, room - used)
-        budget = selecting.Budget(left, cost, settings.facts_per_entity, most)
-        chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, selecting.SPREAD * self._ranks)
+        budget = self._budget(kept.sum(axis=1), room, cost)
+        spread = selecting.SPREAD if self._ranks else 0
+        chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, spread)
         return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen, matches)
 
     def sample_names(self) -> pa.Table:
@@ -215,42 +267,64 @@ class BatchInjector:
         kinds = kinds_column(self._prepare_kinds(names).kinds, self._kinds, coded=False)
         return pa.table({"name": marking.spellings(self.store.facts(names)), "kinds": kinds})
 
-    def _prepare(self, names: Array) -> Prepared:
-        facts = self._for_facts.fetch(names) if self._for_facts else parse_records(pa.array([], pa.string()))
+    def _budget(self, used: Array, room: int, cost: Array) -> selecting.Budget:
+        """What facts may take, in rows that have `room` tokens and whose texts have `used` some."""
+        settings = self.settings
+        per_row = settings.facts_per_row
+        if settings.is_ner and settings.max_facts is None:
+            per_row = max(per_row, int(used.max(initial=0)))
+        # Only a tagger's text can be longer than the room. Its facts may then take as many tokens as it does.
+        left = np.where(used > room, used, room - used)
+        return selecting.Budget(left, cost, settings.facts_per_entity, per_row)
+
+    def _marks_column(self, choice: Choice, coded: bool) -> pa.Array:
+        prepared, places = self._kind_cache.get(choice.matches.name, self._prepare_kinds)
+        kinds = kinds_column(prepared.kinds.take(places), self._kinds, coded)
+        between = len(self.tokenizer.template.between)
+        return marks_column(choice.texts, choice.tokens, choice.kept, between, choice.matches, kinds)
+
+    def _prepare_kinds(self, names: Array) -> _PreparedKinds:
+        assert self._kind_fetcher
+        facts = narrow(self._kind_fetcher.fetch(names), self.settings)
+        return _PreparedKinds(names, marking.kinds_of(facts, self._kinds))
+
+    def _prepare_facts(self, names: Array) -> _PreparedFacts:
+        facts = self._fact_fetcher.fetch(names) if self._fact_fetcher else _no_facts()
         facts = _shortlist(facts, self.settings)
-        tokens = self._tokenise(facts, cells := decode(facts.cells))
-        if not self._ranks:
-            return Prepared(names, facts, tokens, tokens.lengths(), None)
-        terms = terms_of_facts(facts, cells := cells.folded(), self.settings.prefer_predicates)
-        return Prepared(names, selecting.with_duplicates_alike(facts, cells), tokens, tokens.lengths(), terms)
+        cells = decode(facts.cells)
+        tokens = self._tokenise_facts(facts, cells)
+        terms = None
+        if self._ranks:
+            cells = cells.folded()
+            terms = terms_of_facts(facts, cells, self.settings.prefer_predicates)
+            facts = selecting.with_duplicates_alike(facts, cells)
+        return _PreparedFacts(names, facts, tokens, tokens.lengths(), terms)
 
-    def _prepare_kinds(self, names: Array) -> PreparedKinds:
-        assert self._for_marks
-        return PreparedKinds(names, marking.kinds_of(narrow(self._for_marks.fetch(names), self.settings), self._kinds))
-
-    def _tokenise(self, facts: Facts, cells: Texts) -> FactTokens:
+    def _tokenise_facts(self, facts: Facts, cells: Texts) -> FactTokens:
+        """The tokens of `facts`, whose decoded `cells` are given. A fact with a Han part gets the Han full stop."""
         strings = facts.cells
-        if (value_buffers(strings)[0] == ord("_")).any():  # The predicate is_a reads "is a".
+        data, _ = value_buffers(strings)
+        if (data == ord("_")).any():  # The predicate is_a reads "is a".
             is_predicate = np.arange(len(strings)) % 3 == 1
             strings = pc.if_else(is_predicate, pc.replace_substring(strings, "_", " "), strings)
             cells = decode(strings)
         starts_unspaced = unspaced_characters()[cells.codes[cells.offsets[:-1]]]
-        if self.tokenizer.reads_spaces:  # Else the parts would run into one word.
+        if self.tokenizer.reads_spaces:  # Without a space before each, the parts would run into one word.
             strings = pc.if_else(starts_unspaced, strings, pc.binary_join_element_wise("", strings, " "))
             cells = decode(strings)
         tokens = self.tokenizer.encode(strings, cells)
         is_han = starts_unspaced[facts.subject_cell] | starts_unspaced[1::3] | starts_unspaced[2::3]
         stop_offsets = offsets_of(np.array([len(stop) for stop in self._stops]))
         return FactTokens(
-            np.concatenate([*self._stops, tokens.ids], dtype=np.int32),
-            np.append(stop_offsets, stop_offsets[-1] + tokens.offsets[1:]),
-            facts.subject_cell,
-            is_han.astype(np.int64),
+            ids=np.concatenate([*self._stops, tokens.ids], dtype=np.int32),
+            offsets=np.append(stop_offsets, stop_offsets[-1] + tokens.offsets[1:]),
+            subject_cell=facts.subject_cell,
+            stop_cell=is_han.astype(np.int64),
         )
 
 
 def narrow(facts: Facts, settings: InjectionSettings) -> Facts:
-    """Those that --predicates and --exclude-predicates leave."""
+    """The facts that --predicates and --exclude-predicates leave."""
     if settings.predicates:
         facts = facts.only(is_among(facts.predicates(), settings.predicates))
     if settings.exclude_predicates:
@@ -259,6 +333,7 @@ def narrow(facts: Facts, settings: InjectionSettings) -> Facts:
 
 
 def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
+    """The facts of each name that a row may get."""
     facts = narrow(facts, settings)
     if settings.prefer_predicates:
         facts = selecting.preferred_first(facts, settings.prefer_predicates)
@@ -267,6 +342,11 @@ def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
     return selecting.shortlist(facts)
 
 
+def _no_facts() -> Facts:
+    return parse_records(pa.array([], pa.string()))
+
+
 def _interleave(a: pa.Array, b: pa.Array) -> pa.Array:
     """a₀, b₀, a₁, b₁, …, so that each row's text is one stretch of code points."""
-    return pa.concat_arrays([a, b]).take(np.arange(2 * len(a)).reshape(2, -1).T.ravel())
+    order = np.arange(2 * len(a)).reshape(2, -1).T.ravel()
+    return pa.concat_arrays([a, b]).take(order)

@@ -19,7 +19,7 @@ from pipeline.tokenizer.wordpiece import Tokens
 
 
 def facts_column(facts: Facts, chosen: Chosen, spans: Array, coded: bool) -> pa.Array:
-    """`spans` has a row for each of `FACT_FIELDS`."""
+    """Each row's chosen facts. `spans` has a row for each of `FACT_FIELDS`."""
     parts = dict(zip(FACT_FIELDS, map(pa.array, spans), strict=True))
     words = _coded_triples(facts, chosen.fact) if coded else facts.triples(chosen.fact)
     parts["subject"], parts["predicate"], parts["object"] = words
@@ -35,15 +35,17 @@ def kinds_column(numbers: pa.Array, kinds: pa.Array, coded: bool) -> pa.Array:
 def marks_column(
     texts: Texts, tokens: Tokens, kept: Array, between: int, matches: Mentions, kinds: pa.Array
 ) -> pa.Array:
-    """`kinds` has each match's, and `between` counts the special tokens between a pair's texts.
+    """Each row's marks: its `matches`, but for those that begin beyond the `kept[row, field]` tokens.
 
-    A match that begins beyond the `kept[row, field]` tokens is left out.
+    `kinds` has a list for each match, and `between` counts the special tokens between a pair's texts.
     """
     numbers = np.empty((len(MARK), len(matches.name)), np.int32)
     offsets = _place_marks(texts.offsets, tokens, kept, between, matches, numbers)
-    *places, shown = map(pa.array, numbers[:, : offsets[-1]])
-    parts = [*places, kinds if len(shown) == len(kinds) else kinds.take(shown)]
-    return list_column(offsets, struct_column(dict(zip(MARK.names, parts, strict=True))))
+    *places, marked = map(pa.array, numbers[:, : offsets[-1]])
+    if len(marked) < len(kinds):
+        kinds = kinds.take(marked)
+    parts = dict(zip(MARK.names, [*places, kinds], strict=True))
+    return list_column(offsets, struct_column(parts))
 
 
 def offsets_column(texts: Texts, tokens: Tokens) -> pa.Array:
@@ -55,7 +57,11 @@ def offsets_column(texts: Texts, tokens: Tokens) -> pa.Array:
 
 
 def _coded_triples(facts: Facts, chosen: Array) -> tuple[pa.Array, ...]:
-    """Numbered as they first appear. The facts' own order depends on earlier batches, and a shard's bytes mustn't."""
+    """The subjects, predicates and objects of the `chosen` facts, as dictionary arrays.
+
+    Words are numbered as they first appear. The order of `facts` depends on earlier batches, and a shard's bytes
+    must not.
+    """
     distinct = pc.dictionary_encode(pa.array(chosen))
     triples = facts.triples(distinct.dictionary.to_numpy())
     return tuple(pc.dictionary_encode(words).take(distinct.indices) for words in triples)
@@ -65,36 +71,49 @@ def _coded_triples(facts: Facts, chosen: Array) -> tuple[pa.Array, ...]:
 def _place_marks(
     text_offsets: Array, tokens: Tokens, kept: Array, between: int, matches: Mentions, numbers: Array
 ) -> Array:
-    """Fill `numbers`, a row for each field of `MARK`, with the match for its kinds; return the rows' offsets."""
-    (_, token_starts, token_ends, token_offsets), (starts, ends) = tokens, matches[:2]
+    """Fill `numbers` and return the rows' offsets into its columns.
+
+    `numbers` has a row for each field of `MARK`. That for the kinds gets the number of the match.
+    """
+    _, token_starts, token_ends, token_offsets = tokens
+    starts, ends = matches[:2]
     rows, fields = kept.shape
-    offsets, match, size = np.zeros(rows + 1, np.int32), 0, 0
+    offsets = np.zeros(rows + 1, np.int32)
+    match = 0
+    size = 0
     for row in range(rows):
         for field in range(fields):
             text = row * fields + field
-            low, origin = token_offsets[text], text_offsets[text]
-            last, shift = low + kept[row, field], 1 + field * (kept[row, 0] + between) - low
+            origin = text_offsets[text]
+            low = token_offsets[text]
+            kept_end = low + kept[row, field]
+            shift = 1 + field * (kept[row, 0] + between) - low  # It turns a token's number into its place in the row.
             while match < len(starts) and starts[match] < text_offsets[text + 1]:
-                while low < last and token_ends[low] <= starts[match]:
+                # The match covers the tokens from `low` to `high`.
+                while low < kept_end and token_ends[low] <= starts[match]:
                     low += 1
                 high = low
-                while high < last and token_starts[high] < ends[match]:
+                while high < kept_end and token_starts[high] < ends[match]:
                     high += 1
-                numbers[0, size], numbers[1, size], numbers[2, size] = (
-                    field,
-                    starts[match] - origin,
-                    ends[match] - origin,
-                )
-                numbers[3, size], numbers[4, size], numbers[5, size] = low + shift, high + shift, match
-                size, match = size + (low < high), match + 1
+                numbers[0, size] = field
+                numbers[1, size] = starts[match] - origin
+                numbers[2, size] = ends[match] - origin
+                numbers[3, size] = low + shift
+                numbers[4, size] = high + shift
+                numbers[5, size] = match
+                size += low < high
+                match += 1
         offsets[row + 1] = size
     return offsets
 
 
 @kernel
 def _place_tokens(text_offsets: Array, tokens: Tokens, spans: Array) -> None:
+    """Fill the two rows of `spans` with each token's start and end, skipping the two special tokens of each text."""
     _, starts, ends, offsets = tokens
     for text in range(len(offsets) - 1):
-        origin, shift = text_offsets[text], np.uint64(2 * text + 1)
+        origin = text_offsets[text]
+        shift = np.uint64(2 * text + 1)
         for token in range(np.uint64(offsets[text]), np.uint64(offsets[text + 1])):
-            spans[0, token + shift], spans[1, token + shift] = starts[token] - origin, ends[token] - origin
+            spans[0, token + shift] = starts[token] - origin
+            spans[1, token + shift] = ends[token] - origin

@@ -22,9 +22,9 @@ FACT_FIELDS = (
     "object_start",
     "object_end",
 )
-STOPS = 2
-_AHEAD = 6  # Facts, for prefetching.
-_FAR = 512  # Tokens.
+_STOPS = 2  # There is a Latin full stop and a Han one.
+_AHEAD = 6  # Tokens are prefetched this many facts ahead.
+_FAR = 512  # A mention that may be more tokens than this into its text is found by bisection.
 
 
 class FactTokens(NamedTuple):
@@ -36,16 +36,18 @@ class FactTokens(NamedTuple):
     stop_cell: Array
 
     def lengths(self) -> Array:
+        """The number of tokens in each fact, with its full stop."""
         sizes = np.diff(self.offsets)
-        return sizes[STOPS + self.subject_cell] + sizes[STOPS + 1 :: 3] + sizes[STOPS + 2 :: 3] + sizes[self.stop_cell]
+        cell_sizes = sizes[_STOPS:]
+        return cell_sizes[self.subject_cell] + cell_sizes[1::3] + cell_sizes[2::3] + sizes[self.stop_cell]
 
     def joined(self, other: "FactTokens") -> "FactTokens":
-        start = other.offsets[STOPS]
+        start = other.offsets[_STOPS]
         return FactTokens(
-            np.append(self.ids, other.ids[start:]),
-            np.append(self.offsets, other.offsets[STOPS + 1 :] - start + len(self.ids)),
-            np.append(self.subject_cell, other.subject_cell + 3 * len(self.subject_cell)),
-            np.append(self.stop_cell, other.stop_cell),
+            ids=np.append(self.ids, other.ids[start:]),
+            offsets=np.append(self.offsets, other.offsets[_STOPS + 1 :] - start + len(self.ids)),
+            subject_cell=np.append(self.subject_cell, other.subject_cell + 3 * len(self.subject_cell)),
+            stop_cell=np.append(self.stop_cell, other.stop_cell),
         )
 
 
@@ -76,38 +78,55 @@ def assemble(
 
     Text `row * fields + field` starts at code point `text_offsets[…]`, and keeps `kept[row, field]` of its `tokens`.
     """
-    # Unpacked, and with no calls, since numba would count references to each array in the innermost loops.
-    (token_ids, token_starts, token_ends, token_offsets), (mention_starts, mention_ends) = tokens, mentions[:2]
-    (entries, entry_mention, entry_fact), (cell_ids, cells, subject_cell, stop_cell) = chosen[:3], facts
-    (first_id, between, last_id, second_type), (rows, fields) = template, kept.shape
-    offsets, at, last_entry = np.zeros(rows + 1, np.int32), 0, len(entry_fact) - 1
+    # The tuples are unpacked, and no kernel is called, or numba would count references in the innermost loops.
+    token_ids, token_starts, token_ends, token_offsets = tokens
+    mention_starts, mention_ends = mentions[:2]
+    chosen_offsets, chosen_mention, chosen_fact = chosen[:3]
+    cell_ids, cell_offsets, subject_cell, stop_cell = facts
+    first_id, between, last_id, second_type = template
+    rows, fields = kept.shape
+    last_choice = len(chosen_fact) - 1
+    offsets = np.zeros(rows + 1, np.int32)
+    at = 0
     for row in range(rows):
-        origin, first_text = at, row * fields
+        # Write the text or the pair.
+        row_start = at
+        first_text = row * fields
         ids[at] = first_id
-        second = at = at + 1
+        at += 1
+        last_text_start = at
         for field in range(fields):
-            second, first = at, token_offsets[first_text + field]
+            last_text_start = at
+            first = token_offsets[first_text + field]
             for i in range(kept[row, field]):
                 ids[np.uint64(at + i)] = token_ids[np.uint64(first + i)]
             at += kept[row, field]
-            for i in range(len(between) if field + 1 < fields else 1):
-                ids[at] = between[i] if field + 1 < fields else last_id
+            has_next_text = field + 1 < fields
+            special_tokens = len(between) if has_next_text else 1
+            for i in range(special_tokens):
+                ids[at] = between[i] if has_next_text else last_id
                 at += 1
         text_end = at
-        for entry in range(entries[row], entries[row + 1]):
-            later, sooner = entry_fact[min(entry + 2 * _AHEAD, last_entry)], entry_fact[min(entry + _AHEAD, last_entry)]
-            prefetch(cells, STOPS + 3 * later + 1)
-            prefetch(subject_cell, later)
-            prefetch(stop_cell, later)
-            prefetch(cell_ids, cells[STOPS + 3 * sooner + 1])
-            prefetch(cell_ids, cells[STOPS + subject_cell[sooner]])
-            start, end = mention_starts[entry_mention[entry]], mention_ends[entry_mention[entry]]
+
+        for choice in range(chosen_offsets[row], chosen_offsets[row + 1]):
+            # The offsets say where a fact's ids are, so they are prefetched twice as far ahead.
+            far_fact = chosen_fact[min(choice + 2 * _AHEAD, last_choice)]
+            near_fact = chosen_fact[min(choice + _AHEAD, last_choice)]
+            prefetch(cell_offsets, _STOPS + 3 * far_fact + 1)
+            prefetch(subject_cell, far_fact)
+            prefetch(stop_cell, far_fact)
+            prefetch(cell_ids, cell_offsets[_STOPS + 3 * near_fact + 1])
+            prefetch(cell_ids, cell_offsets[_STOPS + subject_cell[near_fact]])
+
+            # Find the mention's tokens, from `low` to `high`.
+            start = mention_starts[chosen_mention[choice]]
+            end = mention_ends[chosen_mention[choice]]
             field = 1 if fields == 2 and start >= text_offsets[first_text + 1] else 0
-            text = first_text + field
-            first = token_offsets[text]
-            # A token seldom lies beyond the code point of the same number: search back from it.
+            origin = text_offsets[first_text + field]
+            first = token_offsets[first_text + field]
             last = first + kept[row, field]
-            low = min(first + start - text_offsets[text], last)
+            # A token seldom lies beyond the code point of the same number: search back from it.
+            low = min(first + start - origin, last)
             if low - first > _FAR:
                 low = first + np.searchsorted(token_ends[first:last], start, side="right")
             while low > first and token_ends[low - 1] > start:
@@ -118,18 +137,35 @@ def assemble(
             while high < last and token_starts[high] < end:
                 high += 1
             shift = 1 + field * (kept[row, 0] + len(between)) - first
-            spans[0, entry], spans[1, entry] = field, start - text_offsets[text]
-            spans[2, entry], spans[3, entry], spans[4, entry] = end - text_offsets[text], low + shift, high + shift
-            fact = entry_fact[entry]
+            spans[0, choice] = field
+            spans[1, choice] = start - origin
+            spans[2, choice] = end - origin
+            spans[3, choice] = low + shift
+            spans[4, choice] = high + shift
+
+            # Write the subject, the predicate, the object and the full stop.
+            fact = chosen_fact[choice]
             for part in range(4):
-                cell = stop_cell[fact] if part == 3 else STOPS + (3 * fact + part if part else subject_cell[fact])
-                for i in range(cells[cell], cells[cell + 1]):
+                if part == 0:
+                    cell = _STOPS + subject_cell[fact]
+                elif part < 3:
+                    cell = _STOPS + 3 * fact + part
+                else:
+                    cell = stop_cell[fact]
+                for i in range(cell_offsets[cell], cell_offsets[cell + 1]):
                     ids[np.uint64(at)] = cell_ids[np.uint64(i)]
                     at += 1
                 if part < 3:
-                    spans[5 + part, entry] = at - origin
+                    spans[5 + part, choice] = at - row_start
+
         # The types are zero but for a pair's second text, or for a single text's facts.
-        for i in range(second if fields == 2 else text_end, text_end if fields == 2 else at):
+        if fields == 2:
+            second_start = last_text_start
+            second_end = text_end
+        else:
+            second_start = text_end
+            second_end = at
+        for i in range(second_start, second_end):
             types[np.uint64(i)] = second_type
         offsets[row + 1] = at
     return offsets

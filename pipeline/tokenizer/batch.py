@@ -1,9 +1,4 @@
-"""Tokenising a batch of texts, with the ids and offsets that `tokenizers` gives.
-
-Any other tokenizer, such as byte-level BPE or SentencePiece, run once on each distinct word of a batch.
-
-Where it doesn't treat words alone, or the script has no spaces, a "word" is the whole text.
-"""
+"""Tokenising a batch of texts, with the ids and offsets that `tokenizers` gives."""
 
 import json
 from itertools import chain
@@ -13,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from kg.ragged import Array, offsets_of, ranges
+from kg.ragged import Array, offsets_of, owners_of, ranges
 from kg.text import Texts, value_buffers
 from pipeline.tokenizer.template import template_of, unknown_id
 from pipeline.tokenizer.wordpiece import Tokens, WordPieceTable
@@ -22,28 +17,75 @@ _AT_ONCE = 1024  # More encodings than this fall out of the processor's cache be
 _PROBE = " It's 1 (small) test, of  two spaces 's and 杭州 a b "
 
 
-class Subwords:
+class BatchTokenizer:
+    """Runs BERT's tokenizer as a table, and any other word by word. `description` is its tokenizer.json."""
+
+    def __init__(self, description: str) -> None:
+        self._tokenizer = Tokenizer.from_str(description)
+        self._tokenizer.encode_special_tokens = True  # A literal [SEP] in a user's text stays text.
+        self.template = template_of(self._tokenizer)
+        self.unknown_id = unknown_id(self._tokenizer)
+        self.reads_spaces = self.ids_of(" a") != self.ids_of("a")  # Byte-level BPE does.
+        self._method: WordPieceTable | _WordByWord
+        if WordPieceTable.suits(self._tokenizer):
+            self._method = WordPieceTable(self._tokenizer)
+        else:
+            self._method = _WordByWord(self._tokenizer)
+
+    def encode(self, strings: pa.Array, texts: Texts) -> Tokens:
+        """The tokens of each string, without special tokens. `texts` are the same strings, decoded."""
+        if isinstance(self._method, WordPieceTable):
+            return self._method.encode(texts)
+        return self._method.encode(strings)
+
+    def ids_of(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+
+class _WordByWord:
+    """Runs a tokenizer, such as byte-level BPE or SentencePiece, once on each distinct word of a batch.
+
+    Where it doesn't treat words alone, or the script has no spaces, a "word" is the whole text.
+    """
+
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer, self._cuts_words = tokenizer, False
-        if _splits_at_spaces(tokenizer):  # Some strip a word's space, or place the first word otherwise.
-            whole, self._cuts_words = self.encode(pa.array([_PROBE])), True
-            self._cuts_words = all(map(np.array_equal, whole, self.encode(pa.array([_PROBE]))))
+        self._tokenizer = tokenizer
+        self._cuts_words = _splits_at_spaces(tokenizer) and self._cutting_changes_nothing()
 
     def encode(self, strings: pa.Array) -> Tokens:
-        words, first_words = _words(strings) if self._cuts_words else (strings, np.arange(len(strings) + 1))
+        return self._encode(strings, self._cuts_words)
+
+    def _cutting_changes_nothing(self) -> bool:
+        """Try it on a sample, since some tokenizers strip a word's space, or place the first word otherwise."""
+        probe = pa.array([_PROBE])
+        whole = self._encode(probe, cuts_words=False)
+        by_words = self._encode(probe, cuts_words=True)
+        return all(map(np.array_equal, whole, by_words))
+
+    def _encode(self, strings: pa.Array, cuts_words: bool) -> Tokens:
+        if cuts_words:
+            words, first_words = _cut_into_words(strings)
+        else:
+            words = strings
+            first_words = np.arange(len(strings) + 1)
         distinct = pc.dictionary_encode(words)
-        known, number = self._each(distinct.dictionary), distinct.indices.to_numpy()
-        counts = np.diff(known.offsets)[number]
-        # In the batch's code points, a zero follows each text.
-        texts_before = np.repeat(np.arange(len(strings)), np.diff(first_words))
-        origin = np.repeat(offsets_of(pc.utf8_length(words).to_numpy())[:-1] + texts_before, counts).astype(np.int32)
-        at = ranges(known.offsets[number], counts)
+        encoded = self._encode_words(distinct.dictionary)
+        numbers = distinct.indices.to_numpy()
+        counts = np.diff(encoded.offsets)[numbers]
+
+        zeros_before = owners_of(np.diff(first_words))  # In the batch's code points, a zero follows each text.
+        word_starts = offsets_of(pc.utf8_length(words).to_numpy())[:-1] + zeros_before
+        origins = np.repeat(word_starts, counts).astype(np.int32)
+        places = ranges(encoded.offsets[numbers], counts)
         return Tokens(
-            known.ids[at], known.starts[at] + origin, known.ends[at] + origin, offsets_of(counts)[first_words]
+            ids=encoded.ids[places],
+            starts=encoded.starts[places] + origins,
+            ends=encoded.ends[places] + origins,
+            offsets=offsets_of(counts)[first_words],
         )
 
-    def _each(self, words: pa.Array) -> Tokens:
-        """With each token's place in its own word."""
+    def _encode_words(self, words: pa.Array) -> Tokens:
+        """The tokens of each word, with their starts and ends counted from the word's own start."""
         ids: list[int] = []
         spans: list[int] = []
         counts: list[int] = []
@@ -59,40 +101,29 @@ class Subwords:
 
 def _splits_at_spaces(tokenizer: Tokenizer) -> bool:
     """Whether no token can reach across a single space between two ASCII words."""
-    step = json.loads(tokenizer.pre_tokenizer.__getstate__()) if tokenizer.pre_tokenizer else {}
-    step = (step.get("pretokenizers") or [step])[0]
-    added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
-    takes_spaces = any(t.lstrip or t.rstrip or (" " in t.content and t.content.strip()) for t in added)
-    return not takes_spaces and bool(
-        step.get("type") == "WhitespaceSplit" or step.get("use_regex") or step.get("split")
-    )
+    if not tokenizer.pre_tokenizer:
+        return False
+    for token in tokenizer.get_added_tokens_decoder().values():
+        holds_space = " " in token.content and token.content.strip()
+        if not token.special and (token.lstrip or token.rstrip or holds_space):
+            return False
+    first_step = json.loads(tokenizer.pre_tokenizer.__getstate__())
+    if first_step.get("pretokenizers"):
+        first_step = first_step["pretokenizers"][0]
+    return bool(first_step.get("type") == "WhitespaceSplit" or first_step.get("use_regex") or first_step.get("split"))
 
 
-def _words(strings: pa.Array) -> tuple[pa.Array, Array]:
+def _cut_into_words(strings: pa.Array) -> tuple[pa.Array, Array]:
     """The strings, cut before each space between two printable ASCII characters; and each one's first word."""
     data, bounds = value_buffers(strings)
     spaces = np.flatnonzero(data[bounds[0] : bounds[-1]] == ord(" ")) + bounds[0]
-    text = np.searchsorted(bounds, spaces, side="right") - 1
-    spaces = spaces[inner := (spaces > bounds[text]) & (spaces + 1 < bounds[text + 1])]
-    beside = data[np.array([spaces - 1, spaces + 1])]
-    is_cut = ((beside > ord(" ")) & (beside < 0x7F)).all(axis=0)
+    owners = np.searchsorted(bounds, spaces, side="right") - 1
+    is_inner = (spaces > bounds[owners]) & (spaces + 1 < bounds[owners + 1])
+    spaces = spaces[is_inner]
+    owners = owners[is_inner]
+    neighbours = data[np.array([spaces - 1, spaces + 1])]
+    is_cut = ((neighbours > ord(" ")) & (neighbours < 0x7F)).all(axis=0)
     cuts = np.sort(np.append(bounds, spaces[is_cut]))
     words = pa.Array.from_buffers(pa.large_string(), len(cuts) - 1, [None, pa.py_buffer(cuts), pa.py_buffer(data)])
-    return words, offsets_of(1 + np.bincount(text[inner][is_cut], minlength=len(strings)))
-
-
-class BatchTokenizer:
-    def __init__(self, description: str) -> None:
-        """`description` is the content of a tokenizer.json."""
-        self._tokenizer = Tokenizer.from_str(description)
-        self._tokenizer.encode_special_tokens = True  # A literal [SEP] in a user's text stays text.
-        self.template, self.unknown_id = template_of(self._tokenizer), unknown_id(self._tokenizer)
-        self.reads_spaces = self.ids_of(" a") != self.ids_of("a")  # As byte-level BPE does.
-        self._own = (WordPieceTable if WordPieceTable.suits(self._tokenizer) else Subwords)(self._tokenizer)
-
-    def encode(self, strings: pa.Array, texts: Texts) -> Tokens:
-        """The tokens of each string, without special tokens. `texts` are the same strings, decoded."""
-        return self._own.encode(texts) if isinstance(self._own, WordPieceTable) else self._own.encode(strings)
-
-    def ids_of(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
+    word_counts = 1 + np.bincount(owners[is_cut], minlength=len(strings))
+    return words, offsets_of(word_counts)

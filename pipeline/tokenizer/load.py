@@ -22,10 +22,10 @@ def canonical_name(name: str) -> str:
 
 def load_tokenizer(name: str) -> Tokenizer:
     """The tokenizer as the shards use it: no padding or truncation, and lowercasing if it knows no capitals."""
-    path = _find(name)
+    path = _find_file(name)
     try:
         if path is None:
-            tokenizer = _converted(name)
+            tokenizer = _convert(name)
         elif path.suffix == ".txt":
             # Chinese ALBERT has only this file, which is BERT's whatever the model's type.
             tokenizer = Tokenizer.from_str(BertWordPieceTokenizer(str(path), lowercase=False).to_str())
@@ -48,8 +48,8 @@ def _has_capitals(vocabulary: dict[str, int]) -> bool:
     return any(token.isascii() and token.isalpha() and not token.islower() for token in vocabulary)
 
 
-def _converted(name: str) -> Tokenizer:
-    """From a SentencePiece model, as DeBERTa has, or from vocab.json and merges.txt."""
+def _convert(name: str) -> Tokenizer:
+    """Have transformers convert a SentencePiece model, as DeBERTa has, or vocab.json and merges.txt."""
     if not find_spec("transformers"):
         raise InputError(
             f"{name} has neither {' nor '.join(_FILES)}, and converting other files needs transformers.\n"
@@ -64,33 +64,51 @@ def _converted(name: str) -> Tokenizer:
     return tokenizer
 
 
-def _find(name: str) -> Path | None:
-    """None if the model has neither of the files that `tokenizers` reads."""
+def _find_file(name: str) -> Path | None:
+    """The file to load, or None if the model has neither of those that `tokenizers` reads."""
     if os.path.isfile(name):
         return Path(name)
     if os.path.isdir(name):
-        for file in _FILES:
-            if Path(name, file).is_file():
-                return Path(name, file)
-        if any(Path(name).glob("*.model")) or Path(name, "vocab.json").is_file():
-            return None
-        raise InputError(f"{name} has neither {' nor '.join(_FILES)}.\nGive the folder of an encoder.")
+        return _find_in_folder(name)
+    # The cache comes first: a nightly job shouldn't wait for the hub, or change its tokens with it.
+    return _find_in_cache(name) or _download(name)
+
+
+def _find_in_folder(folder: str) -> Path | None:
+    for file in _FILES:
+        if Path(folder, file).is_file():
+            return Path(folder, file)
+    if any(Path(folder).glob("*.model")) or Path(folder, "vocab.json").is_file():
+        return None
+    raise InputError(f"{folder} has neither {' nor '.join(_FILES)}.\nGive the folder of an encoder.")
+
+
+def _find_in_cache(name: str) -> Path | None:
+    """The model's tokenizer.json in the hub's cache, if it is there.
+
+    The cache's documented layout is read directly, since importing the hub's client takes a third of a rerun's time.
+    """
     import huggingface_hub.constants
 
-    # The cache comes first: a nightly job shouldn't wait for the hub, or change its tokens with it. Its documented
-    # layout is read directly, since importing the hub's client takes a third of a rerun's time.
-    cached = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    model = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
     with contextlib.suppress(OSError):
-        snapshot = cached / "snapshots" / (cached / "refs/main").read_text().strip()
-        if (snapshot / _FILES[0]).is_file():
-            return snapshot / _FILES[0]
+        revision = (model / "refs/main").read_text().strip()
+        path = model / "snapshots" / revision / "tokenizer.json"
+        if path.is_file():
+            return path
+    return None
+
+
+def _download(name: str) -> Path | None:
+    import huggingface_hub
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     for file in _FILES:
         try:
             return Path(huggingface_hub.hf_hub_download(name, file))
         except Exception as error:  # The hub's and its HTTP client's errors share no other base.
-            cause, lacks_file = str(error).splitlines()[0], isinstance(error, RemoteEntryNotFoundError)
+            cause = str(error).splitlines()[0]
+            lacks_file = isinstance(error, RemoteEntryNotFoundError)
     if lacks_file:
         return None
     raise InputError(

@@ -14,9 +14,14 @@ from tokenizers import Tokenizer
 
 from kg.kernels import kernel
 from kg.ragged import Array, offsets_of
-from kg.text import CODE_POINTS, Texts
+from kg.scripts import CODE_POINTS
+from kg.text import Texts
 
-_SPACE, _IN_RUN, _UNSEEN = -1, -2, -3
+# The table holds one of these for a code point that has no id of its own.
+_SPACE = -1
+_IN_RUN = -2
+_UNSEEN = -3
+
 _MOST_KNOWN_RUNS = 500_000
 
 
@@ -30,8 +35,10 @@ class Tokens(NamedTuple):
 
 
 class WordPieceTable:
-    _known: dict[bytes, int]
-    _pieces: Tokens
+    """Gives the tokens that a tokenizer which it `suits` would give. Threads may share this."""
+
+    _known: dict[bytes, int]  # The number in `_pieces` of each run that was met.
+    _pieces: Tokens  # The tokens of those runs, with their starts and ends counted from the run's start.
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -42,20 +49,23 @@ class WordPieceTable:
     @staticmethod
     def suits(tokenizer: Tokenizer) -> bool:
         """Whether the tokenizer is BERT's, with no added word that could span characters which stand alone."""
-        kinds = [type(part).__name__ for part in (tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.model)]
+        parts = [type(part).__name__ for part in (tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.model)]
         only_special = all(token.special for token in tokenizer.get_added_tokens_decoder().values())
-        return kinds == ["BertNormalizer", "BertPreTokenizer", "WordPiece"] and only_special
+        return parts == ["BertNormalizer", "BertPreTokenizer", "WordPiece"] and only_special
 
     def encode(self, texts: Texts) -> Tokens:
         with self._learning:
-            if len(unseen := _unseen(texts.codes, self._table)):
-                self._learn_characters(unseen)
-            runs = pc.dictionary_encode(Texts(*_runs(*texts, self._table)).to_binary())
-            run_numbers, pieces = self._number_runs(runs.dictionary)[runs.indices.to_numpy()], self._pieces
-        most = len(texts.codes) + int((pieces.offsets[run_numbers + 1] - pieces.offsets[run_numbers]).sum())
+            self._learn_characters(_unseen(texts.codes, self._table))
+            runs = Texts(*_runs(*texts, self._table))
+            distinct = pc.dictionary_encode(runs.to_binary())
+            run_numbers = self._number_runs(distinct.dictionary)[distinct.indices.to_numpy()]
+            pieces = self._pieces
+        run_sizes = pieces.offsets[run_numbers + 1] - pieces.offsets[run_numbers]
+        most = len(texts.codes) + int(run_sizes.sum())
         ids, starts, ends = np.empty((3, most), np.int32)
         offsets = _encode(*texts, self._table, run_numbers, pieces, ids, starts, ends)
-        return Tokens(ids[: offsets[-1]], starts[: offsets[-1]], ends[: offsets[-1]], offsets)
+        size = offsets[-1]
+        return Tokens(ids[:size], starts[:size], ends[:size], offsets)
 
     def _learn_characters(self, codes: Array) -> None:
         """Put each character between two letters: it stands alone, or is a space, if that splits them."""
@@ -63,28 +73,40 @@ class WordPieceTable:
             encoding = self._tokenizer.encode(f"a{chr(code)}a", add_special_tokens=False)
             if encoding.word_ids == [0, 1, 2] and encoding.offsets == [(0, 1), (1, 2), (2, 3)]:
                 self._table[code] = encoding.ids[1]
+            elif encoding.word_ids == [0, 1] and encoding.offsets == [(0, 1), (2, 3)]:
+                self._table[code] = _SPACE
             else:
-                is_space = encoding.word_ids == [0, 1] and encoding.offsets == [(0, 1), (2, 3)]
-                self._table[code] = _SPACE if is_space else _IN_RUN
+                self._table[code] = _IN_RUN
 
     def _number_runs(self, distinct: pa.Array) -> Array:
-        """The index of each run in `_pieces`, which holds its tokens with offsets from the run's start."""
+        """The number of each run in `_pieces`, once the new ones are learnt."""
         if len(self._known) > _MOST_KNOWN_RUNS:
             self._forget_runs()
         runs = distinct.to_pylist()
-        if new := [run for run in runs if run not in self._known]:
-            # One call on all the runs, with spaces for their closing zeros, is several times faster than one each.
-            words = [run[:-4].decode("utf-32-le") for run in new]
-            encoding = self._tokenizer.encode(" ".join(words), add_special_tokens=False)
-            starts, ends = np.array(encoding.offsets, np.int32).reshape(-1, 2).T
-            word_starts = offsets_of(np.array([len(word) + 1 for word in words])).astype(np.int32)
-            word = np.searchsorted(word_starts, starts, side="right") - 1
-            ids = np.array(encoding.ids, np.int32)
-            offsets = self._pieces.offsets[-1] + np.cumsum(np.bincount(word, minlength=len(new)))
-            added = (ids, starts - word_starts[word], ends - word_starts[word], offsets)
-            self._pieces = Tokens(*map(np.append, self._pieces, added))
-            self._known.update(zip(new, range(len(self._known), len(self._known) + len(new)), strict=True))
+        new_runs = [run for run in runs if run not in self._known]
+        if new_runs:
+            self._learn_runs(new_runs)
         return np.array([self._known[run] for run in runs], np.int64)
+
+    def _learn_runs(self, runs: list[bytes]) -> None:
+        # One call on all the runs, with spaces for their closing zeros, is several times faster than one each.
+        words = [run[:-4].decode("utf-32-le") for run in runs]
+        encoding = self._tokenizer.encode(" ".join(words), add_special_tokens=False)
+        starts, ends = np.array(encoding.offsets, np.int32).reshape(-1, 2).T
+        word_starts = offsets_of(np.array([len(word) + 1 for word in words])).astype(np.int32)
+        word_of_token = np.searchsorted(word_starts, starts, side="right") - 1
+        origins = word_starts[word_of_token]
+        sizes = np.bincount(word_of_token, minlength=len(runs))
+
+        pieces = self._pieces
+        self._pieces = Tokens(
+            ids=np.append(pieces.ids, np.array(encoding.ids, np.int32)),
+            starts=np.append(pieces.starts, starts - origins),
+            ends=np.append(pieces.ends, ends - origins),
+            offsets=np.append(pieces.offsets, pieces.offsets[-1] + np.cumsum(sizes)),
+        )
+        numbers = range(len(self._known), len(self._known) + len(runs))
+        self._known.update(zip(runs, numbers, strict=True))
 
     def _forget_runs(self) -> None:
         self._known = {}
@@ -100,15 +122,19 @@ def _unseen(codes: Array, table: Array) -> Array:
     for code in codes:
         if table[code] == _UNSEEN:
             found[code] = any_found = True
-    return np.flatnonzero(found if any_found else found[:0])
+    if not any_found:  # Nearly every batch is spared the scan of all code points.
+        found = found[:0]
+    return np.flatnonzero(found)
 
 
 @kernel
 def _runs(codes: Array, offsets: Array, table: Array) -> tuple[Array, Array]:
     """Every run of every text, in order, as the two arrays of a `Texts`."""
-    run_codes, run_offsets = np.empty(len(codes), np.uint32), np.empty(len(codes) + 1, np.int64)
-    size, count = 0, 0
+    run_codes = np.empty(len(codes), np.uint32)
+    run_offsets = np.empty(len(codes) + 1, np.int64)
     run_offsets[0] = 0
+    size = 0
+    count = 0
     for text in range(len(offsets) - 1):
         end = offsets[text + 1] - 1
         for at in range(offsets[text], end):
@@ -129,18 +155,22 @@ def _encode(
 ) -> Array:
     """Fill `ids`, `starts` and `ends`, and return the texts' offsets into them. The `n`th run is `pieces[runs[n]]`."""
     token_offsets = np.zeros(len(offsets), np.int64)
-    size, run = 0, 0
+    size = 0
+    run = 0
     for text in range(len(offsets) - 1):
         previous = _SPACE
         for at in range(offsets[text], offsets[text + 1] - 1):
             entry = table[codes[at]]
             if entry >= 0:
-                ids[size], starts[size], ends[size] = entry, at, at + 1
+                ids[size] = entry
+                starts[size] = at
+                ends[size] = at + 1
                 size += 1
             elif entry == _IN_RUN and previous != _IN_RUN:
                 for piece in range(pieces.offsets[runs[run]], pieces.offsets[runs[run] + 1]):
                     ids[size] = pieces.ids[piece]
-                    starts[size], ends[size] = at + pieces.starts[piece], at + pieces.ends[piece]
+                    starts[size] = at + pieces.starts[piece]
+                    ends[size] = at + pieces.ends[piece]
                     size += 1
                 run += 1
             previous = entry
