@@ -27,39 +27,62 @@ _KINDS = {
 @cli.command
 def main(argv: list[str]) -> None:
     parser = cli.Parser("cache", __doc__, "clear teachers")
-    parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list", help="default: list")
-    about = f"entries as they are listed, or all of a kind: {', '.join(_KINDS)} (default: everything)"
-    parser.add_argument("names", nargs="*", metavar="NAME", help=about)
-    arguments, root = parser.parse_all(argv), folders.cache_folder()
-    entries = {f"{kind}/{path.name}": path for kind in _KINDS for path in sorted(root.glob(f"{kind}/*/"))}
-    if unknown := [name for name in arguments.names if name not in entries and name not in _KINDS]:
-        raise InputError(f"{unknown[0]} is not in {root}.\nSee what is: {console.command('cache', 'list')}")
-    wanted = set(arguments.names or _KINDS)
-    chosen = {name: path for name, path in entries.items() if {name, path.parent.name} & wanted}
-    total, clears = 0, arguments.action == "clear"
-    for name, path in chosen.items():
+    about_action = "With list, show the entries. With clear, remove them. (default: list)"
+    parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list", help=about_action)
+    about_names = f"Take only these entries, or all of these kinds: {', '.join(_KINDS)}. (default: everything)"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=about_names)
+    arguments = parser.parse_all(argv)
+    root = folders.cache_folder()
+    is_clearing = arguments.action == "clear"
+    total = 0
+    for name, path in _chosen_entries(root, arguments.names).items():
         try:
-            size, about = _size_of(path), _describe(path)
+            size = _size_of(path)
+            description = _describe(path)
         except FileNotFoundError:  # A job that was building it has finished.
             continue
-        if clears and not folders.remove_unless_in_use(path):
+        if is_clearing and not folders.remove_unless_in_use(path):
             console.warn(f"{name} is being written or read by a running command, and is kept.")
             continue
         total += size
-        print(console.printable(f"{size / 1e6:>10,.1f} MB  {name}  {about}"))
-    print(console.printable(f"{total / 1e6:>10,.1f} MB  {'cleared from' if clears else 'in'} {root}"))
+        _print_size(size, f"{name}  {description}")
+    _print_size(total, f"cleared from {root}" if is_clearing else f"in {root}")
+
+
+def _chosen_entries(root: Path, names: list[str]) -> dict[str, Path]:
+    """The folders of the entries that are named, or whose kind is. With no `names`, those of all entries."""
+    entries = {}
+    for kind in _KINDS:
+        for path in sorted(root.glob(f"{kind}/*/")):
+            entries[f"{kind}/{path.name}"] = path
+    for name in names:
+        if name not in entries and name not in _KINDS:
+            raise InputError(f"{name} is not in {root}.\nSee what is: {console.command('cache', 'list')}")
+    if not names:
+        return entries
+    return {name: path for name, path in entries.items() if name in names or path.parent.name in names}
 
 
 def _size_of(entry: Path) -> int:
-    """A running command may rename or remove files while they are counted."""
-    return sum(fs.size(os.path.join(folder, name)) or 0 for folder, _, names in os.walk(entry) for name in names)
+    """The bytes of an entry's files. A running command may rename or remove some while they are counted."""
+    total = 0
+    for folder, _, names in os.walk(entry):
+        total += sum(fs.size(os.path.join(folder, name)) or 0 for name in names)
+    return total
 
 
-def _describe(path: Path) -> str:
-    about = f"{time.strftime('%Y-%m-%d', time.localtime(path.stat().st_mtime))}, {_KINDS[path.parent.name]}"
+def _describe(entry: Path) -> str:
+    """An entry's date and kind, and for a store the files that it was built from."""
+    date = time.strftime("%Y-%m-%d", time.localtime(entry.stat().st_mtime))
+    description = f"{date}, {_KINDS[entry.parent.name]}"
     with contextlib.suppress(InputError):
-        about += ", from " + console.listed([source["name"] for source in store_folder.read_info(str(path)).sources])
-    return about
+        sources = store_folder.read_info(str(entry)).sources
+        description += ", from " + console.listed([source["name"] for source in sources])
+    return description
+
+
+def _print_size(size: int, subject: str) -> None:
+    print(console.printable(f"{size / 1e6:>10,.1f} MB  {subject}"))
 
 
 if __name__ == "__main__":

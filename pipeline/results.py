@@ -1,7 +1,4 @@
-"""What the pipeline's steps return.
-
-What a step returns.
-"""
+"""What the pipeline's steps return, and how any step's result shows itself."""
 
 from dataclasses import dataclass
 from html import escape
@@ -11,16 +8,21 @@ from typing import Any, Generic, TypeVar
 from kg.errors import InputError
 from pipeline.support import console
 
-Place = TypeVar("Place", bound=str | None)
 Rows = list[dict[str, Any]]
 SHOWN_ROWS = 20
+_Place = TypeVar("_Place", bound=str | None)
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Generic[Place]):
-    """It serves wherever its `path` does. It shows as its command's `summary`, and in a notebook as tables."""
+class Result(Generic[_Place]):
+    """What a step made. It serves wherever its `path` does, and shows as its `summary`, or in a notebook as tables.
 
-    path: Place
+    Example:
+        run = cagbert.train("shards", output="run", layers=2, epochs=4)
+        print(run.summary, (run / "metrics.json").read_text())
+    """
+
+    path: _Place
     summary: str
 
     def __fspath__(self) -> str:
@@ -38,44 +40,56 @@ class Result(Generic[Place]):
         return Path(self, name)
 
     def _tables(self) -> dict[str, Rows]:
-        """By title."""
+        """The tables that a notebook shows, by their captions."""
         return {}
 
     def _repr_html_(self) -> str:
-        title = type(self).__name__.removesuffix("Result") + (f" in {self.path}" if self.path else "")
-        tables = "".join(_as_html(caption, rows) for caption, rows in self._tables().items() if rows)
-        summary = (
-            f"<details{'' if tables else ' open'}><summary>Summary</summary><pre>{escape(self.summary)}</pre></details>"
-        )
+        title = type(self).__name__.removesuffix("Result")
+        if self.path:
+            title += f" in {self.path}"
+        tables = "".join(_html_table(caption, rows) for caption, rows in self._tables().items() if rows)
+        opening = "<details>" if tables else "<details open>"
+        summary = f"{opening}<summary>Summary</summary><pre>{escape(self.summary)}</pre></details>"
         # These classes keep Jupyter from typesetting what stands between two dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>{tables}{summary}</div>'
 
 
 def rows_of(table: list[list[str]]) -> Rows:
-    """From a header and the lines below it, as `console.table` takes them."""
+    """A dict for each line of a `table` whose first line is its header."""
     return [dict(zip(table[0], line, strict=True)) for line in table[1:]]
 
 
-def _as_html(caption: str, rows: Rows) -> str:
-    columns = list(dict.fromkeys(column for row in rows[:SHOWN_ROWS] for column in row))
+def _html_table(caption: str, rows: Rows) -> str:
+    if len(rows) > SHOWN_ROWS:
+        caption += f" (the first {SHOWN_ROWS})"
+        rows = rows[:SHOWN_ROWS]
+    columns = dict.fromkeys(column for row in rows for column in row)
     head = "".join(f"<th>{escape(column.replace('_', ' '))}</th>" for column in columns)
-    body = "".join(
-        "<tr>" + "".join(f"<td>{escape(_cell(row.get(column)))}</td>" for column in columns) + "</tr>"
-        for row in rows[:SHOWN_ROWS]
-    )
-    caption += f" (the first {SHOWN_ROWS})" * (len(rows) > SHOWN_ROWS)
+    body = ""
+    for row in rows:
+        cells = "".join(f"<td>{escape(_cell_text(row.get(column)))}</td>" for column in columns)
+        body += f"<tr>{cells}</tr>"
     return f"<table><caption>{escape(caption)}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return f"{value:,}" if isinstance(value, int) else console.score(value)
-    return "" if value is None else console.shorten(str(value), 200)
+def _cell_text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return console.score(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return console.shorten(str(value), 200)
 
 
 @dataclass(frozen=True, repr=False)
 class StoreResult(Result[str]):
-    """`dropped` counts the triples that were left out, by reason."""
+    """The store that `load_kg` built, and its sizes. `dropped` counts the triples that were left out, by reason.
+
+    Example:
+        store = cagbert.load_kg(kg="entities.csv", store="store")
+        print(store.entities, store.dropped)
+    """
 
     triples: int
     entities: int
@@ -84,12 +98,20 @@ class StoreResult(Result[str]):
 
     def _tables(self) -> dict[str, Rows]:
         sizes = {"triples": self.triples, "entities": self.entities, "aliases": self.aliases}
-        return {"Graph": [sizes], "Dropped": [{"reason": why, "triples": count} for why, count in self.dropped.items()]}
+        dropped = [{"reason": reason, "triples": count} for reason, count in self.dropped.items()]
+        return {"Graph": [sizes], "Dropped": dropped}
 
 
 @dataclass(frozen=True, repr=False)
 class ShardsResult(Result[str]):
-    """`splits` has each one's `rows`, `rejected`, and the manifest's other counts. With no graph, `store` is None."""
+    """The shards that `inject` wrote. With no graph, `store` is None.
+
+    `splits` has each split's `rows`, `rejected` and the manifest's other counts.
+
+    Example:
+        shards = cagbert.inject(kg="entities.csv", train="posts.csv", split="8:1:1", output="shards")
+        print(shards.labels, shards.splits["train"]["rows_with_facts"])
+    """
 
     store: str | None
     task: str
@@ -98,17 +120,26 @@ class ShardsResult(Result[str]):
     warnings: list[str]
 
     def _tables(self) -> dict[str, Rows]:
-        shown = ("rows", "rejected", "rows_with_facts", "facts", "rows_truncated")
-        splits = [{"split": name, **{key: counts[key] for key in shown}} for name, counts in self.splits.items()]
-        return {f"Task: {self.task}": splits, "Warnings": [{"warning": warning} for warning in self.warnings]}
+        splits: Rows = []
+        for split, counts in self.splits.items():
+            shown = {key: counts[key] for key in ("rows", "rejected", "rows_with_facts", "facts", "rows_truncated")}
+            splits.append({"split": split, **shown})
+        warnings = [{"warning": warning} for warning in self.warnings]
+        return {f"Task: {self.task}": splits, "Warnings": warnings}
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Result[None]):
-    """A row for each candidate fact, with its `score` and `outcome`; and one for each mark, with its `kinds`."""
+    """What `explain` found: a dict for each candidate fact, with its `score` and `outcome`, and one for each mark.
+
+    Example:
+        for fact in cagbert.explain("周末想去泰山", store="store").facts:
+            print(fact["predicate"], fact["object"], fact["outcome"])
+    """
 
     facts: list[dict[str, Any]]
     marks: list[dict[str, Any]]
 
     def _tables(self) -> dict[str, Rows]:
-        return {"Facts": self.facts, "Marks": [mark | {"kinds": ", ".join(mark["kinds"])} for mark in self.marks]}
+        marks = [mark | {"kinds": ", ".join(mark["kinds"])} for mark in self.marks]
+        return {"Facts": self.facts, "Marks": marks}

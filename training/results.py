@@ -11,18 +11,28 @@ from training.tasks.metrics import scores_by_title
 
 @dataclass(frozen=True, repr=False)
 class RunResult(Result[str]):
-    """`metrics` is the content of its metrics.json."""
+    """The run that `train` or `distill` made. `metrics` is the content of its metrics.json.
+
+    Example:
+        run = cagbert.train("shards", output="run", layers=2, epochs=4)
+        print(run.metrics["dev"], run.metrics["best_epoch"])
+    """
 
     metrics: dict[str, Any]
 
     def _tables(self) -> dict[str, Rows]:
-        scores = [{"split": title, **found} for title, found in scores_by_title(self.metrics).items()]
-        return {"Scores": scores, "Seconds": [self.metrics["seconds"]]}
+        by_split = [{"split": title, **scores} for title, scores in scores_by_title(self.metrics).items()]
+        return {"Scores": by_split, "Seconds": [self.metrics["seconds"]]}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result[str]):
-    """`views` is as in its comparison.json. `table` has the rows of the summary's table."""
+    """What `compare` found. `views` is as in its comparison.json, and `table` has the rows of the summary's table.
+
+    Example:
+        comparison = cagbert.compare("shards", output="compared", quick=True)
+        print(list(comparison.views), comparison.table)
+    """
 
     views: dict[str, Any]
     run_to_use: str | None
@@ -34,7 +44,12 @@ class Comparison(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Result[str | None]):
-    """`mistakes` has the rows of errors.csv, the worst first. The others are as in evaluation.json."""
+    """What `evaluate` found. `mistakes` has the rows of errors.csv, the worst first. The rest is evaluation.json's.
+
+    Example:
+        evaluation = cagbert.evaluate("run", "posts.csv")
+        print(evaluation.scores["accuracy"], evaluation.mistakes["text"])
+    """
 
     scores: dict[str, float]
     labels: dict[str, dict[str, float]]
@@ -44,19 +59,25 @@ class Evaluation(Result[str | None]):
     calibration: dict[str, Any] | None = None
 
     def _tables(self) -> dict[str, Rows]:
-        labels = [{"label": label, **scores} for label, scores in self.labels.items()]
-        return {
-            "Scores": [self.scores],
-            "Labels": labels,
-            "Links": [{"type": name, **scores} for name, scores in self.links["types"].items()] if self.links else [],
-            "Precision against coverage": self.calibration["coverage"] if self.calibration else [],
-            "Mistakes": self.mistakes[: SHOWN_ROWS + 1].to_pylist(),
-        }
+        tables: dict[str, Rows] = {"Scores": [self.scores]}
+        tables["Labels"] = [{"label": label, **scores} for label, scores in self.labels.items()]
+        if self.links:
+            tables["Links"] = [{"type": name, **scores} for name, scores in self.links["types"].items()]
+        if self.calibration:
+            tables["Precision against coverage"] = self.calibration["coverage"]
+        # One more row than is shown makes the caption say that these are only the first.
+        tables["Mistakes"] = self.mistakes[: SHOWN_ROWS + 1].to_pylist()
+        return tables
 
 
 @dataclass(frozen=True, repr=False)
 class ExportResult(Result[str]):
-    """`path` is the ONNX file. `checked` says how far it agrees with torch, and `table` sets the two side by side."""
+    """The ONNX file that `export` wrote. `checked` says how far it agrees with torch, and `table` compares the two.
+
+    Example:
+        export = cagbert.export("student")
+        print(export.path, export.checked["same_answers"])
+    """
 
     checked: dict[str, Any]
     table: Rows
@@ -67,7 +88,12 @@ class ExportResult(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Predictions(Result[str | None]):
-    """`files` are those that were written, or a folder's parts, in input order."""
+    """What `predict` wrote. `files` has the one file, or a folder's parts in input order.
+
+    Example:
+        predictions = cagbert.predict("run", "posts.csv", output_dir="predicted")
+        print(predictions.rows, predictions.files)
+    """
 
     rows: int
     files: list[str]

@@ -1,1 +1,1 @@
-"""Plumbing that all three packages share. It knows nothing of graphs."""
+"""Plumbing that the commands share: settings, the command line, the console and the process."""
