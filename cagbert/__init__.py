@@ -1,18 +1,45 @@
 """BERT with a knowledge graph, from Python. Keywords are the commands' flags, and tables serve wherever files do.
 
-shards = cagbert.inject(kg="graph.spo", train=frame, output="out/shards")
-run = cagbert.train(shards, output="out/run", epochs=3)
-cagbert.Predictor(run).predict(new_frame)
+Example:
+    shards = cagbert.inject(kg="entities.csv", train="posts.csv", split="8:1:1", output="shards")
+    run = cagbert.train(shards, output="run")
+    cagbert.Predictor(run).predict(["周末想去泰山"])
 """
 
 import contextlib
 import sys
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cagbert import shadowing
-
 __version__ = "0.1.0"
+
+_PACKAGES = ("kg", "pipeline", "training", "cagbert")  # Each imports those before it.
+
+
+def _check_not_hidden(module: str) -> None:
+    """Raise an ImportError with advice if a user's own file hides one of our packages that `module` needs.
+
+    That happens easily, since their names are common ones.
+    """
+    root = Path(__file__).resolve().parents[1]
+    highest = _PACKAGES.index(module.partition(".")[0])
+    for package in _PACKAGES[: highest + 1]:
+        found = find_spec(package)
+        if not (found and found.origin):
+            continue
+        path = Path(found.origin)
+        if path.resolve().parents[1] == root:
+            continue
+        if found.submodule_search_locations:
+            path = path.parent
+        raise ImportError(
+            f"{path} hides the package `{package}`, which is a part of cagbert.\n"
+            f"Rename it, for example to my_{path.name}.",
+            name=package,
+        )
+
 
 if TYPE_CHECKING:
     from cagbert.api import compare as compare
@@ -33,26 +60,33 @@ if TYPE_CHECKING:
     from training.linker import Linker as Linker
     from training.predictor import Predictor as Predictor
 else:
-    # Each name's module, and the highest of our packages that it needs.
-    _HOMES = {
-        **dict.fromkeys(("CagbertError", "InputError"), ("kg.errors", "kg")),
-        **dict.fromkeys(("explain", "inject", "load_kg"), ("cagbert.api", "pipeline")),
-        **dict.fromkeys(("compare", "distill", "evaluate", "export", "predict", "train"), ("cagbert.api", "training")),
-        "Injector": ("pipeline.api", "pipeline"),
-        "InjectKnowledge": ("pipeline.beam.transforms", "pipeline"),
-        "Linker": ("training.linker", "training"),
-        "Predict": ("training.inference.transform", "training"),
-        "Predictor": ("training.predictor", "training"),
-        "load_shards": ("cagbert.hugging_face", "training"),
+    _MODULE_OF_NAME = {
+        "compare": "cagbert.api",
+        "distill": "cagbert.api",
+        "evaluate": "cagbert.api",
+        "explain": "cagbert.api",
+        "export": "cagbert.api",
+        "inject": "cagbert.api",
+        "load_kg": "cagbert.api",
+        "predict": "cagbert.api",
+        "train": "cagbert.api",
+        "load_shards": "cagbert.hugging_face",
+        "CagbertError": "kg.errors",
+        "InputError": "kg.errors",
+        "Injector": "pipeline.api",
+        "InjectKnowledge": "pipeline.beam.transforms",
+        "Predict": "training.inference.transform",
+        "Linker": "training.linker",
+        "Predictor": "training.predictor",
     }
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_MODULE_OF_NAME)
 
     def __getattr__(name: str) -> Any:
-        """A name's module is imported when the name is first used."""
-        if name not in _HOMES:
+        """Import a name's module when the name is first used."""
+        if name not in _MODULE_OF_NAME:
             raise AttributeError(f"module 'cagbert' has no attribute {name!r}")
-        module, package = _HOMES[name]
-        shadowing.check(package)
+        module = _MODULE_OF_NAME[name]
+        _check_not_hidden(module)
         return getattr(import_module(module), name)
 
     def __dir__() -> list[str]:
@@ -61,5 +95,5 @@ else:
     # In a notebook, Beam needs mending before a pipeline's first transform, which comes before `InjectKnowledge`.
     if {"apache_beam", "IPython"} <= sys.modules.keys():
         with contextlib.suppress(ImportError):
-            shadowing.check("pipeline")
+            _check_not_hidden("pipeline.beam")
             import_module("pipeline.beam")

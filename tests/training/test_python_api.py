@@ -24,12 +24,14 @@ TABLES = {
 
 
 def test_importing_is_lazy_and_the_command_has_a_version():
-    program = "import cagbert, sys; print({'torch', 'pyarrow', 'numpy', 'apache_beam'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout == b"set()\n"
+    program = "import cagbert, sys; print({'torch', 'pyarrow', 'numpy', 'apache_beam'} & set(sys.modules)); "
+    program += "cagbert.inject; print({'torch', 'scipy', 'numba', 'apache_beam'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout == b"set()\n" * 2
     shown = subprocess.run([sys.executable, "-m", "cagbert", "--version"], check=True, capture_output=True).stdout
     assert shown.decode() == f"cagbert {cagbert.__version__}\n"
     assert all(getattr(cagbert, name) for name in cagbert.__all__)
     refused(call(main, "trian"), "invalid choice")
+    refused(call(main, "load_kg"), "invalid choice")
     for name in COMMANDS:
         refused(call(main, name, "--no-such-flag"), f"See cagbert {name} --help")
 
