@@ -1,8 +1,6 @@
-"""From a call's keywords to a step's settings.
+"""The steps as functions, whose keywords are the fields of each step's settings.
 
-The pipeline's steps as functions. Each imports its step when it is called.
-
-The steps that make or use a run, as functions. Each imports its step when it is called.
+Each function imports its step only when it is called, so that injecting needs no torch, and training no Beam.
 """
 
 import functools
@@ -14,7 +12,16 @@ from kg.errors import InputError
 from pipeline.results import Explanation, ShardsResult, StoreResult
 from pipeline.settings import BeamOptions, ExplainSettings, InjectSettings, LoadGraphSettings, Runner, Sources, Splits
 from pipeline.support import cli
-from pipeline.support.settings import Settings, declared, describe, interpreted, named, public, read_written, suggestion
+from pipeline.support.settings import (
+    Settings,
+    arguments_by_name,
+    declared,
+    interpreted,
+    public,
+    read_written,
+    show_keywords,
+    suggestion,
+)
 from training.results import Comparison, Evaluation, ExportResult, Predictions, RunResult
 from training.settings import (
     CompareSettings,
@@ -25,113 +32,158 @@ from training.settings import (
     TrainSettings,
 )
 
-Keywords = ParamSpec("Keywords")
-Step = TypeVar("Step", bound=Settings)
-Returned = TypeVar("Returned")
+_Keywords = ParamSpec("_Keywords")
+_Step = TypeVar("_Step", bound=Settings)
+_Returned = TypeVar("_Returned")
 
 
-def taking(settings: Callable[Keywords, Step]) -> Callable[[Callable[[Step], Returned]], Callable[Keywords, Returned]]:
-    """For a function that takes `settings`: its callers give the fields, and may give tables for files."""
+def _taking(
+    settings: Callable[_Keywords, _Step],
+) -> Callable[[Callable[[_Step], _Returned]], Callable[_Keywords, _Returned]]:
+    """Decorate a function that takes `settings`, so that its callers give the fields, and may give tables for files."""
 
-    def decorate(run: Callable[[Step], Returned]) -> Callable[Keywords, Returned]:
+    def decorate(run: Callable[[_Step], _Returned]) -> Callable[_Keywords, _Returned]:
         @functools.wraps(run)
-        def with_keywords(*in_order: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
+        def with_keywords(*in_order: _Keywords.args, **keywords: _Keywords.kwargs) -> _Returned:
             with cli.as_our_errors(), tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
-                return run(_settings_from(settings, in_order, keywords, folder))
+                return run(_settings_of_call(settings, in_order, keywords, folder))
 
-        describe(with_keywords, settings)
+        show_keywords(with_keywords, settings)
         return with_keywords
 
     return decorate
 
 
-def _settings_from(settings: Any, in_order: tuple[Any, ...], keywords: dict[str, Any], folder: str) -> Any:
-    values, unknown = read_written(settings, named(settings, in_order, keywords))
-    if unknown:
-        beam_names = _beam_names(values.get("runner")) if issubclass(settings, Runner) else []
-        for name in sorted(unknown.keys() - set(beam_names)):
-            ours = [field.name for field in public(settings)]
-            raise InputError(f"unknown keyword {name}.{suggestion(name, ours) or suggestion(name, beam_names)}")
-        values["beam"] = BeamOptions.hold(values.get("beam", ())) + BeamOptions.hold(unknown)
-    return settings(**interpreted(settings, _with_tables_saved(settings, values, folder)))
-
-
-def _beam_names(runner: Any) -> list[str]:
-    from pipeline.beam.runner import names
-
-    return names(Runner(runner=runner))
-
-
-def _with_tables_saved(settings: Any, values: dict[str, Any], folder: str) -> dict[str, Any]:
-    """Each table becomes a file in `folder`, so that it is read exactly as a file is."""
+def _settings_of_call(settings: Any, in_order: tuple[Any, ...], keywords: dict[str, Any], folder: str) -> Any:
+    """Each table among the arguments becomes a file in `folder`, so that it is read exactly as a file is."""
+    arguments = arguments_by_name(settings, in_order, keywords)
+    values, others = read_written(settings, arguments)
+    if others:
+        _check_are_beam_options(settings, sorted(others), values.get("runner"))
+        values["beam"] = BeamOptions.hold(values.get("beam", ())) + BeamOptions.hold(others)
     fields = declared(settings)
-    if "input" in values and fields["input"].kind is Splits and isinstance(values["input"], Mapping):
-        from pipeline.readers.paths import split_named
+    if isinstance(values.get("input"), Mapping) and fields["input"].kind is Splits:
+        tables = values.pop("input")
+        values = _by_split(tables) | values
+    for name, value in values.items():
+        if fields[name].kind is Sources:
+            values[name] = _as_files(name, value, folder)
+    return settings(**interpreted(settings, values))
 
-        values = {split_named(name): table for name, table in values.pop("input").items()} | values
-    return {
-        name: _as_files(name, value, folder) if fields[name].kind is Sources else value
-        for name, value in values.items()
-    }
+
+def _check_are_beam_options(settings: type[Settings], keywords: list[str], runner: Any) -> None:
+    """Refuse a keyword that names no setting, unless the step runs on Beam and it is an option of the `runner`."""
+    beam_names = []
+    if issubclass(settings, Runner):
+        from pipeline.beam.runner import names
+
+        beam_names = names(Runner(runner=runner))
+    for keyword in keywords:
+        if keyword not in beam_names:
+            our_names = [field.name for field in public(settings)]
+            advice = suggestion(keyword, our_names) or suggestion(keyword, beam_names)
+            raise InputError(f"unknown keyword {keyword}.{advice}")
+
+
+def _by_split(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """The tables under our names of their splits, such as `dev` for `validation`."""
+    from pipeline.readers.paths import split_named
+
+    return {split_named(name): table for name, table in tables.items()}
 
 
 def _as_files(name: str, value: Any, folder: str) -> list[Any]:
+    """The paths of the setting `name`, whose `value` is a path, a table or a list of those."""
     from pipeline.readers.in_memory import as_table, saved
 
-    items = value if isinstance(value, list | tuple) and as_table(value) is None else [value]
-    return [
-        item if (table := as_table(item)) is None else saved(table, folder, f"{name}{number or ''}")
-        for number, item in enumerate(items)
-    ]
+    is_list_of_sources = isinstance(value, list | tuple) and as_table(value) is None
+    sources = value if is_list_of_sources else [value]
+    paths = []
+    for number, source in enumerate(sources):
+        table = as_table(source)
+        if table is None:
+            paths.append(source)
+        else:
+            paths.append(saved(table, folder, f"{name}{number or ''}"))
+    return paths
 
 
-@taking(InjectSettings)
+@_taking(InjectSettings)
 def inject(settings: InjectSettings) -> ShardsResult | Any:
     """Add a graph's facts to a dataset, and write shards for `train`. A table serves wherever a file does.
 
-    Returns `Shards`; with a `config`, a dict of them by dataset. Beam's options may also be given as keywords.
+    With a `config`, the result is a dict with each dataset's result. Beam's options may also be given as keywords.
+
+    Example:
+        shards = cagbert.inject(kg="entities.csv", train="posts.csv", split="8:1:1", output="shards")
+        print(shards.task, shards.splits["train"]["rows"])
     """
     from pipeline.inject import run
 
-    made = run(settings)
-    return made if settings.config else made[""]
+    by_dataset = run(settings)
+    if settings.config:
+        return by_dataset
+    return by_dataset[""]
 
 
-@taking(LoadGraphSettings)
+@_taking(LoadGraphSettings)
 def load_kg(settings: LoadGraphSettings) -> StoreResult:
-    """Load a graph into a store, which any number of jobs and runs can share. A table serves wherever a file does."""
+    """Load a graph into a store, which any number of jobs and runs can share. A table serves wherever a file does.
+
+    Example:
+        store = cagbert.load_kg(kg="entities.csv", store="store")
+        print(store.triples)
+    """
     from pipeline.load_kg import run
 
     return run(settings)
 
 
-@taking(ExplainSettings)
+@_taking(ExplainSettings)
 def explain(settings: ExplainSettings) -> Explanation:
-    """Show the names in a text, why each fact was kept or dropped, and the marks. Give a `store` or a `run`."""
+    """Show the names in a text, why each fact was kept or dropped, and the marks. Give a `store` or a `run`.
+
+    Example:
+        print(cagbert.explain("周末想去泰山", store="store"))
+    """
     from pipeline.explain import run
 
     return run(settings)
 
 
-@taking(TrainSettings)
+@_taking(TrainSettings)
 def train(settings: TrainSettings) -> RunResult:
-    """Fine-tune an encoder on shards. The same call resumes a run that was stopped, or finds it finished."""
+    """Fine-tune an encoder on shards. The same call resumes a run that was stopped, or finds it finished.
+
+    Example:
+        run = cagbert.train("shards", output="run", layers=2, epochs=4)
+        print(run.metrics["test"]["accuracy"])
+    """
     from training.train import run
 
     return run(settings)
 
 
-@taking(CompareSettings)
+@_taking(CompareSettings)
 def compare(settings: CompareSettings) -> Comparison:
-    """Find out whether the graph helps: train several views over several seeds, and judge each against `none`."""
+    """Find out whether the graph helps: train several views over several seeds, and judge each against `none`.
+
+    Example:
+        print(cagbert.compare("shards", output="compared", quick=True).summary)
+    """
     from training.compare import run
 
     return run(settings)
 
 
-@taking(PredictSettings)
+@_taking(PredictSettings)
 def predict(settings: PredictSettings) -> Predictions:
-    """Predict files or a table, into an `output` file or an `output_dir`. For results in memory, use `Predictor`."""
+    """Predict files or a table, into an `output` file or an `output_dir`. For results in memory, use `Predictor`.
+
+    Example:
+        predictions = cagbert.predict("run", "posts.csv", output="predictions.csv")
+        print(predictions.rows)
+    """
     from training.predict import run
 
     if not (settings.output or settings.output_dir):
@@ -139,25 +191,40 @@ def predict(settings: PredictSettings) -> Predictions:
     return run(settings)
 
 
-@taking(EvaluateSettings)
+@_taking(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Evaluation:
-    """Score a run on labelled files or a table, and list its mistakes. Without an `output`, nothing is written."""
+    """Score a run on labelled files or a table, and list its mistakes. Without an `output`, nothing is written.
+
+    Example:
+        evaluation = cagbert.evaluate("run", split="test")
+        print(evaluation.scores, evaluation.mistakes.to_pylist())
+    """
     from training.evaluate import run
 
     return run(settings)
 
 
-@taking(DistillSettings)
+@_taking(DistillSettings)
 def distill(settings: DistillSettings) -> RunResult:
-    """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run."""
+    """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
+
+    Example:
+        student = cagbert.distill("run", "shards", output="student")
+        print(student.metrics["parameters"])
+    """
     from training.distill import run
 
     return run(settings)
 
 
-@taking(ExportSettings)
+@_taking(ExportSettings)
 def export(settings: ExportSettings) -> ExportResult:
-    """Export a run to ONNX, for `backend="onnx"`. It is first checked against torch on real rows."""
+    """Export a run to ONNX, for `backend="onnx"`. It is first checked against torch on real rows.
+
+    Example:
+        cagbert.export("student")
+        cagbert.Predictor("student", backend="onnx").predict(["周末想去泰山"])
+    """
     from training.export import run
 
     return run(settings)

@@ -1,16 +1,14 @@
-"""The settings that decide a run's weights.
+"""What a user can set for the steps that make or use a run: the groups of settings, and each step's settings.
 
-The settings of each step that makes or uses a run. A step's docstring is its command's description.
-
-What the server takes, beside the run.
+The docstring of a step's settings is its command's description.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from kg.errors import InputError
-from pipeline.settings import SPLITS, ReadSettings, Runner, Sources
+from pipeline.settings import ReadSettings, Runner, Sources
 from pipeline.support.settings import (
     CommaList,
     Kind,
@@ -24,128 +22,246 @@ from pipeline.support.settings import (
 )
 from training.data.views import VIEWS, View
 
-BACKENDS = ("torch", "onnx")
-SMALL_STUDENT, THIN_STUDENT, TEACHER_STUDENT = STUDENTS = "small-albert", "thin", "teacher"
-STUDENTS_TOKENS = 2_000_000  # Of the unlabelled split.
-Given = dict[str, Any]  # The fields of the two classes below that the user gave.
+SMALL_STUDENT = "small-albert"
+THIN_STUDENT = "thin"
+TEACHER_STUDENT = "teacher"
+STUDENTS = (SMALL_STUDENT, THIN_STUDENT, TEACHER_STUDENT)
+STUDENTS_TOKENS = 2_000_000  # How much of the unlabelled split a student learns from by default.
+
+Given = dict[str, Any]  # The fields of `TrainingSettings` and `DistillationSettings` that the user gave.
+
+_CONTROLS = [name for name, view in VIEWS.items() if view.as_control]
+_ABOUT_RUN = "Use the run in this folder, which is the --output of train or distill."
+
+# The headings of advanced flags.
+_MODEL = "the model"
+_GRAPH = "learning from the graph"
+_OPTIMISING = "optimising"
+_SCORING = "scoring"
+_RUNNING = "running"
 
 
-class TrainingSettings(Settings, group="training (a flag that is given wins over the recipe)"):
-    """The defaults are the CAGBERT paper's. `training.trainer.defaults` chooses what a flag that isn't given means.
+class _Counts(Kind[tuple[int, ...], str | Sequence[int]]):
+    parsing: ClassVar = {"metavar": "20,50,100"}
+    wanted = "numbers of rows between commas, such as 20,50,100"
 
-    An earlier run is read with the default of each field that it lacks, so a new field's must be how those trained.
+    @staticmethod
+    def hold(value: Any) -> tuple[int, ...]:
+        if value == ():
+            return ()
+        counts = {int(count) for count in Kind.hold(value).split(",")}
+        if min(counts) < 1:
+            raise ValueError
+        return tuple(sorted(counts))
+
+
+class _Texts(Kind[tuple[tuple[str, ...], ...], Sequence[Sequence[str]]]):
+    """Rows of one text or two. Each use of the flag gives a row."""
+
+    parsing: ClassVar = {"action": "append", "nargs": "+"}
+
+    @staticmethod
+    def hold(value: Any) -> tuple[tuple[str, ...], ...]:
+        return tuple(map(tuple, value))
+
+
+class TrainingSettings(Settings, group=_OPTIMISING):
+    """The settings that decide a run's weights. They are stored in the run.
+
+    The declared defaults are the CAGBERT paper's. The trainer resolves what a flag that isn't given means under the
+    recipe, and `by_default` says that in help. A new field needs a migration, which gives earlier runs the value that
+    they trained with.
     """
 
     model: Pretrained[str | None] = setting(
-        "a hub name or a folder (default: the shards' tokenizer)", default=None, metavar="NAME"
-    )
-    layers: int | None = setting("keep only the encoder's first N layers", default=None, least=1)
-    head: str = setting("what turns the encoder's states into labels", default="linear", choices=("linear", "bigru"))
-    gru_size: int = setting("units in each direction of bigru", default=128, least=1)
-    knowledge: str = setting(
-        "how the model sees the graph (default: append; marks for NER; none with no graph)",
-        default="append",
-        choices=VIEWS,
-    )
-    epochs: int = setting("passes over the rows", default=5, least=1)
-    batch_size: int = setting("rows at once, over all processes (default: the recipe's)", default=32, least=1)
-    gradient_accumulation: int = setting("batches in a step", default=1, least=1)
-    learning_rate: float = setting("of the encoder (default: the recipe's)", default=5e-5, metavar="RATE", least=0)
-    warmup: float = setting("of the steps", default=0.1, least=0, most=1)
-    weight_decay: float = setting("of the matrices", default=0.01, metavar="RATE", least=0)
-    max_grad_norm: float = setting("0 turns clipping off", default=1.0, metavar="NORM", least=0)
-    dropout: float | None = setting("in the encoder and the head (default: the model's)", default=None, least=0, most=1)
-    seed: int = setting("of the row order, the new weights and dropout", default=0, least=0)
-    max_train_rows: int | None = setting("train on a seeded sample", default=None, least=1)
-    max_eval_rows: int | None = setting("score on a seeded sample of dev and of test", default=None, least=1)
-    max_dev_rows: int | None = setting("the same for dev alone, drawn by --seed", default=None, least=1)
-    steps_per_epoch: int | None = setting("default: one pass, or more for few rows", default=None, least=1)
-    # Format 1 had no such flag, and trained as `paper` does.
-    recipe: str | None = setting(
-        "auto (default) suits the steps and rates to the rows and the model; paper is batch 32 at 5e-5",
+        "Fine-tune this encoder, by its hub name or folder.",
         default=None,
+        by_default="that of the shards' tokenizer",
+        metavar="NAME",
+        group=_MODEL,
+    )
+    layers: int | None = setting(
+        "Keep only this many of the encoder's first layers.", default=None, by_default="all", least=1, group=_MODEL
+    )
+    head: str = setting(
+        "Turn the encoder's states into labels with this head. NER can't use bigru.",
+        default="linear",
+        choices=("linear", "bigru"),
+        group=_MODEL,
+    )
+    gru_size: int = setting("Give each direction of a bigru head this many units.", default=128, least=1, group=_MODEL)
+    knowledge: str = setting(
+        "Show the graph to the model in this view.",
+        default="append",
+        by_default="append; marks for NER; none if the graph is absent, or of no use to very few rows",
+        choices=VIEWS,
+        unlisted=_CONTROLS,  # Only a comparison has a use for them, since such a run can't predict.
+        group=_GRAPH,
+    )
+    epochs: int = setting(
+        "Train for this many passes over the rows.", default=5, by_default="5, lengthened for few rows", least=1
+    )
+    batch_size: int = setting(
+        "Read this many rows at once, over all processes.", default=32, by_default="the recipe's", least=1
+    )
+    gradient_accumulation: int = setting("Add up this many batches in each step.", default=1, least=1)
+    learning_rate: float = setting(
+        "Train the encoder at this peak rate.", default=5e-5, by_default="the recipe's", metavar="RATE", least=0
+    )
+    warmup: float = setting("Raise the learning rate over this share of the steps.", default=0.1, least=0, most=1)
+    weight_decay: float = setting(
+        "Decay the weight matrices, but not biases or norms, at this rate.", default=0.01, metavar="RATE", least=0
+    )
+    max_grad_norm: float = setting(
+        "Clip the gradient to this norm. With 0 it isn't clipped.", default=1.0, metavar="NORM", least=0
+    )
+    dropout: float | None = setting(
+        "Use this dropout in the encoder and the head.", default=None, by_default="the model's", least=0, most=1
+    )
+    seed: int = setting("Seed the row order, the new weights and dropout with this number.", default=0, least=0)
+    max_train_rows: int | None = setting(
+        "Train on a sample of this many rows.", default=None, by_default="all", least=1
+    )
+    max_eval_rows: int | None = setting(
+        "Score this many rows of dev and of test, the same for every seed.",
+        default=None,
+        by_default="all",
+        least=1,
+        group=_SCORING,
+    )
+    max_dev_rows: int | None = setting(
+        "Score this many rows of dev, which --seed draws.",
+        default=None,
+        by_default="as --max-eval-rows",
+        least=1,
+        group=_SCORING,
+    )
+    steps_per_epoch: int | None = setting(
+        "Make an epoch this many steps long.", default=None, by_default="one pass, or more for few rows", least=1
+    )
+    recipe: str | None = setting(
+        "Fill in the flags that aren't given: to suit the rows and the model (auto), or with batch 32 at 5e-5 (paper).",
+        default=None,
+        by_default="auto",
         choices=("auto", "paper"),
     )
-    head_learning_rate: float | None = setting("default: the recipe's", default=None, metavar="RATE", least=0)
-    view_learning_rate: float = setting("of the marks' vectors", default=2e-4, metavar="RATE", least=0)
-    freeze_embeddings: bool = setting("those of the words (default: the recipe's)", default=False, negatable=True)
-    attention_dropout: float | None = setting("default: the recipe's", default=None, least=0, most=1)
+    head_learning_rate: float | None = setting(
+        "Train the head at this peak rate.", default=None, by_default="the recipe's", metavar="RATE", least=0
+    )
+    view_learning_rate: float = setting(
+        "Train the marks' vectors at this peak rate.", default=2e-4, metavar="RATE", least=0
+    )
+    freeze_embeddings: bool = setting(
+        "Leave the word embeddings untrained.", default=False, by_default="the recipe's", negatable=True
+    )
+    attention_dropout: float | None = setting(
+        "Use this dropout in attention.", default=None, by_default="--dropout, or else the recipe's", least=0, most=1
+    )
     metric: str | None = setting(
-        "that chooses the best epoch and a verdict, such as macro_f1", default=None, metavar="NAME"
+        "Choose the best epoch, and judge a comparison, by this score, such as macro_f1.",
+        default=None,
+        by_default="the task's main one",
+        metavar="NAME",
+        group=_SCORING,
     )
     positive_label: str | None = setting(
-        "of two: the one that F1 is about, and in ranking the right answer (default there: the less common)",
+        "Of two labels, take this as the one that F1 is about, and in ranking as the right answer.",
         default=None,
+        by_default="by the labels' names; in ranking, the rarer",
         metavar="LABEL",
+        group=_SCORING,
     )
     class_weights: str = setting(
-        "balanced: each label weighs as much in the loss", default="none", choices=("none", "balanced")
+        "With balanced, make each label weigh as much in the loss.", default="none", choices=("none", "balanced")
     )
+    # None means that the flag wasn't given, so that the recipe decides.
     votes: bool | None = setting(
-        "add what the names' kinds alone say to the encoder's outputs (default: the recipe's)",
+        "Add what the names' kinds alone say to the encoder's outputs.",
         default=None,
+        by_default="the recipe's",
         negatable=True,
+        group=_GRAPH,
     )
-    graph_only: bool = setting("use no encoder: answer from the kinds of a text's names", default=False)
+    graph_only: bool = setting(
+        "Use no encoder, and answer from the kinds of a text's names.", default=False, group=_GRAPH
+    )
     kind_labels: str | None = setting(
-        "which kinds stand for which labels, as disease=Disease; then no labelled row is needed",
+        "Say which kinds stand for which labels, as disease=Disease. Then no labelled row is needed.",
         default=None,
         metavar="KIND=LABEL,…",
+        group=_GRAPH,
     )
-    no_unlabelled: bool = setting("don't learn from the shards' unlabelled split", default=False)
-    unlabelled_tokens: int = setting("how much of that split to learn from", default=100_000, least=1)
-    whole_words: bool = False  # No flag: every new NER run has it.
-    best_answer: bool = False  # No flag: unless a view is named, the run may answer as the graph alone, or a mix.
-    wrong_kinds: bool = False  # No flag: a comparison's control, whose unlabelled rows get each other's labels.
+    no_unlabelled: bool = setting("Don't learn from the shards' unlabelled split.", default=False, group=_GRAPH)
+    unlabelled_tokens: int = setting(
+        "Learn from about this many tokens of the unlabelled split.", default=100_000, least=1, group=_GRAPH
+    )
+    # The last three have no flag.
+    whole_words: bool = False  # Whether NER tags whole words, and not each token. Every new NER run does.
+    best_answer: bool = False  # Whether the run may answer as the graph alone, or a mix, where that is better.
+    wrong_kinds: bool = False  # Whether it is a comparison's control, whose unlabelled rows get each other's labels.
 
     @property
     def view(self) -> View:
-        """Not yet fitted to any rows."""
+        """The view that `knowledge` names, not yet fitted to any rows."""
         return VIEWS[self.knowledge]
 
     @property
     def as_control(self) -> str | None:
-        """The wrong knowledge that it is trained on, if it is a control."""
-        return "the kinds of other unlabelled rows" if self.wrong_kinds else self.view.as_control
+        """The wrong knowledge that the run is trained on, if it is a control."""
+        if self.wrong_kinds:
+            return "the kinds of other unlabelled rows"
+        return self.view.as_control
 
 
-class DistillationSettings(Settings, group="distillation"):
+class DistillationSettings(Settings, group="learning from the teacher"):
+    """The settings that decide a student's weights, beside `TrainingSettings`."""
+
     unlabelled: Locations = setting(
-        "shards whose train rows are learnt from the teacher alone", default=(), metavar="DIR"
+        "Also learn the rows of these shards, from the teacher alone.", default=(), metavar="DIR"
     )
-    temperature: float = setting("softens the outputs", default=2.0, metavar="T", least=0.1)
-    teacher_weight: float = setting("of a labelled row's loss", default=0.9, least=0, most=1)
+    temperature: float = setting("Soften both models' outputs by this factor.", default=2.0, metavar="T", least=0.1)
+    teacher_weight: float = setting(
+        "Give the teacher this share of a labelled row's loss, and the label the rest.", default=0.9, least=0, most=1
+    )
 
 
 def parts_of(values: dict[str, Any]) -> tuple[TrainingSettings, DistillationSettings]:
-    def values_of(part: type[Settings]) -> dict[str, Any]:
-        return {name: values.get(name) for name in declared(part)}
-
-    return TrainingSettings(**values_of(TrainingSettings)), DistillationSettings(**values_of(DistillationSettings))
-
-
-_ABOUT_RUN = "the --output of train or distill"
+    """The two groups of settings whose fields are among the `values`. Any other key is ignored."""
+    training: Given = {name: values.get(name) for name in declared(TrainingSettings)}
+    distillation: Given = {name: values.get(name) for name in declared(DistillationSettings)}
+    return TrainingSettings(**training), DistillationSettings(**distillation)
 
 
-class DeviceSettings(Settings):
-    device: str = setting("cpu, cuda, cuda:N or mps (default: cuda if there is one)", default="auto")
+class _DeviceSettings(Settings, group=_RUNNING):
+    device: str = setting(
+        "Run the model on cpu, cuda, cuda:N or mps.", default="auto", by_default="cuda if there is one, or else cpu"
+    )
 
 
-class FittingSettings(DeviceSettings):
+class _FittingSettings(_DeviceSettings, group=_RUNNING):
     """What every step that trains takes, beside `TrainingSettings`."""
 
-    shards: Location[str] = setting("the --output of inject", metavar="DIR", kw_only=False)
-    output: LocalFolder[Path] = setting("where the results go", metavar="DIR")
-    overwrite: bool = setting("replace a run with other settings that --output holds", default=False)
-    checkpoint_steps: int = setting("between checkpoints; each epoch ends with one too", default=1000, least=1)
+    shards: Location[str] = setting(
+        "Learn from the shards in this folder, which is the --output of inject.", metavar="DIR", kw_only=False
+    )
+    output: LocalFolder[Path] = setting("Write the run to this folder.", metavar="DIR")
+    overwrite: bool = setting("Replace a run with other settings that --output holds.", default=False)
+    checkpoint_steps: int = setting(
+        "Save a checkpoint every so many steps, and after each epoch.", default=1000, least=1
+    )
     precision: str = setting(
-        "of the matrix products (default: 16 bits on a GPU, float32 on a CPU)",
+        "Compute the matrix products in this precision.",
         default="auto",
+        by_default="16 bits on CUDA, or else float32",
         choices=("auto", "float32", "bfloat16"),
     )
 
 
-class TrainSettings(FittingSettings, TrainingSettings):
+class TrainSettings(
+    _FittingSettings,
+    TrainingSettings,
+    basic=("shards", "output", "overwrite", "model", "layers", "knowledge", "epochs", "graph_only", "kind_labels"),
+):
     """Fine-tune an encoder on shards.
 
     The same command resumes a run that was killed. For several GPUs, start it with
@@ -153,71 +269,77 @@ class TrainSettings(FittingSettings, TrainingSettings):
     """
 
 
-class Counts(Kind[tuple[int, ...], str | Sequence[int]]):
-    parsing = {"metavar": "20,50,100"}  # noqa: RUF012
-    wanted = "numbers of rows between commas, such as 20,50,100"
-
-    @staticmethod
-    def hold(value: Any) -> tuple[int, ...]:
-        counts = sorted(set(map(int, Kind.hold(value).split(",")))) if value != () else []
-        if counts and counts[0] < 1:
-            raise ValueError
-        return tuple(counts)
-
-
-class CompareSettings(FittingSettings, TrainingSettings, without=("graph_only", "knowledge", "no_unlabelled")):
+class CompareSettings(
+    _FittingSettings,
+    TrainingSettings,
+    basic=("shards", "output", "quick", "views", "seeds", "curve", "model", "layers"),
+    without=("graph_only", "knowledge", "no_unlabelled"),
+    about={
+        "output": "Write the comparison and its runs to this folder.",
+        "seed": "Count the seeds from this number.",
+        "kind_labels": "Say which kinds stand for which labels, as disease=Disease.",
+    },
+):
     """Find out whether the graph helps: train several views over several seeds, and judge each against none.
 
     The same command resumes where it stopped, and trains only what is missing after more views or seeds are asked for.
     """
 
-    views: CommaList = setting(f"default: those of {','.join(VIEWS)},unlabelled that suit the shards", default=())
-    seeds: int = setting("how many, from --seed on; raise it to add some", default=3, least=1)
-    curve: Counts = setting("also train on so many labelled rows, to chart the score against them", default=())
-    quick: bool = setting("a hint in seconds, from logistic regression", default=False)
+    views: CommaList = setting(
+        f"Train these views, out of {', '.join(VIEWS)} and unlabelled.",
+        default=(),
+        by_default="all that suit the shards",
+    )
+    seeds: int = setting("Train each view with this many seeds.", default=3, least=1)
+    curve: _Counts = setting("Also train on so many labelled rows, to chart the score against them.", default=())
+    quick: bool = setting(
+        "Give a hint in seconds, from logistic regression with one seed. Flags for the encoder then have no effect.",
+        default=False,
+    )
 
     def __post_init__(self) -> None:
         if self.curve and self.quick:
             raise InputError("--curve needs the encoder's scores, and --quick trains none.\nLeave one of them out.")
 
 
-class TeacherSettings(Settings):
-    teacher: LocalFolder[Path] = setting("a finished run", metavar="RUN", kw_only=False)
+class _TeacherSettings(Settings):
+    """A group of its own, so that Python takes the teacher before the shards."""
 
-
-_ABOUT_A_STUDENT = {
-    "layers": f"how many the student has (default: 1 for {SMALL_STUDENT} and {THIN_STUDENT}; else all)",
-    "head": f"what turns its states into labels (default: bigru for {SMALL_STUDENT}, but for NER; the teacher's for "
-    f"{THIN_STUDENT} and {TEACHER_STUDENT}; else linear)",
-    "gru_size": f"units in each direction of bigru (default: the teacher's for {THIN_STUDENT} and {TEACHER_STUDENT}; "
-    "else 128)",
-    "knowledge": "how the student sees the graph (default: as the teacher does)",
-    "learning_rate": f"default: 0.001 for {SMALL_STUDENT}, 0.0005 for {THIN_STUDENT}, and else the recipe's",
-    "freeze_embeddings": f"don't train the words' embeddings (default: on for {THIN_STUDENT}; else the recipe's)",
-    "metric": "the score that chooses the best epoch, such as macro_f1 (default: the teacher's)",
-    "positive_label": "of two labels, the one that F1 is about (default: the teacher's)",
-    "unlabelled_tokens": f"how much of the unlabelled split to learn from (default: {STUDENTS_TOKENS})",
-}
+    teacher: LocalFolder[Path] = setting("Learn from this finished run.", metavar="RUN", kw_only=False)
 
 
 class DistillSettings(
-    FittingSettings,
-    TeacherSettings,
+    _FittingSettings,
+    _TeacherSettings,
     DistillationSettings,
     TrainingSettings,
+    basic=("teacher", "shards", "output", "overwrite", "student", "layers", "knowledge", "epochs"),
     without=("graph_only", "kind_labels", "model", "votes"),
-    about=_ABOUT_A_STUDENT,
+    about={"layers": "Give the student this many layers."},
+    by_default={
+        "layers": f"1 for {SMALL_STUDENT} and {THIN_STUDENT}; else all",
+        "head": f"bigru for {SMALL_STUDENT}, but for NER; the teacher's for {THIN_STUDENT} and {TEACHER_STUDENT}; "
+        "else linear",
+        "gru_size": f"the teacher's for {THIN_STUDENT} and {TEACHER_STUDENT}; else 128",
+        "knowledge": "the teacher's",
+        "learning_rate": f"0.001 for {SMALL_STUDENT}; 0.0005 for {THIN_STUDENT}; else the recipe's",
+        "freeze_embeddings": f"on for {THIN_STUDENT}; else the recipe's",
+        "metric": "the teacher's",
+        "positive_label": "the teacher's",
+        "unlabelled_tokens": str(STUDENTS_TOKENS),
+    },
 ):
     """Train a small student on a finished run's outputs and on the labels. The student is an ordinary run.
 
-    The view defaults to the teacher's. The default student is a small ALBERT with a Bi-GRU head. For NER it is a thin
-    one: the teacher's first layer, made narrower.
+    The default student is a small ALBERT with a Bi-GRU head. For NER it is a thin one: the teacher's first layer, made
+    narrower.
     """
 
     student: Pretrained[str | None] = setting(
-        f"{SMALL_STUDENT} (default), {THIN_STUDENT} (default for NER), {TEACHER_STUDENT} to cut it down with --layers, "
-        "or a hub name or folder",
+        f"Train this student: {SMALL_STUDENT}, {THIN_STUDENT}, {TEACHER_STUDENT} (to cut it down with --layers), or an "
+        "encoder's hub name or folder.",
         default=None,
+        by_default=f"{SMALL_STUDENT}; {THIN_STUDENT} for NER",
         metavar="NAME",
     )
 
@@ -228,45 +350,60 @@ class DistillSettings(
             raise InputError("--output is the teacher's folder.\nGive the student a folder of its own.")
 
 
-class ExportSettings(Settings):
+class ExportSettings(Settings, basic=("run", "int8")):
     """Export a run to ONNX, for `--backend onnx`. It is first checked against torch on real rows."""
 
     run: LocalFolder[Path] = setting(_ABOUT_RUN, kw_only=False)
-    int8: bool = setting("quantise the weights: smaller and faster", default=False)
+    int8: bool = setting("Quantise the weights to 8 bits, for a smaller and often faster model.", default=False)
     shards: Location[str | None] = setting(
-        "the rows to check on (default: the run's shards)", default=None, metavar="DIR"
+        "Check the export on rows of these shards.", default=None, by_default="the run's", metavar="DIR"
     )
-    rows: int = setting("how many to check on", default=256, least=1)
+    rows: int = setting("Check the export on this many rows.", default=256, least=1)
 
 
-class LinkingSettings(Settings):
+class LinkingSettings(Settings, group="using the graph"):
+    """How a tagger's entities get their entries."""
+
     min_link_score: float | None = setting(
-        "give an entity no entry that scores less; 0 gives the best guess (default: chosen on dev's ids, or else 0.5)",
+        "Give a tagger's entity no entry that scores less than this. With 0 it gets the best guess.",
         default=None,
+        by_default="chosen on dev's ids, or else 0.5",
         least=0,
         most=1,
     )
 
 
-class LoadingSettings(DeviceSettings, LinkingSettings):
+class LoadingSettings(_DeviceSettings, LinkingSettings, group="using the graph"):
     """What every step that uses a finished run takes."""
 
     run: Location[str] = setting(_ABOUT_RUN, kw_only=False)
-    store: Location[str | None] = setting("use this store in place of the run's", default=None, metavar="DIR")
-    strict_store: bool = setting("refuse a graph that has changed since training", default=False)
-    backend: str = setting("onnx runs the latest export", default="torch", choices=BACKENDS)
+    store: Location[str | None] = setting(
+        "Use the graph in this store.", default=None, by_default="the run's", metavar="DIR"
+    )
+    strict_store: bool = setting("Refuse a graph that has changed since training.", default=False)
+    backend: str = setting(
+        "Run the model in torch, or run its latest export with onnx.",
+        default="torch",
+        choices=("torch", "onnx"),
+        group=_RUNNING,
+    )
 
 
-class EvaluateSettings(LoadingSettings, ReadSettings):
+class EvaluateSettings(LoadingSettings, ReadSettings, basic=("run", "input", "split", "output", "columns", "backend")):
     """Score a finished run on a labelled file, or on its own held-out rows, and show its mistakes."""
 
-    input: Sources = setting("labelled rows", default=(), kw_only=False)
-    split: str | None = setting("score this split of the run's own shards instead", default=None, choices=SPLITS[:3])
+    input: Sources = setting("Score the labelled rows of these files or folders.", default=(), kw_only=False)
+    split: str | None = setting(
+        "Score this split of the run's own shards, in place of --input.", default=None, choices=("train", "dev", "test")
+    )
     shards: Location[str | None] = setting(
-        "where those shards are now, if they were moved", default=None, metavar="DIR"
+        "With --split, find the run's shards in this folder, if they were moved.",
+        default=None,
+        metavar="DIR",
+        group="reading files",
     )
     output: LocalFolder[Path | None] = setting(
-        "a folder for the scores, every mistake, and a page that shows them", default=None, metavar="DIR"
+        "Write the scores, every mistake and a page that shows them to this folder.", default=None, metavar="DIR"
     )
 
     def __post_init__(self) -> None:
@@ -276,87 +413,114 @@ class EvaluateSettings(LoadingSettings, ReadSettings):
             raise InputError("--shards needs --split, to say which of their rows to score.")
 
 
-class TextArguments(Kind[tuple[tuple[str, ...], ...], Sequence[Sequence[str]]]):
-    parsing = {"action": "append", "nargs": "+"}  # noqa: RUF012
-
-    @staticmethod
-    def hold(value: Any) -> tuple[tuple[str, ...], ...]:
-        return tuple(map(tuple, value))
-
-
-class PredictSettings(LoadingSettings, ReadSettings, Runner):
+class PredictSettings(
+    LoadingSettings,
+    ReadSettings,
+    Runner,
+    group="the answers",
+    basic=("run", "input", "text", "output", "output_dir", "columns", "min_confidence", "backend"),
+    without=("label_separator", "span_offsets", "empty_lists"),  # They only say how labels are read.
+    about={
+        "label_names": "Name the tags that are written as numbers, so that a tagged row's tokens are joined as in "
+        "training.",
+        "runner": "With --output-dir, run the job on this Beam runner, such as DaskRunner. Beam's other options may be "
+        "given too.",
+    },
+):
     """Predict with a finished run, on files in any format that inject reads, or on texts.
 
     Each row gives one line of JSON, or one row of a table, in input order, with its label, its scores and the facts
     that the model saw. With --output-dir it runs as a Beam job, which uses every core or a cluster, and resumes.
     """
 
-    run: Location[str] = setting(_ABOUT_RUN, default="", kw_only=False)
-    input: Sources = setting("files or folders to predict; labels in them are ignored", default=(), kw_only=False)
-    text: TextArguments = setting("a text, or the two of a pair; may be repeated", default=())
+    run: Location[str] = setting(f"{_ABOUT_RUN} Only --config can do without it.", default="", kw_only=False)
+    input: Sources = setting(
+        "Predict the rows of these files or folders. Labels in them are ignored.", default=(), kw_only=False
+    )
+    text: _Texts = setting("Predict this text, or this pair of texts. The flag may be repeated.", default=())
     output: Location[str | None] = setting(
-        "a .csv, .tsv, .parquet or .xlsx file; else JSON Lines (default: standard output)", default=None, metavar="FILE"
+        "Write to this file: a table if it ends in .csv, .tsv, .parquet or .xlsx, and else JSON Lines.",
+        default=None,
+        by_default="the command's standard output",
+        metavar="FILE",
     )
     output_dir: Location[str | None] = setting(
-        "for a whole corpus: a folder of Parquet parts", default=None, metavar="DIR"
+        "Predict a whole corpus as a Beam job, into Parquet parts in this folder.", default=None, metavar="DIR"
     )
-    keep: CommaList = setting("with --output-dir: columns of the input to copy", default=())
-    top_k: int | None = setting("give only the N highest labels' scores (default: all)", default=None, least=1)
+    keep: CommaList = setting("With --output-dir, copy these columns of the input.", default=())
+    top_k: int | None = setting("Give only this many of the highest scores.", default=None, by_default="all", least=1)
     min_confidence: float = setting(
-        "leave out entities, and withhold labels, that are less likely than this to be right",
+        "Leave out entities, and withhold labels, that are less likely than this to be right.",
         default=0.0,
         least=0,
         most=1,
     )
-    pick: int | None = setting("keep only the N rows that are most worth labelling", default=None, least=1)
+    pick: int | None = setting("Keep only this many rows: those that are most worth labelling.", default=None, least=1)
     for_tool: str | None = setting(
-        "write pre-annotations for this tool", default=None, choices=("doccano", "label-studio"), spelling="for"
+        "Write pre-annotations for this labelling tool.",
+        default=None,
+        choices=("doccano", "label-studio"),
+        spelling="for",
     )
 
     def __post_init__(self) -> None:
-        fields, given = declared(PredictSettings), self.given()
         if not self.run:
-            raise InputError(f"--run is missing: {_ABOUT_RUN}.")
+            raise InputError("--run is missing: the --output of train or distill.")
         if bool(self.input) == bool(self.text):
             raise InputError("Give either --input or --text.")
-        if self.output_dir and (unfit := [name for name in ("text", "output", "pick", "for_tool") if given.get(name)]):
-            raise InputError(f"{fields[unfit[0]].flag} can't be used with --output-dir.\nLeave one of them out.")
-        if not self.output_dir and (unfit := [name for name in ("keep", *declared(Runner)) if given.get(name)]):
-            raise InputError(f"{fields[unfit[0]].flag} is for a job that writes a folder.\nGive --output-dir.")
+        if self.output_dir:
+            for_one_file = self._flags_given("text", "output", "pick", "for_tool")
+            if for_one_file:
+                raise InputError(f"{for_one_file[0]} can't be used with --output-dir.\nLeave one of them out.")
+        else:
+            for_a_job = self._flags_given("keep", *declared(Runner))
+            if for_a_job:
+                raise InputError(f"{for_a_job[0]} is for a job that writes a folder.\nGive --output-dir.")
+
+    def _flags_given(self, *names: str) -> list[str]:
+        given = self.given()
+        return [declared(PredictSettings)[name].flag for name in names if given.get(name)]
 
 
-class PredictCommandSettings(PredictSettings):
+class PredictCommandSettings(PredictSettings, group="scheduled jobs"):
     __doc__ = PredictSettings.__doc__
 
     config: Location[str | None] = setting(
-        "a jobs.toml, whose [predictions.NAME] tables are run; flags override it", default=None, metavar="FILE"
+        "Run the [predictions.NAME] tables of this jobs.toml. Flags override the file.", default=None, metavar="FILE"
     )
-    json: bool = setting("with --output-dir or --config: print the summary as JSON", default=False)
+    json: bool = setting("With --output-dir or --config, print the summary as JSON.", default=False)
 
     def __post_init__(self) -> None:
-        """Each job's settings are checked once jobs.toml has had its say."""
+        """Check nothing yet. Each job's settings are checked once the values of jobs.toml have been added."""
 
 
-class ServeSettings(LoadingSettings):
+class ServeSettings(LoadingSettings, group="limits of the server", basic=("run", "backend", "host", "port")):
     """Serve a finished run: POST /predict with {"texts": [text or [text, text], …]}.
 
     It also answers GET /health, /metrics and /openapi.json. There is no authentication, so it listens only on this
     machine unless --host says otherwise.
     """
 
-    host: str = setting("the address to listen on", default="127.0.0.1")
-    port: int = setting("0 takes any free one", default=8000)
-    max_body_bytes: int = setting("of a request", default=1 << 20, least=1)
-    max_texts: int = setting("in a request", default=256, least=1)
+    host: str = setting("Listen on this address.", default="127.0.0.1")
+    port: int = setting("Listen on this port, or with 0 on any free one.", default=8000)
+    max_body_bytes: int = setting("Refuse a request with a body of more bytes than this.", default=1 << 20, least=1)
+    max_texts: int = setting("Refuse a request with more texts than this.", default=256, least=1)
     batch_tokens: int = setting(
-        "that the model reads at once; other requests get their turn between batches", default=2048, least=1
+        "Let the model read about this many tokens at once. Other requests get their turn between batches.",
+        default=2048,
+        least=1,
     )
-    request_seconds: float = setting("that a client has to send a whole request", default=30, least=0.01, metavar="S")
+    request_seconds: float = setting(
+        "Give a client this long to send a whole request.", default=30, least=0.01, metavar="S"
+    )
     keep_alive_seconds: int = setting(
-        "that an idle connection stays open; give more than your proxy keeps its own", default=75, least=1, metavar="S"
+        "Keep an idle connection open this long, which should be longer than your proxy does.",
+        default=75,
+        least=1,
+        metavar="S",
     )
     stuck_seconds: float = setting(
-        "on one batch, after which /health says that the model is stuck", default=60, least=0.01, metavar="S"
+        "Make /health fail once one batch has taken this long.", default=60, least=0.01, metavar="S"
     )
-    stop_seconds: float = setting("that requests have to finish after SIGTERM", default=30, least=0, metavar="S")
-    store_seconds: float = setting("between looks for a rebuilt store", default=2, least=0.01, metavar="S")
+    stop_seconds: float = setting("Give requests this long to finish after SIGTERM.", default=30, least=0, metavar="S")
+    store_seconds: float = setting("Look for a rebuilt store this often.", default=2, least=0.01, metavar="S")

@@ -1,4 +1,4 @@
-"""What every command shares: flag parsing, and errors without a traceback."""
+"""What every command shares: parsing its flags, and reporting errors without a traceback."""
 
 import argparse
 import contextlib
@@ -14,15 +14,24 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from kg.errors import CagbertError, InputError
 from pipeline.support import console, process
-from pipeline.support.settings import REQUIRED, Setting, Settings, Switch, interpreted, public, suggestion
+from pipeline.support.settings import (
+    REQUIRED,
+    Setting,
+    Settings,
+    Switch,
+    basic_and_advanced,
+    declared,
+    interpreted,
+    suggestion,
+)
 
-Step = TypeVar("Step", bound=Settings)
-_EXTRA_OF_MODULE = {
-    **dict.fromkeys(("torch", "transformers", "safetensors", "sklearn"), "train"),
-    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "onnx"),
-    **dict.fromkeys(("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"), "serve"),
-    "dask": "dask",
-    "datasets": "datasets",
+_Step = TypeVar("_Step", bound=Settings)
+_MODULES_OF_EXTRA = {
+    "train": ("torch", "transformers", "safetensors", "sklearn"),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
+    "serve": ("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"),
+    "dask": ("dask",),
+    "datasets": ("datasets",),
 }
 
 
@@ -36,13 +45,16 @@ class Parser(argparse.ArgumentParser):
             epilog=f"example:\n  {console.command(name)} {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
+            add_help=False,
         )
+        self.add_argument("-h", "--help", action="help", help="Show this help and exit.")
 
     def parse_own(self, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         """This command's flags, and the words that are left."""
         return self.parse_known_args([respell(word, "-") for word in argv])
 
     def parse_all(self, argv: Sequence[str]) -> argparse.Namespace:
+        """This command's flags. Any other word is refused."""
         arguments, unknown = self.parse_own(argv)
         self.refuse(unknown)
         return arguments
@@ -55,44 +67,85 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}\nSee {self.prog} --help")
 
 
-class SettingsParser(Parser, Generic[Step]):
-    """A command whose flags are the fields of its settings, and whose description is their docstring."""
+class SettingsParser(Parser, Generic[_Step]):
+    """A command whose flags are the fields of its settings, and whose description is their docstring.
 
-    def __init__(self, name: str, settings: type[Step], example: str) -> None:
+    Its help lists the flags that a newcomer needs, and then the advanced ones by group.
+    """
+
+    def __init__(self, name: str, settings: type[_Step], example: str) -> None:
         super().__init__(name, inspect.cleandoc(settings.__doc__ or ""), example)
-        self._settings, groups = settings, dict[str, Any]({"": self})
-        for field in public(settings):
-            if field.kind.parsing is not None:
-                if field.group not in groups:
-                    groups[field.group] = self.add_argument_group(field.group)
-                groups[field.group].add_argument(field.flag, **_options_of(field))
+        self._settings = settings
+        basic, advanced = basic_and_advanced(settings)
+        self.usage = _usage(basic)
+        for field in basic:
+            self.add_argument(field.flag, **_argparse_options(field))
+        sections: dict[str, Any] = {}
+        for field in advanced:
+            if field.kind.parsing is None:
+                continue
+            title = f"advanced ({field.group})" if field.group else "advanced"
+            if title not in sections:
+                sections[title] = self.add_argument_group(title)
+            sections[title].add_argument(field.flag, **_argparse_options(field))
 
     def given(self, arguments: argparse.Namespace) -> dict[str, Any]:
-        return interpreted(self._settings, vars(arguments))
+        """The values of the flags that were given, in the order in which the settings declare them."""
+        values = {name: vars(arguments).get(name) for name in declared(self._settings)}
+        return interpreted(self._settings, values)
 
-    def settings(self, argv: Sequence[str]) -> Step:
-        return self._settings(**self.given(self.parse_all(argv)))
+    def settings(self, argv: Sequence[str]) -> _Step:
+        arguments = self.parse_all(argv)
+        return self._settings(**self.given(arguments))
 
 
-def _options_of(field: Setting) -> dict[str, Any]:
+def _usage(fields: list[Setting]) -> str:
+    """Only what a command line must have. argparse's own usage would list every flag."""
+    words = ["%(prog)s"]
+    for field in fields:
+        if field.positional:
+            words.append(field.name if field.default is REQUIRED else f"[{field.name}]")
+        elif field.default is REQUIRED:
+            words += [field.flag, field.metavar or field.name.upper()]
+    return " ".join([*words, "[options]"])
+
+
+def _argparse_options(field: Setting) -> dict[str, Any]:
     options: dict[str, Any] = {"help": field.help.replace("%", "%%"), **(field.kind.parsing or {})}
     if field.positional:
-        return options | {"metavar": None, "nargs": None if field.default is REQUIRED else "?"}
-    options |= {"dest": field.name, "required": field.default is REQUIRED, "default": None}
-    if field.kind is Switch:
-        return options | {"action": argparse.BooleanOptionalAction if field.negatable else "store_true"}
-    metavar = "{" + ",".join(field.choices) + "}" if field.choices else "SHARE" if field.is_share else field.metavar
-    return options | ({"metavar": metavar} if metavar else {})
+        if field.default is not REQUIRED:
+            options["nargs"] = "?"
+        return options
+    # The default is the settings' own, which must know whether the flag was given.
+    options.update(dest=field.name, required=field.default is REQUIRED, default=None)
+    if field.negatable:
+        options["action"] = argparse.BooleanOptionalAction
+    elif field.kind is Switch:
+        options["action"] = "store_true"
+    elif field.choices:
+        options["metavar"] = "{" + ",".join(field.offered) + "}"
+    elif field.is_share:
+        options["metavar"] = "SHARE"
+    elif field.metavar:
+        options["metavar"] = field.metavar
+    return options
 
 
 def describe_unknown(word: str, flags: Iterable[str]) -> str:
+    """The error for a word that a command doesn't take, with the one of its `flags` that was probably meant."""
     flag = respell(word, "-").split("=")[0]
-    return f"unknown flag {flag}.{suggestion(flag, flags)}" if flag.startswith("-") else f"unexpected argument {word}"
+    if not flag.startswith("-"):
+        return f"unexpected argument {word}"
+    return f"unknown flag {flag}.{suggestion(flag, flags)}"
 
 
 def respell(word: str, separator: str) -> str:
     """A flag with `separator` between the parts of its name. Any other word, and a flag's value, is unchanged."""
-    return re.sub(r"^--([\w-]+)(?==|$)", lambda flag: "--" + re.sub("[-_]", separator, flag[1]), word)
+    flag = re.match(r"--([\w-]+)(?==|$)", word)
+    if not flag:
+        return word
+    name = re.sub("[-_]", separator, flag[1])
+    return f"--{name}{word[flag.end() :]}"
 
 
 def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
@@ -102,20 +155,22 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
     def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may have no Chinese.
-        started_as_ours = run.__module__ in ("__main__", "pipeline.inspect_store")
-        started_as_ours |= os.path.basename(sys.argv[0]).partition("-")[0] == "cagbert"
-        if is_program := argv is None and started_as_ours:
+        # Another program that calls `main` keeps its process as it is.
+        owns_process = argv is None and (run.__module__ == "__main__" or console.was_started_as_command())
+        if owns_process:
             process.use_utf8()
             process.tune()
         if process.is_tuned() and run.__globals__["__package__"] == "pipeline":
             process.skip_optional_imports()
+        if argv is None:
+            argv = sys.argv[1:]
         try:
-            with _naming_extras():
-                status = run(list(sys.argv[1:] if argv is None else argv)) or 0
+            with _naming_missing_extras():
+                status = run(list(argv)) or 0
             sys.stdout.flush()
             return status
         except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
-            if is_program:
+            if owns_process:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (CagbertError, OSError, MemoryError) as failure:
             console.error(message_of(failure))
@@ -131,26 +186,31 @@ def command(run: Callable[[list[str]], Any]) -> Callable[..., int]:
 
 @contextlib.contextmanager
 def as_our_errors() -> Iterator[None]:
-    """For a program that calls us: what a command would report, as a `CagbertError`."""
+    """Raise what a command would report as a `CagbertError`, for a program that calls us."""
     try:
-        with _naming_extras():
+        with _naming_missing_extras():
             yield
     except OSError as failure:
-        raise (InputError if status_of(failure) == 2 else CagbertError)(message_of(failure)) from failure
+        if status_of(failure) == 2:
+            raise InputError(message_of(failure)) from failure
+        raise CagbertError(message_of(failure)) from failure
 
 
 @contextlib.contextmanager
-def _naming_extras() -> Iterator[None]:
+def _naming_missing_extras() -> Iterator[None]:
+    """Say which extra to install when one of its modules is missing."""
     try:
         yield
     except ModuleNotFoundError as failure:
-        if not (extra := _EXTRA_OF_MODULE.get(failure.name or "")):
-            raise
-        advice = f"In a checkout of cagbert, run: pip install '.[{extra}]'"
-        raise CagbertError(f"{failure.name} is not installed.\n{advice}") from failure
+        for extra, modules in _MODULES_OF_EXTRA.items():
+            if failure.name in modules:
+                advice = f"In a checkout of cagbert, run: pip install '.[{extra}]'"
+                raise CagbertError(f"{failure.name} is not installed.\n{advice}") from failure
+        raise
 
 
 def status_of(failure: Exception) -> int:
+    """The exit status: 2 if the user's input is at fault, and else 1."""
     return 2 if isinstance(failure, InputError | PermissionError | NotADirectoryError) else 1
 
 
