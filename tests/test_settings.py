@@ -1,16 +1,19 @@
 """A setting is declared once, and the command line, jobs.toml and Python all follow that declaration."""
 
 import inspect
+import re
 import subprocess
 import sys
 
 import pytest
 
 import cagbert
+from cagbert.__main__ import COMMANDS, main
+from docs.reference import flags as flags_page
 from pipeline import settings
 from pipeline.support import cli
 from pipeline.support.settings import CommaList, Settings, public, setting
-from tests.support import EXAMPLE, ROOT, read_json, shard_rows, triples, write
+from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, triples, write
 from training import settings as step_settings
 
 STEPS = {
@@ -85,7 +88,7 @@ def test_lines_come_from_a_list_or_a_file(injecting, tmp_path, out):
     assert read_json(out / "manifest.json")["settings"]["words"] == ["云计算 5", "数据库"]
 
 
-def test_released_spellings_of_keywords_mean_what_their_flags_do(injecting, job, out):
+def test_keywords_mean_what_their_flags_do(injecting, job, out):
     flags = ["--split", "8:1:1", "--max-facts", 1, "--no-marks", "--columns", "text,label", "--job_name", "nightly"]
     job("--train", EXAMPLE / "posts.csv", *flags)
     keywords = {"split": [8, 1, 1], "max-facts": "1", "no_marks": True, "columns": ["text", "label"], "sheet": False}
@@ -120,3 +123,43 @@ def test_a_command_lists_no_flag_that_it_refuses_and_its_own_defaults():
     assert "2000000" in for_a_student["unlabelled_tokens"]
     assert ("bigru" in for_a_student["head"], "teacher" in for_a_student["knowledge"]) == (True, True)
     assert "(default: linear)" in to_compare["head"]
+    to_predict = {field.name for field in public(step_settings.PredictSettings)}
+    assert {"label_separator", "span_offsets", "empty_lists"}.isdisjoint(to_predict)
+
+
+def help_of(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_with_an_example(command, capsys):
+    shown = help_of(command, capsys)
+    assert shown.startswith(f"usage: cagbert {command} ")
+    assert f"example:\n  cagbert {command} " in shown
+
+
+def test_help_shows_a_newcomers_flags_before_the_advanced_ones(capsys):
+    basic, advanced = help_of("train", capsys).split("\nadvanced", 1)
+    assert all(f"  {flag} " in basic for flag in ("--shards", "--output", "--model", "--epochs"))
+    assert "--warmup" not in basic
+    assert "--warmup" in advanced
+
+
+@pytest.mark.parametrize("step", [*STEPS.values(), step_settings.PredictCommandSettings, step_settings.ServeSettings])
+def test_each_flags_help_is_a_sentence(step):
+    assert [field.name for field in public(step) if not re.fullmatch(r"[A-Z].* .*\.", field.about)] == []
+
+
+@pytest.mark.parametrize(("command", "required"), [("train", []), ("distill", ["--teacher", "teacher"])])
+def test_the_controls_are_not_offered_as_views(command, required, capsys):
+    assert "shuffled" not in help_of(command, capsys) + getattr(cagbert, command).__doc__
+    result = call(main, command, *required, "--shards", "shards", "--output", "run", "--knowledge", "apend")
+    refused(result, "must be one of: none, append, kbert, cag, marks.")
+    assert step_settings.TrainingSettings(knowledge="shuffled").as_control
+
+
+def test_the_page_of_flags_is_up_to_date():
+    is_current = flags_page.PAGE.read_text("utf-8") == flags_page.page()
+    assert is_current, "docs/reference/flags.md is stale. Rewrite it with: python -m docs.reference.flags"
