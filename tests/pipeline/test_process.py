@@ -69,6 +69,11 @@ def test_no_slow_library_is_imported_before_a_command_needs_it(module):
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
 
 
+def test_only_the_dask_runner_needs_dask():
+    program = "import sys; sys.modules.update(dask=None, distributed=None); import pipeline.beam.runner"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_command_that_calls_another_can_still_import_what_that_one_skipped():
     program = (
         "from pipeline.support import process; from pipeline import cache; process.tune(); cache.main([]); import scipy"
