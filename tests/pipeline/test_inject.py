@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 
+import apache_beam as beam
 import pytest
 
 from pipeline import inject
@@ -37,7 +38,7 @@ def test_the_example_runs_with_no_other_flag(tmp_path, monkeypatch, hub):
 def test_the_manifest_keeps_the_contract(job, out):
     job("--input", EXAMPLE)
     manifest = read_json(out / "manifest.json")
-    assert (manifest["format_version"], manifest["task"]) == (3, "single")
+    assert (manifest["format_version"], manifest["task"]) == (4, "single")
     assert manifest["labels"] == sorted(["美食", "旅行", "文学", "科技"])
     assert {"triples", "entities", "dropped"} <= manifest["graph"].keys()
     assert min(manifest["seconds"]["graph"], manifest["seconds"]["injection"]) > 0
@@ -197,8 +198,17 @@ def test_bad_input_is_refused_and_the_earlier_output_stays_whole(job, out, tmp_p
     assert snapshot(out) == before
 
 
-def test_beams_own_options_pass_through(job):
-    job("--input", EXAMPLE, "--job-name", "nightly", "--direct_running_mode=multi_threading")
+def test_beams_own_options_pass_through(job, monkeypatch):
+    received, run = [], beam.Pipeline.run
+
+    def noting(pipeline, *arguments, **keywords):
+        options = pipeline.options.get_all_options()
+        received.append((options["job_name"], "ours" in (options["experiments"] or ())))
+        return run(pipeline, *arguments, **keywords)
+
+    monkeypatch.setattr(beam.Pipeline, "run", noting)
+    job("--input", EXAMPLE, "--job-name", "nightly", "--direct_running_mode=multi_threading", "--experiments=ours")
+    assert set(received) == {("nightly", True)}
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "tokenizer.json", "manifest.json", "train/mine.parquet"])
