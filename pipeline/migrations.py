@@ -8,7 +8,7 @@ _DEFAULTS_OF_FORMAT_2 = {"max_length": 256, "facts_per_entity": 2, "select": "re
 
 
 def _injection_settings(settings: Fields) -> Fields:
-    """Shards and runs both keep these, and had the same ones in formats 1 to 3."""
+    """Migrate the injection settings, which shards and runs both keep, and which were alike in formats 1 to 3."""
     settings["block_names"] = settings.pop("blocked_names")
     return {"prefer_predicates": [], "marks": False} | settings
 
@@ -24,6 +24,12 @@ def _shards_3_to_4(manifest: Fields) -> Fields:
     if graph is not None:
         version = graph.pop("format_version", 1)
         graph = migrate(graph, version, STORE)
+    # These keys were added without a new format, so any earlier manifest may lack them.
+    manifest["seconds"].setdefault("compiling", 0)
+    for source in manifest["sources"]:
+        for receipt in source["units"]:
+            receipt.setdefault("first", None)
+            receipt.setdefault("label_counts", [])
     return manifest | {"graph": graph, "settings": _injection_settings(manifest["settings"])}
 
 

@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
+from pipeline.shards import read_manifest
 from tests.support import (
     EXAMPLE,
+    ROOT,
     example_rows,
     json_lines,
     shard_rows,
@@ -88,3 +90,9 @@ def test_a_damaged_file_is_noticed_and_mended(job, out, tmp_path, pattern):
     path.write_bytes(path.read_bytes()[:-5])
     assert path.name in outcome(job(*flags))["reasons"][0]
     assert all(data == good[name][0] for name, (data, _) in snapshot(out).items() if name != "manifest.json")
+
+
+def test_an_earlier_manifest_is_read_with_the_keys_of_todays():
+    manifest = read_manifest(str(ROOT / "tests/samples/shards-v1"))
+    [receipt] = manifest.sources[0].units
+    assert (manifest.seconds["compiling"], receipt["first"], receipt["label_counts"]) == (0, None, [])
