@@ -1,8 +1,6 @@
-"""What the pipeline hands to the trainer: Parquet shards and their manifest.
+"""What the pipeline hands to the trainer: Parquet shards of injected rows, and the manifest.json that lists them.
 
-The shard format: the columns of a Parquet file of injected rows.
-
-manifest.json: what an output folder holds. It is written last, and is the only sign that a job finished.
+The manifest is written last, and is the only sign that a job finished.
 """
 
 import contextlib
@@ -22,36 +20,61 @@ from pipeline.settings import SPLITS, TASKS
 from pipeline.storage import folders, fs
 from pipeline.support import console
 
-_WORDS = ("subject", "predicate", "object")
-FACT_SPANS = ("mention_start", "mention_end", "predicate_start", "object_start", "object_end")
+FORMAT_VERSION = 4
+MANIFEST = "manifest.json"
+TOKENIZER = "tokenizer.json"
+REJECTED = "rejected.jsonl"
+REPORT = "report.html"
+GRAPH_NAMES = "graph-names.parquet"  # It lies only beside an unlabelled split with marks.
+SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT, GRAPH_NAMES)
+SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
+_REDO = "Inject again to rewrite the folder."
+
+_COLUMNS = (
+    *("id", "qid", "text_a", "text_b", "label"),
+    *("facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash"),
+)
+_TRIPLE = ("subject", "predicate", "object")
+_MENTION_PLACE = ("field", "start", "end")
+_MENTION_TOKENS = ("mention_start", "mention_end")
+FACT_SPANS = (*_MENTION_TOKENS, "predicate_start", "object_start", "object_end")
 FACT = pa.struct(
-    pa.field(name, pa.string() if name in _WORDS else pa.int32(), nullable=False)
-    for name in ("field", "start", "end", *_WORDS, *FACT_SPANS)
+    [
+        *(pa.field(name, pa.int32(), nullable=False) for name in _MENTION_PLACE),
+        *(pa.field(name, pa.string(), nullable=False) for name in _TRIPLE),
+        *(pa.field(name, pa.int32(), nullable=False) for name in FACT_SPANS),
+    ]
 )
 MARK = pa.struct(
     [
-        *(pa.field(name, pa.int32(), nullable=False) for name in ("field", "start", "end", *FACT_SPANS[:2])),
+        *(pa.field(name, pa.int32(), nullable=False) for name in _MENTION_PLACE + _MENTION_TOKENS),
         pa.field("kinds", pa.list_(pa.string()), nullable=False),
     ]
 )
-_PACKED = ["input_ids.list.element", *(f"facts.list.element.{name}" for name in ("field", "start", "end", *FACT_SPANS))]
-_PACKED += [f"marks.list.element.{field.name}" for field in MARK if field.name != "kinds"]
-_PACKED += ["offsets.list.element.start", "offsets.list.element.end"]
-_PACKED += ["label.list.element.start", "label.list.element.end", "text_length"]
-_REPEATED = [
+
+# Parquet's paths of the columns that are stored as differences, and of those that are stored with a dictionary.
+_DELTA_ENCODED = [
+    "input_ids.list.element",
+    *(f"facts.list.element.{name}" for name in _MENTION_PLACE + FACT_SPANS),
+    *(f"marks.list.element.{name}" for name in _MENTION_PLACE + _MENTION_TOKENS),
+    "offsets.list.element.start",
+    "offsets.list.element.end",
+    "label.list.element.start",
+    "label.list.element.end",
+    "text_length",
+]
+_DICTIONARY_ENCODED = [
     "label",
     "label.list.element.type",
     "marks.list.element.kinds.list.element",
-    *(f"facts.list.element.{name}" for name in _WORDS),
+    *(f"facts.list.element.{name}" for name in _TRIPLE),
 ]
-_READ = ("id", "qid", "text_a", "text_b", "label")
-_ORDER = (*_READ, "facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash")
 
 
 def list_column(offsets: Array, values: pa.Array) -> pa.Array:
     """Lists whose elements are never null, which Parquet writes a third faster."""
-    kind = pa.list_(pa.field("element", values.type, nullable=False))
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values, kind)
+    list_type = pa.list_(pa.field("element", values.type, nullable=False))
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values, list_type)
 
 
 def struct_column(parts: dict[str, pa.Array]) -> pa.Array:
@@ -63,34 +86,26 @@ def struct_column(parts: dict[str, pa.Array]) -> pa.Array:
 def to_table(columns: dict[str, pa.Array]) -> pa.Table:
     """The columns in their fixed order. A single text has a null `text_b`."""
     columns = {"text_b": pa.nulls(len(columns["text_a"]), pa.string()), **columns}
-    return pa.table({name: columns[name] for name in _ORDER if name in columns})
+    return pa.table({name: columns[name] for name in _COLUMNS if name in columns})
 
 
 def write_shard(path: str, table: pa.Table) -> str:
     """Write a shard, and return its SHA-256. The job forces all its shards to disk at its end."""
     # Compressing text or token ids would cost more time than writing them takes. Type ids shrink at no cost.
     with fs.create(path, durable=False) as file:
+        sink = fs.HashingWriter(file)
         pq.write_table(
             table,
-            sink := fs.HashingWriter(file),
-            use_dictionary=_REPEATED,
+            sink,
+            use_dictionary=_DICTIONARY_ENCODED,
             data_page_size=1 << 17,  # So that a page is still in the processor's cache when it is hashed and written.
             write_statistics=False,
             store_schema=False,  # So that dictionary arrays are read back as plain strings.
             write_batch_size=1 << 13,
             compression={"token_type_ids.list.element": "zstd"},
-            column_encoding=dict.fromkeys(_PACKED, "DELTA_BINARY_PACKED"),
+            column_encoding=dict.fromkeys(_DELTA_ENCODED, "DELTA_BINARY_PACKED"),
         )
     return sink.digest.hexdigest()
-
-
-FORMAT_VERSION = 4
-MANIFEST, TOKENIZER, REJECTED = "manifest.json", "tokenizer.json", "rejected.jsonl"
-REPORT = "report.html"
-GRAPH_NAMES = "graph-names.parquet"  # Only beside an unlabelled split with marks.
-SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT, GRAPH_NAMES)
-SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
-_REDO = "Inject again to rewrite the folder."
 
 
 @dataclass(frozen=True)
@@ -122,9 +137,11 @@ class Source:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a folder of shards holds; docs/formats.md describes each field."""
+
     fingerprint: str
     task: str
-    texts: int  # In a row: 1, or 2 for a pair.
+    texts: int  # How many a row has: 1, or 2 for a pair.
     labels: list[str]
     tokenizer: str
     settings: dict[str, Any]
@@ -148,21 +165,26 @@ class Manifest:
 
     def unlearnable(self) -> list[str]:
         """Warnings of labels that no model trained on these shards can get right."""
-        found: dict[str, set[str]] = {split: set() for split in self.splits}
+        labels_by_split: dict[str, set[str]] = {split: set() for split in self.splits}
         for source in self.sources:
-            found[source.split].update(label for unit in source.units for label in unit["labels"])
-        warnings = [
-            f"{split} has labels that train lacks, and that can't be learnt: {console.listed(sorted(unseen))}."
-            for split, labels in found.items()
-            if found.get("train") and (unseen := labels - found["train"])
-        ]
-        if rows := self.total("rows_with_overlapping_spans"):
+            for receipt in source.units:
+                labels_by_split[source.split].update(receipt["labels"])
+        train_labels = labels_by_split.get("train", set())
+        warnings = []
+        for split, labels in labels_by_split.items():
+            unseen = sorted(labels - train_labels)
+            if train_labels and unseen:
+                listed = console.listed(unseen)
+                warnings.append(f"{split} has labels that train lacks, and that can't be learnt: {listed}.")
+        rows = self.total("rows_with_overlapping_spans")
+        if rows:
             warnings.append(f"{rows:,} rows have overlapping spans. A word gets one tag, so only one can be learnt.")
         return warnings
 
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of every listed file, by its relative path."""
-        return {**self.files, **{file.path: file.sha256 for split in self.splits.values() for file in split.files}}
+        shards = {file.path: file.sha256 for split in self.splits.values() for file in split.files}
+        return self.files | shards
 
 
 def write_manifest(folder: str, manifest: Manifest) -> None:
@@ -174,15 +196,16 @@ def read_manifest(folder: str) -> Manifest:
     if not fs.is_file(path):
         advice = f"Make them with {console.command('inject')}."
         raise InputError(f"{folder} holds no finished shards ({MANIFEST} is missing).\n{advice}")
-    return read_versioned(path, fs.read(path), FORMAT_VERSION, _build, _REDO, migrations.SHARDS)
+    return read_versioned(path, fs.read(path), FORMAT_VERSION, _checked_manifest, _REDO, migrations.SHARDS)
 
 
-def _build(fields: dict[str, Any]) -> Manifest:
-    splits = {
-        name: Split(**{**split, "files": [ShardFile(**file) for file in split["files"]]})
-        for name, split in fields.pop("splits").items()
-    }
-    manifest = Manifest(**{**fields, "sources": [Source(**source) for source in fields["sources"]]}, splits=splits)
+def _checked_manifest(fields: dict[str, Any]) -> Manifest:
+    splits = {}
+    for name, split in fields.pop("splits").items():
+        files = [ShardFile(**file) for file in split.pop("files")]
+        splits[name] = Split(**split, files=files)
+    sources = [Source(**source) for source in fields.pop("sources")]
+    manifest = Manifest(**fields, sources=sources, splits=splits)
     if {*manifest.files, GRAPH_NAMES} != set(SIDECAR_FILES) or not splits or not set(splits) <= set(SPLITS):
         raise ValueError("its lists of files are not whole")
     for name, split in splits.items():
@@ -203,9 +226,11 @@ def read_verified(folder: str, relative: str, sha256: str) -> bytes:
     path = fs.join(folder, relative)
     for place in (path, spare_path(folder, sha256)):
         with contextlib.suppress(FileNotFoundError):
-            if hashlib.sha256(data := fs.read(place)).hexdigest() == sha256:
+            data = fs.read(place)
+            if hashlib.sha256(data).hexdigest() == sha256:
                 return data
     if read_manifest(folder).hashes().get(relative) != sha256:
         raise InputError(f"{folder} was injected again while it was being read.\nRun the command again.")
-    problem = f"is damaged: its hash is not the one in {MANIFEST}" if fs.is_file(path) else "is missing"
-    raise InputError(f"{path} {problem}.\n{_REDO}")
+    if not fs.is_file(path):
+        raise InputError(f"{path} is missing.\n{_REDO}")
+    raise InputError(f"{path} is damaged: its hash is not the one in {MANIFEST}.\n{_REDO}")

@@ -8,9 +8,10 @@ import sys
 from pipeline.support import process
 
 # Importing Beam warns that Google Cloud's libraries are absent, which no job here uses, and so sets up the root logger.
-# And the garbage collector would take a third of the import's time, to find nothing.
-_silencer, _collecting = logging.NullHandler(), gc.isenabled()
+_silencer = logging.NullHandler()
 logging.root.addHandler(_silencer)
+# The garbage collector would take a third of the import's time, to find nothing.
+_was_collecting = gc.isenabled()
 gc.disable()
 try:
     importlib.import_module("apache_beam")
@@ -18,7 +19,7 @@ finally:
     logging.root.removeHandler(_silencer)
     if process.is_tuned():
         gc.freeze()
-    if _collecting:
+    if _was_collecting:
         gc.enable()
 
 

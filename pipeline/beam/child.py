@@ -25,22 +25,23 @@ def _die_with_parent() -> None:
 
 
 def _on_thread_failure(failure: threading.ExceptHookArgs) -> None:
-    """When a worker process dies, only the thread that waits for it notices."""
+    """End the job if a worker process has died, which only the thread that waits for it notices."""
     if failure.thread and failure.thread.name == "run_worker":
-        _leave(1, str(UnitError(f"A worker process died ({failure.exc_value}). Did it run out of memory?\n{RESUME}")))
+        error = UnitError(f"A worker process died ({failure.exc_value}). Did it run out of memory?\n{RESUME}")
+        _leave(1, str(error))
 
 
 def _listen_on_loopback() -> None:
     """Beam's local runner binds its servers to every interface, with no authentication, and has no option for it."""
     new_server = grpc.server
 
-    def server(*arguments: Any, **options: Any) -> Any:
-        made = new_server(*arguments, **options)
-        bind = made.add_insecure_port
-        made.add_insecure_port = lambda address: bind(address.replace("[::]", "localhost"))
-        return made
+    def new_loopback_server(*arguments: Any, **options: Any) -> Any:
+        server = new_server(*arguments, **options)
+        bind = server.add_insecure_port
+        server.add_insecure_port = lambda address: bind(address.replace("[::]", "localhost"))
+        return server
 
-    grpc.server = server
+    grpc.server = new_loopback_server
 
 
 def main() -> None:
