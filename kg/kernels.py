@@ -1,4 +1,4 @@
-"""The decorator for compiled kernels, and a clock that leaves their compiling out."""
+"""The decorator for compiled kernels, and a stopwatch that times their compiling apart from their work."""
 
 import contextlib
 import functools
@@ -17,7 +17,8 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compile_lock = threading.Lock()
-_spent: list[float] = []
+_compile_timer: Any = None  # numba's own, once a kernel has been called.
+_workers_compiling: list[float] = []
 
 
 def kernel(function: Function) -> Function:
@@ -42,16 +43,34 @@ def importing_meanwhile() -> Iterator[None]:
 
 
 def seconds_compiling() -> float:
-    """So far, in this process or waiting for workers that did. Loading machine code from disk doesn't count."""
-    return sum(_spent)
+    """How long this process has compiled, or waited for workers that did. Loading machine code doesn't count."""
+    seconds = sum(_workers_compiling, 0.0)
+    if _compile_timer and _compile_timer.done:
+        seconds += _compile_timer.duration
+    return seconds
 
 
 def count_as_compiling(seconds: float) -> None:
-    _spent.append(seconds)
+    """Record that this process has waited so long for its workers to compile."""
+    _workers_compiling.append(seconds)
 
 
-def clock() -> float:
-    return time.perf_counter() - seconds_compiling()
+class Stopwatch:
+    """Divides the time since it was made into compiling and working.
+
+    A machine's first job compiles for half a minute. What a job cost is stored, and every run that is trained from
+    it reports that cost, so it mustn't include the compiling.
+    """
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+        self.compiled_before = seconds_compiling()
+
+    def compiling(self) -> float:
+        return seconds_compiling() - self.compiled_before
+
+    def working(self) -> float:
+        return time.perf_counter() - self._started - self.compiling()
 
 
 class _LazyKernel:
@@ -64,14 +83,11 @@ class _LazyKernel:
     def __call__(self, *arguments: Any) -> Any:
         module = self.function.__globals__
         with _compile_lock:
-            lazy = {name: value for name, value in module.items() if isinstance(value, _LazyKernel)}
-            module.update(
-                {
-                    name: _compiled(value.function)
-                    for name, value in lazy.items()
-                    if value.function.__globals__ is module
-                }
-            )
+            compiled = {}
+            for name, value in list(module.items()):
+                if isinstance(value, _LazyKernel) and value.function.__globals__ is module:
+                    compiled[name] = _compiled(value.function)
+            module.update(compiled)  # All at once, since they call each other.
         return module[self.function.__name__](*arguments)
 
 
@@ -84,36 +100,43 @@ def _compiled(function: Callable[..., Any]) -> Any:
     try:
         compiled = numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        if not (folder := _own_temporary_folder()) or folder == numba.config.CACHE_DIR:
+        folder = _private_temporary_folder()
+        if not folder or folder == numba.config.CACHE_DIR:
             return numba.njit(function, **options)
         numba.config.CACHE_DIR = folder
         return _compiled(function)
-    if not os.access(shipped := Path(function.__code__.co_filename).with_name("__pycache__"), os.W_OK):
+    shipped = Path(function.__code__.co_filename).with_name("__pycache__")
+    if not os.access(shipped, os.W_OK):
         _copy_compiled(shipped, Path(compiled.stats.cache_path))
     return compiled
 
 
-def _own_temporary_folder() -> str | None:
-    """numba's cache holds pickles, so no other user may be able to write there."""
+def _private_temporary_folder() -> str | None:
+    """A folder for numba's cache that no other user can write to, since the cache holds pickles."""
     with contextlib.suppress(OSError):
-        (folder := Path(tempfile.gettempdir(), f"cagbert-kernels-{os.getuid()}")).mkdir(0o700, exist_ok=True)
-        found = folder.lstat()
-        return str(folder) if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700 else None
+        folder = Path(tempfile.gettempdir(), f"cagbert-kernels-{os.getuid()}")
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
+            return str(folder)
     return None
 
 
 @functools.cache
 def _copy_compiled(shipped: Path, used: Path) -> None:
-    """numba reads a cache only where it can write, so it would pass over one in a read-only install."""
+    """Copy the cache of a read-only install to the one in use, since numba reads a cache only where it can write."""
     with contextlib.suppress(OSError):
         for source in sorted(shipped.glob("*.nb[ci]"), key=lambda path: path.suffix):  # An index after its code.
-            if not (target := used / source.name).exists() or target.stat().st_mtime < source.stat().st_mtime:
-                shutil.copyfile(source, draft := used / f"{source.name}.{uuid.uuid4().hex}")
+            target = used / source.name
+            if not target.exists() or target.stat().st_mtime < source.stat().st_mtime:
+                draft = used / f"{source.name}.{uuid.uuid4().hex}"
+                shutil.copyfile(source, draft)
                 draft.replace(target)
 
 
 @functools.cache
 def _define_prefetch() -> None:
+    """Have numba compile a call of `prefetch` to LLVM's instruction."""
     from llvmlite import ir
     from numba import extending, types
     from numba.core import cgutils
@@ -121,30 +144,24 @@ def _define_prefetch() -> None:
     @extending.intrinsic
     def instruction(_: Any, values: Any, index: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-            address = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
-            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-            builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
+            array = context.make_array(values)(context, builder, arguments[0])
+            address = builder.gep(array.data, [arguments[1]])
+            hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # For reading, into every cache, and as data.
+            signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+            function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+            builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *hints])
 
         return types.void(values, types.int64), generate
 
-    extending.overload(prefetch, inline="always")(
-        lambda values, index: lambda values, index: instruction(values, index)
-    )
+    @extending.overload(prefetch, inline="always")
+    def implementation(values, index):  # type: ignore[no-untyped-def]  # numba wants the lambda's very signature.
+        return lambda values, index: instruction(values, index)
 
 
 @functools.cache
 def _time_the_compiler() -> None:
     from numba.core import event
 
-    started: list[float] = []  # A kernel's compiling includes that of those it calls.
-
-    class Timer(event.Listener):
-        def on_start(self, _: Any) -> None:
-            started.append(time.perf_counter())
-
-        def on_end(self, _: Any) -> None:
-            seconds = time.perf_counter() - started.pop()
-            count_as_compiling(0 if started else seconds)
-
-    event.register("numba:compile", Timer())
+    global _compile_timer
+    _compile_timer = event.TimingListener()
+    event.register("numba:compile", _compile_timer)

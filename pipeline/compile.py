@@ -37,14 +37,28 @@ def main(argv: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
         for name, content in _FILES.items():
             Path(folder, name).write_text(content, "utf-8")
-        common = {"kg": f"{folder}/graph.spo", "store": f"{folder}/store", "tokenizer": f"{folder}/vocab.txt"}
-        for name, more in _JOBS.items():
-            files: dict[str, Any] = common | {"train": f"{folder}/{name}", "output": f"{folder}/{Path(name).stem}"}
-            job = job_of(InjectSettings(**more, **files))
-            graph = plan_graph(job.graph)
-            inject_dataset(DatasetPlan(job.datasets[0], graph), load_graph(graph, job.runner), job.runner)
+        for name, flags in _JOBS.items():
+            _inject(folder, name, flags)
     seconds = kernels.seconds_compiling()
-    print(f"Compiled the kernels in {seconds:.0f} s." if seconds else "The kernels are compiled already.")
+    if seconds:
+        print(f"Compiled the kernels in {seconds:.0f} s.")
+    else:
+        print("The kernels are compiled already.")
+
+
+def _inject(folder: str, train_file: str, flags: dict[str, Any]) -> None:
+    places: dict[str, Any] = {
+        "kg": f"{folder}/graph.spo",
+        "store": f"{folder}/store",
+        "tokenizer": f"{folder}/vocab.txt",
+        "train": f"{folder}/{train_file}",
+        "output": f"{folder}/{Path(train_file).stem}",
+    }
+    job = job_of(InjectSettings(**flags, **places))
+    graph_plan = plan_graph(job.graph)
+    dataset_plan = DatasetPlan(job.datasets[0], graph_plan)
+    graph = load_graph(graph_plan, job.runner)
+    inject_dataset(dataset_plan, graph, job.runner)
 
 
 if __name__ == "__main__":

@@ -12,19 +12,20 @@ from pipeline.support import cli
 
 @cli.command
 def main(argv: list[str]) -> None:
-    print(run(launcher.parse(argv, "load-kg", LoadGraphSettings, "--kg graph.spo --store stores/general")).summary)
+    settings = launcher.parse_command(argv, "load-kg", LoadGraphSettings, "--kg graph.spo --store stores/general")
+    print(run(settings).summary)
 
 
 def run(settings: LoadGraphSettings) -> StoreResult:
     runner = launcher.checked_runner(settings, "load-kg")
     if not settings.kg:
         raise InputError("--kg is missing: name the graph's files.")
-    graph = load_graph(plan_graph(settings.part(GraphSettings)), runner)
+    plan = plan_graph(settings.part(GraphSettings))
+    graph = load_graph(plan, runner)
     outcomes.warn_about_graph(graph)
+    summary = outcomes.describe_graph(graph)
     info = graph.info
-    return StoreResult(
-        graph.folder, outcomes.describe_graph(graph), info.triples, info.entities, info.aliases, info.dropped
-    )
+    return StoreResult(graph.folder, summary, info.triples, info.entities, info.aliases, info.dropped)
 
 
 if __name__ == "__main__":

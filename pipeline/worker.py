@@ -12,56 +12,67 @@ from pipeline.storage import fs
 from pipeline.support import cli, process
 
 Receipt = dict[str, Any]
-FAILURES = (ChangedInputError, InputError, CagbertError)
+
+FAILURES = (ChangedInputError, InputError, CagbertError)  # The narrowest comes first.
+RESUME = "Run the command again: it resumes from the finished units."
+FOR_THE_USER = "cagbert note: "  # A line of the Beam job's output that begins with this is shown.
+_FAILURE_MARK = "cagbert failure: "
 
 
 class Unit(Protocol):
+    """A piece of a stage's work, which writes one file."""
+
     @property
     def name(self) -> str:
-        """Holds the fingerprint of all that decides the unit's file."""
+        """A name that holds the fingerprint of all that decides the unit's file."""
 
     @property
     def size(self) -> int:
-        """Bytes of input, for progress and the choice of workers."""
+        """The bytes of its input, for progress and the choice of workers."""
 
     @property
     def path(self) -> str:
         """The file that it writes."""
 
     def run(self) -> Receipt:
-        """The receipt has at least the file's `sha256`."""
+        """Write the file, and return a receipt that has at least its `sha256`."""
 
 
 def perform(pickled_unit: bytes) -> None:
     """Run a unit on a worker. A failure leaves a note, since Beam buries its message in pages of traceback."""
-    unit, folder, failure, driver = pickle.loads(pickled_unit)  # Made by `run_stage`, and never read from a file.
+    # `run_stage` made this pickle, and it is never read from a file.
+    unit, receipts_folder, failure_path, driver = pickle.loads(pickled_unit)
     if process_name() != driver:
         process.tune()
-    if fs.is_file(failure):
+    if fs.is_file(failure_path):
         return
     try:
-        started, compiled = kernels.clock(), kernels.seconds_compiling()
-        receipt = unit.run() | {"seconds": max(kernels.clock() - started, 1e-4)}
-        compiling = [process_name(), compiled, kernels.seconds_compiling()]
-        fs.write_json(receipt_path(unit, folder), receipt | {"compiling": compiling})
+        stopwatch = kernels.Stopwatch()
+        receipt = unit.run()
+        receipt["seconds"] = max(stopwatch.working(), 1e-4)
+        # Two readings, and not their difference, since threads of one process wait for the same compiling.
+        receipt["compiling"] = [process_name(), stopwatch.compiled_before, kernels.seconds_compiling()]
+        fs.write_json(receipt_path(unit, receipts_folder), receipt)
     except (CagbertError, OSError, MemoryError) as error:
         message = cli.message_of(error)
         try:
-            fs.write_json(failure, {"message": message, "kind": _kind_of(error)})
+            fs.write_json(failure_path, {"message": message, "kind": _place_in_failures(error)})
         except OSError:  # The disk is full, or this worker can't reach it.
             raise UnitError(message) from None
 
 
-def _kind_of(error: Exception) -> int:
-    """Its place among the `FAILURES`."""
-    return next((place for place, kind in enumerate(FAILURES) if isinstance(error, kind)), len(FAILURES) - 1)
+def _place_in_failures(error: Exception) -> int:
+    for place, kind in enumerate(FAILURES):
+        if isinstance(error, kind):
+            return place
+    return FAILURES.index(CagbertError)
 
 
-def perform_unclaimed(_turn: int, pickled_units: list[bytes], claims: str) -> None:
+def perform_unclaimed(_turn: int, pickled_units: list[bytes], claims_folder: str) -> None:
     """Run each unit that no other worker of this machine has claimed, so that a faster one does more."""
     for number, pickled_unit in enumerate(pickled_units):
         try:
-            os.mkdir(os.path.join(claims, str(number)))
+            os.mkdir(os.path.join(claims_folder, str(number)))
         except FileExistsError:
             continue
         perform(pickled_unit)
@@ -75,18 +86,19 @@ def receipt_path(unit: Unit, folder: str) -> str:
     return fs.join(folder, f"{unit.name}.json")
 
 
-RESUME = "Run the command again: it resumes from the finished units."
-FOR_THE_USER = "cagbert note: "  # Begins a line of the Beam job's output that is shown.
-_MARK = "cagbert failure: "
-
-
 class UnitError(Exception):
-    """A message that can be found again in whatever Beam wraps around it."""
+    """A failure whose message `marked_message` can find again in whatever Beam wraps around it."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message if message.startswith(_MARK) else f"{_MARK}{message.encode(errors='replace').hex()}.")
+        if not message.startswith(_FAILURE_MARK):
+            encoded = message.encode(errors="replace").hex()
+            message = f"{_FAILURE_MARK}{encoded}."
+        super().__init__(message)
 
 
 def marked_message(text: str) -> str | None:
-    found = re.search(f"{_MARK}([0-9a-f]+)\\.", text)
-    return found and bytes.fromhex(found[1]).decode()
+    """The message of a `UnitError` that is quoted in `text`, if there is one."""
+    match = re.search(f"{_FAILURE_MARK}([0-9a-f]+)\\.", text)
+    if not match:
+        return None
+    return bytes.fromhex(match[1]).decode()

@@ -16,6 +16,8 @@ from training.inference.loaded import check_confidence
 from training.results import Predictions
 from training.settings import PredictCommandSettings, PredictSettings
 
+_EXAMPLE = "--run out/reviews-run --input new.csv --output predictions.csv"
+
 
 class _Job(NamedTuple):
     name: str
@@ -26,56 +28,79 @@ class _Job(NamedTuple):
 def main(argv: list[str]) -> int:
     outcomes = Outcomes("prediction", as_json="--json" in argv)
     with outcomes.catching():
-        example = "--run out/reviews-run --input new.csv --output predictions.csv"
-        asked = launcher.parse(argv, "predict", PredictCommandSettings, example)
-        if asked.beam:
-            launcher.checked_runner(asked, "predict")
-        if not (asked.output_dir or asked.config):
-            if asked.json:
-                raise InputError("--json is for the summary of a job with --output-dir.\nPredictions are JSON anyway.")
-            if (result := run(asked.part(PredictSettings))).path:
-                print(result.summary, file=sys.stderr if folders.is_stdout(result.path) else sys.stdout)
-            return 0
-        for name, given in _jobs(asked).items():
-            with outcomes.catching(named := _Job(name, given.get("output_dir", ""))):
-                if not named.output:
-                    raise InputError("output_dir is missing: name a folder for the predictions.")
-                made = _corpus(PredictSettings(**given))
-                outcomes.add(named, made.summary(), **made.values())
+        settings = launcher.parse_command(argv, "predict", PredictCommandSettings, _EXAMPLE)
+        if settings.beam:
+            launcher.checked_runner(settings, "predict")  # A misspelt flag is among these, and is refused first.
+        if settings.config:
+            _predict_each_of_config(settings.config, settings, outcomes)
+        elif settings.output_dir:
+            _predict_into_folder("", settings.given(PredictSettings), outcomes)
+        else:
+            _predict_into_file(settings)
     return outcomes.finish()
+
+
+def _predict_into_file(settings: PredictCommandSettings) -> None:
+    """Predict texts or files in this process, into --output or else to standard output."""
+    if settings.json:
+        raise InputError("--json is for the summary of a job with --output-dir.\nPredictions are JSON anyway.")
+    result = run(settings.part(PredictSettings))
+    if result.path:
+        stream = sys.stderr if folders.is_stdout(result.path) else sys.stdout
+        print(result.summary, file=stream)
+
+
+def _predict_into_folder(name: str, given: config.Given, outcomes: Outcomes) -> None:
+    """Run one corpus job, and add its outcome or its failure to the `outcomes`."""
+    job = _Job(name, given.get("output_dir", ""))
+    with outcomes.catching(job):
+        if not job.output:
+            raise InputError("output_dir is missing: name a folder for the predictions.")
+        outcome = _run_corpus_job(PredictSettings(**given))
+        outcomes.add(job, outcome.summary(), **outcome.json_fields())
+
+
+def _predict_each_of_config(path: str, settings: PredictCommandSettings, outcomes: Outcomes) -> None:
+    """Run a corpus job for each prediction in a jobs.toml. The command's flags override the file's values."""
+    given = settings.given(PredictSettings)
+    for name in ("input", "output_dir"):
+        if name in given:
+            flag = declared(PredictSettings)[name].flag
+            raise InputError(f"{flag} can't be given with --config, whose predictions name their own.")
+    for name, values in _read_predictions(path).items():
+        beam_options = (*values.get("beam", ()), *settings.beam)
+        _predict_into_folder(name, values | given | {"beam": beam_options}, outcomes)
+
+
+def _read_predictions(path: str) -> dict[str, config.Given]:
+    """Each prediction's settings, by its name. Of a jobs.toml's top-level keys, only the runner's are for them."""
+    top, tables = config.read_tables(path, "predictions")
+    for_runner = {key: value for key, value in top.items() if key.replace("-", "_") in declared(Runner)}
+    shared = config.settings_in(path, for_runner, "the top level", Runner)
+    predictions = {}
+    for name, table in tables.items():
+        predictions[name] = shared | config.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
+    return predictions
 
 
 def run(settings: PredictSettings) -> Predictions:
     if settings.output_dir:
-        return _corpus(settings).result()
+        return _run_corpus_job(settings).result()
     folder = remote.local_folder(settings.run, settings.backend)
-    return one_file.predict(settings, folder, _checked(settings, runs.read_run(folder)))
+    info = runs.read_run(folder)
+    _check_flags_suit_run(settings, info)
+    return one_file.predict(settings, folder, info)
 
 
-def _corpus(settings: PredictSettings) -> corpus_job.CorpusOutcome:
-    folder, runner = remote.local_folder(settings.run, settings.backend), launcher.checked_runner(settings, "predict")
-    return corpus_job.predict(settings, folder, _checked(settings, runs.read_run(folder)), runner)
+def _run_corpus_job(settings: PredictSettings) -> corpus_job.CorpusOutcome:
+    folder = remote.local_folder(settings.run, settings.backend)
+    runner = launcher.checked_runner(settings, "predict")
+    info = runs.read_run(folder)
+    _check_flags_suit_run(settings, info)
+    return corpus_job.predict(settings, folder, info, runner)
 
 
-def _jobs(asked: PredictCommandSettings) -> dict[str, config.Given]:
-    """Each one's settings, by its name. Of a jobs.toml's top-level keys, only the runner's are for predictions."""
-    given = asked.given(PredictSettings)
-    if not (path := asked.config):
-        return {"": given}
-    if own := [name for name in ("input", "output_dir") if name in given]:
-        flag = declared(PredictSettings)[own[0]].flag
-        raise InputError(f"{flag} can't be given with --config, whose predictions name their own.")
-    top, tables = config.read(path, "predictions")
-    top = {key: value for key, value in top.items() if key.replace("-", "_") in declared(Runner)}
-    shared, jobs = config.settings_in(path, top, "the top level", Runner), {}
-    for name, table in tables.items():
-        values = shared | config.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
-        jobs[name] = values | given | {"beam": (*values.get("beam", ()), *asked.beam)}
-    return jobs
-
-
-def _checked(settings: PredictSettings, info: runs.RunInfo) -> runs.RunInfo:
-    """Refuse the flags that don't suit this run."""
+def _check_flags_suit_run(settings: PredictSettings, info: runs.RunInfo) -> None:
     check_confidence(settings.min_confidence, info)
     if settings.min_confidence and not info.calibration:
         console.warn("This run was not calibrated on a dev split, so --min-confidence goes by its scores.")
@@ -85,10 +110,10 @@ def _checked(settings: PredictSettings, info: runs.RunInfo) -> runs.RunInfo:
         raise InputError("--pick goes by the model's doubt, and a run that gives a score has none.\nLeave it out.")
     if settings.for_tool:
         annotation_tools.check(settings.for_tool, info)
-        if (ending := writers.ending_of(settings.output)) in writers.TABLES:
+        ending = writers.ending_of(settings.output)
+        if ending in writers.TABLES:
             wanted = ".jsonl" if settings.for_tool == "doccano" else ".json"
             raise InputError(f"--for {settings.for_tool} writes JSON, not {ending}.\nName a {wanted} file.")
-    return info
 
 
 if __name__ == "__main__":

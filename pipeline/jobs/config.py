@@ -1,6 +1,6 @@
-"""The job that `inject` is asked for: its settings, over those of a jobs.toml.
+"""The job that a command is asked for: its settings, over those of a jobs.toml.
 
-Reading a jobs.toml: keys at the top, and a table for each dataset and for each prediction.
+A jobs.toml has keys at the top, and a table for each dataset and for each prediction.
 """
 
 import os
@@ -37,56 +37,12 @@ from pipeline.support.settings import (
     suggestion,
 )
 
-Given = dict[str, Any]
-_EXAMPLES = {"datasets": 'input = "reviews"', "predictions": "run, input and output_dir"}
+Given = dict[str, Any]  # Values of settings, by their names.
 
-
-def read(path: str, group: str) -> tuple[Given, dict[str, Given]]:
-    """The keys at the top, and those of each table of a `group`, as they are written."""
-    expand((path,), "--config")
-    try:
-        config = tomllib.loads(fs.read(path).decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    tables = config.get(group)
-    if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
-        raise InputError(
-            f"{path} names no {group[:-1]}.\nAdd a table for each, such as [{group}.reviews] with {_EXAMPLES[group]}."
-        )
-    return {key: value for key, value in config.items() if key not in _EXAMPLES}, tables
-
-
-def settings_in(path: str, table: Given, where: str, settings: type[Settings]) -> Given:
-    """The values of a table, checked."""
-    for key, value in table.items():
-        if key == "config" or isinstance(value, dict) != (key == "beam"):
-            tables = "[datasets.NAME], [predictions.NAME] and [beam]"
-            raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are {tables}.")
-    values, unknown = read_written(settings, table)
-    try:
-        for key in unknown:
-            raise InputError(f"unknown key {key}.{suggestion(key, [field.name for field in public(settings)])}")
-        fields, folder = declared(settings), os.path.dirname(path)
-        values = {name: _from_folder(folder, fields[name], value) for name, value in values.items()}
-        return {name: fields[name].checked(value) for name, value in interpreted(settings, values).items()}
-    except InputError as error:
-        raise InputError(f"{path}, in {where}: {error}") from error
-
-
-def _from_folder(folder: str, field: Setting, value: Any) -> Any:
-    """A path in jobs.toml starts from that file's folder. What may be a path or a name is a path if it exists."""
-    if not (field.kind.is_path or field.kind is Pretrained):
-        return value
-    items = [str(item) for item in (value if isinstance(value, list) else [value])]
-    paths = [item if "://" in item else fs.join(folder, os.path.expanduser(item)) for item in items]
-    may_be_names = field.kind is Pretrained or (field.kind is FileLines and isinstance(value, list))
-    if may_be_names and not (len(paths) == 1 and os.path.exists(paths[0])):
-        return value
-    return paths[0] if len(paths) == 1 else paths
-
-
-EXAMPLE = Path(__file__).parents[1] / "example"
-_PER_DATASET = {name for group in (DatasetSettings, ReadSettings, InjectionSettings) for name in declared(group)}
+_EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"
+_EXAMPLE_KEYS_BY_GROUP = {"datasets": 'input = "reviews"', "predictions": "run, input and output_dir"}
+_DATASET_FILES = ("input", *SPLITS)
+_PER_DATASET = {*declared(DatasetSettings), *declared(ReadSettings), *declared(InjectionSettings)}
 
 
 class InjectJob(NamedTuple):
@@ -96,33 +52,53 @@ class InjectJob(NamedTuple):
 
 
 def job_of(settings: InjectSettings) -> InjectJob:
+    """What `inject` is to do. A given setting overrides a dataset's table, which overrides the top of jobs.toml."""
     given = settings.given(InjectSettings)
-    shared, sections = _read_config(settings.config) if settings.config else ({}, {"": {}})
+    shared: Given = {}
+    tables: dict[str, Given] = {"": {}}
+    if settings.config:
+        shared, tables = _read_datasets(settings.config)
     given["beam"] = (*shared.get("beam", ()), *settings.beam)
+    # The caller's own class of settings knows all of its flags, one of which a misspelt flag may have meant.
     runner = checked_runner(type(settings)(**shared | given), "inject")
-    if not settings.config:
-        given = _completed(given)
-    elif named := [f"--{name}" for name in ("input", *SPLITS) if name in given]:
-        raise InputError(f"{named[0]} can't be given with --config, whose datasets name their own files.")
-    whole, datasets = InjectSettings(**shared | given), []
-    for name, section in sections.items():
-        values = shared | section | given
-        if name and ("output" in given or "output" not in section):
-            if not whole.output:
-                raise InputError(f"{whole.config}: the dataset {name} has no output.\nSet output there, or at the top.")
-            values["output"] = fs.join(whole.output, name)
+    if settings.config:
+        _refuse_dataset_files(given)
+    else:
+        given = _checked_or_example(given)
+
+    top_level = InjectSettings(**shared | given)
+    datasets = []
+    for name, table in tables.items():
+        values = shared | table | given
+        if name and ("output" in given or "output" not in table):
+            if not top_level.output:
+                raise InputError(
+                    f"{top_level.config}: the dataset {name} has no output.\nSet output there, or at the top."
+                )
+            values["output"] = fs.join(top_level.output, name)
         merged = InjectSettings(**values)
         injection = with_lines_read(merged.part(InjectionSettings))
         datasets.append(DatasetJob(name, merged.part(DatasetSettings), merged.part(ReadSettings), injection))
-    _check_apart([job.dataset.output for job in datasets] + ([whole.store] if whole.store else []))
-    return InjectJob(whole.part(GraphSettings), datasets, runner)
+
+    written_folders = [dataset.output for dataset in datasets]
+    if top_level.store:
+        written_folders.append(top_level.store)
+    _check_apart(written_folders)
+    return InjectJob(top_level.part(GraphSettings), datasets, runner)
 
 
-def _completed(given: Given) -> Given:
-    if given.keys().isdisjoint(("kg", "store", "input", *SPLITS)):
+def _refuse_dataset_files(given: Given) -> None:
+    for name in _DATASET_FILES:
+        if name in given:
+            raise InputError(f"--{name} can't be given with --config, whose datasets name their own files.")
+
+
+def _checked_or_example(given: Given) -> Given:
+    """The settings of a job without a jobs.toml. They name a dataset and an output, or else get the example's."""
+    if given.keys().isdisjoint(("kg", "store", *_DATASET_FILES)):
         console.note("No graph or dataset was given, so this runs the bundled example.")
-        given = {"kg": EXAMPLE / "graph.spo", "input": EXAMPLE, "output": "out/example"} | given
-    if given.keys().isdisjoint(("input", *SPLITS)):
+        given = {"kg": _EXAMPLE_FOLDER / "graph.spo", "input": _EXAMPLE_FOLDER, "output": "out/example"} | given
+    if given.keys().isdisjoint(_DATASET_FILES):
         raise InputError(NO_DATASET)
     if not given.get("output"):
         raise InputError("--output is missing: name a folder for the shards.")
@@ -130,20 +106,78 @@ def _completed(given: Given) -> Given:
 
 
 def _check_apart(folders: list[str]) -> None:
-    for other, place in combinations(map(fs.resolved, folders), 2):
-        if fs.is_within(place, other) or fs.is_within(other, place):
-            raise InputError(f"{place}/ and {other}/ overlap.\nGive the store and each output a folder of its own.")
+    for first, second in combinations(map(fs.resolved, folders), 2):
+        if fs.is_within(second, first) or fs.is_within(first, second):
+            raise InputError(f"{second}/ and {first}/ overlap.\nGive the store and each output a folder of its own.")
 
 
-def _read_config(path: str) -> tuple[Given, dict[str, Given]]:
+def _read_datasets(path: str) -> tuple[Given, dict[str, Given]]:
     """The settings that all datasets share, and those of each."""
-    top, tables = read(path, "datasets")
-    sections = {name: settings_in(path, table, f"[datasets.{name}]", InjectSettings) for name, table in tables.items()}
-    for name, section in sections.items():
+    top, written = read_tables(path, "datasets")
+    tables = {name: settings_in(path, table, f"[datasets.{name}]", InjectSettings) for name, table in written.items()}
+    for name, table in tables.items():
         if not name or "/" in name or name.startswith("."):
             raise InputError(f"{path}: {name!r} can't name a dataset, since it names its folder too.")
-        if misplaced := sorted(section.keys() - _PER_DATASET):
+        misplaced = sorted(table.keys() - _PER_DATASET)
+        if misplaced:
             raise InputError(
                 f"{path}: {misplaced[0]} is in [datasets.{name}], but all datasets share it.\nMove it to the top."
             )
-    return settings_in(path, top, "the top level", InjectSettings), sections
+    return settings_in(path, top, "the top level", InjectSettings), tables
+
+
+def read_tables(path: str, group: str) -> tuple[Given, dict[str, Given]]:
+    """The keys at the top of a jobs.toml, and those of each table of a `group`, as they are written."""
+    expand((path,), "--config")  # This refuses a file that doesn't exist.
+    try:
+        config = tomllib.loads(fs.read(path).decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    tables = config.get(group)
+    if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
+        example = f"[{group}.reviews] with {_EXAMPLE_KEYS_BY_GROUP[group]}"
+        raise InputError(f"{path} names no {group.removesuffix('s')}.\nAdd a table for each, such as {example}.")
+    top = {key: value for key, value in config.items() if key not in _EXAMPLE_KEYS_BY_GROUP}
+    return top, tables
+
+
+def settings_in(path: str, table: Given, where: str, settings: type[Settings]) -> Given:
+    """The checked values of one table of the jobs.toml at `path`. A message calls that table `where`."""
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        must_be_table = key == "beam"
+        if key == "config" or is_table != must_be_table:
+            tables = "[datasets.NAME], [predictions.NAME] and [beam]"
+            raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are {tables}.")
+    values, unknown = read_written(settings, table)
+    try:
+        if unknown:
+            key = next(iter(unknown))
+            known = [field.name for field in public(settings)]
+            raise InputError(f"unknown key {key}.{suggestion(key, known)}")
+        fields = declared(settings)
+        folder = os.path.dirname(path)
+        values = {name: _from_folder(folder, fields[name], value) for name, value in values.items()}
+        return {name: fields[name].checked(value) for name, value in interpreted(settings, values).items()}
+    except InputError as error:
+        raise InputError(f"{path}, in {where}: {error}") from error
+
+
+def _from_folder(folder: str, field: Setting, value: Any) -> Any:
+    """Start a path in jobs.toml from that file's folder. What may be a path or a name is a path if it exists."""
+    if not (field.kind.is_path or field.kind is Pretrained):
+        return value
+    items = value if isinstance(value, list) else [value]
+    paths = [_path_from(folder, str(item)) for item in items]
+    may_be_names = field.kind is Pretrained or (field.kind is FileLines and isinstance(value, list))
+    if may_be_names and not (len(paths) == 1 and os.path.exists(paths[0])):
+        return value
+    if len(paths) == 1:
+        return paths[0]
+    return paths
+
+
+def _path_from(folder: str, path: str) -> str:
+    if "://" in path:
+        return path
+    return fs.join(folder, os.path.expanduser(path))

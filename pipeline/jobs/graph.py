@@ -1,18 +1,9 @@
-"""Building a graph's store.
-
-A graph's files, and whether its store is stale. Nothing here writes.
-
-What workers do to load a graph: parse and partition its triples, then group each partition into records.
-
-Gathering the names of a graph's ids, and the senses of its namesakes, before any unit reads its triples.
-
-Loading graph files into a store.
+"""Loading graph files into a store, unless one that is up to date is there.
 
 Units parse and filter the triples, and partition them by name. More units group one partition each into records. One
 writer then appends the partitions to the store, so memory doesn't grow with the graph.
 """
 
-import contextlib
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
@@ -35,12 +26,10 @@ from pipeline.jobs.runner import Build, run_stage
 from pipeline.readers import paths, tables
 from pipeline.readers.formats import encodings
 from pipeline.readers.graphs import checks, files, names
-from pipeline.readers.graphs import files as graphs
 from pipeline.readers.graphs.files import GraphFile
 from pipeline.readers.graphs.name_files import Aliases, Names
 from pipeline.readers.graphs.names import NameTables
 from pipeline.readers.graphs.reader import Reader
-from pipeline.readers.paths import expand
 from pipeline.readers.tables import Chunk
 from pipeline.settings import GraphSettings, Runner
 from pipeline.storage import folders, fs, store_folder
@@ -50,19 +39,23 @@ from pipeline.worker import Receipt
 # Raise this when the same files would give other triples or names, so that earlier stores count as stale.
 RULES_VERSION = 4
 
+CHUNK_BYTES = 8 << 20
+PARTITION_BYTES = 16 << 20
+_BYTES_PER_WORKER = 128 << 20
+
 
 class GraphPlan(NamedTuple):
-    """`info` describes the store if it is up to date; else `stale` says why not."""
+    """A graph's files and its store. `info` describes the store if it is up to date; else `stale` says why not."""
 
     settings: GraphSettings
-    sources: dict[str, str]  # Each file's SHA-256.
+    sources: dict[str, str]  # Each file's SHA-256, by its path.
     folder: str
     fingerprint: str
     info: store.StoreInfo | None
     stale: str = ""
-    request: dict[str, Any] | None = None  # As `StoreInfo.request`.
-    opened: dict[str, files.GraphFile] | None = None  # Unless the store was found without opening them.
-    stamps: dict[str, object] | None = None  # Each file's, from before it was hashed.
+    request: dict[str, Any] | None = None  # What `StoreInfo.request` will hold.
+    opened: dict[str, GraphFile] | None = None  # None if the store was found without opening the files.
+    stamps: dict[str, object] | None = None  # Each file's size and time, from before it was hashed.
 
 
 def plan_graph(settings: GraphSettings) -> GraphPlan:
@@ -72,44 +65,68 @@ def plan_graph(settings: GraphSettings) -> GraphPlan:
             raise InputError("No graph was given.\nGive its files with --kg, or a store that is built with --store.")
         info = store_folder.read_checked(settings.store)
         return GraphPlan(settings, {}, settings.store, info.fingerprint, info)
-    asked, paths = settings.given(), expand(settings.kg, "--kg")
-    alias_files = expand(settings.kg_aliases, "--kg-aliases")
-    name_files = [path for path in expand(settings.kg_names, "--kg-names") if path not in paths]
-    settings = replace(settings, kg_aliases=tuple(alias_files), kg_names=tuple(name_files))
-    paths = [*paths, *alias_files, *name_files]
-    if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in paths):
-        settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
-    stamps: dict[str, object] = {path: fs.stamp(path) for path in paths}
-    sources = {path: digest or "" for path, digest in zip(paths, fs.sha256_of_each(paths), strict=True)}
-    rules = {
-        name: value for name, value in asdict(settings).items() if name not in ("kg", "store", "kg_aliases") and value
-    }
-    rules |= {"kg_names": len(name_files)} if name_files else {}
-    given = [name for name in rules if name in asked]
-    plan = _with_request(GraphPlan(settings, sources, "", "", None, stamps=stamps), rules, given)
-    if not plan.info:
-        # A bad file is refused before any write. And a list whose name is its type is another graph once it is renamed.
-        plan = plan._replace(opened=(opened := open_files(plan)))
-        if any(types := [file.reader.file_type for file in opened.values()]):
-            plan = _with_request(plan, rules | {"file_types": types}, [*given, "file_types"])
+    asked = settings.given()
+    settings, all_files = _with_files_found(settings)
+    stamps: dict[str, object] = {path: fs.stamp(path) for path in all_files}
+    digests = fs.sha256_of_each(all_files)
+    sources = {path: digest or "" for path, digest in zip(all_files, digests, strict=True)}
+    flags = _flags_of(settings)
+    given = [name for name in flags if name in asked]
+    plan = GraphPlan(settings, sources, folder="", fingerprint="", info=None, stamps=stamps)
+    plan = _with_request(plan, flags, given)
+    if plan.info:
+        return plan
+
+    opened = _open_files(plan)  # A bad file is refused here, before any write.
+    plan = plan._replace(opened=opened)
+    # A list whose name is its type is another graph once it is renamed.
+    file_types = [file.reader.file_type for file in opened.values()]
+    if any(file_types):
+        plan = _with_request(plan, flags | {"file_types": file_types}, [*given, "file_types"])
     if not plan.info:
         store_folder.check_folder(plan.folder)
     return plan
 
 
-def open_files(plan: GraphPlan) -> dict[str, files.GraphFile]:
+def _with_files_found(settings: GraphSettings) -> tuple[GraphSettings, list[str]]:
+    """The settings with the files of aliases and of names spelt out, and all of the graph's files."""
+    graph_files = paths.expand(settings.kg, "--kg")
+    alias_files = paths.expand(settings.kg_aliases, "--kg-aliases")
+    name_files = [path for path in paths.expand(settings.kg_names, "--kg-names") if path not in graph_files]
+    settings = replace(settings, kg_aliases=tuple(alias_files), kg_names=tuple(name_files))
+    all_files = [*graph_files, *alias_files, *name_files]
+    if not any(encodings.needs_fallback(path, settings.reading.encoding) for path in all_files):
+        settings = replace(settings, encoding=None)  # It is for the datasets, and mustn't make the store stale.
+    return settings, all_files
+
+
+def _flags_of(settings: GraphSettings) -> dict[str, Any]:
+    """The settings that decide the store. No path is among them, since a file is known by its hash."""
+    flags = {}
+    for name, value in asdict(settings).items():
+        if value and name not in ("kg", "store", "kg_aliases"):
+            flags[name] = value
+    if settings.kg_names:
+        flags["kg_names"] = len(settings.kg_names)
+    return flags
+
+
+def _open_files(plan: GraphPlan) -> dict[str, GraphFile]:
     return {path: files.inspect(path, plan.settings) for path in plan.sources}
 
 
 def _with_request(plan: GraphPlan, flags: dict[str, Any], given: list[str]) -> GraphPlan:
+    """The plan for reading its files with these flags, which decide its fingerprint and so its place in the cache."""
     request = {"files": list(plan.sources.values()), "flags": flags, "given": given}
     fingerprint = fs.fingerprint(RULES_VERSION, request["files"], flags)
     folder = plan.settings.store or str(folders.cache_folder() / "stores" / fingerprint[:16])
     folders.check_unread(folder, "--store", list(plan.sources))
-    return inspect_store(plan._replace(folder=folder, fingerprint=fingerprint, request=request))
+    plan = plan._replace(folder=folder, fingerprint=fingerprint, request=request)
+    return _with_store_inspected(plan)
 
 
-def inspect_store(plan: GraphPlan) -> GraphPlan:
+def _with_store_inspected(plan: GraphPlan) -> GraphPlan:
+    """The plan with its `info` and `stale` as the store is now."""
     plan = plan._replace(info=None, stale="")
     if not fs.is_file(fs.join(plan.folder, store.INFO_FILE)):
         return plan._replace(stale="no store has been built for these files")
@@ -121,29 +138,147 @@ def inspect_store(plan: GraphPlan) -> GraphPlan:
         raise
     except InputError as error:
         return plan._replace(stale=str(error).splitlines()[0])
+    return plan._replace(stale=_why_stale(info, plan))
+
+
+def _why_stale(info: store.StoreInfo, plan: GraphPlan) -> str:
     if [source["sha256"] for source in info.sources] != list(plan.sources.values()):
-        return plan._replace(stale="the graph's files changed")
-    if (
-        isinstance(info.request, dict)
-        and plan.request
-        and fs.fingerprint(info.request["flags"]) != fs.fingerprint(plan.request["flags"])
-    ):
-        return plan._replace(stale="the graph's settings changed")
-    return plan._replace(stale="this release reads graphs differently")
+        return "the graph's files changed"
+    if isinstance(info.request, dict) and plan.request:
+        stored_flags = fs.fingerprint(info.request["flags"])
+        if stored_flags != fs.fingerprint(plan.request["flags"]):
+            return "the graph's settings changed"
+    return "this release reads graphs differently"
+
+
+class Graph(NamedTuple):
+    """A store that is up to date."""
+
+    folder: str
+    info: store.StoreInfo
+    reused: bool
+    compiling: float = 0.0  # The seconds that this job spent on compiling kernels to build it.
+
+
+def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
+    """The store for the plan's files: built if it is missing or stale, else reused."""
+    if plan.info and not (plan.sources and store_folder.leftovers(plan.folder)):
+        return Graph(plan.folder, plan.info, reused=True)
+    stopwatch = kernels.Stopwatch()
+    build = _StoreBuild(plan, runner)
+    info = build.up_to_date()
+    return Graph(plan.folder, info, reused=bool(build.plan.info), compiling=stopwatch.compiling())
+
+
+class _StoreBuild(Build[store.StoreInfo]):
+    def __init__(self, plan: GraphPlan, runner: Runner) -> None:
+        super().__init__(plan.folder, runner)
+        self.plan = plan
+        # The store's data is written on this machine, also where it is then published elsewhere.
+        self._scratch = Path(self.work)
+        if fs.is_remote(self.work):
+            self._scratch = folders.cache_folder() / "building" / fs.fingerprint(self.work)[:16]
+        if runner.is_local:
+            self.work = str(self._scratch)
+
+    def up_to_date(self) -> store.StoreInfo:
+        if not fs.is_remote(self.folder):
+            return super().up_to_date()
+        with folders.in_use(self._scratch):
+            return super().up_to_date()
+
+    def inspect(self) -> store.StoreInfo | None:
+        self.plan = _with_store_inspected(self.plan)
+        if "damaged" in self.plan.stale:
+            console.warn(f"{self.plan.stale} Rebuilding the store.")
+        return self.plan.info
+
+    def run(self) -> store.StoreInfo:
+        stopwatch = kernels.Stopwatch()
+        plan = self.plan
+        opened = plan.opened or _open_files(plan)
+        parse_units = _parse_units(opened, plan.settings, self.work, self.runner)
+        for path, stamp in (plan.stamps or {}).items():
+            if fs.stamp(path) != stamp:
+                raise paths.changed(path)
+        parse_receipts = run_stage("Reading the graph", parse_units, self.work, self.runner, _BYTES_PER_WORKER)
+        receipts_by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
+        for unit, receipt in zip(parse_units, parse_receipts, strict=True):
+            receipts_by_file[unit.chunk.source].append(receipt)
+        dropped = _checked_drops(receipts_by_file, plan.settings.kg_names)
+
+        group_units, group_receipts = self._group(parse_units)
+        totals = _add_up(group_receipts, "counts")
+        if totals["duplicates"]:
+            dropped["duplicate"] = totals["duplicates"]
+
+        data = self._scratch / "data"
+        fs.remove(str(data))
+        store.write_data(data, _records(group_units), totals["trie_nodes"])
+
+        sources = []
+        for path, digest in plan.sources.items():
+            receipts = receipts_by_file[path]
+            source = {
+                "name": posixpath.basename(path),
+                "sha256": digest,
+                "detected": opened[path].describe(),
+                "first": _first_fact(receipts),
+                "doubt": _misreading_warning(receipts),
+            }
+            sources.append(source)
+        kinds_by_file = [_add_up(receipts, "kinds") for receipts in receipts_by_file.values()]
+        all_receipts = parse_receipts + group_receipts
+        resumed_seconds = sum(receipt["seconds"] for receipt in all_receipts if receipt.get("resumed"))
+        return store.StoreInfo(
+            fingerprint=plan.fingerprint,
+            sources=sources,
+            filter=plan.settings.kg_filter,
+            triples=totals["triples"],
+            entities=totals["entities"],
+            names=totals["names"],
+            aliases=totals["aliases"],
+            ids=totals["ids"],
+            dropped=dict(sorted(dropped.items())),
+            files=store_folder.describe_files(data),
+            seconds=round(stopwatch.working() + resumed_seconds, 3),
+            request=plan.request or {},
+            kinds=marking.kinds_to_keep(kinds_by_file),
+        )
+
+    def commit(self, record: store.StoreInfo) -> None:
+        store_folder.publish(self.folder, self._scratch / "data", record)
+
+    def tidy(self) -> None:
+        for path in (str(self._scratch), *store_folder.leftovers(self.folder)):
+            fs.remove(path)
+
+    def _group(self, parse_units: list["_ParseUnit"]) -> tuple[list["_GroupUnit"], list[Receipt]]:
+        """Run the stage that groups each partition. Returns its units and their receipts."""
+        work = self.work
+        runner = self.runner
+        if fs.is_remote(work):
+            # Each partition reads a part of every file, which would be a request each. So this machine does it.
+            work = str(self._scratch)
+            runner = Runner()
+            for unit in parse_units:
+                fs.copy(unit.path, fs.join(work, unit.name))
+        units = _group_units(parse_units, work)
+        return units, run_stage("Grouping the graph", units, work, runner, _BYTES_PER_WORKER)
 
 
 @dataclass(frozen=True)
-class ParseUnit:
+class _ParseUnit:
     """Writes a chunk's triples as an Arrow file with one batch for each partition."""
 
     name: str
     path: str
     chunk: Chunk
     reader: Reader
-    paper: bool
+    paper_filter: bool
     alias_predicates: tuple[str, ...]
     partitions: int
-    names: NameTables | None
+    name_tables: NameTables | None
 
     @property
     def size(self) -> int:
@@ -151,21 +286,19 @@ class ParseUnit:
 
     def run(self) -> Receipt:
         records = self.reader.below_header(self.chunk.records())
-        read = self.reader.read(records, self.names)
-        facts, filtered = filter_triples(read.triples, self.paper)
-        listed, unusable = aliases.pointers(*(clean(column.combine_chunks()) for column in read.aliases.columns))
-        stated, unusable_stated = aliases.pointers_in(facts, self.alias_predicates)
-        ids = aliases.rows(*(column.combine_chunks() for column in read.ids.columns))
-        filtered.update(unusable_alias=unusable + unusable_stated, id_of_unusable_name=len(read.ids) - len(ids))
+        read = self.reader.read(records, self.name_tables)
+        facts, filtered = filter_triples(read.triples, self.paper_filter)
+        alias_columns = [clean(column.combine_chunks()) for column in read.aliases.columns]
+        listed_aliases, unusable_listed = aliases.pointers(*alias_columns)
+        stated_aliases, unusable_stated = aliases.pointers_in(facts, self.alias_predicates)
+        id_columns = [column.combine_chunks() for column in read.ids.columns]
+        ids = aliases.rows(*id_columns)
+        filtered.update(unusable_alias=unusable_listed + unusable_stated, id_of_unusable_name=len(read.ids) - len(ids))
         if isinstance(self.reader, Aliases):
-            filtered["needless_alias"] = len(read.aliases) - len(listed) - unusable
-        triples = pa.concat_tables([facts, ids, stated, listed])
-        partition = partition_of(triples["name"].combine_chunks(), self.partitions).astype(np.uint16)
-        order = np.argsort(partition, kind="stable")
-        batch = pa.record_batch([column.combine_chunks().take(order) for column in triples.columns], triples.schema)
-        bounds = offsets_of(np.bincount(partition, minlength=self.partitions))
+            filtered["needless_alias"] = len(read.aliases) - len(listed_aliases) - unusable_listed
+        triples = pa.concat_tables([facts, ids, stated_aliases, listed_aliases])
         return {
-            "sha256": _write_batches(self.path, [batch[bounds[i] : bounds[i + 1]] for i in range(self.partitions)]),
+            "sha256": _write_batches(self.path, _partitioned(triples, self.partitions)),
             "rows": len(records) + len(records.rejected),
             "kept": len(facts) + len(ids),
             "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
@@ -176,249 +309,221 @@ class ParseUnit:
         }
 
 
+def _partitioned(triples: pa.Table, partitions: int) -> list[pa.RecordBatch]:
+    """A batch for each partition, with its triples in their order."""
+    row_partitions = partition_of(triples["name"].combine_chunks(), partitions).astype(np.uint16)
+    order = np.argsort(row_partitions, kind="stable")
+    columns = [column.combine_chunks().take(order) for column in triples.columns]
+    batch = pa.record_batch(columns, triples.schema)
+    bounds = offsets_of(np.bincount(row_partitions, minlength=partitions))
+    return [batch[bounds[partition] : bounds[partition + 1]] for partition in range(partitions)]
+
+
+def _parse_units(opened: dict[str, GraphFile], settings: GraphSettings, work: str, runner: Runner) -> list[_ParseUnit]:
+    chunks = {}
+    for path, file in opened.items():
+        chunks[path] = tables.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
+    name_tables, senses, file_of_predicates = gather_names(opened, chunks, work)
+    to_parse = {path: file for path, file in opened.items() if path != file_of_predicates}
+    total_bytes = sum(chunk.size for path in to_parse for chunk in chunks[path])
+    partitions = 1 + total_bytes // PARTITION_BYTES
+    predicates: tuple[str, ...] = ()
+    if settings.kg_names:
+        predicates = tuple(name for name in _sampled_predicates(opened) if not name.isdecimal())
+    paper_filter = settings.kg_filter == "paper"
+
+    units: list[_ParseUnit] = []
+    for path, file in to_parse.items():
+        reader = replace(file.reader, senses=senses)
+        if isinstance(reader, Names):
+            reader = replace(reader, predicates=predicates)
+        alias_predicates = settings.alias_predicates or _usual_alias_predicates(file.layout)
+        rules = (paper_filter, alias_predicates, partitions, name_tables)
+        for chunk in chunks[path]:
+            fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), repr(reader), rules)
+            name = f"parse-{len(units):05d}-{fingerprint[:16]}"
+            units.append(_ParseUnit(name, fs.join(work, name), chunk, reader, *rules))
+    return units
+
+
+def _usual_alias_predicates(layout: str) -> tuple[str, ...]:
+    if layout == "conceptnet":  # Its synonyms are other words with a like meaning, often in another language.
+        return tuple(name for name in ALIASES if name != "synonym")
+    return tuple(ALIASES)
+
+
+class GatheredNames(NamedTuple):
+    tables: NameTables | None  # None if no file names anything.
+    senses: str  # What `Reader.senses` is to hold.
+    file_of_predicates: str | None  # A file of --kg-names that names the predicates, and so no entity.
+
+
+def gather_names(opened: dict[str, GraphFile], chunks: dict[str, list[Chunk]], work: str) -> GatheredNames:
+    """Write the names of the graph's ids, and the senses of its namesakes, which units need to read its triples."""
+    name_files_first = sorted(opened, key=lambda path: not isinstance(opened[path].reader, Names))
+    names_by_file = {path: opened[path].reader.names_in(chunks[path]) for path in name_files_first}
+    name_tables, file_of_predicates = _write_name_tables(opened, names_by_file, work)
+    about_entities = [path for path in name_files_first if path != file_of_predicates]
+    listings = (opened[path].reader.listings_in(chunks[path], names_by_file[path]) for path in about_entities)
+    senses = names.senses_of(listings)
+    senses_path = ""
+    if senses is not None:
+        senses_path = names.write(work, [senses])
+    return GatheredNames(name_tables, senses_path, file_of_predicates)
+
+
+def _write_name_tables(
+    opened: dict[str, GraphFile], names_by_file: dict[str, list[pa.Table]], work: str
+) -> tuple[NameTables | None, str | None]:
+    """Returns the tables, and the file of --kg-names that names the predicates, if one does."""
+    table_by_file = {path: pa.concat_tables(pieces) for path, pieces in names_by_file.items() if any(map(len, pieces))}
+    if not table_by_file:
+        return None, None
+    predicates = pa.array(_sampled_predicates(opened), pa.string())
+    naming_most_predicates = []
+    for path, table in table_by_file.items():
+        named = pc.is_in(predicates, table["id"]).true_count
+        if 2 * named > len(predicates):
+            naming_most_predicates.append(path)
+    if len(table_by_file) == 1 or not naming_most_predicates:
+        all_names = names.write(work, list(table_by_file.values()))
+        return NameTables(all_names, ""), None
+
+    # The smallest is the predicates' own table. It is kept apart, since its ids may be the entities' numbers too.
+    path = min(naming_most_predicates, key=lambda path: len(table_by_file[path]))
+    predicate_table = table_by_file.pop(path)
+    all_names = names.write(work, [*table_by_file.values(), predicate_table])
+    name_tables = NameTables(all_names, names.write(work, [predicate_table]))
+    if isinstance(opened[path].reader, Names):
+        return name_tables, path
+    return name_tables, None
+
+
+def _sampled_predicates(opened: dict[str, GraphFile]) -> list[str]:
+    """The predicates at the start of each file of triples, as they are written."""
+    predicates = set()
+    for table, layout, reader in opened.values():
+        if layout not in ("triples", "rdf", "conceptnet"):
+            continue
+        for record in table.sample:
+            if len(record.cells) >= reader.width and record.line > reader.header_line:
+                predicates.add(record.cells[reader.columns[1]].strip())
+    return sorted(predicates)
+
+
 @dataclass(frozen=True)
-class GroupUnit:
+class _GroupUnit:
     """Writes one partition's records."""
 
     name: str
     path: str
     partition: int
-    parsed: tuple[str, ...]
+    parsed_files: tuple[str, ...]
     size: int
 
     def run(self) -> Receipt:
-        records, counts = group_into_records(
-            pa.Table.from_batches([read_batch(path, self.partition) for path in self.parsed])
-        )
+        triples = pa.Table.from_batches([_read_batch(path, self.partition) for path in self.parsed_files])
+        records, counts = group_into_records(triples)
         return {"sha256": _write_batches(self.path, [records]), "counts": counts._asdict()}
 
 
-def read_batch(path: str, index: int) -> pa.RecordBatch:
+def _group_units(parse_units: list[_ParseUnit], work: str) -> list[_GroupUnit]:
+    """A unit for each partition of the files that the `parse_units` wrote, which are now in `work`."""
+    parsed_files = tuple(fs.join(work, unit.name) for unit in parse_units)
+    fingerprint = fs.fingerprint(parsed_files)[:16]
+    partitions = parse_units[0].partitions
+    size = sum(unit.size for unit in parse_units) // partitions
+    units = []
+    for partition in range(partitions):
+        name = f"group-{partition:05d}-{fingerprint}"
+        units.append(_GroupUnit(name, fs.join(work, name), partition, parsed_files, size))
+    return units
+
+
+def _records(group_units: list[_GroupUnit]) -> Iterator[pa.RecordBatch]:
+    with console.progress("Writing the store", sum(unit.size for unit in group_units), "B") as bar:
+        for unit in group_units:
+            batch = _read_batch(unit.path, 0)
+            if len(batch):
+                yield batch
+            bar.update(unit.size)
+
+
+def _write_batches(path: str, batches: list[pa.RecordBatch]) -> str:
+    """Write an Arrow file, and return its SHA-256."""
+    with fs.create(path) as file:
+        sink = fs.HashingWriter(file)
+        with pa.ipc.new_file(sink, batches[0].schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+    return sink.digest.hexdigest()
+
+
+def _read_batch(path: str, index: int) -> pa.RecordBatch:
     with fs.open_file(path) as file:
         return pa.ipc.open_file(file).get_batch(index)
 
 
-def _write_batches(path: str, batches: list[pa.RecordBatch]) -> str:
-    with fs.create(path) as file, pa.ipc.new_file(sink := fs.HashingWriter(file), batches[0].schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-    return sink.digest.hexdigest()
+def _add_up(receipts: list[Receipt], key: str) -> Counter[str]:
+    """The sum of the counts that each receipt has under `key`. A count of zero is left out."""
+    return sum((Counter(receipt[key]) for receipt in receipts), Counter[str]())
 
 
-def sampled_predicates(opened: dict[str, GraphFile]) -> list[str]:
-    """Those at the start of each file of triples, as they are written."""
-    return sorted(
-        {
-            record.cells[reader.columns[1]].strip()
-            for table, layout, reader in opened.values()
-            if layout in ("triples", "rdf", "conceptnet")
-            for record in table.sample
-            if len(record.cells) >= reader.width and record.line > reader.header_line
-        }
-    )
+def _first_fact(receipts: list[Receipt]) -> str:
+    return next((receipt["first"] for receipt in receipts if receipt["first"]), "")
 
 
-class GatheredNames(NamedTuple):
-    tables: names.NameTables | None  # None if no file names anything.
-    senses: str  # As `Reader.senses`.
-    file_of_predicates: str | None  # A file of --kg-names that names the predicates, and so no entity.
+def _misreading_warning(receipts: list[Receipt]) -> str:
+    """What seems wrong with a file's triples, if most of its units found something."""
+    warnings = [receipt["doubt"] for receipt in receipts if receipt["doubt"]]
+    if 2 * len(warnings) > len(receipts):
+        return warnings[0]
+    return ""
 
 
-def gather_names(opened: dict[str, GraphFile], chunks: dict[str, list[Chunk]], work: str) -> GatheredNames:
-    given_first = sorted(opened, key=lambda path: not isinstance(opened[path].reader, Names))
-    named = {path: opened[path].reader.names_in(chunks[path]) for path in given_first}
-    tables, file_of_predicates = _tables(opened, named, work)
-    about_entities = [path for path in given_first if path != file_of_predicates]
-    senses = names.senses_of(opened[path].reader.listings_in(chunks[path], named[path]) for path in about_entities)
-    return GatheredNames(tables, "" if senses is None else names.write(work, [senses]), file_of_predicates)
+def _checked_drops(receipts_by_file: dict[str, list[Receipt]], name_files: tuple[str, ...]) -> Counter[str]:
+    """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
+    all_dropped = Counter[str]()
+    kept = 0
+    for path, receipts in receipts_by_file.items():
+        dropped = _add_up(receipts, "dropped")
+        all_dropped += dropped
+        if dropped["malformed"]:
+            _report_malformed(path, receipts, dropped["malformed"], is_name_file=path in name_files)
+        if path not in name_files:
+            kept += sum(receipt["kept"] for receipt in receipts)
+    if not kept:
+        raise _nothing_usable(receipts_by_file, all_dropped)
+    return all_dropped
 
 
-def _tables(
-    opened: dict[str, GraphFile], named: dict[str, list[pa.Table]], work: str
-) -> tuple[names.NameTables | None, str | None]:
-    found = {path: pa.concat_tables(tables) for path, tables in named.items() if sum(map(len, tables))}
-    if not found:
-        return None, None
-    # Of several tables, the smallest that knows most of the predicates. Its ids may be the entities' numbers too.
-    wanted = pa.array(sampled_predicates(opened), pa.string())
-    fitting = [path for path in found if 2 * pc.is_in(wanted, found[path]["id"]).true_count > len(wanted)]
-    if len(found) == 1 or not fitting:
-        return names.NameTables(names.write(work, list(found.values())), ""), None
-    of_predicates = found.pop(path := min(fitting, key=lambda path: len(found[path])))
-    tables = names.NameTables(names.write(work, [*found.values(), of_predicates]), names.write(work, [of_predicates]))
-    return tables, path if isinstance(opened[path].reader, Names) else None
+def _report_malformed(path: str, receipts: list[Receipt], malformed: int, is_name_file: bool) -> None:
+    """Warn of a file's malformed rows, or refuse a file of triples that has mostly such rows."""
+    first = next(example for receipt in receipts for example in receipt["examples"])
+    if is_name_file:
+        console.warn(f"{malformed:,} rows of {path} can't be read. The first is {first}")
+        return
+    rows = sum(receipt["rows"] for receipt in receipts)
+    message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
+    if malformed > rows / 2 and (malformed > 3 or malformed == rows):
+        raise InputError(
+            f"{message}\nEach row needs a subject, a predicate and an object. "
+            "See --kg-separator, --kg-columns and --encoding."
+        )
+    console.warn(message)
 
 
-CHUNK_BYTES = 8 << 20
-PARTITION_BYTES = 16 << 20
-_BYTES_PER_WORKER = 128 << 20
-
-
-class Graph(NamedTuple):
-    folder: str
-    info: store.StoreInfo
-    reused: bool
-    compiling: float = 0.0  # Seconds.
-
-
-def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
-    """The store for the plan's files: built if it is missing or stale, else reused."""
-    if plan.info and not (plan.sources and store_folder.leftovers(plan.folder)):
-        return Graph(plan.folder, plan.info, reused=True)
-    build, compiled = StoreBuild(plan, runner), kernels.seconds_compiling()
-    return Graph(plan.folder, build.up_to_date(), bool(build.plan.info), kernels.seconds_compiling() - compiled)
+def _nothing_usable(receipts_by_file: dict[str, list[Receipt]], dropped: Counter[str]) -> InputError:
+    advice = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
+    for receipts in receipts_by_file.values():
+        warning = _misreading_warning(receipts)
+        if warning:
+            advice = f"Its {warning}"
+            break
+    listed = console.listed_paths(list(receipts_by_file))
+    why = describe_dropped(dropped) or "there is none"
+    return InputError(f"No triple of {listed} is usable ({why}).\n{advice}")
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in dropped.items())
-
-
-class StoreBuild(Build[store.StoreInfo]):
-    def __init__(self, plan: GraphPlan, runner: Runner) -> None:
-        super().__init__(plan.folder, runner)
-        self.plan = plan
-        local = folders.cache_folder() / "building" / fs.fingerprint(self.work)[:16]
-        self._scratch = local if fs.is_remote(self.work) else Path(self.work)
-        if runner.is_local:
-            self.work = str(self._scratch)
-
-    def up_to_date(self) -> store.StoreInfo:
-        with folders.in_use(self._scratch) if fs.is_remote(self.folder) else contextlib.nullcontext():
-            return super().up_to_date()
-
-    def inspect(self) -> store.StoreInfo | None:
-        self.plan = inspect_store(self.plan)
-        if "damaged" in self.plan.stale:
-            console.warn(f"{self.plan.stale} Rebuilding the store.")
-        return self.plan.info
-
-    def run(self) -> store.StoreInfo:
-        started, plan, opened = kernels.clock(), self.plan, self.plan.opened or open_files(self.plan)
-        parsed = _parse_units(opened, plan.settings, self.work, self.runner)
-        for path, stamp in (plan.stamps or {}).items():
-            if fs.stamp(path) != stamp:
-                raise paths.changed(path)
-        parse_receipts = run_stage("Reading the graph", parsed, self.work, self.runner, _BYTES_PER_WORKER)
-        by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
-        for unit, receipt in zip(parsed, parse_receipts, strict=True):
-            by_file[unit.chunk.source].append(receipt)
-        dropped = _account(by_file, plan.settings.kg_names)
-
-        work, runner = self.work, self.runner
-        if fs.is_remote(work):  # Each partition reads a part of every file, which would be a request each.
-            work, runner, remote = str(self._scratch), Runner(), parsed
-            parsed = [replace(unit, path=fs.join(work, unit.name)) for unit in remote]
-            for source, target in zip(remote, parsed, strict=True):
-                fs.copy(source.path, target.path)
-        groups = _group_units(parsed, work)
-        group_receipts = run_stage("Grouping the graph", groups, work, runner, _BYTES_PER_WORKER)
-        totals = sum((Counter(receipt["counts"]) for receipt in group_receipts), Counter[str]())
-        dropped["duplicate"] = totals["duplicates"]
-
-        fs.remove(str(data := self._scratch / "data"))
-        store.write_data(data, _records(groups), totals["trie_nodes"])
-        resumed = sum(receipt["seconds"] for receipt in parse_receipts + group_receipts if receipt.get("resumed"))
-        return store.StoreInfo(
-            fingerprint=plan.fingerprint,
-            sources=[
-                {"name": posixpath.basename(path), "sha256": digest, "detected": opened[path].describe()}
-                | _as_read(by_file[path])
-                for path, digest in plan.sources.items()
-            ],
-            filter=plan.settings.kg_filter,
-            triples=totals["triples"],
-            entities=totals["entities"],
-            names=totals["names"],
-            aliases=totals["aliases"],
-            ids=totals["ids"],
-            dropped=dict(sorted((+dropped).items())),
-            files=store_folder.describe_files(data),
-            seconds=round(kernels.clock() - started + resumed, 3),
-            request=plan.request or {},
-            kinds=_kinds_of_files(by_file),
-        )
-
-    def commit(self, record: store.StoreInfo) -> None:
-        store_folder.publish(self.folder, self._scratch / "data", record)
-
-    def tidy(self) -> None:
-        for path in (str(self._scratch), *store_folder.leftovers(self.folder)):
-            fs.remove(path)
-
-
-def _parse_units(
-    opened: dict[str, graphs.GraphFile], settings: GraphSettings, work: str, runner: Runner
-) -> list[ParseUnit]:
-    cut = {
-        path: tables.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work)) for path, file in opened.items()
-    }
-    names, senses, of_predicates = gather_names(opened, cut, work)
-    read = {path: file for path, file in opened.items() if path != of_predicates}
-    partitions = 1 + sum(chunk.size for path in read for chunk in cut[path]) // PARTITION_BYTES
-    predicates = tuple(name for name in sampled_predicates(opened) if not name.isdecimal()) if settings.kg_names else ()
-    units = []
-    for index, (chunk, (_, layout, reader)) in enumerate((chunk, read[path]) for path in read for chunk in cut[path]):
-        reader = replace(reader, senses=senses)
-        if isinstance(reader, Names):
-            reader = replace(reader, predicates=predicates)
-        # ConceptNet's synonyms are other words with a like meaning, often in another language.
-        usual = tuple(name for name in ALIASES if (layout, name) != ("conceptnet", "synonym"))
-        rules = (settings.kg_filter == "paper", settings.alias_predicates or usual, partitions, names)
-        fingerprint = fs.fingerprint(RULES_VERSION, chunk.identity(), repr(reader), rules)
-        name = f"parse-{index:05d}-{fingerprint[:16]}"
-        units.append(ParseUnit(name, fs.join(work, name), chunk, reader, *rules))
-    return units
-
-
-def _group_units(parsed: list[ParseUnit], work: str) -> list[GroupUnit]:
-    files, partitions = tuple(unit.path for unit in parsed), parsed[0].partitions
-    fingerprint, size = fs.fingerprint(files)[:16], sum(unit.size for unit in parsed) // partitions
-    names = (f"group-{partition:05d}-{fingerprint}" for partition in range(partitions))
-    return [GroupUnit(name, fs.join(work, name), partition, files, size) for partition, name in enumerate(names)]
-
-
-def _as_read(receipts: list[Receipt]) -> dict[str, str]:
-    """A file's first triple, and what is wrong with most of them, if anything is."""
-    doubts = [receipt["doubt"] for receipt in receipts if receipt["doubt"]]
-    first = next((receipt["first"] for receipt in receipts if receipt["first"]), "")
-    return {"first": first, "doubt": doubts[0] if 2 * len(doubts) > len(receipts) else ""}
-
-
-def _kinds_of_files(receipts: dict[str, list[Receipt]]) -> list[str]:
-    by_file = [sum((Counter(receipt["kinds"]) for receipt in of_file), Counter[str]()) for of_file in receipts.values()]
-    return marking.kinds_to_keep(by_file)
-
-
-def _account(receipts: dict[str, list[Receipt]], tables_of_names: tuple[str, ...]) -> Counter[str]:
-    """The triples dropped, by reason. Refuses a file that is mostly malformed, and a graph with nothing left."""
-    total = Counter[str]()
-    for path, of_file in receipts.items():
-        dropped = sum((Counter(receipt["dropped"]) for receipt in of_file), Counter[str]())
-        total += dropped
-        if malformed := dropped["malformed"]:
-            rows = sum(receipt["rows"] for receipt in of_file)
-            first = next(example for receipt in of_file for example in receipt["examples"])
-            message = f"{malformed:,} of {rows:,} rows of {path} are not triples. The first is {first}"
-            if path in tables_of_names:
-                message = f"{malformed:,} rows of {path} can't be read. The first is {first}"
-            elif malformed > rows / 2 and (malformed > 3 or malformed == rows):
-                raise InputError(
-                    f"{message}\nEach row needs a subject, a predicate and an object. "
-                    "See --kg-separator, --kg-columns and --encoding."
-                )
-            console.warn(message)
-    if not any(receipt["kept"] for path in receipts.keys() - tables_of_names for receipt in receipts[path]):
-        as_read = map(_as_read, receipts.values())
-        usual = "A subject needs two characters and a letter. See --kg-filter, --kg-columns and --kg-language."
-        advice = next((f"Its {file['doubt']}" for file in as_read if file["doubt"]), usual)
-        listed, why = console.listed_paths(list(receipts)), describe_dropped(total) or "there is none"
-        raise InputError(f"No triple of {listed} is usable ({why}).\n{advice}")
-    return total
-
-
-def _records(groups: list[GroupUnit]) -> Iterator[pa.RecordBatch]:
-    with console.progress("Writing the store", sum(unit.size for unit in groups), "B") as bar:
-        for unit in groups:
-            if len(batch := read_batch(unit.path, 0)):
-                yield batch
-            bar.update(unit.size)

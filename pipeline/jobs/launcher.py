@@ -1,9 +1,7 @@
-"""Starting a stage's Beam job, so that it can always be ended.
+"""Starting a stage's Beam job, with the flags of Beam's that a command was given, so that it can always be ended.
 
 Beam hangs for ever when a worker process dies, and leaves threads that keep Python from exiting. So any job with
 workers runs in a child, in a process group of its own, which is killed whole when the child or this process ends.
-
-Beam's own flags, which pass through our commands.
 """
 
 import collections
@@ -26,10 +24,69 @@ from pipeline.support.settings import public
 from pipeline.worker import FOR_THE_USER, RESUME, marked_message
 
 _LOG_LINES = 200
+_waiting_children: list["_Child"] = []
+
+Step = TypeVar("Step", bound=Runner)
+
+
+def parse_command(argv: Sequence[str], name: str, settings: type[Step], example: str) -> Step:
+    """A command's settings. The words that aren't its flags are taken for Beam's."""
+    parser = cli.SettingsParser(name, settings, example)
+    arguments, rest = parser.parse_own(argv)
+    beam_words = [cli.respell(word, "_") for word in rest]
+    return settings(**parser.given(arguments), beam=beam_words or None)
+
+
+def checked_runner(settings: Runner, command: str) -> Runner:
+    """A step's runner. An unknown one is refused, and so is an option that isn't Beam's."""
+    runner = settings.part(Runner)
+    # Importing Beam takes a second, which the usual command lines are spared.
+    if not runner.beam and (runner.is_local or (runner.is_dask and find_spec("dask"))):
+        return runner
+    from pipeline.beam.runner import fault_in
+
+    our_flags = [field.flag for field in public(type(settings))]
+    fault = fault_in(runner, our_flags)
+    if fault:
+        raise InputError(f"{fault}\nSee {console.command(command)} --help")
+    return runner
+
+
+@contextlib.contextmanager
+def head_start(runner: Runner, workers: int) -> Iterator[None]:
+    """If the next launch will probably need a child, let it import Beam while this process plans the units."""
+    if _needs_child(runner, workers):
+        _waiting_children.append(_Child())
+    try:
+        yield
+    finally:
+        while _waiting_children:
+            _waiting_children.pop().end()
+
+
+def launch(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+    """Have Beam run the units, and wait until it has."""
+    if _needs_child(runner, workers):
+        child = _waiting_children.pop() if _waiting_children else _Child()
+        child.run(pickled_units, runner, workers)
+        return
+    from pipeline.beam.runner import run_units
+
+    try:
+        run_units(pickled_units, runner, workers)
+    except Exception as error:
+        message = marked_message(str(error))
+        if message:
+            raise CagbertError(message) from None
+        raise
+
+
+def _needs_child(runner: Runner, workers: int) -> bool:
+    return workers > 1 or not runner.is_local
 
 
 class _Child:
-    """Imports Beam as soon as it is made, and then waits for its units."""
+    """A process that imports Beam as soon as it is made, and then waits for its units."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -37,11 +94,11 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(_import_path()), "no_grpc_proxy": _without_proxy()},
+            env={**os.environ, "PYTHONPATH": _import_path(), "no_grpc_proxy": _hosts_without_proxy()},
             start_new_session=True,
         )
         self._log = collections.deque[bytes](maxlen=_LOG_LINES)
-        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
     def run(self, pickled_units: list[bytes], runner: Runner, workers: int) -> None:
@@ -54,15 +111,7 @@ class _Child:
         finally:
             self.end()
         if status:
-            text = b"".join(self._log).decode(errors="replace")
-            last = console.shorten(text.strip().rpartition("\n")[2], 300) if status > 0 else "it was killed"
-            raise CagbertError(marked_message(text) or f"The Beam job failed: {last}\n{RESUME}")
-
-    def _read(self) -> None:
-        for line in self._process.stdout or ():
-            self._log.append(line)
-            if note := line.decode(errors="replace").partition(FOR_THE_USER)[2]:
-                console.note(note.rstrip())
+            raise CagbertError(self._describe_failure(status))
 
     def end(self) -> None:
         with contextlib.suppress(BrokenPipeError), self._process:
@@ -70,69 +119,32 @@ class _Child:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._reader.join(5)
 
+    def _read_output(self) -> None:
+        for line in self._process.stdout or ():
+            self._log.append(line)
+            _, _, note = line.decode(errors="replace").partition(FOR_THE_USER)
+            if note:
+                console.note(note.rstrip())
 
-_ready: list[_Child] = []
-
-
-@contextlib.contextmanager
-def head_start(runner: Runner, workers: int) -> Iterator[None]:
-    """If the next launch will probably need a child, let it import Beam while this process plans the units."""
-    if _needs_child(runner, workers):
-        _ready.append(_Child())
-    try:
-        yield
-    finally:
-        while _ready:
-            _ready.pop().end()
-
-
-def launch(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
-    if _needs_child(runner, workers):
-        (_ready.pop() if _ready else _Child()).run(pickled_units, runner, workers)
-        return
-    from pipeline.beam.runner import run_units
-
-    try:
-        run_units(pickled_units, runner, workers)
-    except Exception as error:
-        if message := marked_message(str(error)):
-            raise CagbertError(message) from None
-        raise
+    def _describe_failure(self, status: int) -> str:
+        log = b"".join(self._log).decode(errors="replace")
+        cause = "it was killed"
+        if status > 0:
+            last_line = log.strip().rpartition("\n")[2]
+            cause = console.shorten(last_line, 300)
+        return marked_message(log) or f"The Beam job failed: {cause}\n{RESUME}"
 
 
-def _needs_child(runner: Runner, workers: int) -> bool:
-    return workers > 1 or not runner.is_local
-
-
-def _without_proxy() -> str:
-    """The hosts that gRPC reaches directly. Local workers would else call their runner through a proxy, and hang."""
-    theirs = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    return ",".join(filter(None, [theirs, "localhost"]))
-
-
-def _import_path() -> list[str]:
+def _import_path() -> str:
+    """This process's import path, without the folders where a user's pipeline.py would shadow ours."""
     root = str(Path(__file__).absolute().parents[2])
-    shadowing = [path for path in sys.path if Path(path, "pipeline.py").exists()]
-    return [*(path for path in sys.path if path and path not in shadowing), root]
+    paths = [path for path in sys.path if path and not Path(path, "pipeline.py").exists()]
+    return os.pathsep.join([*paths, root])
 
 
-Step = TypeVar("Step", bound=Runner)
-
-
-def parse(argv: Sequence[str], name: str, settings: type[Step], example: str) -> Step:
-    """A command's settings. The words that aren't its flags are taken for Beam's."""
-    parser = cli.SettingsParser(name, settings, example)
-    arguments, rest = parser.parse_own(argv)
-    return settings(**parser.given(arguments), beam=[cli.respell(word, "_") for word in rest] or None)
-
-
-def checked_runner(settings: Runner, command: str) -> Runner:
-    """A step's runner. An unknown one is refused, and so is an option that isn't Beam's."""
-    runner = settings.part(Runner)
-    # Importing Beam takes a second, which the usual command lines are spared.
-    if runner.beam or not (runner.is_local or (runner.is_dask and find_spec("dask"))):
-        from pipeline.beam.runner import fault_in
-
-        if fault := fault_in(runner, [field.flag for field in public(type(settings))]):
-            raise InputError(f"{fault}\nSee {console.command(command)} --help")
-    return runner
+def _hosts_without_proxy() -> str:
+    """The hosts that gRPC reaches directly. Local workers would else call their runner through a proxy, and hang."""
+    hosts = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+    if not hosts:
+        return "localhost"
+    return f"{hosts},localhost"

@@ -1,9 +1,4 @@
-"""What a command's jobs came to: printed as it goes for a person, or at the end as JSON for a scheduler.
-
-What the commands say when they finish.
-
-What `inject` came to.
-"""
+"""What a command's jobs came to: printed as it goes for a person, or at the end as JSON for a scheduler."""
 
 import contextlib
 import json
@@ -13,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from kg.errors import CagbertError
-from pipeline.jobs.dataset.build import Outcome
+from pipeline.jobs.dataset.build import Outcome, rejected_examples
 from pipeline.jobs.dataset.plan import DatasetJob
 from pipeline.jobs.graph import Graph, GraphPlan, describe_dropped
 from pipeline.results import ShardsResult
@@ -22,24 +17,33 @@ from pipeline.shards import REJECTED, REPORT, Manifest
 from pipeline.storage import fs
 from pipeline.support import cli, console
 
+_NO_GRAPH = "Graph      none, so the shards are for a plain baseline. Give --kg or --store to add facts."
+_COLUMNS = ("split", "rows", "rejected", "coverage", "facts per row", "truncated", "no room")
+_COLUMNS_WITHOUT_GRAPH = ("split", "rows", "rejected", "truncated")
+
 
 class Job(Protocol):
     @property
     def name(self) -> str:
-        """As in jobs.toml, or empty."""
+        """Its name in jobs.toml. Without that file, it is empty."""
 
     @property
     def output(self) -> str: ...
 
 
 class Outcomes:
-    """`kind` names one job, such as "dataset". If it is `quiet`, nothing is printed and a failure is raised."""
+    """Collects the outcomes of a command's jobs. `kind` is the word for one job, such as "dataset".
+
+    If it is `quiet`, nothing is printed and a failure is raised.
+    """
 
     def __init__(self, kind: str, as_json: bool = False, quiet: bool = False) -> None:
-        self._kind, self._as_json, self._quiet = kind, as_json, quiet
+        self._kind = kind
+        self._as_json = as_json
+        self._quiet = quiet
         self._jobs: list[dict[str, Any]] = []
-        self.values: dict[str, Any] = {}
-        self._statuses: set[int] = set()
+        self._command_fields: dict[str, Any] = {}  # What the JSON says beside its list of jobs.
+        self._failure_statuses: set[int] = set()
 
     @contextlib.contextmanager
     def catching(self, job: Job | None = None) -> Iterator[None]:
@@ -54,168 +58,227 @@ class Outcomes:
                     raise
                 traceback.print_exc()  # A fault of ours, which still mustn't stop the other jobs.
             message = cli.message_of(failure)
-            console.error(f"{job.name}: {message}" if job and job.name else message)
-            self._statuses.add(cli.status_of(failure))
+            if job and job.name:
+                console.error(f"{job.name}: {message}")
+            else:
+                console.error(message)
+            self._failure_statuses.add(cli.status_of(failure))
             if job:
                 self.add(job, "", status="failed", error=message)
             else:
-                self.values["error"] = message
+                self._command_fields["error"] = message
 
-    def add(self, job: Job, text: str, **values: Any) -> None:
-        self._jobs.append({"name": job.name or None, "output": job.output, **values})
-        if text:
-            self.say(f"\n{self._kind.title():<10} {job.name}\n{text}" if job.name else text)
-
-    def say(self, text: str) -> None:
-        if not (self._as_json or self._quiet):
-            with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
-                print(console.printable(text), flush=True)
+    def add(self, job: Job, text: str, **fields: Any) -> None:
+        """Print `text` about a job, and keep its `fields` for the JSON."""
+        self._jobs.append({"name": job.name or None, "output": job.output, **fields})
+        if text and job.name:
+            self._say(f"\n{self._kind.title():<10} {job.name}\n{text}")
+        elif text:
+            self._say(text)
 
     def finish(self) -> int:
-        """The exit status: 2 if every failure was bad input, and 1 if any was something else."""
+        """Print what is left, and return the exit status: 2 if every failure was bad input, and 1 if any was not."""
         failed = [job["name"] for job in self._jobs if job["status"] == "failed"]
         if failed and len(self._jobs) > 1:
             console.error(f"{len(failed)} of {len(self._jobs)} {self._kind}s failed: {console.listed(failed, 20)}")
         if self._as_json:
-            print(json.dumps({"ok": not self._statuses, **self.values, f"{self._kind}s": self._jobs}))
-        return min(self._statuses, default=0)
+            print(json.dumps({"ok": not self._failure_statuses, **self._command_fields, f"{self._kind}s": self._jobs}))
+        return min(self._failure_statuses, default=0)
+
+    def _say(self, text: str) -> None:
+        if not (self._as_json or self._quiet):
+            with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
+                print(console.printable(text), flush=True)
 
 
-NO_GRAPH = "Graph      none, so the shards are for a plain baseline. Give --kg or --store to add facts."
+class Reporter(Outcomes):
+    """The outcomes of `inject`: its graph, and then each dataset."""
+
+    def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
+        super().__init__("dataset", as_json, quiet)
+        self._command_fields["graph"] = None
+        self._store: str | None = None
+        self._graph_summary = _NO_GRAPH
+
+    def add_graph(self, graph: Graph | None) -> None:
+        if graph:
+            self._command_fields["graph"] = {
+                "store": graph.folder,
+                "status": "up to date" if graph.reused else "written",
+                "triples": graph.info.triples,
+                "entities": graph.info.entities,
+                "dropped": graph.info.dropped,
+                "seconds": graph.info.seconds,
+            }
+            warn_about_graph(graph)
+            self._store = graph.folder
+            self._graph_summary = describe_graph(graph)
+        self._say(self._graph_summary)
+
+    def add_outcome(self, job: DatasetJob, outcome: Outcome) -> ShardsResult:
+        manifest = outcome.manifest
+        _warn_about_dataset(job.output, manifest)
+        summary = _describe_dataset(job.output, outcome)
+        splits = {
+            name: {"rows": split.rows, "rejected": split.rejected, **split.counts}
+            for name, split in manifest.splits.items()
+        }
+        self.add(
+            job,
+            summary,
+            status="written" if outcome.reasons else "up to date",
+            reasons=outcome.reasons,
+            shards_written=outcome.units,
+            fingerprint=manifest.fingerprint,
+            task=manifest.task,
+            labels=manifest.labels,
+            seconds=manifest.seconds,
+            overlap=manifest.overlap,
+            warnings=manifest.warnings,
+            splits=splits,
+        )
+        summary = f"{self._graph_summary}\n{summary}"
+        return ShardsResult(job.output, summary, self._store, manifest.task, manifest.labels, splits, manifest.warnings)
+
+    def add_graph_plan(self, plan: GraphPlan | None) -> None:
+        """Say whether a dry run found the store stale, and why."""
+        if not plan:
+            self._say(_NO_GRAPH)
+            return
+        reasons = [plan.stale] if plan.stale else []
+        self._command_fields["graph"] = {"store": plan.folder, "status": _status(reasons), "reasons": reasons}
+        self._say(f"Store      {plan.folder}: {_status_and_reasons(reasons)}")
+
+    def add_plan(self, job: DatasetJob, reasons: list[str]) -> None:
+        """Say whether a dry run found a dataset's shards stale, and why."""
+        text = f"Shards     {job.output}: {_status_and_reasons(reasons)}"
+        self.add(job, text, status=_status(reasons), reasons=reasons)
+
+
+def _status(reasons: list[str]) -> str:
+    return "stale" if reasons else "up to date"
+
+
+def _status_and_reasons(reasons: list[str]) -> str:
+    return "\n  ".join([_status(reasons), *reasons])
 
 
 def warn_about_graph(graph: Graph) -> None:
     for source in graph.info.sources:
-        if source.get("doubt"):
+        if source["doubt"]:
             console.warn(f"{source['name']}: its {source['doubt']}")
 
 
 def describe_graph(graph: Graph) -> str:
     info = graph.info
-    lines = [
-        f"Graph      {info.triples:,} triples about {info.entities:,} entities"
-        + f", with {info.aliases:,} aliases" * bool(info.aliases)
-    ]
-    lines += _detected([(source["name"], source["detected"]) for source in info.sources])
-    lines += [f"First fact {source['first']}" for source in info.sources if source.get("first")][:1]
+    size = f"{info.triples:,} triples about {info.entities:,} entities"
+    if info.aliases:
+        size += f", with {info.aliases:,} aliases"
+    lines = [f"Graph      {size}"]
+    lines += _how_files_were_read([(source["name"], source["detected"]) for source in info.sources])
+    first_facts = [source["first"] for source in info.sources if source["first"]]
+    if first_facts:
+        lines.append(f"First fact {first_facts[0]}")
     if info.dropped:
         lines.append(f"Dropped    {describe_dropped(info.dropped)}")
-    lines.append(f"Store      {graph.folder} ({'reused; ' if graph.reused else ''}built in {info.seconds:.3f} s)")
+    work_done = f"built in {info.seconds:.3f} s"
+    if graph.reused:
+        work_done = f"reused; {work_done}"
+    lines.append(f"Store      {graph.folder} ({work_done})")
     return console.printable("\n".join(lines))
 
 
-def describe_dataset(folder: str, outcome: Outcome) -> str:
-    manifest = outcome.manifest
-    rows = [["split", "rows", "rejected", "coverage", "facts per row", "truncated", "no room"]]
-    for name, split in manifest.splits.items():
-        counts = split.counts
-        coverage, facts = counts["rows_with_facts"] / split.rows, counts["facts"] / split.rows
-        cut = [f"{counts[key]:,}" for key in ("rows_truncated", "rows_without_room")]
-        rows.append([name, f"{split.rows:,}", f"{split.rejected:,}", f"{coverage:.1%}", f"{facts:.2f}", *cut])
-    if not manifest.graph:
-        rows = [[*row[:3], row[5]] for row in rows]  # The other columns are about facts.
-    firsts = [unit.get("first") for source in manifest.sources for unit in source.units]
-    scored = TASKS[manifest.task].labels == "score"
-    lines = [
-        f"Task       {manifest.task}"
-        + ("" if scored else f"; labels: {console.listed(manifest.labels, 10) or 'none'}"),
-        *_detected([(posixpath.basename(source.path), source.detected) for source in manifest.sources]),
-        *[f"First row  {first}" for first in firsts if first][:1],
-        f"Tokenizer  {manifest.tokenizer}",
-        f"Shards     {folder} ({_work_done(outcome)})",
-        "",
-        console.table(rows),
-        "",
-    ]
-    if {"train", "test"} <= manifest.splits.keys():
-        share = manifest.overlap / manifest.splits["test"].rows
-        lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
-    if held_out := manifest.total("rows_held_out"):
-        lines.append(f"Held out   {held_out:,} unlabelled texts are left out, since they are also in dev or test")
-    lines.append(f"Report     {fs.join(folder, REPORT)}")
-    lines.append(f"Seconds    graph {manifest.seconds['graph']:.3f}, injection {manifest.seconds['injection']:.3f}")
-    if compiling := manifest.seconds.get("compiling"):
-        lines[-1] += f"; and {compiling:.3f} compiling kernels, which a machine does once"
-    has_labels = "train" in manifest.splits and (manifest.labels or scored)
-    if has_labels or (UNLABELLED in manifest.splits and manifest.graph):
-        run = f"{posixpath.basename(folder.rstrip('/')) if fs.is_remote(folder) else folder.rstrip('/')}-run"
-        rules = () if has_labels else ("--kind-labels", "KIND=LABEL")
-        lines.append(f"Next       {console.command('train', '--shards', folder, '--output', run, *rules)}")
-    return console.printable("\n".join(lines))
-
-
-def _detected(files: list[tuple[str, str]]) -> list[str]:
+def _how_files_were_read(files: list[tuple[str, str]]) -> list[str]:
+    """A line for each group of files that were read alike. `files` has each one's name, and what was detected."""
     alike: dict[str, list[str]] = {}
     for name, detected in dict.fromkeys(files):
         alike.setdefault(detected, []).append(name)
     return [f"Read       {console.listed(names, 3)}: {detected}" for detected, names in alike.items()]
 
 
-def _work_done(outcome: Outcome) -> str:
-    if not outcome.reasons:
-        return "up to date; nothing was rewritten"
-    reused = sum(len(split.files) for split in outcome.manifest.splits.values()) - outcome.units
-    return f"{outcome.units:,} written" + (f", {reused:,} reused" if reused else "")
-
-
-def warn_about(folder: str, manifest: Manifest) -> None:
-    if rejected := manifest.total("rejected"):
-        examples = (
-            (source.path, text) for source in manifest.sources for unit in source.units for text in unit["examples"]
-        )
-        first = ", ".join(next(examples))
+def _warn_about_dataset(folder: str, manifest: Manifest) -> None:
+    rejected = manifest.total("rejected")
+    if rejected:
+        first = rejected_examples(manifest.sources)[0]
         console.warn(f"{rejected:,} of the rows can't be read; see {fs.join(folder, REJECTED)}\nThe first is {first}")
     for warning in manifest.warnings:
         console.warn(warning)
 
 
-class Reporter(Outcomes):
-    def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
-        super().__init__("dataset", as_json, quiet)
-        self._about_graph, self.values["graph"] = "", None
+def _describe_dataset(folder: str, outcome: Outcome) -> str:
+    manifest = outcome.manifest
+    task = manifest.task
+    if not _has_scores(manifest):
+        task += f"; labels: {console.listed(manifest.labels, 10) or 'none'}"
+    lines = [f"Task       {task}"]
+    lines += _how_files_were_read([(posixpath.basename(source.path), source.detected) for source in manifest.sources])
+    first_rows = [receipt["first"] for source in manifest.sources for receipt in source.units if receipt["first"]]
+    if first_rows:
+        lines.append(f"First row  {first_rows[0]}")
+    lines.append(f"Tokenizer  {manifest.tokenizer}")
+    lines.append(f"Shards     {folder} ({_shards_written(outcome)})")
+    lines += ["", _table_of_splits(manifest), ""]
+    if "train" in manifest.splits and "test" in manifest.splits:
+        share = manifest.overlap / manifest.splits["test"].rows
+        lines.append(f"Overlap    {manifest.overlap:,} test texts ({share:.1%}) also occur in train")
+    held_out = manifest.total("rows_held_out")
+    if held_out:
+        lines.append(f"Held out   {held_out:,} unlabelled texts are left out, since they are also in dev or test")
+    lines.append(f"Report     {fs.join(folder, REPORT)}")
+    lines.append(f"Seconds    {_describe_seconds(manifest.seconds)}")
+    command = _train_command(folder, manifest)
+    if command:
+        lines.append(f"Next       {command}")
+    return console.printable("\n".join(lines))
 
-    def add_graph(self, graph: Graph | None) -> None:
-        if graph:
-            counts = {name: getattr(graph.info, name) for name in ("triples", "entities", "dropped", "seconds")}
-            status = "up to date" if graph.reused else "written"
-            self.values["graph"] = {"store": graph.folder, "status": status, **counts}
-            warn_about_graph(graph)
-        self._about_graph = describe_graph(graph) if graph else NO_GRAPH
-        self.say(self._about_graph)
 
-    def add_graph_plan(self, plan: GraphPlan | None) -> None:
-        if not plan:
-            self.say(NO_GRAPH)
-            return
-        reasons = [plan.stale] if plan.stale else []
-        self.values["graph"] = {"store": plan.folder, "status": _state(reasons), "reasons": reasons}
-        self.say(f"Store      {plan.folder}: {_state(reasons)}" + "".join(f"\n  {reason}" for reason in reasons))
+def _has_scores(manifest: Manifest) -> bool:
+    """Whether its rows have scores, as in regression, and not labels."""
+    return TASKS[manifest.task].labels == "score"
 
-    def add_plan(self, job: DatasetJob, reasons: list[str]) -> None:
-        text = f"Shards     {job.dataset.output}: {_state(reasons)}" + "".join(f"\n  {reason}" for reason in reasons)
-        self.add(job, text, status=_state(reasons), reasons=reasons)
 
-    def add_outcome(self, job: DatasetJob, outcome: Outcome) -> ShardsResult:
-        manifest, folder = outcome.manifest, job.dataset.output
-        warn_about(folder, manifest)
-        described = describe_dataset(folder, outcome)
-        splits = {
-            name: {"rows": split.rows, "rejected": split.rejected, **split.counts}
-            for name, split in manifest.splits.items()
+def _shards_written(outcome: Outcome) -> str:
+    if not outcome.reasons:
+        return "up to date; nothing was rewritten"
+    shards = sum(len(split.files) for split in outcome.manifest.splits.values())
+    reused = shards - outcome.units
+    if reused:
+        return f"{outcome.units:,} written, {reused:,} reused"
+    return f"{outcome.units:,} written"
+
+
+def _table_of_splits(manifest: Manifest) -> str:
+    columns = _COLUMNS if manifest.graph else _COLUMNS_WITHOUT_GRAPH
+    rows = [list(columns)]
+    for name, split in manifest.splits.items():
+        cells = {
+            "split": name,
+            "rows": f"{split.rows:,}",
+            "rejected": f"{split.rejected:,}",
+            "coverage": f"{split.counts['rows_with_facts'] / split.rows:.1%}",
+            "facts per row": f"{split.counts['facts'] / split.rows:.2f}",
+            "truncated": f"{split.counts['rows_truncated']:,}",
+            "no room": f"{split.counts['rows_without_room']:,}",
         }
-        copied = ("fingerprint", "task", "labels", "seconds", "overlap", "warnings")
-        self.add(
-            job,
-            described,
-            status="written" if outcome.reasons else "up to date",
-            reasons=outcome.reasons,
-            shards_written=outcome.units,
-            **{name: getattr(manifest, name) for name in copied},
-            splits=splits,
-        )
-        store, whole_summary = (self.values["graph"] or {}).get("store"), f"{self._about_graph}\n{described}"
-        return ShardsResult(folder, whole_summary, store, manifest.task, manifest.labels, splits, manifest.warnings)
+        rows.append([cells[column] for column in columns])
+    return console.table(rows)
 
 
-def _state(reasons: list[str]) -> str:
-    return "stale" if reasons else "up to date"
+def _describe_seconds(seconds: dict[str, float]) -> str:
+    text = f"graph {seconds['graph']:.3f}, injection {seconds['injection']:.3f}"
+    if seconds["compiling"]:
+        text += f"; and {seconds['compiling']:.3f} compiling kernels, which a machine does once"
+    return text
+
+
+def _train_command(folder: str, manifest: Manifest) -> str | None:
+    """The command that trains on these shards. None if they have nothing to learn from."""
+    name = folder.rstrip("/")
+    if fs.is_remote(folder):
+        name = posixpath.basename(name)
+    words = ["--shards", folder, "--output", f"{name}-run"]
+    if "train" in manifest.splits and (manifest.labels or _has_scores(manifest)):
+        return console.command("train", *words)
+    if UNLABELLED in manifest.splits and manifest.graph:
+        return console.command("train", *words, "--kind-labels", "KIND=LABEL")
+    return None

@@ -83,12 +83,13 @@ def test_a_command_that_calls_another_can_still_import_what_that_one_skipped():
 
 def test_compiling_is_timed_apart(job_flags, job, out, tmp_path):
     """Only one module's kernels are compiled anew, to keep this quick."""
-    program = """import time, numba.core.dispatcher as d, numba.core.caching as c, pipeline.inject as i
+    program = """import time, numba.core.dispatcher as d, numba.core.caching as c, numba.core.event as e
+import pipeline.inject as i
 load, build = c.Cache.load_overload, d._FunctionCompiler.compile
 c.Cache.load_overload = lambda cache, *a: None if cache._py_func.__name__ == "_unseen" else load(cache, *a)
 c.Cache.save_overload = lambda *a: None
 clock, skipped = time.perf_counter, []
-time.perf_counter = lambda: clock() + 1000 * len(skipped)
+time.perf_counter = e.timer = lambda: clock() + 1000 * len(skipped)
 d._FunctionCompiler.compile = lambda *a: skipped.append(1) or build(*a)
 raise SystemExit(i.main())"""
     subprocess.run([sys.executable, "-c", program, *map(str, job_flags), "--input", EXAMPLE], check=True)

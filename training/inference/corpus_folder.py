@@ -1,26 +1,31 @@
-"""A folder of predictions: its parts, and the manifest that lists them.
+"""A folder of predictions: its manifest, and whose it is.
 
-Whose a folder of predictions is. A job removes the parts that aren't its own, so it mustn't take another's.
+A job removes the parts that aren't its own, so it mustn't take another job's folder.
 """
 
 import contextlib
-import re
 from collections import Counter
 from dataclasses import asdict, dataclass
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, TypedDict
 
 from kg.errors import InputError
-from kg.versioned_json import NewerFormatError, read_versioned
+from kg.versioned_json import read_versioned
+from pipeline.jobs.parts import PartsFolder, Reusable
+from pipeline.shards import MANIFEST
 from pipeline.storage import folders, fs
 from pipeline.support import console
 
 FORMAT_VERSION = 1
-MANIFEST, PARTS = "manifest.json", "parts"
-_PART_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
+PARTS = "parts"
+_UNFINISHED_OWNER = "job.json"
 
 
 class Part(TypedDict):
-    """`source` is its input file, and `key` a hash of that file and of all else that decides its parts."""
+    """A part as the manifest lists it.
+
+    `source` is its input file, and `key` a hash of that file and of all else that decides its parts.
+    """
 
     path: str
     rows: int
@@ -42,55 +47,8 @@ class PredictionsManifest:
     def counts(self) -> Counter[str]:
         return sum((Counter(part["counts"]) for part in self.files), Counter[str]())
 
-
-def part_path(name: str) -> str:
-    return f"{PARTS}/{name}.parquet"
-
-
-def read(folder: str) -> PredictionsManifest | None:
-    """None if there is none that can be read."""
-
-    def build(fields: dict[str, Any]) -> PredictionsManifest:
-        fields["files"] = [{name: part[name] for name in Part.__annotations__} for part in fields["files"]]
-        return PredictionsManifest(**fields)
-
-    if not fs.is_file(path := fs.join(folder, MANIFEST)):
-        return None
-    try:
-        return read_versioned(path, fs.read(path), FORMAT_VERSION, build, "")
-    except NewerFormatError:
-        raise
-    except InputError:
-        return None
-
-
-def write(folder: str, manifest: PredictionsManifest) -> None:
-    fs.write_json(fs.join(folder, MANIFEST), {"format_version": FORMAT_VERSION, **asdict(manifest)})
-
-
-def check_folder(folder: str) -> None:
-    """Refuse one that holds anything but predictions. With no part beside it, a manifest.json is somebody else's."""
-    folders.check_owned(
-        folder, "--output-dir", ((PARTS, MANIFEST) if parts_in(folder) or read(folder) else (PARTS,)).__contains__
-    )
-    folders.check_owned(fs.join(folder, PARTS), "--output-dir", lambda name: bool(_PART_NAME.fullmatch(name)))
-
-
-def parts_in(folder: str) -> set[str]:
-    return {f"{PARTS}/{name}" for name in fs.names_in(fs.join(folder, PARTS)) if _PART_NAME.fullmatch(name)}
-
-
-def whole_parts(folder: str, manifest: PredictionsManifest | None) -> dict[str, Part]:
-    """By their paths. Remote ones are only seen to exist."""
-    present = parts_in(folder)
-    parts = [part for part in (manifest.files if manifest else ()) if part["path"] in present]
-    if fs.is_remote(folder):
-        return {part["path"]: part for part in parts}
-    digests = fs.sha256_of_each(fs.join(folder, part["path"]) for part in parts)
-    return {part["path"]: part for part, digest in zip(parts, digests, strict=True) if digest == part["sha256"]}
-
-
-_UNFINISHED = "job.json"
+    def hashes(self) -> dict[str, str]:
+        return {part["path"]: part["sha256"] for part in self.files}
 
 
 class Owner(NamedTuple):
@@ -100,31 +58,70 @@ class Owner(NamedTuple):
     sources: list[str]
 
 
-def record_owner(folder: str, owner: Owner) -> None:
-    """For as long as the job is unfinished. After that, the manifest says the same."""
-    fs.write_json(fs.join(folders.work_folder(folder), _UNFINISHED), owner._asdict())
+class PredictionsFolder(PartsFolder[PredictionsManifest]):
+    flag = "--output-dir"
+    subfolders = (PARTS,)
+
+    def _read_manifest(self) -> PredictionsManifest | None:
+        path = fs.join(self.path, MANIFEST)
+        if not fs.is_file(path):
+            return None
+        return read_versioned(path, fs.read(path), FORMAT_VERSION, _manifest_from, "")
+
+    def _is_ours(self, name: str) -> bool:
+        return name == PARTS or (name == MANIFEST and self._holds_output())
+
+    def write_manifest(self, manifest: PredictionsManifest) -> None:
+        fs.write_json(fs.join(self.path, MANIFEST), {"format_version": FORMAT_VERSION, **asdict(manifest)})
+
+    def reusable(self, manifest: PredictionsManifest | None) -> Reusable:
+        """A part's entry in the manifest serves as its receipt."""
+        names: dict[str, list[str]] = {}
+        receipts = {}
+        if manifest:
+            damaged = self.damaged(manifest)
+            for part in manifest.files:
+                name = PurePosixPath(part["path"]).stem
+                names.setdefault(part["key"], []).append(name)
+                if part["path"] not in damaged:
+                    receipts[name] = part
+        return Reusable(names, receipts)
+
+    def record_owner(self, owner: Owner) -> None:
+        """Say whose the folder is for as long as the job is unfinished. After that, the manifest says the same."""
+        fs.write_json(self._owner_path(), owner._asdict())
+
+    def refuse_other_owners(self, manifest: PredictionsManifest | None, job: Owner) -> None:
+        """Refuse the folder if it holds the predictions of another job than this one, finished or not."""
+        owners = []
+        if manifest:
+            sources = dict.fromkeys(part["source"] for part in manifest.files)
+            owners.append(Owner(manifest.run, list(sources)))
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+            owners.append(Owner(**fs.read_json(self._owner_path())))
+        for owner in owners:
+            if _is_another_job(owner, job):
+                raise InputError(
+                    f"{self.path} holds the predictions of another job, which would be lost: those of {owner.run} for "
+                    f"{console.listed_paths(owner.sources)}.\nName another --output-dir, or delete that folder first."
+                )
+
+    def _owner_path(self) -> str:
+        return fs.join(folders.work_folder(self.path), _UNFINISHED_OWNER)
 
 
-def check_owner(folder: str, finished: PredictionsManifest | None, ours: Owner) -> None:
-    owners = []
-    if finished:
-        owners.append(Owner(finished.run, list(dict.fromkeys(part["source"] for part in finished.files))))
-    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-        owners.append(Owner(**fs.read_json(fs.join(folders.work_folder(folder), _UNFINISHED))))
-    for theirs in owners:
-        if _is_another_job(theirs, ours):
-            raise InputError(
-                f"{folder} holds the predictions of another job, which would be lost: those of {theirs.run} for "
-                f"{console.listed_paths(theirs.sources)}.\nName another --output-dir, or delete that folder first."
-            )
+def _manifest_from(fields: dict[str, Any]) -> PredictionsManifest:
+    # Asking for each key makes a manifest that lacks one count as damaged.
+    fields["files"] = [{name: part[name] for name in Part.__annotations__} for part in fields["files"]]
+    return PredictionsManifest(**fields)
 
 
-def _is_another_job(theirs: Owner, ours: Owner) -> bool:
+def _is_another_job(owner: Owner, job: Owner) -> bool:
     """From night to night a job may get another run, or drop some files, but not both. Files may also be renamed."""
-    given = set(map(fs.resolved, ours.sources))
-    dropped = [source for source in theirs.sources if fs.resolved(source) not in given]
-    shares_none = len(dropped) == len(theirs.sources)
+    given = set(map(fs.resolved, job.sources))
+    dropped = [source for source in owner.sources if fs.resolved(source) not in given]
+    shares_none = len(dropped) == len(owner.sources)
     drops_existing = any(fs.is_file(source) or fs.is_folder(source) for source in dropped)
-    if fs.resolved(theirs.run) == fs.resolved(ours.run):
+    if fs.resolved(owner.run) == fs.resolved(job.run):
         return shares_none and drops_existing
     return shares_none or drops_existing

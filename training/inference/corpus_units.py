@@ -1,7 +1,4 @@
-"""What a worker does to predict a corpus: read a chunk, predict it, and write its part.
-
-A worker's model: loaded once, on its share of the cores or on one card.
-"""
+"""What a worker does to predict a corpus: load the run once, and then predict each chunk and write its part."""
 
 import contextlib
 import functools
@@ -9,15 +6,15 @@ import os
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import filelock
 import pyarrow as pa
 
 from kg.errors import CagbertError
+from pipeline.jobs.parts import part_path
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.tables import Chunk
 from pipeline.storage import folders, fs
@@ -25,11 +22,11 @@ from pipeline.support import process
 from pipeline.worker import Receipt, process_name
 from training import runs
 from training.inference import files, remote, writers
-from training.inference.corpus_folder import part_path
+from training.inference.corpus_folder import PARTS
 from training.inference.loaded import LoadedRun
 from training.settings import LoadingSettings
 
-_loading = threading.Lock()
+_loading_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,23 +41,75 @@ class ModelSpec:
     fingerprint: str
     graph: str | None
     driver: str
-    threads: int = 1  # For a worker that is another process than the `driver`, unless OMP_NUM_THREADS says.
+    threads: int = 1  # How many a worker gets if it isn't the `driver`'s process, and OMP_NUM_THREADS isn't set.
 
     @staticmethod
     def of(settings: LoadingSettings, folder: Path) -> "ModelSpec":
-        """Raises what loading the run would, but for faults of the encoder itself."""
+        """Describe the run in `folder`. This raises what loading it would, but for faults of the encoder itself."""
         run = LoadedRun(folder, settings, with_encoder=False)
         store = fs.absolute(run.store) if run.store else None
-        where = fs.absolute(settings.run), settings.backend, settings.device, store, settings.min_link_score
-        return ModelSpec(*where, _fingerprint(folder, run), run.graph, process_name())
+        return ModelSpec(
+            run=fs.absolute(settings.run),
+            backend=settings.backend,
+            device=settings.device,
+            store=store,
+            min_link_score=settings.min_link_score,
+            fingerprint=_fingerprint(folder, run),
+            graph=run.graph,
+            driver=process_name(),
+        )
+
+
+@dataclass(frozen=True)
+class PredictUnit:
+    """Writes a chunk's predictions as a part. A row with no id gets its file's `short_name` and its line."""
+
+    name: str
+    folder: str
+    chunk: Chunk
+    layout: Layout
+    short_name: str
+    leading_columns: tuple[str, ...]  # The ids and the kept columns, which come before the texts.
+    options: files.OutputOptions
+    model: ModelSpec
+
+    @property
+    def size(self) -> int:
+        return self.chunk.size
+
+    @property
+    def path(self) -> str:
+        return fs.join(self.folder, part_path(PARTS, self.name))
+
+    def run(self) -> Receipt:
+        run = loaded(self.model)
+        input_rows = read_rows(self.chunk.records(), self.layout, to_predict=True)
+        answers = self._with_ids(files.answer(run, input_rows, self.options))
+        text_names = writers.text_names(run.info)
+        counts = Counter[str]()
+        rows = (writers.row_of(answer, text_names) for answer in files.counted(answers, counts))
+        withholds = bool(self.options.min_confidence)
+        schema = writers.schema([*self.leading_columns, *text_names], run.info, withholds)
+        part = pa.BufferOutputStream()
+        writers.write_parquet(part, rows, schema)
+        digest = fs.write(self.path, part.getvalue())
+        return {"name": self.name, "sha256": digest, "counts": dict(counts)}
+
+    def _with_ids(self, answers: Iterable[tuple[int, files.Answered]]) -> Iterator[files.Answered]:
+        for line, answer in answers:
+            if not answer.prediction.get("id", "").strip():
+                answer.prediction["id"] = f"{self.short_name}:{line}"
+            yield answer
 
 
 def loaded(spec: ModelSpec) -> LoadedRun:
-    with _loading:
+    """This process's run, which is loaded once however many threads ask for it."""
+    with _loading_lock:
         return _load(spec)
 
 
 def release() -> None:
+    """Forget this process's run, so that its memory can be freed."""
     _load.cache_clear()
 
 
@@ -70,27 +119,32 @@ def cards_for(device: str, backend: str) -> int:
         return 0
     import torch
 
-    return torch.cuda.device_count() * torch.cuda.is_available()
+    if not torch.cuda.is_available():
+        return 0
+    return torch.cuda.device_count()
 
 
 # A cache, and not DoFn.setup, which the Dask runner calls again for every partition.
 @functools.lru_cache(maxsize=1)
 def _load(spec: ModelSpec) -> LoadedRun:
+    """Load the run. A worker that is a process of its own takes its share of the cores, or one card."""
     device = spec.device
     if process_name() != spec.driver:
         process.allow_optional_imports()
         os.environ.setdefault("OMP_NUM_THREADS", str(spec.threads))
-        if (cards := cards_for(device, spec.backend)) > 1:
-            device = f"cuda:{_place_on_machine()[0] % cards}"
-    for what, place in (("run", spec.run), ("store", spec.store)):
-        if place and not fs.is_folder(place):
-            raise CagbertError(f"A worker can't find the {what} {place}.\nGive a --{what} on S3 or on a shared disk.")
+        cards = cards_for(device, spec.backend)
+        if cards > 1:
+            place, _ = _place_on_machine()
+            device = f"cuda:{place % cards}"
+    for what, path in (("run", spec.run), ("store", spec.store)):
+        if path and not fs.is_folder(path):
+            raise CagbertError(f"A worker can't find the {what} {path}.\nGive a --{what} on S3 or on a shared disk.")
     folder = remote.local_folder(spec.run, spec.backend)
-    flags = LoadingSettings(
+    settings = LoadingSettings(
         spec.run, store=spec.store, device=device, backend=spec.backend, min_link_score=spec.min_link_score
     )
-    run = LoadedRun(folder, flags)
-    if (_fingerprint(folder, run), run.graph) != (spec.fingerprint, spec.graph):
+    run = LoadedRun(folder, settings)
+    if _fingerprint(folder, run) != spec.fingerprint or run.graph != spec.graph:
         raise CagbertError(f"The run {spec.run} or its store changed while this job ran.\nRun the job again.")
     return run
 
@@ -107,42 +161,8 @@ def _place_on_machine() -> tuple[int, filelock.BaseFileLock]:
 
 
 def _fingerprint(folder: Path, run: LoadedRun) -> str:
-    return fs.fingerprint([fs.sha256(str(path)) for path in (folder / runs.RUN, run.export) if path])
-
-
-@dataclass(frozen=True)
-class PredictUnit:
-    """`strings` are the columns before the texts. A row with no id gets its file's `short_name` and its line."""
-
-    name: str
-    folder: str
-    chunk: Chunk
-    layout: Layout
-    short_name: str
-    strings: tuple[str, ...]
-    wishes: files.OutputOptions
-    model: ModelSpec
-
-    @property
-    def size(self) -> int:
-        return self.chunk.size
-
-    @property
-    def path(self) -> str:
-        return fs.join(self.folder, part_path(self.name))
-
-    def run(self) -> Receipt:
-        run, counts = loaded(self.model), Counter[str]()
-        answered = files.answer(run, read_rows(self.chunk.records(), self.layout, to_predict=True), self.wishes)
-        texts = writers.text_names(run.info)
-
-        def answers() -> Iterator[files.Answered]:
-            for line, answer in answered:
-                if not answer.prediction.get("id", "").strip():
-                    answer.prediction["id"] = f"{self.short_name}:{line}"
-                yield answer
-
-        rows: Iterator[dict[str, Any]] = (writers.row_of(each, texts) for each in files.counted(answers(), counts))
-        columns = writers.schema([*self.strings, *texts], run.info, bool(self.wishes.min_confidence))
-        writers.write_parquet(part := pa.BufferOutputStream(), rows, columns)
-        return {"name": self.name, "sha256": fs.write(self.path, part.getvalue()), "counts": dict(counts)}
+    """A hash of run.json, which has the hashes of the model's files, and of the export if one is used."""
+    digests = [fs.sha256(str(folder / runs.RUN))]
+    if run.export:
+        digests.append(fs.sha256(str(run.export)))
+    return fs.fingerprint(digests)
