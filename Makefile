@@ -12,11 +12,8 @@ example: setup
 test: setup lint browser
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-# The linters, and the tests that train no encoder and start no cluster.
-QUICK := tests/kg tests/pipeline/readers tests/pipeline/injector tests/pipeline/cli tests/test_settings.py
-QUICK += tests/training/data/test_views.py tests/training/tasks/test_metrics.py tests/training/graph_model/test_rules.py
 quick: setup lint
-	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal $(QUICK)
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

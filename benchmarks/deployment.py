@@ -17,7 +17,7 @@ from pipeline.shards import TOKENIZER, read_manifest
 from pipeline.storage import fs
 from pipeline.support import console
 from training import runs
-from training.data.splits import sample, tables
+from training.data.splits import read_tables, sample_indices
 from training.inference import onnx_runtime
 from training.predictor import Predictor
 from training.trainer import student
@@ -82,7 +82,7 @@ def accuracies(work: Path, test: pa.Table) -> None:
 
 
 def speeds(work: Path, test: pa.Table) -> None:
-    texts = test["text_a"].take(sample(len(test), _TIMED_ROWS, seed=0)).to_pylist()
+    texts = test["text_a"].take(sample_indices(len(test), _TIMED_ROWS, seed=0)).to_pylist()
     (work / "texts.json").write_text(json.dumps(texts))
     table, slowest = [["one core", "rows a second", "ratio", "one row: median", "95th percentile", "size"]], None
     for run, backend in (("teacher", "torch"), ("student", "torch"), ("student", "onnx")):
@@ -108,7 +108,7 @@ def main() -> None:
     print(harness.machine())
     print(measure(module("training.export", "--run", news / "student", "--int8")).output)
     shards = str(news / "shards")
-    test = pa.concat_tables(tables(shards, read_manifest(shards), "test", ["text_a", "label"]))
+    test = pa.concat_tables(read_tables(shards, read_manifest(shards), "test", ["text_a", "label"]))
     accuracies(news, test)
     speeds(news, test)
     scores = [f"{name} {_metrics(zangfu / name)['test']['micro_f1']:.4f}" for name in ("teacher", "student")]

@@ -16,7 +16,7 @@ from pipeline.storage import fs
 from pipeline.support import console
 
 Job = tuple[Path, Callable[[Path], list[object]]]  # Its input, and its command for an output folder.
-_LESS_MONITORING = {  # As docs/jobs.md advises.
+_LESS_MONITORING = {  # As docs/how-to/jobs.md advises.
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",

@@ -10,7 +10,15 @@ from typing import Any, ParamSpec, TypeVar
 
 from kg.errors import InputError
 from pipeline.results import Explanation, ShardsResult, StoreResult
-from pipeline.settings import BeamOptions, ExplainSettings, InjectSettings, LoadGraphSettings, Runner, Sources, Splits
+from pipeline.settings import (
+    BeamOptions,
+    ExplainSettings,
+    InjectSettings,
+    LoadGraphSettings,
+    RunnerSettings,
+    Sources,
+    Splits,
+)
 from pipeline.support import cli
 from pipeline.support.settings import (
     Settings,
@@ -74,10 +82,10 @@ def _settings_of_call(settings: Any, in_order: tuple[Any, ...], keywords: dict[s
 def _check_are_beam_options(settings: type[Settings], keywords: list[str], runner: Any) -> None:
     """Refuse a keyword that names no setting, unless the step runs on Beam and it is an option of the `runner`."""
     beam_names = []
-    if issubclass(settings, Runner):
-        from pipeline.beam.runner import names
+    if issubclass(settings, RunnerSettings):
+        from pipeline.beam.runner import option_names
 
-        beam_names = names(Runner(runner=runner))
+        beam_names = option_names(RunnerSettings(runner=runner))
     for keyword in keywords:
         if keyword not in beam_names:
             our_names = [field.name for field in public(settings)]
@@ -94,7 +102,7 @@ def _by_split(tables: Mapping[str, Any]) -> dict[str, Any]:
 
 def _as_files(name: str, value: Any, folder: str) -> list[Any]:
     """The paths of the setting `name`, whose `value` is a path, a table or a list of those."""
-    from pipeline.readers.in_memory import as_table, saved
+    from pipeline.readers.in_memory import as_table, save_table
 
     is_list_of_sources = isinstance(value, list | tuple) and as_table(value) is None
     sources = value if is_list_of_sources else [value]
@@ -104,7 +112,7 @@ def _as_files(name: str, value: Any, folder: str) -> list[Any]:
         if table is None:
             paths.append(source)
         else:
-            paths.append(saved(table, folder, f"{name}{number or ''}"))
+            paths.append(save_table(table, folder, f"{name}{number or ''}"))
     return paths
 
 

@@ -12,7 +12,7 @@ from pipeline.shards import TOKENIZER, Manifest, read_manifest, read_verified
 from pipeline.support import cli
 from pipeline.tokenizer.template import transformers_settings
 from training.data.examples import Examples
-from training.data.splits import SplitRows, labelled_rows, tables
+from training.data.splits import SplitRows, labelled_rows, read_tables
 from training.data.views import VIEWS, View
 from training.tasks.classification import IGNORED, Task
 from training.tasks.registry import task_for
@@ -60,7 +60,7 @@ def load_shards(shards: str | os.PathLike[str], knowledge: str = "append") -> tu
 
 def _read_split(folder: str, manifest: Manifest, split: str, view: View, task: Task, is_labelled: bool) -> pa.Table:
     parts = []
-    for table in tables(folder, manifest, split, None, not is_labelled):
+    for table in read_tables(folder, manifest, split, None, not is_labelled):
         for batch in table.to_batches(_ROWS_AT_ONCE):
             if len(batch):
                 examples = Examples(SplitRows([batch]), view, manifest.settings["max_length"])

@@ -65,7 +65,7 @@ def pointers_in(triples: pa.Table, predicates: tuple[str, ...]) -> tuple[pa.Tabl
     return pointers(aliases, pa.concat_arrays([entity_of_alias, spaced]))
 
 
-def rows(entities: pa.Array, ids: pa.Array) -> pa.Table:
+def id_rows(entities: pa.Array, ids: pa.Array) -> pa.Table:
     """The cleaned rows for `ids`, in the columns of filtered triples. An empty id or an unusable name gets none."""
     stated = pa.table({"subject": entities, "predicate": pa.repeat("id", len(ids)), "object": ids})
     usable, _ = filter_triples(stated, paper=False)

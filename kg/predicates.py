@@ -58,7 +58,7 @@ class Cues(NamedTuple):
     topics: Array
 
 
-def plain(predicate: str) -> str:
+def plain_predicate(predicate: str) -> str:
     """The form in which predicates are compared: `Is_A` and `is a` are one, and so are 星座 and 星 座."""
     return re.sub(r"[\s_]+", "", predicate).lower()
 
@@ -66,8 +66,10 @@ def plain(predicate: str) -> str:
 def is_among(predicates: pa.Array, names: tuple[str, ...]) -> Array:
     """Whether each of `predicates` is one of `names`, in their `plain` forms."""
     distinct = pc.dictionary_encode(predicates)
-    wanted = set(map(plain, names))
-    is_wanted = np.array([plain(predicate) in wanted for predicate in distinct.dictionary.to_pylist()], np.bool_)
+    wanted = set(map(plain_predicate, names))
+    is_wanted = np.array(
+        [plain_predicate(predicate) in wanted for predicate in distinct.dictionary.to_pylist()], np.bool_
+    )
     return is_wanted[distinct.indices.to_numpy()]
 
 
@@ -102,7 +104,7 @@ def find_cues(texts: Texts) -> Cues:
 @lru_cache(maxsize=1 << 17)
 def _traits(predicate: str) -> tuple[int, int]:
     """One predicate's prior and topics."""
-    predicate = plain(predicate)
+    predicate = plain_predicate(predicate)
     prior = 0
     if _TYPE.search(predicate):
         prior = _TYPE_PRIOR

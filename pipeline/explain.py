@@ -14,7 +14,7 @@ from kg.fetching import Fetcher
 from kg.ragged import Array
 from kg.versioned_json import read_versioned
 from pipeline.api import open_injector, text_columns
-from pipeline.injector.batch import BatchInjector, Choice, narrow
+from pipeline.injector.batch import BatchInjector, Choice, with_allowed_predicates
 from pipeline.migrations import INJECTION_OF_RUN
 from pipeline.results import Explanation
 from pipeline.settings import DEFAULT_TOKENIZER, ExplainSettings, InjectionSettings
@@ -69,8 +69,8 @@ def run(settings: ExplainSettings) -> Explanation:
         facts += [{"mention": words, **candidate} for candidate in mention.candidates]
 
     most = max(settings.show, 1)
-    assert injector.linker
-    unlinked = [f"{row_text[start:end]}: {why}" for start, end, why in injector.linker.passed_over(choice.texts)]
+    assert injector.finder
+    unlinked = [f"{row_text[start:end]}: {why}" for start, end, why in injector.finder.passed_over(choice.texts)]
     marked = [f"{mark['mention']}: {console.listed(mark['kinds']) or 'no shared kind'}" for mark in marks]
     text_tokens = choice.kept.sum() + injector.tokenizer.template.size(len(texts))
     all_tokens = text_tokens + choice.budget.cost[choice.chosen.fact].sum()
@@ -180,7 +180,7 @@ def _describe_mentions(
     fetcher = Fetcher(injector.store, follow=injector.settings.select != "first")
     stored_facts = fetcher.fetch(choice.names)
     stored_by_name = np.diff(stored_facts.offsets)
-    allowed_by_name = np.diff(narrow(stored_facts, injector.settings).offsets)
+    allowed_by_name = np.diff(with_allowed_predicates(stored_facts, injector.settings).offsets)
     considered_by_name = np.diff(choice.facts.offsets)
     for (start, end, candidates), name in zip(mentions, choice.mentions.name, strict=True):
         stored = int(stored_by_name[name])

@@ -383,7 +383,7 @@ class DatasetSettings(Settings, group="reading files"):
         return ranges
 
 
-class Runner(Settings, group="Beam"):
+class RunnerSettings(Settings, group="Beam"):
     """Where a job's units run."""
 
     runner: str = setting(
@@ -437,7 +437,7 @@ class InjectSettings(
     DatasetSettings,
     ReadSettings,
     InjectionSettings,
-    Runner,
+    RunnerSettings,
     basic=("kg", "store", "input", "train", "dev", "test", "unlabelled", "split", "output", "tokenizer", "columns"),
 ):
     """Add facts from a knowledge graph to a dataset, and write Parquet shards for the trainer.
@@ -464,7 +464,7 @@ class InjectCommandSettings(InjectSettings, group="scheduled jobs"):
     json: bool = setting("Print the summary as JSON.", default=False)
 
 
-class LoadGraphSettings(GraphSettings, Runner, basic=("kg", "store")):
+class LoadGraphSettings(GraphSettings, RunnerSettings, basic=("kg", "store")):
     """Load a knowledge graph into a store, which any number of injection jobs can then share."""
 
     def __post_init__(self) -> None:

@@ -137,7 +137,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a folder of shards holds; docs/formats.md describes each field."""
+    """What a folder of shards holds; docs/reference/formats.md describes each field."""
 
     fingerprint: str
     task: str
@@ -163,7 +163,7 @@ class Manifest:
         """One of the splits' `counts`, or `rows` or `rejected`, over all of them."""
         return sum(getattr(split, count, None) or split.counts.get(count, 0) for split in self.splits.values())
 
-    def unlearnable(self) -> list[str]:
+    def label_warnings(self) -> list[str]:
         """Warnings of labels that no model trained on these shards can get right."""
         labels_by_split: dict[str, set[str]] = {split: set() for split in self.splits}
         for source in self.sources:

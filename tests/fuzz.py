@@ -145,7 +145,7 @@ def check(path, size):
     """Read `path` as a dataset and as a graph; return how many of the two it could be read as."""
     readings = [
         (lambda: inspect_dataset([str(path)], ReadSettings(), None)[0], read_dataset),
-        (lambda: graphs.inspect(str(path), GraphSettings()), read_graph),
+        (lambda: graphs.inspect_graph(str(path), GraphSettings()), read_graph),
     ]
     readable = 0
     for inspect, read in readings:

@@ -23,8 +23,8 @@ from pipeline.settings import GraphSettings, InjectionSettings, ReadSettings
 from pipeline.support.settings import Setting, Switch, declared
 from tests.support import EXAMPLE, ROOT, call, read_json, refused, shard_rows, snapshot, succeed, triples, write
 from training import compare, distill, migrations, runs, train
-from training.inference import corpus_folder as corpus_manifest
 from training.inference import onnx_runtime
+from training.inference.corpus_folder import PredictionsFolder
 from training.linker import Linker
 from training.model.encoders import load_config
 from training.predictor import Predictor
@@ -91,9 +91,9 @@ def test_a_run_keeps_its_mix_with_the_graph():
 
 
 def test_a_folder_of_predictions_opens_whole():
-    folder = str(SAMPLES / "predictions-v1")
-    found = corpus_manifest.read(folder)
-    assert (found.rows, list(corpus_manifest.whole_parts(folder, found).values())) == (6, found.files)
+    folder = PredictionsFolder(str(SAMPLES / "predictions-v1"))
+    manifest = folder.manifest()
+    assert (manifest.rows, folder.damaged(manifest)) == (6, frozenset())
 
 
 RELEASED_FLAGS = ["--epochs", 2, "--learning-rate", 0.01]

@@ -27,25 +27,35 @@ def reuse_kernels(site):
             shutil.copystat(source, site / source.relative_to(ROOT))
 
 
-def test_the_wheel_runs_the_example_and_the_tutorial_outside_the_checkout(tmp_path, hub, encoders):
-    hub()
-    build = ["build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
-    subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
-    install = ["pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
-    subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
-    assert all((tmp_path / "site" / name / "py.typed").is_file() for name in ("cagbert", "kg", "pipeline", "training"))
-    reuse_kernels(tmp_path / "site")
-    command = [sys.executable, "-m", "pipeline.inject", "--runner", "DirectRunner"]
-    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
-    assert len(shard_rows(tmp_path / "out/example")) == 64
-    assert str(tmp_path / "site") in (tmp_path / "out/example/manifest.json").read_text("utf-8")
+@pytest.fixture
+def site(made_once):
+    """A folder in which the wheel is installed."""
 
-    if not shutil.which("curl"):
-        pytest.skip("the tutorial needs curl")
+    def install(folder):
+        build = ["build", "--wheel", "--no-isolation", "--outdir", folder, ROOT]
+        subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
+        install = ["pip", "install", "--no-deps", "--no-index", "--target", folder / "site", *folder.glob("*.whl")]
+        subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+        reuse_kernels(folder / "site")
+
+    return made_once("wheel", install) / "site"
+
+
+def test_the_wheel_runs_the_example_outside_the_checkout(site, tmp_path, hub):
+    hub()
+    assert all((site / name / "py.typed").is_file() for name in ("cagbert", "kg", "pipeline", "training"))
+    command = [sys.executable, "-m", "pipeline.inject", "--runner", "DirectRunner"]
+    subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    assert len(shard_rows(tmp_path / "out/example")) == 64
+    assert str(site) in (tmp_path / "out/example/manifest.json").read_text("utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial needs curl")
+def test_the_wheel_runs_the_tutorial_outside_the_checkout(site, tmp_path, encoders):
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorials/classifier.md").read_text("utf-8")))
     script = script.replace(BERT, str(encoders["bert"])).replace("8000", str(free_port()))
-    path = os.pathsep.join([str(tmp_path / "site/bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    variables = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PATH": path, "no_proxy": "127.0.0.1"}
+    path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | {"PYTHONPATH": str(site), "PATH": path, "no_proxy": "127.0.0.1"}
     command = ["bash", "-ec", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}"]
     shown = subprocess.run(
         command, check=True, cwd=tmp_path, env=variables, stdout=subprocess.PIPE, encoding="utf-8"

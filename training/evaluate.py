@@ -8,13 +8,13 @@ from pipeline.settings import ReadSettings
 from pipeline.storage import folders
 from pipeline.support import cli, console
 from training import runs
-from training.inference import evaluation_report, files, remote
+from training.inference import evaluation_report, files
 from training.inference.evaluation import find_mistakes, own_shards, score_files, score_links, score_split
 from training.inference.evaluation_report import ERRORS, EVALUATION, PAGE
-from training.inference.loaded import LoadedRun
+from training.inference.loaded import LoadedRun, local_run_folder
 from training.results import Evaluation
 from training.settings import EvaluateSettings
-from training.tasks import unseen
+from training.tasks import registry
 
 
 @cli.command
@@ -26,7 +26,7 @@ def main(argv: list[str]) -> None:
 
 def run(settings: EvaluateSettings) -> Evaluation:
     # The rows and the output are checked first, since loading the model takes seconds.
-    info = runs.read_run(remote.local_folder(settings.run, settings.backend))
+    info = runs.read_run(local_run_folder(settings.run, settings.backend))
     if settings.split:
         shards = own_shards(info, settings.shards, settings.split)
         paths = [shards.folder]
@@ -46,7 +46,7 @@ def run(settings: EvaluateSettings) -> Evaluation:
     evaluation = evaluation_report.summarise(scored, findings, about)
     evaluation["links"] = score_links(loaded, scored)
     if settings.split == "test":
-        evaluation |= unseen.scores(scored.task, scored.outputs, scored.rows, shards)
+        evaluation |= registry.scores_not_in_train(scored.task, scored.outputs, scored.rows, shards)
     wrong_rows = evaluation_report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
 
     if output:

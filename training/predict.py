@@ -6,12 +6,12 @@ from typing import NamedTuple
 from kg.errors import InputError
 from pipeline.jobs import config, launcher
 from pipeline.jobs.outcomes import Outcomes
-from pipeline.settings import Runner
+from pipeline.settings import RunnerSettings
 from pipeline.storage import folders
 from pipeline.support import cli, console
 from pipeline.support.settings import declared
 from training import runs
-from training.inference import annotation_tools, corpus_job, one_file, remote, writers
+from training.inference import annotation_tools, corpus_job, loaded, one_file, writers
 from training.inference.loaded import check_confidence
 from training.results import Predictions
 from training.settings import PredictCommandSettings, PredictSettings
@@ -75,8 +75,8 @@ def _predict_each_of_config(path: str, settings: PredictCommandSettings, outcome
 def _read_predictions(path: str) -> dict[str, config.Given]:
     """Each prediction's settings, by its name. Of a jobs.toml's top-level keys, only the runner's are for them."""
     top, tables = config.read_tables(path, "predictions")
-    for_runner = {key: value for key, value in top.items() if key.replace("-", "_") in declared(Runner)}
-    shared = config.settings_in(path, for_runner, "the top level", Runner)
+    for_runner = {key: value for key, value in top.items() if key.replace("-", "_") in declared(RunnerSettings)}
+    shared = config.settings_in(path, for_runner, "the top level", RunnerSettings)
     predictions = {}
     for name, table in tables.items():
         predictions[name] = shared | config.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
@@ -86,14 +86,14 @@ def _read_predictions(path: str) -> dict[str, config.Given]:
 def run(settings: PredictSettings) -> Predictions:
     if settings.output_dir:
         return _run_corpus_job(settings).result()
-    folder = remote.local_folder(settings.run, settings.backend)
+    folder = loaded.local_run_folder(settings.run, settings.backend)
     info = runs.read_run(folder)
     _check_flags_suit_run(settings, info)
     return one_file.predict(settings, folder, info)
 
 
 def _run_corpus_job(settings: PredictSettings) -> corpus_job.CorpusOutcome:
-    folder = remote.local_folder(settings.run, settings.backend)
+    folder = loaded.local_run_folder(settings.run, settings.backend)
     runner = launcher.checked_runner(settings, "predict")
     info = runs.read_run(folder)
     _check_flags_suit_run(settings, info)
@@ -107,9 +107,11 @@ def _check_flags_suit_run(settings: PredictSettings, info: runs.RunInfo) -> None
     if info.only_label is not None:
         console.warn(f"This run failed in training: it gave every row the same label, {info.only_label}.")
     if settings.pick and info.scale:
-        raise InputError("--pick goes by the model's doubt, and a run that gives a score has none.\nLeave it out.")
+        raise InputError(
+            "--pick goes by the model's uncertainty, and a run that gives a score has none.\nLeave it out."
+        )
     if settings.for_tool:
-        annotation_tools.check(settings.for_tool, info)
+        annotation_tools.check_tool_suits_run(settings.for_tool, info)
         ending = writers.ending_of(settings.output)
         if ending in writers.TABLES:
             wanted = ".jsonl" if settings.for_tool == "doccano" else ".json"

@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.api import as_tuples, text_columns
 from pipeline.support import cli
 from pipeline.support.settings import PathLike
-from training.inference import remote
+from training.inference import loaded
 from training.inference.loaded import LoadedRun, Prediction, check_confidence
 from training.settings import LoadingSettings
 
@@ -42,7 +42,7 @@ class Predictor:
                 strict_store=strict_store,
                 min_link_score=min_link_score,
             )
-            folder = remote.local_folder(settings.run, backend)
+            folder = loaded.local_run_folder(settings.run, backend)
             self._run = LoadedRun(folder, settings)
         self.export = self._run.export
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kg.errors import InputError
-from pipeline.settings import ReadSettings, Runner, Sources
+from pipeline.settings import ReadSettings, RunnerSettings, Sources
 from pipeline.support.settings import (
     CommaList,
     Kind,
@@ -139,10 +139,9 @@ class TrainingSettings(Settings, group=_OPTIMISING):
     steps_per_epoch: int | None = setting(
         "Make an epoch this many steps long.", default=None, by_default="one pass, or more for few rows", least=1
     )
-    recipe: str | None = setting(
+    recipe: str = setting(
         "Fill in the flags that aren't given: to suit the rows and the model (auto), or with batch 32 at 5e-5 (paper).",
-        default=None,
-        by_default="auto",
+        default="auto",
         choices=("auto", "paper"),
     )
     head_learning_rate: float | None = setting(
@@ -416,7 +415,7 @@ class EvaluateSettings(LoadingSettings, ReadSettings, basic=("run", "input", "sp
 class PredictSettings(
     LoadingSettings,
     ReadSettings,
-    Runner,
+    RunnerSettings,
     group="the answers",
     basic=("run", "input", "text", "output", "output_dir", "columns", "min_confidence", "backend"),
     without=("label_separator", "span_offsets", "empty_lists"),  # They only say how labels are read.
@@ -473,7 +472,7 @@ class PredictSettings(
             if for_one_file:
                 raise InputError(f"{for_one_file[0]} can't be used with --output-dir.\nLeave one of them out.")
         else:
-            for_a_job = self._flags_given("keep", *declared(Runner))
+            for_a_job = self._flags_given("keep", *declared(RunnerSettings))
             if for_a_job:
                 raise InputError(f"{for_a_job[0]} is for a job that writes a folder.\nGive --output-dir.")
 

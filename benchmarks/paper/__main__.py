@@ -62,7 +62,9 @@ def _kbert_seconds(arguments: argparse.Namespace, graph: Path, shards: str) -> f
     manifest = read_manifest(shards)
     names = ["text_a", "text_b"][: manifest.texts]
     parts = (
-        table for split in manifest.splits for table in splits.tables(shards, manifest, split, names, unlabelled=True)
+        table
+        for split in manifest.splits
+        for table in splits.read_tables(shards, manifest, split, names, unlabelled=True)
     )
     lines = [
         "\t".join(["0", *(" ".join(row[name].split()) for name in names)]) for part in parts for row in part.to_pylist()

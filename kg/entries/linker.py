@@ -100,7 +100,7 @@ class SpanLinker:
         blocked: Sequence[str] = (),
         least_score: float | None = None,
     ) -> None:
-        self.lessons = hints
+        self.hints = hints
         self._dev = hints.dev
         self._given_least_score = least_score
         self._candidates = CandidateFinder(store, open_index, hints.names, blocked)

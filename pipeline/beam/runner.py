@@ -29,7 +29,7 @@ from apache_beam.runners.runner import PipelineResult, PipelineRunner, create_ru
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from kg.errors import InputError
-from pipeline.settings import Runner
+from pipeline.settings import RunnerSettings
 from pipeline.support import cli
 from pipeline.worker import FOR_THE_USER, RESUME, UnitError, perform, perform_unclaimed
 
@@ -41,7 +41,7 @@ _WHEEL_PACKAGES = ("kg", "pipeline", "training")
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: cagbert\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+def run_units(pickled_units: list[bytes], runner: RunnerSettings, workers: int) -> None:
     """Run the units as one straight chain, which is the only shape that every runner executes correctly."""
     options = PipelineOptions(list(runner.options))
     beam_runner = _beam_runner(runner, workers, options)
@@ -67,7 +67,7 @@ def run_units(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
         result.wait_until_finish()
 
 
-def _beam_runner(runner: Runner, workers: int, options: PipelineOptions) -> PipelineRunner | str:
+def _beam_runner(runner: RunnerSettings, workers: int, options: PipelineOptions) -> PipelineRunner | str:
     if runner.is_dask:
         return _dask_runner(options)
     if runner.is_local:
@@ -170,7 +170,7 @@ def _write_wheel(folder: Path) -> Path:
     return wheel
 
 
-def fault_in(runner: Runner, our_flags: Iterable[str]) -> str | None:
+def fault_in(runner: RunnerSettings, our_flags: Iterable[str]) -> str | None:
     """What is wrong with the runner's options, if anything. Beam would only log a flag that it doesn't know."""
     parser = _options_parser(runner)
     try:
@@ -182,12 +182,12 @@ def fault_in(runner: Runner, our_flags: Iterable[str]) -> str | None:
     return cli.describe_unknown(unknown[0], [*parser._option_string_actions, *our_flags])
 
 
-def names(runner: Runner) -> list[str]:
+def option_names(runner: RunnerSettings) -> list[str]:
     """The names of the options that Beam takes with this runner."""
     return [flag.removeprefix("--") for flag in _options_parser(runner)._option_string_actions]
 
 
-def _options_parser(runner: Runner) -> _BeamArgumentParser:
+def _options_parser(runner: RunnerSettings) -> _BeamArgumentParser:
     """A parser of Beam's options. A runner's own are registered by importing it."""
     try:
         if runner.is_dask:

@@ -162,15 +162,17 @@ class BatchInjector:
             known_kinds = marking.shared_kinds(store)
         self._kinds = known_kinds
 
-        self.linker: MentionFinder | None = None
+        self.finder: MentionFinder | None = None
         self._fact_fetcher: Fetcher | None = None
         self._kind_fetcher: Fetcher | None = None
         if store:
-            self.linker = MentionFinder(store, settings.words, settings.block_names, lenient=self._ranks)
+            self.finder = MentionFinder(store, settings.words, settings.block_names, lenient=self._ranks)
             # Neither function may refer to `self`, which would make a reference cycle.
             self._fact_fetcher = Fetcher(store, self._ranks, lambda facts: _shortlist(facts, settings))
             self._kind_fetcher = Fetcher(
-                store, self._ranks, lambda facts: marking.enough_for_kinds(narrow(facts, settings), known_kinds)
+                store,
+                self._ranks,
+                lambda facts: marking.enough_for_kinds(with_allowed_predicates(facts, settings), known_kinds),
             )
         self._fact_cache = _NameCache[_PreparedFacts]()
         self._kind_cache = _NameCache[_PreparedKinds]()
@@ -245,8 +247,8 @@ class BatchInjector:
             kept = truncate(kept, room)
 
         mentions = matches = Mentions.none()
-        if self.linker:
-            mentions, matches = self.linker.search(texts, links=self._adds_facts, matches=self._kinds is not None)
+        if self.finder:
+            mentions, matches = self.finder.search(texts, links=self._adds_facts, matches=self._kinds is not None)
         prepared, places = self._fact_cache.get(mentions.name, self._prepare_facts)
         names, facts, fact_tokens, cost, terms = prepared
         mentions = mentions._replace(name=places)
@@ -285,7 +287,7 @@ class BatchInjector:
 
     def _prepare_kinds(self, names: Array) -> _PreparedKinds:
         assert self._kind_fetcher
-        facts = narrow(self._kind_fetcher.fetch(names), self.settings)
+        facts = with_allowed_predicates(self._kind_fetcher.fetch(names), self.settings)
         return _PreparedKinds(names, marking.kinds_of(facts, self._kinds))
 
     def _prepare_facts(self, names: Array) -> _PreparedFacts:
@@ -323,7 +325,7 @@ class BatchInjector:
         )
 
 
-def narrow(facts: Facts, settings: InjectionSettings) -> Facts:
+def with_allowed_predicates(facts: Facts, settings: InjectionSettings) -> Facts:
     """The facts that --predicates and --exclude-predicates leave."""
     if settings.predicates:
         facts = facts.only(is_among(facts.predicates(), settings.predicates))
@@ -334,7 +336,7 @@ def narrow(facts: Facts, settings: InjectionSettings) -> Facts:
 
 def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
     """The facts of each name that a row may get."""
-    facts = narrow(facts, settings)
+    facts = with_allowed_predicates(facts, settings)
     if settings.prefer_predicates:
         facts = selecting.preferred_first(facts, settings.prefer_predicates)
     if settings.select == "first":

@@ -22,7 +22,7 @@ from pipeline.settings import (
     InjectionSettings,
     InjectSettings,
     ReadSettings,
-    Runner,
+    RunnerSettings,
 )
 from pipeline.storage import fs
 from pipeline.support import console
@@ -48,7 +48,7 @@ _PER_DATASET = {*declared(DatasetSettings), *declared(ReadSettings), *declared(I
 class InjectJob(NamedTuple):
     graph: GraphSettings
     datasets: list[DatasetJob]
-    runner: Runner
+    runner: RunnerSettings
 
 
 def job_of(settings: InjectSettings) -> InjectJob:

@@ -25,13 +25,13 @@ from kg.versioned_json import NewerFormatError
 from pipeline.jobs.runner import Build, run_stage
 from pipeline.readers import paths, tables
 from pipeline.readers.formats import encodings
-from pipeline.readers.graphs import checks, files, names
+from pipeline.readers.graphs import files, misreadings, names
 from pipeline.readers.graphs.files import GraphFile
 from pipeline.readers.graphs.name_files import Aliases, Names
 from pipeline.readers.graphs.names import NameTables
 from pipeline.readers.graphs.reader import Reader
 from pipeline.readers.tables import Chunk
-from pipeline.settings import GraphSettings, Runner
+from pipeline.settings import GraphSettings, RunnerSettings
 from pipeline.storage import folders, fs, store_folder
 from pipeline.support import console
 from pipeline.worker import Receipt
@@ -112,7 +112,7 @@ def _flags_of(settings: GraphSettings) -> dict[str, Any]:
 
 
 def _open_files(plan: GraphPlan) -> dict[str, GraphFile]:
-    return {path: files.inspect(path, plan.settings) for path in plan.sources}
+    return {path: files.inspect_graph(path, plan.settings) for path in plan.sources}
 
 
 def _with_request(plan: GraphPlan, flags: dict[str, Any], given: list[str]) -> GraphPlan:
@@ -160,7 +160,7 @@ class Graph(NamedTuple):
     compiling: float = 0.0  # The seconds that this job spent on compiling kernels to build it.
 
 
-def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
+def load_graph(plan: GraphPlan, runner: RunnerSettings) -> Graph:
     """The store for the plan's files: built if it is missing or stale, else reused."""
     if plan.info and not (plan.sources and store_folder.leftovers(plan.folder)):
         return Graph(plan.folder, plan.info, reused=True)
@@ -171,7 +171,7 @@ def load_graph(plan: GraphPlan, runner: Runner) -> Graph:
 
 
 class _StoreBuild(Build[store.StoreInfo]):
-    def __init__(self, plan: GraphPlan, runner: Runner) -> None:
+    def __init__(self, plan: GraphPlan, runner: RunnerSettings) -> None:
         super().__init__(plan.folder, runner)
         self.plan = plan
         # The store's data is written on this machine, also where it is then published elsewhere.
@@ -200,7 +200,7 @@ class _StoreBuild(Build[store.StoreInfo]):
         parse_units = _parse_units(opened, plan.settings, self.work, self.runner)
         for path, stamp in (plan.stamps or {}).items():
             if fs.stamp(path) != stamp:
-                raise paths.changed(path)
+                raise paths.changed_error(path)
         parse_receipts = run_stage("Reading the graph", parse_units, self.work, self.runner, _BYTES_PER_WORKER)
         receipts_by_file: dict[str, list[Receipt]] = {path: [] for path in opened}
         for unit, receipt in zip(parse_units, parse_receipts, strict=True):
@@ -260,7 +260,7 @@ class _StoreBuild(Build[store.StoreInfo]):
         if fs.is_remote(work):
             # Each partition reads a part of every file, which would be a request each. So this machine does it.
             work = str(self._scratch)
-            runner = Runner()
+            runner = RunnerSettings()
             for unit in parse_units:
                 fs.copy(unit.path, fs.join(work, unit.name))
         units = _group_units(parse_units, work)
@@ -292,7 +292,7 @@ class _ParseUnit:
         listed_aliases, unusable_listed = aliases.pointers(*alias_columns)
         stated_aliases, unusable_stated = aliases.pointers_in(facts, self.alias_predicates)
         id_columns = [column.combine_chunks() for column in read.ids.columns]
-        ids = aliases.rows(*id_columns)
+        ids = aliases.id_rows(*id_columns)
         filtered.update(unusable_alias=unusable_listed + unusable_stated, id_of_unusable_name=len(read.ids) - len(ids))
         if isinstance(self.reader, Aliases):
             filtered["needless_alias"] = len(read.aliases) - len(listed_aliases) - unusable_listed
@@ -304,8 +304,8 @@ class _ParseUnit:
             "dropped": {**read.dropped, **filtered, "malformed": len(read.malformed)},
             "examples": [row.describe() for row in read.malformed[:1]],
             "kinds": marking.commonest_kinds(facts),
-            "first": checks.shown_facts(facts),
-            "doubt": checks.misreading_warning(read.triples),
+            "first": misreadings.first_triple(facts),
+            "doubt": misreadings.misreading_warning(read.triples),
         }
 
 
@@ -319,7 +319,9 @@ def _partitioned(triples: pa.Table, partitions: int) -> list[pa.RecordBatch]:
     return [batch[bounds[partition] : bounds[partition + 1]] for partition in range(partitions)]
 
 
-def _parse_units(opened: dict[str, GraphFile], settings: GraphSettings, work: str, runner: Runner) -> list[_ParseUnit]:
+def _parse_units(
+    opened: dict[str, GraphFile], settings: GraphSettings, work: str, runner: RunnerSettings
+) -> list[_ParseUnit]:
     chunks = {}
     for path, file in opened.items():
         chunks[path] = tables.cut(file.table, work, CHUNK_BYTES, runner.needs_copy(path, work))
@@ -368,7 +370,7 @@ def gather_names(opened: dict[str, GraphFile], chunks: dict[str, list[Chunk]], w
     senses = names.senses_of(listings)
     senses_path = ""
     if senses is not None:
-        senses_path = names.write(work, [senses])
+        senses_path = names.write_names(work, [senses])
     return GatheredNames(name_tables, senses_path, file_of_predicates)
 
 
@@ -386,14 +388,14 @@ def _write_name_tables(
         if 2 * named > len(predicates):
             naming_most_predicates.append(path)
     if len(table_by_file) == 1 or not naming_most_predicates:
-        all_names = names.write(work, list(table_by_file.values()))
+        all_names = names.write_names(work, list(table_by_file.values()))
         return NameTables(all_names, ""), None
 
     # The smallest is the predicates' own table. It is kept apart, since its ids may be the entities' numbers too.
     path = min(naming_most_predicates, key=lambda path: len(table_by_file[path]))
     predicate_table = table_by_file.pop(path)
-    all_names = names.write(work, [*table_by_file.values(), predicate_table])
-    name_tables = NameTables(all_names, names.write(work, [predicate_table]))
+    all_names = names.write_names(work, [*table_by_file.values(), predicate_table])
+    name_tables = NameTables(all_names, names.write_names(work, [predicate_table]))
     if isinstance(opened[path].reader, Names):
         return name_tables, path
     return name_tables, None

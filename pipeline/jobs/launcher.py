@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kg.errors import CagbertError, InputError
-from pipeline.settings import Runner
+from pipeline.settings import RunnerSettings
 from pipeline.support import cli, console
 from pipeline.support.settings import public
 from pipeline.worker import FOR_THE_USER, RESUME, marked_message
@@ -26,7 +26,7 @@ from pipeline.worker import FOR_THE_USER, RESUME, marked_message
 _LOG_LINES = 200
 _waiting_children: list["_Child"] = []
 
-Step = TypeVar("Step", bound=Runner)
+Step = TypeVar("Step", bound=RunnerSettings)
 
 
 def parse_command(argv: Sequence[str], name: str, settings: type[Step], example: str) -> Step:
@@ -37,9 +37,9 @@ def parse_command(argv: Sequence[str], name: str, settings: type[Step], example:
     return settings(**parser.given(arguments), beam=beam_words or None)
 
 
-def checked_runner(settings: Runner, command: str) -> Runner:
+def checked_runner(settings: RunnerSettings, command: str) -> RunnerSettings:
     """A step's runner. An unknown one is refused, and so is an option that isn't Beam's."""
-    runner = settings.part(Runner)
+    runner = settings.part(RunnerSettings)
     # Importing Beam takes a second, which the usual command lines are spared.
     if not runner.beam and (runner.is_local or (runner.is_dask and find_spec("dask"))):
         return runner
@@ -53,7 +53,7 @@ def checked_runner(settings: Runner, command: str) -> Runner:
 
 
 @contextlib.contextmanager
-def head_start(runner: Runner, workers: int) -> Iterator[None]:
+def head_start(runner: RunnerSettings, workers: int) -> Iterator[None]:
     """If the next launch will probably need a child, let it import Beam while this process plans the units."""
     if _needs_child(runner, workers):
         _waiting_children.append(_Child())
@@ -64,7 +64,7 @@ def head_start(runner: Runner, workers: int) -> Iterator[None]:
             _waiting_children.pop().end()
 
 
-def launch(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+def launch(pickled_units: list[bytes], runner: RunnerSettings, workers: int) -> None:
     """Have Beam run the units, and wait until it has."""
     if _needs_child(runner, workers):
         child = _waiting_children.pop() if _waiting_children else _Child()
@@ -81,7 +81,7 @@ def launch(pickled_units: list[bytes], runner: Runner, workers: int) -> None:
         raise
 
 
-def _needs_child(runner: Runner, workers: int) -> bool:
+def _needs_child(runner: RunnerSettings, workers: int) -> bool:
     return workers > 1 or not runner.is_local
 
 
@@ -101,7 +101,7 @@ class _Child:
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
-    def run(self, pickled_units: list[bytes], runner: Runner, workers: int) -> None:
+    def run(self, pickled_units: list[bytes], runner: RunnerSettings, workers: int) -> None:
         assert self._process.stdin
         try:
             with contextlib.suppress(BrokenPipeError):

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 from kg import kernels
 from kg.errors import CagbertError, ChangedInputError, InputError
 from pipeline.jobs import launcher
-from pipeline.settings import Runner
+from pipeline.settings import RunnerSettings
 from pipeline.storage import folders, fs
 from pipeline.support import console
 from pipeline.worker import FAILURES, Receipt, Unit, process_name, receipt_path
@@ -32,7 +32,7 @@ class Build(Generic[Record]):
 
     is_costly = False  # Whether its finished units are kept even when an input is refused.
 
-    def __init__(self, folder: str, runner: Runner) -> None:
+    def __init__(self, folder: str, runner: RunnerSettings) -> None:
         self.folder = folder
         self.work = folders.work_folder(folder)
         self.runner = runner
@@ -70,7 +70,9 @@ class Build(Generic[Record]):
         raise NotImplementedError
 
 
-def run_stage(label: str, units: Sequence[Unit], work: str, runner: Runner, bytes_per_worker: int) -> list[Receipt]:
+def run_stage(
+    label: str, units: Sequence[Unit], work: str, runner: RunnerSettings, bytes_per_worker: int
+) -> list[Receipt]:
     """Run the units that an earlier job didn't finish, and return all receipts in order.
 
     A local worker process is worth its start only for `bytes_per_worker` of input. A receipt that was found, and not

@@ -57,7 +57,7 @@ def top_row(table: Table) -> Record:
     return Record(record.line, [cell.strip() for cell in record.cells])
 
 
-def unlike_the_rest(table: Table, is_name: Callable[[str], bool]) -> Record | None:
+def header_by_values(table: Table, is_name: Callable[[str], bool]) -> Record | None:
     """The first whole row, if it has a known name, or its values show it to be a header."""
     first, *below = (record for record in table.sample if len(record.cells) == table.width)
     cells = [cell.strip() for cell in first.cells[: filled_width(table)]]

@@ -42,7 +42,7 @@ def as_table(data: Any) -> pa.Table | None:
     return _from_columns(data)
 
 
-def saved(table: pa.Table, folder: str, name: str) -> str:
+def save_table(table: pa.Table, folder: str, name: str) -> str:
     """Write the table into `folder` as Parquet, and return the file's path."""
     if not table.num_rows:
         raise InputError(f"The table given as {name} has no rows.")
@@ -60,7 +60,7 @@ def texts_in(table: pa.Table, task: str | None, texts: int | None, columns: str 
         return []
     found: list[tuple[str, ...]] = []
     with tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
-        path = saved(table, folder, "table")
+        path = save_table(table, folder, "table")
         [file] = inspect_dataset([path], ReadSettings(columns=columns), task, texts, False)
         for piece in file.table.pieces(1 << 22):
             records = piece.syntax.parse(piece.data, "table", 1)

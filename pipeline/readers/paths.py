@@ -133,11 +133,11 @@ def digests(sources: list[str]) -> list[str | None]:
     return hashes
 
 
-def changed(source: str) -> ChangedInputError:
+def changed_error(source: str) -> ChangedInputError:
     return ChangedInputError(f"{source} changed while it was being read.\nRun the command again.")
 
 
-def not_empty(paths: list[str]) -> list[str]:
+def without_empty(paths: list[str]) -> list[str]:
     """The sources that hold anything. An empty one among several, as on a day without data, only gets a warning."""
     filled = [path for path in paths if not _is_blank(path)]
     if not filled:

@@ -1,25 +1,71 @@
-"""Opening a file of any kind as a table: its syntax, a sample of its records, and the chunks that workers read."""
+"""Opening a file of any kind as a table: its syntax, a sample of its records, and the chunks that workers read.
+
+Graphs and datasets alike then choose a layout for the table. One that makes a record of several lines, or of several
+files, gathers them into a new table.
+"""
 
 import codecs
 import hashlib
+import heapq
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from kg.errors import InputError
 from pipeline.readers import paths
 from pipeline.readers.formats import archives, delimited, json_records, parquet_xlsx
 from pipeline.readers.formats.encodings import TextFile, open_text
-from pipeline.readers.formats.gathered import Gathered, Gathering, in_order
-from pipeline.readers.formats.syntax import COLUMNS, RECORD_BYTES, ParsedRows, Syntax, record_too_long
+from pipeline.readers.formats.parquet_xlsx import Sheet
+from pipeline.readers.formats.syntax import CELLS, COLUMNS, RECORD_BYTES, ParsedRows, Syntax, mask, record_too_long
 from pipeline.settings import ReadSettings
 from pipeline.storage import fs
 from pipeline.support import console
+
+_BATCH_ROWS = 256
+# A record's first line, its cells, and why it can't be used. The reason is empty for a good record.
+GatheredRecord = tuple[int, list[str], str]
+
+
+@dataclass(frozen=True)
+class Gathered(Sheet):
+    """The driver runs `gather`, and workers get its records as Arrow pieces. `name` says all that decides them."""
+
+    gather: Callable[[], Iterator[GatheredRecord]] | None = field(default=None, repr=False, compare=False)
+
+    def describe(self) -> str:
+        return self.name or ""
+
+    def settled(self, data: bytes) -> "Gathered":
+        return replace(self, gather=None)
+
+    def parse(self, data: bytes, source: str, first_line: int) -> ParsedRows:
+        rows = super().parse(data, source, first_line)
+        faults = pa.ipc.open_stream(data).read_all()["fault"]
+        return rows.reject(mask(faults.is_valid()), faults.drop_null().to_pylist())
+
+    def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
+        assert self.gather
+        records = self.gather()
+        while batch := list(islice(records, _BATCH_ROWS)):
+            lines, cells, faults = zip(*batch, strict=True)
+            reasons = pa.array([fault or None for fault in faults], pa.string())
+            yield pa.record_batch({"line": lines, "cells": pa.array(cells, CELLS), "fault": reasons})
+
+
+def in_order(records: ParsedRows) -> Iterator[GatheredRecord]:
+    """Good and rejected records alike, in the order of their lines. A rejected one has its text for its one cell."""
+    no_faults = [""] * len(records)
+    good = zip(records.lines.tolist(), records.columns[0].to_pylist(), no_faults, strict=True)
+    rejected = ((row.line, [row.text], row.reason) for row in records.rejected)
+    return heapq.merge(good, rejected)
+
 
 _MOST_KEYS = 64
 _SAMPLE_BYTES = 1 << 18
@@ -96,12 +142,12 @@ class Table:
             raise InputError(f"{self.path} is {self.syntax.describe()}, not plain text.\nLeave out --layout.")
         return replace(self, syntax=syntax, names=names)
 
-    def records(self) -> Iterator[Gathering]:
+    def records(self) -> Iterator[GatheredRecord]:
         """Every record, one at a time."""
         for piece in self.pieces(_SAMPLE_BYTES):
             yield from in_order(piece.syntax.parse(piece.data, self.path, piece.first_line))
 
-    def gathered(self, about: str, names: tuple[str, ...], gather: Callable[[], Iterator[Gathering]]) -> "Table":
+    def gathered(self, about: str, names: tuple[str, ...], gather: Callable[[], Iterator[GatheredRecord]]) -> "Table":
         """The table that a layout makes of this one's `records`."""
         return replace(self, syntax=Gathered(about, gather=gather), names=names)
 
@@ -223,7 +269,7 @@ class Chunk:
         with fs.open_file(self.path) as file:
             data = file.read_at(self.size, self.start)
         if hashlib.sha256(data).hexdigest() != self.sha256:
-            raise paths.changed(self.source)
+            raise paths.changed_error(self.source)
         return self.syntax.parse(data, self.source, self.first_line)
 
     def identity(self) -> list[object]:
@@ -247,3 +293,25 @@ def cut(table: Table, scratch: str, size: int, copy: bool) -> list[Chunk]:
             path = fs.absolute(table.path)
         chunks.append(Chunk(table.path, syntax, first_line, digest, path, start, len(data)))
     return chunks
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def fits(self) -> Callable[[Any], object]:
+        """A quick test of whether a file has this layout, from a sample of it."""
+
+
+_Layout = TypeVar("_Layout", bound=_Named)
+
+
+def choose_layout(layouts: Sequence[_Layout], sample: object, given: str | None, flag: str) -> _Layout:
+    """The layout that `flag` names; else the first that fits. The last must fit every file."""
+    if not given:
+        return next(layout for layout in layouts if layout.fits(sample))
+    by_name = {layout.name: layout for layout in layouts}
+    if given.lower() not in by_name:
+        raise InputError(f"{flag} is {given!r}, but must be one of: {', '.join(sorted(by_name))}.")
+    return by_name[given.lower()]

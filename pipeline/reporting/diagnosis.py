@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.readers.datasets import guard
+from pipeline.readers.datasets import misreadings
 from pipeline.settings import TASKS, UNLABELLED
 from pipeline.shards import Manifest
 
@@ -22,13 +22,13 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     first_split = next(iter(sample.values()))
     first_rows = first_split.select(["text_a", "text_b", "label"])[:_ROWS_GUARDED].to_pylist()
     classes = [] if manifest.is_ner else manifest.labels
-    warnings = list(guard.misreading_warnings(first_rows, classes))
+    warnings = list(misreadings.misreading_warnings(first_rows, classes))
     warnings += _low_coverage(manifest)
     warnings += _lost_tokens(manifest)
     warnings += _unlabelled_rows(manifest)
     if TASKS[manifest.task].labels in ("one", "several"):
         warnings += _leaks(first_split)
-    return warnings + manifest.unlearnable()
+    return warnings + manifest.label_warnings()
 
 
 def _low_coverage(manifest: Manifest) -> Iterator[str]:

@@ -103,7 +103,7 @@ class _Axis(NamedTuple):
         return [(self.place(tick), f"{tick:,.10g}") for tick in self.ticks]
 
 
-def lines(title: str, x_title: str, points: dict[str, list[Array]]) -> dict[str, Any]:
+def line_chart(title: str, x_title: str, points: dict[str, list[Array]]) -> dict[str, Any]:
     """A line chart, for the macro `lines` of charts.html.
 
     Each series has one or more arrays of x and y. It is drawn as their mean, in a band from the lowest to the highest.
@@ -127,7 +127,7 @@ def lines(title: str, x_title: str, points: dict[str, list[Array]]) -> dict[str,
     return {"title": title, "across": x_title, "x": x_axis, "y": y_axis, "lines": drawn}
 
 
-def intervals(bars: list[tuple[str, str]], values: Array) -> dict[str, Any]:
+def interval_chart(bars: list[tuple[str, str]], values: Array) -> dict[str, Any]:
     """A chart of intervals, for the macro `intervals` of charts.html.
 
     Each bar has a series and a label, and in `values` its middle, low and high.

@@ -117,7 +117,7 @@ def _length_chart(rows: pa.Table) -> dict[str, Any]:
         counts, _ = np.histogram(lengths, edges)
         percentages = 100 * counts / len(rows)
         points[name] = [np.column_stack([middles, percentages])]
-    return pages.lines("Rows, %", f"tokens, in ranges of {width}", points)
+    return pages.line_chart("Rows, %", f"tokens, in ranges of {width}", points)
 
 
 def _commonest(facts: pa.ChunkedArray, part: str) -> list[tuple[str, int]]:

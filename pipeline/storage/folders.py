@@ -13,7 +13,7 @@ from typing import IO
 import filelock
 
 from kg.errors import CagbertError, InputError
-from pipeline.storage import fs, s3_lock
+from pipeline.storage import fs, remote_lock
 from pipeline.support import console
 
 LOCK = ".cagbert-lock"
@@ -98,7 +98,7 @@ def lock(folder: str) -> Iterator[Callable[[], None]]:
     """Keep other jobs out of `folder`; a job that died doesn't count. Yields a check that the lock is still held."""
     waiting = f"Waiting for another job that is writing to {folder} …"
     if fs.is_remote(folder):
-        with s3_lock.lease(folder, cache_folder() / "leases", waiting) as check:
+        with remote_lock.lease(folder, cache_folder() / "leases", waiting) as check:
             yield check
         return
     with in_use(folder):
@@ -148,7 +148,7 @@ def is_stdout(path: str) -> bool:
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[IO[bytes]]:
+def create_output_file(path: str) -> Iterator[IO[bytes]]:
     """Open a command's output file.
 
     A stream is written to. A file, or the one that a link leads to, is replaced whole and keeps its mode.

@@ -168,7 +168,7 @@ def test_a_killed_comparison_resumes_and_grows(compare, folder, tmp_path, monkey
     compare(*flags, "--output", tmp_path / "whole", "--seeds", 3)
 
     def dying(stepper, step):
-        if (stepper.settings.seed, step.number) == (1, 3):
+        if (stepper.schedule.seed, step.number) == (1, 3):
             raise SystemExit
         return take(stepper, step)
 

@@ -25,7 +25,7 @@ TABLES = {
 
 def test_importing_is_lazy_and_the_command_has_a_version():
     program = "import cagbert, sys; print({'torch', 'pyarrow', 'numpy', 'apache_beam'} & set(sys.modules)); "
-    program += "cagbert.inject; print({'torch', 'scipy', 'numba', 'apache_beam'} & set(sys.modules))"
+    program += "cagbert.inject; print({'torch', 'scipy', 'numba', 'pandas', 'apache_beam'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout == b"set()\n" * 2
     shown = subprocess.run([sys.executable, "-m", "cagbert", "--version"], check=True, capture_output=True).stdout
     assert shown.decode() == f"cagbert {cagbert.__version__}\n"

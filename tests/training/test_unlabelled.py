@@ -14,7 +14,7 @@ import transformers
 import cagbert
 from pipeline import inject
 from tests.support import call, json_lines, read_json, refused, shard_rows, succeed, write
-from tests.training.serving.support import ask
+from tests.training.inference.serving.support import ask
 from tests.training.support import command_without, main_score, run_without, scores, weights
 from training import compare, distill, evaluate, export, runs, train
 from training.data.splits import Shards

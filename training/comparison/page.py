@@ -36,9 +36,9 @@ def _learning_curves(trials: Trials) -> list[dict[str, Any]]:
     loss = {view: [_loss_points(trial) for trial in by_seed] for view, by_seed in trials.items()}
     charts = []
     if len(dev[NO_GRAPH][0]):
-        charts.append(pages.lines(_title("Dev", metric), "epoch", dev))
+        charts.append(pages.line_chart(_title("Dev", metric), "epoch", dev))
     if len(loss[NO_GRAPH][0]):
-        charts.append(pages.lines("Training loss", "step", loss))
+        charts.append(pages.line_chart("Training loss", "step", loss))
     return charts
 
 
@@ -66,7 +66,7 @@ def _chart_by_labels(comparison: dict[str, Any]) -> dict[str, Any] | None:
         by_point = np.array([point["views"][view]["by_seed"] for point in curve])
         by_seed = tables.factor(metric) * by_point.T
         lines[view] = [np.column_stack([rows, scores]) for scores in by_seed]
-    return pages.lines(_title("Test", metric), "labelled rows", lines)
+    return pages.line_chart(_title("Test", metric), "labelled rows", lines)
 
 
 def _title(split: str, metric: str) -> str:
@@ -89,7 +89,7 @@ def _chart_of_intervals(comparison: dict[str, Any]) -> dict[str, Any] | None:
             values.append([difference["difference"], *difference["interval"]])
     if not bars:
         return None
-    return pages.intervals(bars, tables.factor(comparison["main_metric"]) * np.array(values))
+    return pages.interval_chart(bars, tables.factor(comparison["main_metric"]) * np.array(values))
 
 
 def _changed_rows(view: str, trials: Trials, tallies: Tallies, test: ScoredRows) -> dict[str, tuple[int, list[Any]]]:

@@ -24,7 +24,7 @@ from pipeline.shards import Manifest
 from pipeline.support import console
 from training.comparison.trials import ScoredRows, Trial
 from training.data.examples import Examples
-from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample
+from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample_indices
 from training.data.views import NO_GRAPH, VIEWS, WHOLE_ROW, donors
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
@@ -70,7 +70,7 @@ class QuickTrials:
     ) -> None:
         task = task_to_train(shards, manifest, settings)
         self._task = task
-        chosen = sample(labelled_rows(manifest, "train"), settings.max_train_rows, settings.seed)
+        chosen = sample_indices(labelled_rows(manifest, "train"), settings.max_train_rows, settings.seed)
         train = read_whole(shards, manifest, "train", chosen)
         self._splits = {"train": train, "test": test.rows}
         if labelled_rows(manifest, "dev"):

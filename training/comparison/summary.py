@@ -13,7 +13,7 @@ from kg.ragged import Array
 from pipeline.shards import Manifest
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparison.trials import ScoredRows, Tallies, Trial, Trials, control_of, is_candidate, methods
-from training.data.splits import Shards, tables
+from training.data.splits import Shards, read_tables
 from training.data.views import NO_GRAPH
 from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.settings import TrainingSettings
@@ -256,7 +256,7 @@ def count_operations(shards: str, manifest: Manifest) -> dict[str, Any]:
     """The paper's counts of operations for CAGBERT and for K-BERT, summed over every row of every split."""
     squares = 0
     for split in manifest.splits:
-        for table in tables(shards, manifest, split, ["token_type_ids"], unlabelled=True):
+        for table in read_tables(shards, manifest, split, ["token_type_ids"], unlabelled=True):
             lengths = pc.list_value_length(table["token_type_ids"]).to_numpy()
             squares += int(np.square(lengths, dtype=np.int64).sum())
     text = manifest.total("text_tokens")

@@ -79,7 +79,7 @@ class Shards:
         return open_split(self.folder, self.manifest, split, cache, columns, unlabelled)
 
 
-def tables(
+def read_tables(
     shards: str, manifest: Manifest, split: str, columns: list[str] | None = None, unlabelled: bool = False
 ) -> Iterator[pa.Table]:
     """A verified table for each shard of the split: its labelled rows, or with `unlabelled` all of them."""
@@ -115,7 +115,7 @@ def open_split(
     cache.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
-            _write_cache(tables(shards, manifest, split, columns, unlabelled), path)
+            _write_cache(read_tables(shards, manifest, split, columns, unlabelled), path)
     reader = pa.ipc.open_file(pa.memory_map(str(path)))
     batches = [reader.get_batch(index) for index in range(reader.num_record_batches)]
     return SplitRows(batches, reader.schema)
@@ -134,14 +134,14 @@ def read_whole(shards: str, manifest: Manifest, split: str, chosen: Array, unlab
     """Some of the rows that `open_split` gives, in its order, with their texts and their facts' words."""
     taken = []
     start = 0
-    for table in tables(shards, manifest, split, unlabelled=unlabelled):
+    for table in read_tables(shards, manifest, split, unlabelled=unlabelled):
         is_in_table = (start <= chosen) & (chosen < start + len(table))
         taken.append(table.take(chosen[is_in_table] - start))
         start += len(table)
     return pa.concat_tables(taken).combine_chunks().to_batches()[0]
 
 
-def sample(count: int, most: int | None, seed: int) -> Array:
+def sample_indices(count: int, most: int | None, seed: int) -> Array:
     """Up to `most` random indices below `count`, ascending."""
     if most is None or most >= count:
         return np.arange(count)
@@ -151,7 +151,7 @@ def sample(count: int, most: int | None, seed: int) -> Array:
 def read_sample(shards: str, manifest: Manifest, split: str, most: int) -> pa.RecordBatch:
     """Some whole rows, labelled or not, of a split of any size."""
     smaller = with_few_shards(manifest, split, most)
-    chosen = sample(smaller.splits[split].rows, most, 0)
+    chosen = sample_indices(smaller.splits[split].rows, most, 0)
     return read_whole(shards, smaller, split, chosen, unlabelled=True)
 
 

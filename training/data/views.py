@@ -4,6 +4,7 @@ No view imports torch before the model calls it, since an export runs without to
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from kg.errors import InputError
 from kg.ragged import Array, offsets_of, positions_within, ranges
 from pipeline.shards import FACT_SPANS, Manifest
-from training.data.splits import SplitRows, sample
+from training.data.splits import SplitRows, sample_indices
 
 NO_GRAPH = "none"
 SAME_STEPS = "none_same_steps"  # The control of `cag`: no graph, but as many steps of training.
@@ -73,7 +74,7 @@ class View:
     needs_graph = False  # Whether it needs the graph to predict.
     shows_facts = False
     is_tree = False  # Whether it needs an encoder that obeys its positions, and `narrow`.
-    voters: str | None = None  # The input whose table lines a tagger also fits `training.model.votes` to.
+    voters: str | None = None  # The input whose table lines a tagger also fits `training.graph_model.token_votes` to.
     columns: tuple[str, ...] = ()  # The shards' columns that it reads, beside those that a `Row` holds.
     kinds: list[str] | None = None  # The kinds that it knows, if it reads marks in place of facts.
     control: str | None = None  # The view that it must beat, as well as `none`, to be said to help.
@@ -266,15 +267,19 @@ class Marks(View):
 
     def __init__(self, kinds: Sequence[str] = (), features: Sequence[int] = (), most: int = 1) -> None:
         self.kinds = list(kinds)
-        self._known_kinds = pa.array(self.kinds, pa.string())
         self._features = list(features)
         self._most = most
         self._possible_features = (len(kinds) + 1) * _FEATURES_PER_KIND
         self._line_of_feature = np.zeros(self._possible_features, np.int64)
         self._line_of_feature[self._features] = np.arange(len(features)) + 1
 
+    @cached_property
+    def _known_kinds(self) -> pa.Array:
+        """Made when it is first needed, since making an Arrow array imports pandas, and `VIEWS` is made on import."""
+        return pa.array(self.kinds, pa.string())
+
     def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
-        batch = rows.take(chosen[sample(len(chosen), _ROWS_COUNTED, 0)])
+        batch = rows.take(chosen[sample_indices(len(chosen), _ROWS_COUNTED, 0)])
         kind_counts = pc.value_counts(batch["marks"].flatten().field("kinds").flatten()).to_pylist()
         kinds = sorted(item["values"] for item in kind_counts if item["counts"] >= _LEAST_MARKS_OF_A_KIND)
         token, feature = Marks(kinds)._token_features(batch["marks"], batch["text_length"].to_numpy())

@@ -10,7 +10,7 @@ from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.shards import Manifest
 from pipeline.support import console
-from training.data.splits import Shards, labelled_rows, read_sample, read_whole, sample
+from training.data.splits import Shards, labelled_rows, read_sample, read_whole, sample_indices
 from training.graph_model.matches import FACTS, MARKS, longest_in
 from training.graph_model.rules import Rules
 from training.graph_model.shares import LabelShares
@@ -63,8 +63,8 @@ class GraphAlone:
     def train(self) -> pa.RecordBatch:
         """The run's labelled rows, or a sample of them if they are many."""
         manifest = self.shards.manifest
-        chosen = sample(labelled_rows(manifest, "train"), self.settings.max_train_rows, self.settings.seed)
-        chosen = chosen[sample(len(chosen), _MOST_TRAIN_ROWS, 0)]
+        chosen = sample_indices(labelled_rows(manifest, "train"), self.settings.max_train_rows, self.settings.seed)
+        chosen = chosen[sample_indices(len(chosen), _MOST_TRAIN_ROWS, 0)]
         return read_whole(self.shards.folder, manifest, "train", chosen)
 
     @cached_property

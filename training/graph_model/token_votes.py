@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, embedding_bag
 
 from kg.ragged import Array
 from training.data.examples import Examples
-from training.data.splits import sample
+from training.data.splits import sample_indices
 from training.tasks.classification import Task
 
 _MOST_ROWS = 2_000
@@ -24,7 +24,7 @@ _WEIGHTS = (0.0, 0.3, 0.6, 1.0)
 _WEIGHT_WITHOUT_DEV = 0.3
 
 
-def forward(table: Tensor, features: Tensor, logits: Tensor | float = 0.0) -> Tensor:
+def with_votes(table: Tensor, features: Tensor, logits: Tensor | float = 0.0) -> Tensor:
     """Each token's `logits`, plus its votes."""
     if table.requires_grad:  # Fitting sums over all tokens at once. This copies no line, but ONNX has no such operator.
         summed = embedding_bag(features, table, mode="sum", padding_idx=0)
@@ -33,7 +33,7 @@ def forward(table: Tensor, features: Tensor, logits: Tensor | float = 0.0) -> Te
     return logits + table[0] + summed
 
 
-def add(
+def fit_into(
     model_table: Tensor, task: Task, train: Examples, dev: Examples | None, dev_outputs: list[Array]
 ) -> tuple[float, list[Array]]:
     """Fit the votes to the train rows' tags, and write them into `model_table` at the weight that does best on dev.
@@ -42,7 +42,7 @@ def add(
     """
     voters = train.view.voters
     assert voters
-    sequences, rows = train.take(sample(len(train), _MOST_ROWS, 0))
+    sequences, rows = train.take(sample_indices(len(train), _MOST_ROWS, 0))
     features = np.concatenate([sequence.values[voters] for sequence in sequences])
     padded_tags = task.targets(rows)
     is_token = np.arange(padded_tags.shape[1]) < rows["text_length"].to_numpy()[:, None]
@@ -54,7 +54,7 @@ def add(
 
     sequences, _ = dev.take(np.arange(len(dev)))
     dev_votes = dev.by_row(
-        [forward(table, torch.from_numpy(sequence.values[voters])).numpy() for sequence in sequences]
+        [with_votes(table, torch.from_numpy(sequence.values[voters])).numpy() for sequence in sequences]
     )
 
     def outputs_at(weight: float) -> list[Array]:
@@ -75,7 +75,7 @@ def _fit(shape: torch.Size, features: Array, tags: Array) -> Tensor:
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        errors = cross_entropy(forward(table, distinct[:, 1:]), distinct[:, 0], reduction="none")
+        errors = cross_entropy(with_votes(table, distinct[:, 1:]), distinct[:, 0], reduction="none")
         total = (weights * errors).sum() + table.square().sum() / 2
         total.backward()
         return total

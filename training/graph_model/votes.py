@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from kg.ragged import Array
-from training.data.splits import sample
+from training.data.splits import sample_indices
 from training.graph_model import mixing
 from training.graph_model.graph_alone import GraphAlone, GraphModel
 from training.graph_model.rules import Rules
@@ -117,7 +117,7 @@ def is_shown_poor(graph_alone: GraphAlone) -> bool:
 def _loss_on_dev(shares: LabelShares, graph_alone: GraphAlone, outputs: list[Array]) -> Callable[[float], float]:
     """The loss of the encoder's `outputs` plus the votes at a weight. Few rows tell that better than accuracy."""
     task = graph_alone.task
-    chosen = sample(len(outputs), _most_rows(task), 0)
+    chosen = sample_indices(len(outputs), _most_rows(task), 0)
     rows = graph_alone.scored["dev"].take(chosen)
     logits = np.array([outputs[row] for row in chosen])
     voted = shares.votes(rows)
@@ -133,7 +133,7 @@ def _loss_on_dev(shares: LabelShares, graph_alone: GraphAlone, outputs: list[Arr
 def _loss_when_left_out(shares: LabelShares, graph_alone: GraphAlone) -> tuple[Callable[[float], float], int]:
     """With each train row left out of the counts: the graph's loss at a weight, and how many rows get any vote."""
     task = graph_alone.task
-    rows = graph_alone.train.take(sample(len(graph_alone.train), _most_rows(task), 0))
+    rows = graph_alone.train.take(sample_indices(len(graph_alone.train), _most_rows(task), 0))
     truth = _one_hot(task, rows)
     voted = shares.votes(rows, own_labels=truth)
 

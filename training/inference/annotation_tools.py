@@ -19,7 +19,7 @@ _ASTRAL = re.compile("[\U00010000-\U0010ffff]")  # The characters that are two u
 _TAGS = {"spans": "Labels", "one": "Choices", "several": "Choices", "score": "Number"}
 
 
-def check(tool: str, info: runs.RunInfo) -> None:
+def check_tool_suits_run(tool: str, info: runs.RunInfo) -> None:
     """Refuse a run whose task the tool can't annotate."""
     if tool == "doccano" and (info.texts > 1 or TASKS[info.task].labels == "score"):
         raise InputError(f"doccano has no kind of project for the task {info.task}.\nUse --for label-studio.")

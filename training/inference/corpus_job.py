@@ -13,7 +13,7 @@ from pipeline.jobs.runner import Build, run_stage
 from pipeline.readers import tables
 from pipeline.readers.datasets.files import DatasetFile
 from pipeline.readers.datasets.guessing import TEXTS
-from pipeline.settings import ReadSettings, Runner
+from pipeline.settings import ReadSettings, RunnerSettings
 from pipeline.storage import folders, fs
 from pipeline.support import console
 from pipeline.support.process import usable_cores
@@ -64,7 +64,7 @@ class CorpusOutcome(NamedTuple):
         return Predictions(self.folder, self.summary(), self.manifest.rows, paths)
 
 
-def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: Runner) -> CorpusOutcome:
+def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: RunnerSettings) -> CorpusOutcome:
     """Predict the input into the folder `settings.output_dir`."""
     started = time.perf_counter()
     build = _CorpusBuild(settings, run_folder, info, runner)
@@ -72,7 +72,7 @@ def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, run
         manifest = build.up_to_date()
     finally:
         corpus_units.release()
-    files.warn_of(manifest.counts(), info, "They have a null label and an error.")
+    files.warn_of_counts(manifest.counts(), info, "They have a null label and an error.")
     return CorpusOutcome(build.folder, manifest, build.written, time.perf_counter() - started)
 
 
@@ -85,7 +85,7 @@ class _PlannedPart(NamedTuple):
 class _CorpusBuild(Build[PredictionsManifest]):
     is_costly = True
 
-    def __init__(self, settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: Runner) -> None:
+    def __init__(self, settings: PredictSettings, run_folder: Path, info: runs.RunInfo, runner: RunnerSettings) -> None:
         super().__init__(settings.output_dir or "", runner)
         self.written = 0
         self._settings = settings

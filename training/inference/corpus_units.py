@@ -21,7 +21,7 @@ from pipeline.storage import folders, fs
 from pipeline.support import process
 from pipeline.worker import Receipt, process_name
 from training import runs
-from training.inference import files, remote, writers
+from training.inference import files, loaded, writers
 from training.inference.corpus_folder import PARTS
 from training.inference.loaded import LoadedRun
 from training.settings import LoadingSettings
@@ -82,9 +82,9 @@ class PredictUnit:
         return fs.join(self.folder, part_path(PARTS, self.name))
 
     def run(self) -> Receipt:
-        run = loaded(self.model)
+        run = loaded_run(self.model)
         input_rows = read_rows(self.chunk.records(), self.layout, to_predict=True)
-        answers = self._with_ids(files.answer(run, input_rows, self.options))
+        answers = self._with_ids(files.answer_rows(run, input_rows, self.options))
         text_names = writers.text_names(run.info)
         counts = Counter[str]()
         rows = (writers.row_of(answer, text_names) for answer in files.counted(answers, counts))
@@ -102,7 +102,7 @@ class PredictUnit:
             yield answer
 
 
-def loaded(spec: ModelSpec) -> LoadedRun:
+def loaded_run(spec: ModelSpec) -> LoadedRun:
     """This process's run, which is loaded once however many threads ask for it."""
     with _loading_lock:
         return _load(spec)
@@ -139,7 +139,7 @@ def _load(spec: ModelSpec) -> LoadedRun:
     for what, path in (("run", spec.run), ("store", spec.store)):
         if path and not fs.is_folder(path):
             raise CagbertError(f"A worker can't find the {what} {path}.\nGive a --{what} on S3 or on a shared disk.")
-    folder = remote.local_folder(spec.run, spec.backend)
+    folder = loaded.local_run_folder(spec.run, spec.backend)
     settings = LoadingSettings(
         spec.run, store=spec.store, device=device, backend=spec.backend, min_link_score=spec.min_link_score
     )

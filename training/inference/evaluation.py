@@ -13,7 +13,7 @@ from kg.entries.linker import Link, has_id
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.readers.datasets.files import DatasetFile
-from pipeline.readers.datasets.labels import LabelRules, find_rules, label_counts
+from pipeline.readers.datasets.labels import LabelRules, find_label_rules, label_counts
 from pipeline.readers.datasets.rows import DatasetRows
 from pipeline.readers.formats.syntax import Rejected
 from pipeline.storage import fs
@@ -104,7 +104,7 @@ def _was_trained_on(info: runs.RunInfo, shards: Shards) -> bool:
     if shards.manifest.fingerprint == info.shards:
         return True
     shards_request = request.of_shards(shards.manifest)
-    return bool(info.request and request.same_shards(info.request["shards"][0], shards_request))
+    return request.same_shards(info.request["shards"][0], shards_request)
 
 
 def score_files(run: LoadedRun, inputs: files.Inputs) -> Scored:
@@ -116,7 +116,7 @@ def score_split(run: LoadedRun, shards: Shards, split: str) -> Scored:
 
 
 def _pieces_of_files(inputs: files.Inputs, info: runs.RunInfo) -> _Pieces:
-    suffix = find_rules(info.labels, LabelRules(), info.task).suffix  # So that a file's 1.0 is the run's label 1.
+    suffix = find_label_rules(info.labels, LabelRules(), info.task).suffix  # So that a file's 1.0 is the run's label 1.
     has_labels = False
     rejected = []
     for table, layout in inputs.files:
@@ -141,7 +141,7 @@ def _pieces_of_split(shards: Shards, split: str, info: runs.RunInfo) -> _Pieces:
         names.append("text_b")
     first_line = 1
     with console.progress("Predicting", shards.manifest.splits[split].rows, "row") as bar:
-        for table in splits.tables(shards.folder, shards.manifest, split, names, unlabelled=True):
+        for table in splits.read_tables(shards.folder, shards.manifest, split, names, unlabelled=True):
             columns = {name: table[name].combine_chunks() for name in names}
             lines = first_line + np.arange(len(table))
             yield split, DatasetRows(columns, lines, [])
@@ -304,7 +304,7 @@ def score_links(run: LoadedRun, scored: Scored) -> dict[str, Any] | None:
         return None
     texts = scored.rows["text_a"]
     predictions = [decision.label for decision in scored.decisions]
-    tally = _LinkTally({name.words.lower() for name in run.linker.lessons.names})
+    tally = _LinkTally({name.words.lower() for name in run.linker.hints.names})
     rows = zip(
         texts.to_pylist(), golds, run.entries(texts, golds), predictions, run.entries(texts, predictions), strict=True
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pipeline.readers import paths
-from pipeline.readers.datasets import guard
+from pipeline.readers.datasets import misreadings
 from pipeline.readers.datasets.files import DatasetFile, inspect_dataset
 from pipeline.readers.datasets.rows import KEPT, DatasetRows, read_rows
 from pipeline.settings import ReadSettings
@@ -53,7 +53,7 @@ class Inputs:
     ) -> None:
         self.paths = paths.expand_folders(tuple(patterns), "--input", output)
         if len(self.paths) > 1:
-            self.paths = paths.not_empty(self.paths)
+            self.paths = paths.without_empty(self.paths)
         self._stamps = list(map(paths.stamps, self.paths))
         self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
         self._sizes = {path: fs.size(path) for path in self.paths}
@@ -74,7 +74,7 @@ class Inputs:
 
     def check_unchanged(self, path: str) -> None:
         if paths.digests([path]) != [self.digests[path]]:
-            raise paths.changed(path)
+            raise paths.changed_error(path)
 
     def pieces(self, file: DatasetFile, to_predict: bool) -> Iterator[DatasetRows]:
         """Read a file's rows. A change of its size is refused at the next piece, and any other change at its end."""
@@ -82,7 +82,7 @@ class Inputs:
         with console.progress("Predicting", 0, "row") as bar:
             for piece in file.table.pieces(_PIECE_BYTES):
                 if fs.size(path) != self._sizes[path]:
-                    raise paths.changed(path)
+                    raise paths.changed_error(path)
                 records = piece.syntax.parse(piece.data, path, piece.first_line)
                 rows = read_rows(records, file.layout, to_predict)
                 yield rows
@@ -93,7 +93,7 @@ class Inputs:
 def _warn_if_misread(file: DatasetFile) -> None:
     rows = read_rows(file.table.first_records, file.layout, to_predict=True)
     sample = pa.table(rows.columns).drop_columns("label")[:_ROWS_GUARDED]
-    for warning in guard.misreading_warnings(sample.to_pylist(), []):
+    for warning in misreadings.misreading_warnings(sample.to_pylist(), []):
         console.warn(warning)
 
 
@@ -122,7 +122,7 @@ def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], options: Output
             row += 1
 
 
-def answer(run: LoadedRun, rows: DatasetRows, options: OutputOptions) -> Iterator[tuple[int, Answered]]:
+def answer_rows(run: LoadedRun, rows: DatasetRows, options: OutputOptions) -> Iterator[tuple[int, Answered]]:
     """Each row's line and answer. One that can't be read keeps its place, so the output lines up with the input."""
     predicted = zip(rows.lines, answer_columns(run, rows.columns, options), strict=True)
     rejected = []
@@ -143,7 +143,7 @@ def counted(answers: Iterable[Answered], counts: Counter[str]) -> Iterator[Answe
         yield answered
 
 
-def warn_of(
+def warn_of_counts(
     counts: Counter[str], info: runs.RunInfo, unreadable: str = "Their lines have a null label and an error."
 ) -> None:
     """Report the rows that got less than a whole answer. `unreadable` says what became of those with an error."""

@@ -1,4 +1,7 @@
-"""A run that is ready to predict: its model and its linker, with the injector and the settings of its training."""
+"""A run that is ready to predict: its model and its linker, with the injector and the settings of its training.
+
+A run on remote storage is first copied to this machine.
+"""
 
 import contextlib
 import functools
@@ -9,6 +12,7 @@ from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import pyarrow as pa
 
 from kg import marking
@@ -21,14 +25,46 @@ from kg.store import Store
 from pipeline.api import text_columns
 from pipeline.injector.batch import BatchInjector
 from pipeline.shards import TOKENIZER, to_table
-from pipeline.storage import store_folder
+from pipeline.storage import folders, fs, store_folder
 from pipeline.support import console
 from pipeline.tokenizer.batch import BatchTokenizer
 from training import request, runs
 from training.data.examples import Examples
 from training.data.packing import group_by_length, ungroup
-from training.inference import remote
 from training.settings import LoadingSettings
+
+_LATEST_EXPORT = f"{runs.EXPORTS}/latest.json"
+
+
+def local_run_folder(run: str, backend: str) -> Path:
+    """The run's own folder; or a copy, in the cache, of what this `backend` reads. Each machine makes that once."""
+    if not fs.is_remote(run):
+        return Path(run)
+    if not fs.is_file(fs.join(run, runs.RUN)):
+        raise InputError(f"{run} holds no finished run ({runs.RUN} is missing).\nCheck --run.")
+    # These two files hold the hashes of all the others, so they name the copy.
+    names = [name for name in (runs.RUN, _LATEST_EXPORT) if fs.is_file(fs.join(run, name))]
+    contents = {name: fs.read(fs.join(run, name)) for name in names}
+    fingerprint = fs.fingerprint([data.hex() for data in contents.values()])
+    folder = folders.cache_folder() / "runs" / fingerprint[:16]
+    with folders.in_use(folder), filelock.FileLock(f"{folder}.copying"):
+        for name, data in contents.items():
+            fs.write(str(folder / name), data)
+        info = runs.read_run(folder)
+        digests = {name: digest for name, digest in info.files.items() if name in runs.read_by(backend)}
+        if backend == "onnx" and _LATEST_EXPORT in contents:
+            from training.inference import onnx_runtime
+
+            export = onnx_runtime.read_latest(folder, info)
+            digests[f"{runs.EXPORTS}/{export.file}"] = export.sha256
+        for name, digest in digests.items():
+            source = fs.join(run, name)
+            copy = folder / name
+            is_whole = copy.is_file() and fs.sha256(str(copy)) == digest
+            if not is_whole and fs.is_file(source):
+                fs.copy(source, str(copy))
+    return folder
+
 
 Prediction = dict[str, Any]
 _Encoder = Callable[[Examples], list[Array]]
@@ -88,7 +124,7 @@ class LoadedRun:
     @staticmethod
     def from_settings(settings: LoadingSettings, for_server: bool = False) -> "LoadedRun":
         """Load a command's --run, wherever it is, and say which export will run."""
-        folder = remote.local_folder(settings.run, settings.backend)
+        folder = local_run_folder(settings.run, settings.backend)
         run = LoadedRun(folder, settings, for_server)
         if run.export:
             console.note(f"Running {run.export}")
@@ -324,7 +360,7 @@ def _load_in_torch(
     from training.model.classifier import infer, load_model
 
     machine = devices.Machine(devices.choose_device(device))
-    reporting = devices.reporting(machine.device, devices.IN_PREDICTION)
+    reporting = devices.reporting_out_of_memory(machine.device, devices.PREDICTION_MEMORY_ADVICE)
     load = reporting(lambda: load_model(folder, info).to(machine.device))
     model = load()
 

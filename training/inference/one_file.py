@@ -50,7 +50,7 @@ def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Pred
         picked = pick(answers, settings.pick)
         answers = picked
     ids = inputs.ids if inputs else []
-    destination = folders.create(output) if output else contextlib.nullcontext(sys.stdout.buffer)
+    destination = folders.create_output_file(output) if output else contextlib.nullcontext(sys.stdout.buffer)
     with destination as file:
         writers.write(file, settings, answers, info, ids)
         if counts["rows"] == counts["error"]:
@@ -59,9 +59,9 @@ def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Pred
                 "Check the file, --columns and --separator."
             )
     if settings.for_tool or settings.pick:
-        files.warn_of(counts, info, "They are left out; predict without --for and --pick to see why.")
+        files.warn_of_counts(counts, info, "They are left out; predict without --for and --pick to see why.")
     else:
-        files.warn_of(counts, info)
+        files.warn_of_counts(counts, info)
     return _result(settings, info, counts["rows"], picked)
 
 
@@ -94,7 +94,7 @@ def _answers(run: LoadedRun, settings: PredictSettings, inputs: files.Inputs | N
 def _answers_to_files(run: LoadedRun, inputs: files.Inputs, options: OutputOptions) -> Iterator[Answered]:
     for file in inputs.files:
         for rows in inputs.pieces(file, to_predict=True):
-            for _, answer in files.answer(run, rows, options):
+            for _, answer in files.answer_rows(run, rows, options):
                 yield answer
 
 

@@ -5,7 +5,7 @@ from pipeline.beam.transforms import InBatches
 from pipeline.support import cli
 from pipeline.support.settings import PathLike, declared
 from training import runs
-from training.inference import corpus_units, files, remote
+from training.inference import corpus_units, files, loaded
 from training.inference.loaded import Prediction, check_confidence
 from training.settings import LoadingSettings, PredictSettings
 
@@ -45,7 +45,7 @@ class Predict(InBatches):
                 strict_store=strict_store,
                 min_link_score=min_link_score,
             )
-            folder = remote.local_folder(settings.run, backend)
+            folder = loaded.local_run_folder(settings.run, backend)
             check_confidence(min_confidence, runs.read_run(folder))
             if top_k is not None:
                 top_k = declared(PredictSettings)["top_k"].checked(top_k)
@@ -55,7 +55,7 @@ class Predict(InBatches):
 
 
 def _predict(texts: list[Text], model: corpus_units.ModelSpec, options: files.OutputOptions) -> list[Prediction]:
-    run = corpus_units.loaded(model)
+    run = corpus_units.loaded_run(model)
     rows = as_tuples(iter(texts))
     run.check(rows, None)
     return [answer.prediction for answer in files.answer_columns(run, text_columns(rows), options)]

@@ -17,7 +17,7 @@ from pipeline.support import console
 from training.data.examples import Examples
 from training.data.packing import group_by_length, pack, ungroup
 from training.data.views import VIEWS, View
-from training.model import votes
+from training.graph_model import token_votes
 from training.model.devices import Machine, Tensors, prefetch, within_cpu_quota
 from training.model.encoders import configure, first_position, load_encoder, load_with_head
 from training.model.families import family_of
@@ -202,7 +202,7 @@ class Classifier(nn.Module):
     def _by_text_token(self, logits: Tensor, inputs: Tensors) -> Tensor:
         """A tagger's `[sequence, token, tag]`, with any votes added, from its logits for every slot."""
         if self.view.voters:
-            logits = votes.forward(self.tables["votes"], inputs[self.view.voters].flatten(0, 1), logits)
+            logits = token_votes.with_votes(self.tables["votes"], inputs[self.view.voters].flatten(0, 1), logits)
         return logits[inputs["text_slots"]]
 
     def shared_weights(self) -> Tensors:

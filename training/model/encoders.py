@@ -114,7 +114,7 @@ def most_tokens(encoder: Any) -> int:
     return getattr(encoder.config, "max_position_embeddings", sys.maxsize) - first_position(encoder)
 
 
-def check_fit(name: str, encoder: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
+def check_suits_shards(name: str, encoder: Any, tokenizer_name: str, tokenizer: str, max_length: int) -> None:
     """Refuse an encoder that reads other tokens than the shards, or fewer. `tokenizer` is their tokenizer.json."""
     shards_vocabulary = vocabulary_of(json.loads(tokenizer))
     try:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.support import console
-from training.data.splits import EVALUATION_SEED, SplitRows, sample
+from training.data.splits import EVALUATION_SEED, SplitRows, sample_indices
 from training.tasks import calibration, metrics
 from training.tasks.metrics import Metrics, Tally
 
@@ -104,7 +104,7 @@ class Task:
 
     def sample(self, rows: SplitRows, most: int | None, seed: int = EVALUATION_SEED) -> Array:
         """The indices of the rows to score, in order."""
-        return sample(len(rows), most, seed)
+        return sample_indices(len(rows), most, seed)
 
     def targets(self, batch: pa.RecordBatch) -> Array:
         """The rows' labels, as the loss takes them."""

@@ -1,18 +1,21 @@
-"""The tasks by name, and making the one that some shards and settings call for."""
+"""The tasks by name, making the one that some shards call for, and the rows of those shards that it is scored on."""
 
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.shards import Manifest
 from pipeline.support import console
-from training.data.splits import SplitRows, labelled_rows, tables
+from training.data.splits import Shards, SplitRows, labelled_rows, read_tables
 from training.settings import TrainingSettings
 from training.tasks import kind_labels
 from training.tasks.classification import Task
+from training.tasks.metrics import TEST_NOT_IN_TRAIN, Metrics
 from training.tasks.multilabel import Multilabel
 from training.tasks.ner import Ner
 from training.tasks.ranking import Ranking
@@ -69,10 +72,33 @@ def default_positive(shards: str, manifest: Manifest) -> str | None:
     if not TASKS[manifest.task].less_common_is_positive or not labelled_rows(manifest, "train"):
         return None
     counts = Counter(dict.fromkeys(manifest.labels, 0))
-    for table in tables(shards, manifest, "train", ["label"]):
+    for table in read_tables(shards, manifest, "train", ["label"]):
         for item in pc.value_counts(table["label"]).to_pylist():
             counts[item["values"]] += item["counts"]
     if len(counts) != 2:
         return None
     (_, higher_count), (rarer_label, lower_count) = counts.most_common()
     return rarer_label if lower_count < higher_count else None
+
+
+def scores_not_in_train(
+    task: Task, outputs: list[Array], rows: pa.RecordBatch, shards: Shards
+) -> dict[str, Metrics | None]:
+    """Scores without the test rows whose texts also occur in train, which a model can get right by heart.
+
+    They are an entry for a run's metrics, which is absent if there is no such row, and None if there is no other.
+    """
+    if not shards.manifest.overlap:
+        return {}
+    is_seen = np.zeros(len(rows), np.bool_)
+    for table in read_tables(shards.folder, shards.manifest, "train", ["label", "text_hash"]):
+        train_hashes = table["text_hash"].combine_chunks()
+        is_seen |= pc.is_in(rows["text_hash"], train_hashes).to_numpy(zero_copy_only=False)
+    case = task.cases(rows)  # A question goes with all its answers.
+    unseen = np.flatnonzero(~np.isin(case, case[is_seen]))
+    if len(unseen) == len(rows):
+        return {}
+    if not len(unseen):
+        return {TEST_NOT_IN_TRAIN: None}
+    unseen_outputs = [outputs[row] for row in unseen]
+    return {TEST_NOT_IN_TRAIN: task.report(unseen_outputs, rows.take(unseen))}

@@ -19,7 +19,15 @@ from pipeline.tokenizer.load import canonical_name
 from training import runs
 from training.data import logits
 from training.data.examples import Examples
-from training.data.splits import Shards, SplitRows, labelled_rows, open_split, rows_with, sample, with_few_shards
+from training.data.splits import (
+    Shards,
+    SplitRows,
+    labelled_rows,
+    open_split,
+    rows_with,
+    sample_indices,
+    with_few_shards,
+)
 from training.data.views import View, check_view
 from training.graph_model.matches import COLUMNS
 from training.model.classifier import Classifier
@@ -196,7 +204,7 @@ def _pieces(
         manifest = with_few_shards(shards.manifest, split, size)
         rows = open_split(shards.folder, manifest, split, cache, columns, True)
         most = size if split == UNLABELLED else settings.max_train_rows
-        chosen = sample(len(rows), most, settings.seed)
+        chosen = sample_indices(len(rows), most, settings.seed)
         if len(chosen) == len(rows):
             pieces += rows.pieces(_ROWS_IN_A_PIECE)
         else:

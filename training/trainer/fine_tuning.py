@@ -15,13 +15,13 @@ from pipeline.shards import Manifest
 from pipeline.support import console
 from pipeline.tokenizer.load import canonical_name
 from training.data.examples import Examples
-from training.data.splits import EVALUATION_SEED, Shards, labelled_rows, sample
+from training.data.splits import EVALUATION_SEED, Shards, labelled_rows, sample_indices
 from training.data.views import NO_GRAPH, View, check_view
 from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.graph_model.matches import MARKS
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
-from training.model.encoders import check_fit, load_config
+from training.model.encoders import check_suits_shards, load_config
 from training.settings import Given, TrainingSettings, parts_of
 from training.tasks.classification import Task
 from training.tasks.registry import scored_rows, task_of, task_to_train
@@ -87,15 +87,15 @@ def recipe(folder: str, given: Given, output: Path | None = None, like: Training
 def fit_to_labels(shards: Shards, task: Task, settings: TrainingSettings, cache: Path, machine: Machine) -> Examples:
     """Fit the task and the view to the labelled train rows, and return those. Warns of what can't be learnt."""
     rows = shards.rows("train", cache, task.columns + settings.view.columns)
-    chosen = sample(len(rows), settings.max_train_rows, settings.seed)
+    chosen = sample_indices(len(rows), settings.max_train_rows, settings.seed)
     task.fit(rows, chosen)
     if settings.class_weights == "balanced":
         batches = np.array_split(chosen, 1 + len(chosen) // _ROWS_AT_ONCE)
         task.balance(map(rows.take, batches))
     if machine.is_main:
-        warnings = shards.manifest.unlearnable()
+        warnings = shards.manifest.label_warnings()
         if task.is_ner:
-            checked = chosen[sample(len(chosen), _ROWS_CHECKED, 0)]
+            checked = chosen[sample_indices(len(chosen), _ROWS_CHECKED, 0)]
             warnings += task.unlearnable(rows.take(checked))
         for warning in warnings:
             console.warn(warning)
@@ -107,7 +107,7 @@ def pretrained(shards: Shards, task: Task, settings: TrainingSettings, view: Vie
     """The encoder of --model under a new head. One that can't read the shards' tokens is refused."""
     name = settings.model or ""
     model = build_model(name, task, settings, view)
-    check_fit(name, model.encoder, shards.manifest.tokenizer, shards.tokenizer.decode(), shards.max_length)
+    check_suits_shards(name, model.encoder, shards.manifest.tokenizer, shards.tokenizer.decode(), shards.max_length)
     return model
 
 

@@ -15,14 +15,14 @@ from pipeline.storage import folders
 from pipeline.support import console
 from training import runs
 from training.data.examples import Examples
-from training.data.splits import Shards, SplitRows, labelled_rows, read_whole, sample
+from training.data.splits import Shards, SplitRows, labelled_rows, read_whole, sample_indices
 from training.graph_model import token_votes
 from training.graph_model.graph_alone import GraphAlone
 from training.graph_model.votes import Votes, best_on_dev, by_train_rows, chosen_weight
 from training.model.classifier import Classifier, infer, save_model
 from training.model.devices import Machine
 from training.settings import TrainingSettings
-from training.tasks import unseen
+from training.tasks import registry
 from training.trainer import saving
 from training.trainer.checkpoints import Checkpoints, Progress, read_shared_stage, write_shared_stage
 from training.trainer.loop import Loop, Stepper
@@ -174,7 +174,7 @@ def _score(trained: _Trained, recipe: Recipe, machine: Machine) -> tuple[dict[st
         test_outputs = with_votes(infer(stage.model, stage.test, machine, "Scoring test"), "test")
         rows = stage.test.whole_rows()
         scores["test"] = task.report(test_outputs, rows)
-        findings |= unseen.scores(task, test_outputs, rows, recipe.shards)
+        findings |= registry.scores_not_in_train(task, test_outputs, rows, recipe.shards)
     if scores:
         findings["only_label"] = only_label(task, test_outputs or dev_outputs, rows)
     else:
@@ -214,7 +214,9 @@ def _join_graph(stage: Stage, settings: TrainingSettings, machine: Machine) -> _
     metrics: dict[str, Any] = {}
     if settings.votes and model.task.is_ner and graph_alone.has_labels:
         table = model.tables["votes"]
-        metrics["vote_weight"], dev_outputs = token_votes.add(table, model.task, stage.examples, stage.dev, dev_outputs)
+        metrics["vote_weight"], dev_outputs = token_votes.fit_into(
+            table, model.task, stage.examples, stage.dev, dev_outputs
+        )
     elif settings.votes:
         metrics["vote_weight"] = chosen_weight(graph_alone, dev_outputs)
         if metrics["vote_weight"]:
@@ -246,7 +248,7 @@ def _only_label_in_train(model: Classifier, shards: Shards, votes: Votes | None,
     labelled = labelled_rows(shards.manifest, "train")
     if model.task.is_ner or not labelled:
         return None
-    rows = read_whole(shards.folder, shards.manifest, "train", sample(labelled, _TRAIN_ROWS_CHECKED, 0))
+    rows = read_whole(shards.folder, shards.manifest, "train", sample_indices(labelled, _TRAIN_ROWS_CHECKED, 0))
     outputs = infer(model, Examples(SplitRows([rows]), model.view, shards.max_length), machine)
     if votes:
         outputs = votes.added_to(outputs, rows)

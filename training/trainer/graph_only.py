@@ -16,7 +16,7 @@ from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.graph_model.matches import MARKS
 from training.graph_model.votes import Votes
 from training.settings import Given, TrainingSettings
-from training.tasks import unseen
+from training.tasks import registry
 from training.trainer import saving
 from training.trainer.recipe import Recipe
 from training.trainer.resolve import DatasetProfile, resolve
@@ -87,7 +87,7 @@ def _fit_and_score(graph_alone: GraphAlone) -> dict[str, Any]:
     if "dev" in scores:
         task.calibrate(outputs["dev"], rows["dev"])
     if "test" in scores:
-        metrics |= unseen.scores(task, outputs["test"], rows["test"], graph_alone.shards)
+        metrics |= registry.scores_not_in_train(task, outputs["test"], rows["test"], graph_alone.shards)
     if scores:
         split = "test" if "test" in scores else "dev"
         metrics["only_label"] = only_label(task, outputs[split], rows[split])

@@ -102,7 +102,7 @@ def resolve(
 def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
     """The settings that the flags mean today. A flag that is given wins over all that is chosen here."""
     manifest = profile.shards.manifest
-    chosen: Given = {"recipe": "auto", "whole_words": manifest.is_ner, "votes": False}
+    chosen: Given = {"whole_words": manifest.is_ner, "votes": False}
     has_marks = manifest.is_ner and manifest.settings["marks"]
 
     if given.get("graph_only"):
@@ -114,7 +114,8 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
         chosen["positive_label"] = default_positive(profile.shards.folder, manifest)
     if profile.teacher:
         given = _from_teacher(given["model"], profile.teacher.training, manifest.is_ner) | given
-    is_auto = given.get("recipe", "auto") == "auto"
+    recipe = given.get("recipe", "auto")
+    is_auto = recipe == "auto"
 
     # The view.
     is_graph_poor = False
@@ -132,7 +133,6 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
 
     # How the graph alone joins the encoder. A student needs none of this: it is all in its teacher's outputs.
     if not profile.teacher:
-        recipe = given.get("recipe", "auto")
         chosen["votes"] = _has_votes_by_default(recipe, chosen["knowledge"], manifest, examples)
         is_method_named = "knowledge" in given or given.get("votes") is False or not is_auto
         chosen["best_answer"] = not is_method_named and not why_impossible(manifest)
@@ -227,7 +227,7 @@ def _facts_would_distract(given: Given, shards: Shards) -> bool:
         return votes.is_shown_poor(GraphAlone(shards, settings, Path(cache)))
 
 
-def _has_votes_by_default(recipe: str | None, view: str, manifest: Manifest, examples: int) -> bool:
+def _has_votes_by_default(recipe: str, view: str, manifest: Manifest, examples: int) -> bool:
     if not takes_votes(view, manifest):
         return False
     return manifest.is_ner or (recipe == "auto" and examples < LARGE)

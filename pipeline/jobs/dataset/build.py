@@ -28,7 +28,7 @@ from pipeline.readers.datasets.files import DatasetFile
 from pipeline.readers.datasets.labels import LabelRules, are_multilabel
 from pipeline.readers.formats import syntax
 from pipeline.reporting import diagnosis, report
-from pipeline.settings import SCORED, SPLITS, TASKS, UNLABELLED, Runner
+from pipeline.settings import SCORED, SPLITS, TASKS, UNLABELLED, RunnerSettings
 from pipeline.shards import GRAPH_NAMES, REJECTED, REPORT, TOKENIZER, Manifest, ShardFile, Source, Split
 from pipeline.storage import fs
 from pipeline.support import console
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     reasons: list[str]  # Why the output was stale.
 
 
-def inject_dataset(plan: DatasetPlan, graph: Graph | None, runner: Runner) -> Outcome:
+def inject_dataset(plan: DatasetPlan, graph: Graph | None, runner: RunnerSettings) -> Outcome:
     """Bring the plan's folder of shards up to date."""
     build = _ShardsBuild(plan, graph, runner)
     manifest = build.up_to_date()
@@ -53,7 +53,7 @@ def inject_dataset(plan: DatasetPlan, graph: Graph | None, runner: Runner) -> Ou
 
 
 class _ShardsBuild(Build[Manifest]):
-    def __init__(self, plan: DatasetPlan, graph: Graph | None, runner: Runner) -> None:
+    def __init__(self, plan: DatasetPlan, graph: Graph | None, runner: RunnerSettings) -> None:
         super().__init__(plan.output.path, runner)
         self._plan = plan
         self._graph = graph

@@ -14,7 +14,7 @@ from pipeline.jobs.dataset.folder import EarlierOutput, ShardsFolder
 from pipeline.jobs.graph import GraphPlan
 from pipeline.readers.datasets.files import DatasetFile, inspect_dataset, inspect_unlabelled
 from pipeline.readers.datasets.rows import read_rows
-from pipeline.readers.paths import changed, digests, find_splits, not_empty, size, stamps
+from pipeline.readers.paths import changed_error, digests, find_splits, size, stamps, without_empty
 from pipeline.settings import DEFAULT_TOKENIZER, SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.support import console
@@ -70,7 +70,7 @@ class DatasetPlan:
             _refuse_shards_as_input(job.dataset.input)
         self.files: list[tuple[str, str]] = []
         for split, paths in find_splits(job.dataset).items():
-            self.files += [(split, path) for path in not_empty(paths)]
+            self.files += [(split, path) for path in without_empty(paths)]
         self._paths = list(dict.fromkeys(path for _, path in self.files))
         folders.check_unread(job.output, "--output", self._paths)
         if graph and graph.sources:
@@ -122,7 +122,7 @@ class DatasetPlan:
         """Wait until the file is hashed, and refuse it if it has changed since the hashing began."""
         self._digests.result()
         if stamps(path) != self._stamps[path]:
-            raise changed(path)
+            raise changed_error(path)
 
     def reasons(self, earlier: EarlierOutput) -> list[str]:
         """Why the output is stale; none if it is up to date."""

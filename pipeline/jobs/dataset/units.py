@@ -19,7 +19,7 @@ from kg.text import decode, hash_slices
 from pipeline.injector.batch import BatchInjector
 from pipeline.jobs.dataset.folder import ShardsFolder
 from pipeline.jobs.parts import part_path
-from pipeline.readers.datasets import guard
+from pipeline.readers.datasets import misreadings
 from pipeline.readers.datasets.labels import label_counts
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.formats import syntax
@@ -108,15 +108,15 @@ def _first_row(table: pa.Table) -> str | None:
     if not len(table):
         return None
     [row] = table.select(["text_a", "text_b", "label"])[:1].to_pylist()
-    return guard.shown(row)
+    return misreadings.describe_row(row)
 
 
 def _lacking_terms(injector: BatchInjector, texts: pa.Array) -> dict[str, int]:
     """Common terms of the texts that the graph lacks, for the report."""
-    if not injector.linker:
+    if not injector.finder:
         return {}
     step = 1 + len(texts) // _ROWS_FOR_LACKING_TERMS
-    return lacking_terms(injector.linker, texts[::step], _LACKING_TERMS)
+    return lacking_terms(injector.finder, texts[::step], _LACKING_TERMS)
 
 
 def _are_spans(labels: pa.Array) -> bool:

@@ -18,9 +18,9 @@ from pipeline.readers.headers import (
     NUMBER,
     ROW_NUMBERS,
     find_header,
+    header_by_values,
     parse_roles,
     plain_name,
-    unlike_the_rest,
 )
 from pipeline.support import console
 
@@ -121,7 +121,7 @@ def with_header(sample: Sample) -> Sample:
             return True
         return bool(asked) and asked <= set(map(plain_name, cells))
 
-    header = find_header(sample.table, is_header) or unlike_the_rest(sample.table, is_known_name)
+    header = find_header(sample.table, is_header) or header_by_values(sample.table, is_known_name)
     if not header:
         return sample
     return replace(sample, header_line=header.line, names=tuple(header.cells))

@@ -12,11 +12,10 @@ from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
 from pipeline.readers.datasets.rows import Layout, read_rows
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.parquet_xlsx import Sheet
-from pipeline.readers.formats.unread import refuse
+from pipeline.readers.formats.unread import refuse_formats
 from pipeline.readers.headers import IGNORED, plain_name
-from pipeline.readers.layouts import choose
 from pipeline.readers.paths import is_brat
-from pipeline.readers.tables import Table, open_table
+from pipeline.readers.tables import Table, choose_layout, open_table
 from pipeline.settings import SPAN_OFFSETS, TASKS, ReadSettings
 from pipeline.storage import fs
 from pipeline.support import console
@@ -139,9 +138,9 @@ def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[s
         table = standoff.open_brat_collection(path, settings.encoding)
     else:
         unread = () if settings.layout else UNREAD
-        table = open_table(path, settings, is_name, 2, partial(refuse, path, formats=unread))
+        table = open_table(path, settings, is_name, 2, partial(refuse_formats, path, formats=unread))
     sample = columns.with_header(Sample(table, settings, texts))
-    chosen = choose(LAYOUTS, sample, settings.layout, "--layout")
+    chosen = choose_layout(LAYOUTS, sample, settings.layout, "--layout")
     if chosen.stated_task:
         chosen = chosen._replace(task=chosen.stated_task(sample))
     if chosen.read:
@@ -293,7 +292,7 @@ def _with_label_rules(files: list[DatasetFile], cells: list[str], task: str | No
         filled = [cell for cell in cells if cell != "[]"]
         if not labels.are_multilabel(filled, given):
             cells = filled
-    common = labels.find_rules(cells, given, task)
+    common = labels.find_label_rules(cells, given, task)
     if common.hot:
         count = len(values.parse(cells[0]))
         if len(common.names) != count:

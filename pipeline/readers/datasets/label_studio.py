@@ -11,10 +11,9 @@ from typing import Any
 from kg.errors import InputError
 from pipeline.readers.datasets import columns, predictions, values
 from pipeline.readers.datasets.sample import Sample
-from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.formats.json_records import JsonLines, to_cell
 from pipeline.readers.headers import plain_name
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 from pipeline.support import console
 
 BOOKKEEPING = "annotationid annotator createdat updatedat leadtime agreement"
@@ -136,10 +135,10 @@ def read_short_export(sample: Sample) -> Table:
     return _table_of(sample, first_records, names, "a row for each task")
 
 
-def _records_by_task(sample: Sample) -> list[list[Gathering]]:
+def _records_by_task(sample: Sample) -> list[list[GatheredRecord]]:
     """Each task's records, the earliest annotation first. A record without a task's id stands alone."""
     places = _places_by_name(sample)
-    by_task: dict[str | int, list[Gathering]] = {}
+    by_task: dict[str | int, list[GatheredRecord]] = {}
     for number, record in enumerate(sample.records()):
         _, cells, fault = record
         task_id = ""
@@ -147,7 +146,7 @@ def _records_by_task(sample: Sample) -> list[list[Gathering]]:
             task_id = cells[places["id"]]
         by_task.setdefault(task_id or number, []).append(record)
 
-    def annotation_number(record: Gathering) -> str:
+    def annotation_number(record: GatheredRecord) -> str:
         _, cells, _ = record
         return cells[places["annotationid"]].zfill(20)
 
@@ -222,7 +221,7 @@ def _places_by_name(sample: Sample) -> dict[str, int]:
     return {plain_name(name): at for at, name in enumerate(sample.names)}
 
 
-def _table_of(sample: Sample, records: list[Gathering], names: list[str], about: str) -> Table:
+def _table_of(sample: Sample, records: list[GatheredRecord], names: list[str], about: str) -> Table:
     description = f"{sample.table.syntax.describe()}, {about}"
     return sample.table.gathered(description, tuple(names), lambda: iter(records))
 

@@ -158,7 +158,7 @@ def _is_in_brackets(cell: str) -> bool:
     return cell.startswith("[") and cell.endswith("]")
 
 
-def find_rules(cells: list[str], given: LabelRules, task: str | None) -> LabelRules:
+def find_label_rules(cells: list[str], given: LabelRules, task: str | None) -> LabelRules:
     """The `given` rules, completed from a sample of a dataset's labels."""
     distinct = set(cells)
     size = _size_of_hot_lists(distinct)

@@ -10,10 +10,9 @@ from kg.errors import InputError
 from pipeline.readers.datasets.columns import is_known_name
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
-from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, split_lines, with_cells
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 
 _LINES_TRIED = 200
 _FASTTEXT_LABEL = re.compile(r"__label__(\S+)(?:\s+,(?=\s))?")
@@ -122,7 +121,7 @@ def read_inline_tags(sample: Sample) -> Table:
         are_quoted = _are_quoted(whole_lines or lines)
         table = table.read_as(Delimited("\n", are_quoted))
 
-    def rows() -> Iterator[Gathering]:
+    def rows() -> Iterator[GatheredRecord]:
         for number, cells, fault in table.records():
             if fault:
                 yield number, cells, fault
@@ -173,7 +172,7 @@ def _commonest_markup(lines: list[str]) -> re.Pattern[str]:
     return max(_MARKUPS, key=lambda markup: _count_marked_up(lines, markup))
 
 
-def _read_marked_up(number: int, line: str, markup: re.Pattern[str]) -> Gathering:
+def _read_marked_up(number: int, line: str, markup: re.Pattern[str]) -> GatheredRecord:
     text = ""
     spans = []
     read_up_to = 0
@@ -188,7 +187,7 @@ def _read_marked_up(number: int, line: str, markup: re.Pattern[str]) -> Gatherin
     return number, [text, to_cell(spans)], ""
 
 
-def _read_slashed(number: int, line: str) -> Gathering:
+def _read_slashed(number: int, line: str) -> GatheredRecord:
     """A tag in small letters covers a whole name, as in MSRA's corpus. Any other is a token's tag, as in CoNLL."""
     tokens = []
     tags: list[str] = []

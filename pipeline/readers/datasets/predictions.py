@@ -8,11 +8,10 @@ from typing import Any
 from pipeline.readers.datasets import values
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
-from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import UnreadableError
 from pipeline.readers.headers import plain_name
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 
 # What a spreadsheet would take for a formula. In CSV such a cell gets an apostrophe, also if it has some already.
 FORMULA = re.compile(r"'*(?![-+]?\d+(\.\d+)?$)(\s*[-+=@＝＋－＠]|[\t\r])")
@@ -88,7 +87,7 @@ def read_predictions(sample: Sample) -> Table:
             return cell[1:]
         return cell
 
-    def rows() -> Iterator[Gathering]:
+    def rows() -> Iterator[GatheredRecord]:
         for line, cells, fault in sample.records():
             if fault:
                 yield line, cells, fault
@@ -176,7 +175,7 @@ def read_from_doccano(sample: Sample) -> Table:
     label_name = "label" if "label" in plain_names else "labels"
     label_place = plain_names.index(label_name)
 
-    def rows() -> Iterator[Gathering]:
+    def rows() -> Iterator[GatheredRecord]:
         for line, cells, fault in sample.records():
             row = dict(zip(plain_names, cells, strict=False))
             if not fault and are_withheld(row.get(WITHHELD, "")):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline.readers.formats.delimited import Delimited
-from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.headers import filled_width, plain_name
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 from pipeline.settings import ReadSettings
 
 _PLAIN_TEXT_BYTES = 1 << 16
@@ -41,7 +40,7 @@ class Sample:
         """The cells of the first rows below the header."""
         return [record.cells for record in self.table.sample if record.line > self.header_line]
 
-    def records(self) -> Iterator[Gathering]:
+    def records(self) -> Iterator[GatheredRecord]:
         """Every row of the whole file that is below the header and holds anything. Good rows are padded to `width`."""
         for line, cells, fault in self.table.records():
             if line <= self.header_line or not any(cells):

@@ -10,10 +10,9 @@ from pipeline.readers import paths
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.formats.encodings import open_text
-from pipeline.readers.formats.gathered import Gathered, Gathering
 from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.syntax import UnreadableError
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import Gathered, GatheredRecord, Table
 
 _NAMES = ("id", "text", "spans")
 _DESCRIPTION = "a row for each document"
@@ -49,7 +48,7 @@ def read_brat(sample: Sample) -> Table:
     return sample.table
 
 
-def _brat_documents(source: str, encoding: str | None) -> Iterator[Gathering]:
+def _brat_documents(source: str, encoding: str | None) -> Iterator[GatheredRecord]:
     """A record for each document. A text without an .ann file is unlabelled."""
     files = set(paths.files_of(source))
     folder = posixpath.dirname(source) if source in files else source
@@ -157,9 +156,9 @@ def read_pubtator(sample: Sample) -> Table:
     return table.gathered(_DESCRIPTION, _NAMES, lambda: map(_pubtator_document, _records_by_document(table)))
 
 
-def _records_by_document(table: Table) -> Iterator[list[Gathering]]:
+def _records_by_document(table: Table) -> Iterator[list[GatheredRecord]]:
     """Each document's records. A title starts one, since not every file has a blank line before it."""
-    records: list[Gathering] = []
+    records: list[GatheredRecord] = []
     for line, cells, fault in table.records():
         while cells and not cells[-1].strip():
             cells.pop()
@@ -174,7 +173,7 @@ def _records_by_document(table: Table) -> Iterator[list[Gathering]]:
         yield records
 
 
-def _pubtator_document(records: list[Gathering]) -> Gathering:
+def _pubtator_document(records: list[GatheredRecord]) -> GatheredRecord:
     """One record, whose text is the passages with a space between, as the offsets count it. Relations are left out."""
     first_line, first_cells, _ = records[0]
     document_id = first_cells[0].partition("|")[0]

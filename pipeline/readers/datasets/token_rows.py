@@ -16,11 +16,10 @@ from pipeline.readers.datasets.guessing import is_prose
 from pipeline.readers.datasets.ner_tags import BARE, NO_TAG, TAG, split_tag
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
-from pipeline.readers.formats.gathered import Gathering
 from pipeline.readers.formats.json_records import JsonLines, to_cell
-from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, checked, with_cells
+from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, checked_records, with_cells
 from pipeline.readers.headers import plain_name
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 from pipeline.support import console
 
 _ROWS_TRIED = 500
@@ -138,7 +137,7 @@ class Conll(Syntax):
         line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         lines = first_line + np.searchsorted(line_ends, [match.start() for match in matches])
         raw = pa.array([match[0] for match in matches], pa.binary())
-        rows = checked(ParsedRows(source, [], lines, raw))
+        rows = checked_records(ParsedRows(source, [], lines, raw))
         sentences = rows.raw.view(pa.string()).to_pylist()
         return with_cells(rows, [self._read_sentence(sentence) for sentence in sentences])
 
@@ -326,7 +325,7 @@ def read_token_rows(sample: Sample) -> Table:
     sentence_columns = _sentence_columns(sample, rows, token)
     token_numbers = _find_token_numbers(rows)
 
-    def sentences() -> Iterator[Gathering]:
+    def sentences() -> Iterator[GatheredRecord]:
         for records in _records_by_sentence(sample, sentence_columns, token_numbers):
             yield _as_one_record(records, token, tag)
 
@@ -382,10 +381,10 @@ def _counts_up(column: Sequence[str]) -> bool:
 
 def _records_by_sentence(
     sample: Sample, sentence_columns: list[int], token_numbers: _TokenNumbers | None
-) -> Iterator[list[Gathering]]:
+) -> Iterator[list[GatheredRecord]]:
     """Each sentence's records. A blank cell in one of the `sentence_columns` goes on with the sentence above."""
     syntax = sample.table.syntax
-    records: list[Gathering] = []
+    records: list[GatheredRecord] = []
     sentence_ids: dict[int, str] = {}
     last_line = 0
     for line, cells, fault in sample.table.records():
@@ -408,7 +407,7 @@ def _records_by_sentence(
         yield records
 
 
-def _as_one_record(records: list[Gathering], token: int, tag: int) -> Gathering:
+def _as_one_record(records: list[GatheredRecord], token: int, tag: int) -> GatheredRecord:
     """A record of a sentence's tokens and its tags; or, if one of its rows can't be used, that row."""
     for line, cells, fault in records:
         if fault or len(cells) <= max(token, tag) or not cells[tag].strip():

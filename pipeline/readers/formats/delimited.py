@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from kg.kernels import kernel
 from kg.ragged import Array
 from pipeline.readers.formats import syntax
-from pipeline.readers.formats.syntax import ParsedRows, Syntax, binary_array, checked
+from pipeline.readers.formats.syntax import ParsedRows, Syntax, binary_array, checked_records
 
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons", "\n": "no separator"}
 # The separators that are tried, in order, each with the share of rows that it must split alike.
@@ -60,7 +60,7 @@ class Delimited(Syntax):
         cells = pa.ListArray.from_arrays(scanned.record_cells, scanned.cells().view(pa.string()))
         lines = first_line + scanned.lines.astype(np.int64)
         raw = binary_array(data, scanned.record_ends)
-        return checked(ParsedRows(source, [cells], lines, raw))
+        return checked_records(ParsedRows(source, [cells], lines, raw))
 
     def boundary(self, data: bytes) -> int:
         if self.quoted and b'"' in data:

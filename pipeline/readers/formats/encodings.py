@@ -55,7 +55,7 @@ class TextFile:
 def open_text(path: str, compression: str | None, fallback: str | None) -> tuple[TextFile, bytes]:
     """The file, and its first megabyte as `blocks` gives it. `fallback` is the user's --encoding."""
     start = next(archives.blocks(path, compression, _HEAD_BYTES), b"")
-    unread.refuse(path, start, unread.NOT_DATA)
+    unread.refuse_formats(path, start, unread.NOT_DATA)
     encoding = _encoding_of(start, fallback)
     head = next(TextFile(path, compression, encoding, False).blocks(_HEAD_BYTES), b"")
     archives.refuse_if_binary(path, head)

@@ -16,7 +16,14 @@ from kg.errors import InputError
 from kg.kernels import kernel
 from kg.ragged import Array
 from pipeline.readers.formats import syntax
-from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError, checked, split_lines, with_cells
+from pipeline.readers.formats.syntax import (
+    ParsedRows,
+    Syntax,
+    UnreadableError,
+    checked_records,
+    split_lines,
+    with_cells,
+)
 
 # Numbers stay as they were written.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
@@ -113,7 +120,7 @@ class JsonArray(JsonLines):
         line_ends = np.flatnonzero(data_bytes == _LF)
         lines = first_line + np.searchsorted(line_ends, starts)
         raw = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-        return checked(ParsedRows(source, [], lines, pa.array(raw, pa.binary())))
+        return checked_records(ParsedRows(source, [], lines, pa.array(raw, pa.binary())))
 
     def boundary(self, data: bytes) -> int:
         _, ends, _ = _elements(np.frombuffer(data, np.uint8))

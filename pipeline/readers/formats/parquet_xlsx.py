@@ -20,7 +20,7 @@ from kg.errors import InputError
 from pipeline.readers.formats import archives, syntax
 from pipeline.readers.formats.encodings import TextFile
 from pipeline.readers.formats.json_records import as_cells, to_cell
-from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, checked
+from pipeline.readers.formats.syntax import CELLS, ParsedRows, Syntax, checked_records
 from pipeline.storage import fs
 from pipeline.support import console
 
@@ -55,7 +55,7 @@ class Sheet(Syntax):
         table = pa.ipc.open_stream(data).read_all()
         cells = table["cells"].combine_chunks()
         raw = pc.binary_join(cells, "\t").view(pa.binary())
-        return checked(ParsedRows(source, [cells], table["line"].to_numpy(), raw))
+        return checked_records(ParsedRows(source, [cells], table["line"].to_numpy(), raw))
 
     def batches(self, path: str, text: TextFile | None) -> Iterator[pa.RecordBatch]:
         """All the file's records. Any other syntax that can't be cut as bytes overrides this."""

@@ -125,7 +125,7 @@ def binary_array(data: bytes | Array, offsets: Array) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def checked(records: ParsedRows) -> ParsedRows:
+def checked_records(records: ParsedRows) -> ParsedRows:
     """Refuse a record over the length limit, and reject those that aren't valid in the file's encoding."""
     too_long = np.flatnonzero(pc.binary_length(records.raw).to_numpy() > RECORD_BYTES)
     if len(too_long):
@@ -144,7 +144,7 @@ def split_lines(data: bytes, source: str, first_line: int) -> ParsedRows:
     offsets = np.concatenate([[0], ends, [len(data)]])
     raw = binary_array(data, offsets)
     line_numbers = first_line + np.arange(len(raw))
-    lines = checked(ParsedRows(source, [], line_numbers, raw))
+    lines = checked_records(ParsedRows(source, [], line_numbers, raw))
     return lines.only(~is_blank(lines.raw.view(pa.string())))
 
 

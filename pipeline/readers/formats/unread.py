@@ -49,7 +49,7 @@ NOT_DATA = (
 )
 
 
-def refuse(path: str, head: bytes, formats: Iterable[Unread]) -> None:
+def refuse_formats(path: str, head: bytes, formats: Iterable[Unread]) -> None:
     """Raise if the file that begins with `head` is in one of `formats`."""
     for pattern, what, advice in formats:
         if re.match(pattern, head[:_BYTES_TRIED]):

@@ -13,8 +13,7 @@ from pipeline.readers.formats.unread import Unread
 from pipeline.readers.graphs import columns, json_lists, linked_data, name_files, obo, terms, triples, wide
 from pipeline.readers.graphs.reader import PARTS, Reader
 from pipeline.readers.headers import filled_width
-from pipeline.readers.layouts import choose
-from pipeline.readers.tables import Record, Table, open_table
+from pipeline.readers.tables import Record, Table, choose_layout, open_table
 from pipeline.settings import GraphSettings, ReadSettings
 
 _AS_TURTLE = "Open it in Protégé, and save it as Turtle."
@@ -111,7 +110,7 @@ class GraphFile(NamedTuple):
         return description
 
 
-def inspect(path: str, settings: GraphSettings) -> GraphFile:
+def inspect_graph(path: str, settings: GraphSettings) -> GraphFile:
     """Open one of the files that the settings name, and find out from a sample how to read it."""
     reader: Reader
     if path in settings.kg_names:
@@ -151,7 +150,7 @@ def _layout_of(table: Table, settings: GraphSettings) -> GraphLayout:
         # Its ids and numbers have names, so they are no sign of a term list.
         name = "wide" if wide.fits(table) else "triples"
 
-    layout = choose(LAYOUTS, table, name, "--kg-layout")
+    layout = choose_layout(LAYOUTS, table, name, "--kg-layout")
     if layout.is_evident and not stated:
         raise InputError(f"{table.path} is not in the {layout.name} layout.\nLeave out --kg-layout, or name another.")
     return stated or layout
@@ -159,7 +158,7 @@ def _layout_of(table: Table, settings: GraphSettings) -> GraphLayout:
 
 def _open(path: str, settings: ReadSettings) -> Table:
     def sniff(head: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
-        unread.refuse(path, head, _UNREAD)
+        unread.refuse_formats(path, head, _UNREAD)
         return rdf.sniff(head) or obo.sniff(head) or json_lists.sniff(head)
 
     table = open_table(path, settings, triples.is_part, len(PARTS), sniff)

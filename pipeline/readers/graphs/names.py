@@ -51,7 +51,7 @@ def pairs(ids: pa.Array, names: pa.Array) -> pa.Table:
     return table.filter((pc.field("id") != "") & (pc.field("name") != ""))
 
 
-def write(work: str, tables: list[pa.Table]) -> str:
+def write_names(work: str, tables: list[pa.Table]) -> str:
     """Write tables of ids and names into a file in the folder `work`, and return its path.
 
     Of several names for an id, that of an earlier table, and of an earlier row, wins.

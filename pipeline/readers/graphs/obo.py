@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.predicates import plain
+from kg.predicates import plain_predicate
 from pipeline.readers.formats.syntax import ParsedRows, Syntax, mask, split_lines
 from pipeline.readers.graphs import names
 from pipeline.readers.graphs.reader import EntityReader, GraphRows, Role, Statement, string_columns
@@ -125,8 +125,8 @@ def fits(table: Table) -> bool:
 def reader(table: Table, settings: GraphSettings) -> Obo:
     default = re.search(rb"(?m)^default-namespace:(.*)", table.head)
     namespace = default[1].decode(errors="replace") if default else ""
-    wanted = set(map(plain, settings.alias_predicates))
-    scopes = [scope for scope in ("RELATED", "BROAD", "NARROW") if plain(f"has{scope}Synonym") in wanted]
+    wanted = set(map(plain_predicate, settings.alias_predicates))
+    scopes = [scope for scope in ("RELATED", "BROAD", "NARROW") if plain_predicate(f"has{scope}Synonym") in wanted]
     return Obo(2, (), namespace=namespace, scopes=("EXACT", *scopes))
 
 

@@ -20,7 +20,7 @@ from kg.errors import CagbertError
 from pipeline import cache, inject, load_kg
 from pipeline.api import Injector
 from pipeline.shards import read_manifest, read_verified
-from pipeline.storage import folders, fs, s3_lock, store_folder
+from pipeline.storage import folders, fs, remote_lock, store_folder
 from tests.pipeline.support import stored, wait_for_receipts
 from tests.support import (
     EXAMPLE,
@@ -208,17 +208,17 @@ def test_a_url_with_a_secret_is_refused_without_showing_it(job, url):
 
 def test_a_lease_excludes_others_until_its_holder_is_dead(s3, tmp_path, monkeypatch):
     folder, here, elsewhere = f"{s3}/leased", tmp_path / "here", tmp_path / "elsewhere"
-    with s3_lock.lease(folder, here, "") as check:
-        assert not s3_lock._take(f"{folder}/.cagbert-leases", "other", here)
-        assert not s3_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
+    with remote_lock.lease(folder, here, "") as check:
+        assert not remote_lock._take(f"{folder}/.cagbert-leases", "other", here)
+        assert not remote_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
         check()
-        monkeypatch.setattr(s3_lock, "EXPIRY", -1)
-        assert s3_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
+        monkeypatch.setattr(remote_lock, "EXPIRY", -1)
+        assert remote_lock._take(f"{folder}/.cagbert-leases", "other", elsewhere)
         with pytest.raises(CagbertError, match="took over"):
             check()
     monkeypatch.undo()
     write(here / "other", "")  # What a killed job leaves: its object, and a lock file that nobody holds.
-    assert s3_lock._take(f"{folder}/.cagbert-leases", "next", here)
+    assert remote_lock._take(f"{folder}/.cagbert-leases", "next", here)
 
 
 def test_dask_gives_the_local_result_on_s3_and_when_workers_die(s3, local, tmp_path, job_flags, out, monkeypatch):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pipeline.settings import Runner
+from pipeline.settings import RunnerSettings
 from pipeline.support import process
 from tests.support import example_rows, shard_rows, write
 
@@ -44,4 +44,4 @@ def test_a_containers_quota_limits_the_cores(groups, files, cores, tmp_path, mon
     monkeypatch.setattr(process, "_OWN_GROUPS", write(tmp_path / "groups", f"{groups}\n"))
     monkeypatch.setattr(process, "_GROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert Runner(direct_num_workers=0).workers_for(0, 1) == cores
+    assert RunnerSettings(direct_num_workers=0).workers_for(0, 1) == cores

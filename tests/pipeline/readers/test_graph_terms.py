@@ -42,7 +42,7 @@ def graph(tmp_path):
 
     def graph(content, name="drug.txt", **settings):
         path = str(write(tmp_path / name, content))
-        file = files.inspect(path, GraphSettings(kg=(path,), **settings))
+        file = files.inspect_graph(path, GraphSettings(kg=(path,), **settings))
         cut = tables.cut(file.table, str(tmp_path), 100, copy=False)
         names, senses, _ = gather_names({path: file}, {path: cut}, str(tmp_path))
         reads = [replace(file.reader, senses=senses).read(chunk.records(), names) for chunk in cut]

@@ -11,7 +11,7 @@ TEXTS = ["去泰山", "去北京", "读李白"]
 def labels_of(read, tmp_path):
     def labels(**columns):
         table = in_memory.as_table(pd.DataFrame({"text": TEXTS, **columns}))
-        with open(in_memory.saved(table, str(tmp_path), "frame"), "rb") as file:
+        with open(in_memory.save_table(table, str(tmp_path), "frame"), "rb") as file:
             return [row["label"] for row in read(file.read())[1]]
 
     return labels

@@ -3,8 +3,7 @@ import torch
 import transformers
 from torch.nn import functional
 
-from training.model.devices import Machine
-from training.model.dropout import QuickDropout
+from training.model.devices import Machine, QuickDropout
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

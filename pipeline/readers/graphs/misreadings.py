@@ -41,7 +41,7 @@ _SIGNS = (
 _SAMPLE_ROWS = 200
 
 
-def shown_facts(triples: pa.Table) -> str:
+def first_triple(triples: pa.Table) -> str:
     """The first triple as a user is shown it, or "" if there is none."""
     if not len(triples):
         return ""
@@ -52,7 +52,7 @@ def misreading_warning(triples: pa.Table) -> str:
     """Why these triples can't be what the user meant, or "" if they can."""
     step = 1 + len(triples) // _SAMPLE_ROWS
     sample = triples.take(np.arange(0, len(triples), step)).to_pydict()
-    as_read = f"The first triple was read as: {shown_facts(triples)}"
+    as_read = f"The first triple was read as: {first_triple(triples)}"
     for sign in _SIGNS:
         for part in sign.parts:
             matching = sum(bool(re.fullmatch(sign.pattern, cell.strip())) for cell in sample[part])

@@ -16,7 +16,7 @@ import pytest
 from benchmarks.harness import server
 from pipeline import load_kg
 from tests.support import call, refused, shard_rows, succeed, triples, write
-from tests.training.serving.support import HEAD, ask, connect, health, wait_until
+from tests.training.inference.serving.support import HEAD, ask, connect, health, wait_until
 from training import serve
 from training.predictor import Predictor
 

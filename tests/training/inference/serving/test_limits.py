@@ -9,7 +9,7 @@ from fastapi.openapi.models import OpenAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import shard_rows
-from tests.training.serving.support import HEAD, answer_on, ask, connect, health, send, wait_until
+from tests.training.inference.serving.support import HEAD, answer_on, ask, connect, health, send, wait_until
 from tests.training.support import TASKS
 from training import serve
 from training.inference.loaded import LoadedRun

@@ -66,7 +66,7 @@ def _text_warning(rows: list[_Row], field: str) -> Iterator[str]:
     for sign in _SIGNS_IN_TEXTS:
         suspects = [row for row in rows if sign.test(_abridged(row[field]))]
         if len(suspects) > len(rows) / 3:
-            yield f"the texts seem to be {sign.finding}. A row was read as: {shown(suspects[0])}\n{sign.advice}."
+            yield f"the texts seem to be {sign.finding}. A row was read as: {describe_row(suspects[0])}\n{sign.advice}."
             return
 
 
@@ -85,7 +85,7 @@ def _label_warning(rows: list[_Row], labels: list[str]) -> Iterator[str]:
             continue
         example = next((row for row in rows if row["label"] in (label, [label])), rows[0])
         problem = f"labels such as {label[:40]} seem to be {sign.finding}"
-        yield f"{problem}. A row was read as: {shown(example)}\n{sign.advice}."
+        yield f"{problem}. A row was read as: {describe_row(example)}\n{sign.advice}."
         return
 
 
@@ -101,7 +101,7 @@ def _spelling_warning(labels: list[str]) -> Iterator[str]:
         yield f"labels that differ only in spelling are separate classes: {examples}. Spell them alike."
 
 
-def shown(row: _Row) -> str:
+def describe_row(row: _Row) -> str:
     """A row's texts and label on one line, for a message."""
     texts = [repr(console.shorten(row[field])) for field in _TEXT_FIELDS if row.get(field)]
     return f"{' + '.join(texts)} → {_shown_label(row)}"

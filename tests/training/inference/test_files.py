@@ -44,8 +44,8 @@ def test_a_rerun_removes_the_draft_that_a_killed_command_left(command, draft, ru
 
 
 def test_a_draft_that_is_being_written_is_spared(tmp_path):
-    with folders.create(str(tmp_path / "out")) as slower:
+    with folders.create_output_file(str(tmp_path / "out")) as slower:
         slower.write(b"slower")
-        with folders.create(str(tmp_path / "out")) as faster:
+        with folders.create_output_file(str(tmp_path / "out")) as faster:
             faster.write(b"faster")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"slower"]
