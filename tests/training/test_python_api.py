@@ -23,6 +23,18 @@ TABLES = {
 }
 
 
+def test_the_public_classes_keep_their_modules():
+    homes = {
+        "kg.errors": ["CagbertError", "InputError"],
+        "pipeline.api": ["Injector"],
+        "pipeline.beam.transforms": ["InjectKnowledge"],
+        "training.linker": ["Linker"],
+        "training.predictor": ["Predictor"],
+    }
+    for module, names in homes.items():
+        assert [getattr(cagbert, name).__module__ for name in names] == [module] * len(names)
+
+
 def test_importing_is_lazy_and_the_command_has_a_version():
     program = "import cagbert, sys; print({'torch', 'pyarrow', 'numpy', 'apache_beam'} & set(sys.modules)); "
     program += "cagbert.inject; print({'torch', 'scipy', 'numba', 'pandas', 'apache_beam'} & set(sys.modules))"

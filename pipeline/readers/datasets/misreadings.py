@@ -17,7 +17,7 @@ _STRUCTURE = re.compile(r"""(?s)(array\()?[\[{(]\s*([\[{("']|\d+\s*,).*[\]})]$""
 _NUMBERS = re.compile(r"[\d\s.,:-]+")
 _INLINE_LABELS = re.compile(r"__label__|\x02|(\S+/\w+\s+){3}")
 _NO_VALUE = re.compile(r"(?i)[-?]|n/a|nan|null|#[A-Z/0]+[!?]?")
-_EXPORTS = "docs/datasets.md says what to export from each tool"
+_EXPORTS = "docs/reference/datasets.md says what to export from each tool"
 
 
 class _Sign(NamedTuple):

@@ -24,7 +24,7 @@ _GIVE_NAMES = "Give the tables of their names with --kg-names"
 _SWAP = (
     "If the objects are the names, swap the columns' roles in the header or with --kg-columns: object,predicate,subject"
 )
-_EXPORT = "docs/inputs.md says what to export from each tool"
+_EXPORT = "docs/reference/graphs.md says what to export from each tool"
 _SAVE_AS_RDF = f"Save the graph as Turtle or N-Triples. Or: {_GIVE_NAMES}"
 _SIGNS = (
     _Sign(("subject", "predicate"), names.ID, "ids, not names", _GIVE_NAMES),
