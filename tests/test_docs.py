@@ -42,6 +42,7 @@ def leads_somewhere(link, page):
     return not parts.fragment or unquote(parts.fragment) in anchors_in(target)
 
 
+@pytest.mark.slow
 def test_the_readmes_example_prints_what_it_shows_without_the_extras(hub, tmp_path):
     hub("FacebookAI/roberta-base")
     readme = (ROOT / "README.md").read_text("utf-8")

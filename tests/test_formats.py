@@ -51,6 +51,7 @@ def test_a_store_opens(sample, vocabulary):
     assert [triples(row)[0] for row in rows] == [("李白", "朝代", "唐"), ("故宫", "所在地", "北京")]
 
 
+@pytest.mark.slow
 @samples("shards")
 def test_shards_train(sample, tmp_path):
     shards = shutil.copytree(sample, tmp_path / "shards")
@@ -162,6 +163,7 @@ ENCODER = ["--model", "/srv/sample/encoder"]  # It is long gone, and isn't neede
 COMPARED = [*ENCODER, "--views", "none", "--seeds", 1, "--learning-rate", 0.01]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run-v3", "run-v4"])
 def test_a_samples_command_finds_it_finished_in_a_later_release(later_release, rebuild, tmp_path, name):
     run = shutil.copytree(SAMPLES / name, tmp_path / name)
@@ -170,6 +172,7 @@ def test_a_samples_command_finds_it_finished_in_a_later_release(later_release, r
     assert ("already holds" in printed, snapshot(run)) == (True, before)
 
 
+@pytest.mark.slow
 def test_each_sample_knows_its_graph_in_a_later_release(later_release, rebuild, tmp_path):
     rebuild()
     for name in ("run-v1", "run-v2", "run-v3", "run-v4"):
@@ -177,6 +180,7 @@ def test_each_sample_knows_its_graph_in_a_later_release(later_release, rebuild, 
         assert row["marks" if name == "run-v2" else "facts"]
 
 
+@pytest.mark.slow
 def test_a_run_that_recorded_no_request_is_refused_and_never_overwritten(rebuild, tmp_path, monkeypatch):
     monkeypatch.setattr(fine_tuning, "load_config", lambda _: load_config(str(SAMPLES / "run-v1")))
     shards, tested = rebuild("--marks"), rebuild("--test", EXAMPLE / "test.tsv", output="tested")
@@ -197,12 +201,14 @@ def test_a_run_that_recorded_no_request_is_refused_and_never_overwritten(rebuild
         assert snapshot(output) == before, name
 
 
+@pytest.mark.slow
 def test_a_run_that_recorded_no_request_knows_another_graph(rebuild, tmp_path):
     rebuild("--kg-filter", "paper")
     with pytest.raises(InputError, match="has changed"):
         Predictor(SAMPLES / "run-v1", tmp_path / "store", strict_store=True)
 
 
+@pytest.mark.slow
 def test_a_command_may_spell_out_what_the_run_had_but_ask_for_nothing_else(rebuild, tmp_path, monkeypatch):
     name = "run-v3"
     with_changed_default(monkeypatch, InjectionSettings, "facts_per_entity", 1)
@@ -222,6 +228,7 @@ def test_a_command_may_spell_out_what_the_run_had_but_ask_for_nothing_else(rebui
         Predictor(run, tmp_path / "store", strict_store=True)
 
 
+@pytest.mark.slow
 def test_a_run_on_a_released_store_is_found_after_that_store_is_rebuilt(rebuild, tmp_path):
     flags = ["--store", SAMPLES / "store-v2", "--train", EXAMPLE / "dev.tsv", "--tokenizer", SAMPLES / "run-v1"]
     succeed(inject.main, *flags, "--output", tmp_path / "shards", "--max-length", 64)
@@ -232,6 +239,7 @@ def test_a_run_on_a_released_store_is_found_after_that_store_is_rebuilt(rebuild,
     assert Predictor(tmp_path / "run", tmp_path / "store", strict_store=True).predict(["泰山"])[0]["facts"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_with_its_defaults_but_only_on_its_very_shards(rebuild, tmp_path, monkeypatch):
     command = [train.main, "--shards", rebuild(), "--output", tmp_path / "run", "--epochs", 2]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -245,6 +253,7 @@ def test_a_killed_run_resumes_with_its_defaults_but_only_on_its_very_shards(rebu
     assert runs.read_run(tmp_path / "run").training.warmup == 0.1
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_in_format_3_resumes(rebuild, tmp_path, monkeypatch):
     command = [train.main, "--shards", rebuild(), "--output", tmp_path / "run", "--epochs", 2, "--knowledge", "kbert"]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

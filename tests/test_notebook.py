@@ -9,6 +9,8 @@ from jupyter_client.manager import start_new_kernel
 
 from tests.support import BERT, EXAMPLE, ROOT, shard_rows
 
+pytestmark = pytest.mark.slow
+
 
 class Notebook:
     def __init__(self, client):

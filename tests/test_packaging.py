@@ -41,6 +41,7 @@ def site(made_once):
     return made_once("wheel", install) / "site"
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_example_outside_the_checkout(site, tmp_path, hub):
     hub()
     assert all((site / name / "py.typed").is_file() for name in ("cagbert", "kg", "pipeline", "training"))
@@ -50,6 +51,7 @@ def test_the_wheel_runs_the_example_outside_the_checkout(site, tmp_path, hub):
     assert str(site) in (tmp_path / "out/example/manifest.json").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial needs curl")
 def test_the_wheel_runs_the_tutorial_outside_the_checkout(site, tmp_path, encoders):
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/tutorials/classifier.md").read_text("utf-8")))
@@ -74,6 +76,7 @@ def test_each_script_has_help_with_an_example_under_its_own_name(script, monkeyp
     assert (shown.startswith(f"usage: {script} "), f"example:\n  {script} " in shown) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["cagbert load-kg", "python -m pipeline.load_kg", "python -m cagbert load-kg"])
 def test_an_error_names_the_command_as_it_was_typed(typed):
     program, *words = typed.split()
@@ -81,6 +84,7 @@ def test_an_error_names_the_command_as_it_was_typed(typed):
     assert (result.returncode, result.stderr.splitlines()[-1].strip()) == (2, f"See {typed} --help")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["kg", "pipeline", "training"])
 def test_a_users_module_that_hides_one_of_ours_is_named(name, tmp_path):
     script = write(tmp_path / f"{name}.py", "import cagbert\ncagbert.train\n")
@@ -91,6 +95,7 @@ def test_a_users_module_that_hides_one_of_ours_is_named(name, tmp_path):
         assert f"Rename it, for example to my_{name}.py" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", DOCKERFILES, ids=lambda path: path.name)
 def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
     subprocess.run([Path(sys.executable).with_name("hadolint"), path], check=True)
@@ -111,6 +116,7 @@ def test_compose_publishes_only_the_server_on_loopback_and_names_real_files_and_
         assert service["command"][0] in {"dask", *SCRIPTS}
 
 
+@pytest.mark.slow
 def test_composes_commands_lead_from_shards_to_a_model_that_its_server_can_load(example_shards, tmp_path, monkeypatch):
     text = (ROOT / "docker/compose.yaml").read_text().replace("${DATASET:-reviews}", "reviews")
     services, named = yaml.safe_load(text)["services"], re.findall(r"(?m)^#.* (?:run --rm|up) (\w+)$", text)

@@ -45,6 +45,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_one_command_runs_all_six_datasets_at_the_papers_settings(folder, tmp_path_factory, vocabulary):
     model = shutil.copytree(vocabulary, tmp_path_factory.mktemp("encoder"), dirs_exist_ok=True)
     size = len((vocabulary / "vocab.txt").read_text("utf-8").splitlines())

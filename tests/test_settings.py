@@ -78,6 +78,7 @@ def test_the_items_of_a_list_stay_whole(injecting, tmp_path, example_store, voca
     assert cagbert.inject(config=config)["a"].labels == names
 
 
+@pytest.mark.slow
 def test_lines_come_from_a_list_or_a_file(injecting, tmp_path, out):
     rows, names = {"text": ["泰山和西湖"], "label": ["a"]}, write(tmp_path / "names.txt", "泰山\n")
     for given in (["泰山"], names, str(names), [str(names)]):
@@ -96,6 +97,7 @@ def test_keywords_mean_what_their_flags_do(injecting, job, out):
     assert "up to date" in repr(again)
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_keywords(tmp_path):
     calls = """import cagbert
 from pathlib import Path

@@ -4,8 +4,12 @@ import re
 import shlex
 import shutil
 
+import pytest
+
 from cagbert.__main__ import main
 from tests.support import EXAMPLE, ROOT, json_lines, read_json, succeed
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_tutorial_ends_with_a_tagger_that_beats_the_lists(hub, tmp_path, monkeypatch):

@@ -77,6 +77,7 @@ def generated_han():
     return ["".join(chooser.choices(pieces, k=12)) for _ in range(3000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [generated_han, real_texts])
 def test_boundaries_equal_jiebas_on_han_text(source, tmp_path):
     texts = [re.sub(r"[!-~]+", "，", text) for text in source()]

@@ -13,6 +13,7 @@ from tests.pipeline.support import opened
 from tests.support import mentioned, triples, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "names", "expected"),
     [

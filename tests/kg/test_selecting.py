@@ -73,6 +73,7 @@ def test_predicates_are_narrowed_without_a_rebuild(store_of, vocabulary):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("predicate", ["属性{}", "作品"])
 def test_a_huge_entity_offers_a_bounded_and_varied_shortlist(store_of, vocabulary, predicate):
     graph = [*(("李白", predicate.format(n), f"值{n}") for n in range(100_000)), ("李白", "朝代", "唐")]
@@ -81,6 +82,7 @@ def test_a_huge_entity_offers_a_bounded_and_varied_shortlist(store_of, vocabular
     assert len(injector._injector.choose(pa.array(["李白"] * 10)).candidates.scores) == 10 * SHORTLIST
 
 
+@pytest.mark.slow
 def test_the_answering_fact_is_chosen_for_95_percent_of_real_questions(tmp_path, hub):
     """Only those that the topic list was not written from."""
     succeed(
@@ -91,6 +93,7 @@ def test_the_answering_fact_is_chosen_for_95_percent_of_real_questions(tmp_path,
     assert sum(tuple(answer) in triples(row) for (_, *answer), row in zip(gold, rows, strict=True)) >= 0.95 * len(gold)
 
 
+@pytest.mark.slow
 def test_spellings_of_one_fact_are_given_once_also_to_a_tagger(job, out, store_of, injected, tmp_path):
     graph = [("stroke", "type", "disease"), ("Stroke", "type", "Disease"), ("stroke", "in", "brain")]
     assert triples(injected(graph, "a stroke", facts_per_entity=9)) == [graph[0], graph[2]]

@@ -52,6 +52,7 @@ def test_the_manifest_keeps_the_contract(job, out):
     assert found == listed
 
 
+@pytest.mark.slow
 def test_every_row_is_in_a_shard_or_rejected_with_its_line(job, out, tmp_path, small_units):
     rows = [("id", *row) if n == 0 else (n, *row) for n, row in enumerate(example_rows(900))]
     bad = {100: ("one cell",), 450: (1, "美食", " "), 700: (1, "美食", "a", "b"), 800: rows[0]}
@@ -73,6 +74,7 @@ def test_too_many_rejects_fail_and_show_the_first(job, tmp_path):
     job("--train", path, "--max_rejected", 0.2)
 
 
+@pytest.mark.slow
 def test_the_output_is_the_same_for_any_workers_and_hash_seed(tmp_path, vocabulary, example_store):
     path, outputs = write(tmp_path / "train.tsv", example_rows(600)), []
     write(tmp_path / "pipeline.py", "raise SystemExit('a user file of the same name')")
@@ -170,6 +172,7 @@ def test_word_and_block_lists_come_from_files(job, out, tmp_path):
     assert triples(shard_rows(out)[0]) == [("杜甫", "字", "子美")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "flags", "phrase"),
     [
@@ -223,6 +226,7 @@ def test_the_next_command_can_be_pasted(job, tmp_path):
     assert shlex.split(job("--input", EXAMPLE, "--output", output).out.splitlines()[-1])[4] == str(output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "task", "rows", "rejected"),
     [
@@ -254,6 +258,7 @@ def test_a_train_file_is_never_scored_on(job, tmp_path, split):
     refused(job.attempt("--train", train, copy, f"--{split}", scored), "is a copy of")
 
 
+@pytest.mark.slow
 def test_the_texts_of_dev_and_test_are_kept_out_of_the_unlabelled_split(job, out, tmp_path):
     def texts(split):
         return {row["text_a"] for row in shard_rows(out, split)}

@@ -14,6 +14,8 @@ from pipeline.shards import read_manifest
 from pipeline.storage import folders
 from tests.support import EXAMPLE, call, example_rows, read_json, refused, same_rows, snapshot, succeed, write
 
+pytestmark = pytest.mark.slow
+
 
 def command(module, *arguments):
     return [sys.executable, "-m", module, *map(str, arguments)]

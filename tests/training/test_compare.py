@@ -23,6 +23,8 @@ from training import compare as command
 from training.comparison.trials import choose_views
 from training.trainer import loop
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3]
 
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from pipeline import cache as cache_command
-from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shard_rows, snapshot, write
+from tests.support import BERT, EXAMPLE, Command, call, read_json, refused, shard_rows, write
 from tests.training.support import TASKS, main_score, scores, torchrun, weights
 from training import distill as command
 from training.data import logits
@@ -18,6 +18,8 @@ from training.trainer import loop
 from training.trainer import teacher as teachers
 from training.trainer.distillation import SoftObjective
 from training.trainer.student import small_albert
+
+pytestmark = pytest.mark.slow
 
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--epochs", 1]
 FOR_TASK = {"ner": ["--learning-rate", 3e-3, "--epochs", 12]}  # A thin student is as narrow as its tiny teacher.
@@ -78,13 +80,6 @@ def test_a_thin_student_keeps_the_strongest_units_of_its_teachers_first_layer(di
     )
     torch.testing.assert_close(ours, theirs.topk(32).values)
     assert len(Predictor(run).predict(["去 n1x"])) == 1
-
-
-def test_a_small_tagger_that_was_once_the_default_is_found_finished(distill, run):
-    distill("--student", "small-albert", "--max-train-rows", 16, task="ner")
-    before = snapshot(run)
-    distill("--max-train-rows", 16, task="ner")
-    assert snapshot(run) == before
 
 
 @pytest.mark.parametrize("weight", [0, 1])

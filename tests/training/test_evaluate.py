@@ -13,6 +13,8 @@ from tests.training.support import TASKS, scores
 from training import evaluate, predict
 from training.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 FORMULA = '=HYPERLINK("x"),去'
 
 

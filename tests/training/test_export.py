@@ -19,6 +19,8 @@ from training import distill, export, predict, runs
 from training.inference import onnx_export
 from training.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exported_student(tmp_path_factory, run_for, shards_for):

@@ -81,6 +81,7 @@ def test_the_least_score_is_chosen_on_dev(folder, vocabulary, tmp_path):
     assert (entry_after_dev_with("D3")["name"], entry_after_dev_with("D9")) == ("kidney disease", None)
 
 
+@pytest.mark.slow
 def test_min_link_score_is_a_flag_of_every_step_that_predicts(run_for, folder, tmp_path):
     assert cagbert.evaluate(folder / "run", split="test", min_link_score=1).links["min_link_score"] == 1
     flags = ["--run", folder / "run", "--input", write(tmp_path / "a.txt", "kidney diseases\n")]
@@ -111,6 +112,7 @@ def test_entries_follow_a_rebuilt_store(folder, tmp_path):
     assert predictor.predict(["gout"])[0]["label"][0]["entry"]["ids"] == ["X1"]
 
 
+@pytest.mark.slow
 def test_a_plain_tagger_links_where_its_store_is_and_predicts_without_it(run_for, shards_for, store_of, tmp_path):
     run, text = run_for("ner", "--knowledge", "none"), (shards_for("ner").parent / "ner/test.tsv").read_text("utf-8")
     text = text.split("\n")[1].split("\t")[0]
@@ -137,6 +139,7 @@ def test_links_are_scored_on_the_runs_own_test_rows(folder):
     assert found.mistakes["line"].to_pylist() == [1]
 
 
+@pytest.mark.slow
 def test_a_split_is_scored_only_from_the_runs_own_shards(folder, shards_for, tmp_path):
     run = shutil.copytree(folder / "run", tmp_path / "run")
     write(run / "run.json", json.dumps(read_json(run / "run.json") | {"shards_folder": str(tmp_path / "gone")}))
@@ -146,6 +149,7 @@ def test_a_split_is_scored_only_from_the_runs_own_shards(folder, shards_for, tmp
     assert "right id" in succeed(evaluate.main, "--run", run, "--split", "test", "--shards", folder / "shards").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["ner", "single", "multilabel"])
 def test_min_confidence_keeps_what_the_evaluation_says(run_for, shards_for, task):
     run, file = run_for(task), shards_for(task).parent / task / "test.tsv"

@@ -9,6 +9,8 @@ from tests.support import EXAMPLE, call, json_lines, read_json, refused, shard_r
 from tests.training.support import weights
 from training import compare, distill, predict, train
 
+pytestmark = pytest.mark.slow
+
 FEW = ["--epochs", 1, "--max-train-rows", 16, "--max-eval-rows", 8]
 
 

@@ -20,6 +20,8 @@ from tests.support import (
 from training import predict
 from training.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 FILLER = "今天我们很好大家都在看"
 
 

@@ -35,6 +35,7 @@ def test_the_public_classes_keep_their_modules():
         assert [getattr(cagbert, name).__module__ for name in names] == [module] * len(names)
 
 
+@pytest.mark.slow
 def test_importing_is_lazy_and_the_command_has_a_version():
     program = "import cagbert, sys; print({'torch', 'pyarrow', 'numpy', 'apache_beam'} & set(sys.modules)); "
     program += "cagbert.inject; print({'torch', 'scipy', 'numba', 'pandas', 'apache_beam'} & set(sys.modules))"
@@ -96,6 +97,7 @@ def test_bad_input_raises_our_error(example_store, vocabulary, out, flags, phras
         cagbert.inject(store=example_store, tokenizer=vocabulary, output=out, **flags)
 
 
+@pytest.mark.slow
 def test_a_call_is_the_same_as_its_command(example_shards, encoders, tmp_path):
     run = cagbert.train(example_shards, output=tmp_path / "run", layers=1, epochs="1", positive_label=None)
     assert (run.metrics, repr(run)[:3]) == (read_json(run / "metrics.json"), "Run")
@@ -112,6 +114,7 @@ def test_a_call_is_the_same_as_its_command(example_shards, encoders, tmp_path):
     assert "<td>append</td>" in compared._repr_html_()
 
 
+@pytest.mark.slow
 def test_an_evaluation_has_its_mistakes_as_a_table_and_needs_no_folder(run_for, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run, hostile = run_for("single"), "去 <img src=x onerror=alert(1)> $a$"
@@ -139,6 +142,7 @@ def test_a_graph_is_loaded_and_a_text_explained(tmp_path, vocabulary):
     assert succeed(main, "explain", "泰山的高度", *flags).out == f"{explanation}\n"
 
 
+@pytest.mark.slow
 def test_a_student_is_taught_and_exported(run_for, shards_for, tmp_path):
     flags = {"student": "teacher", "layers": 1, "epochs": 1, "max_train_rows": 16}
     student = cagbert.distill(run_for("single"), shards_for("single"), output=tmp_path / "student", **flags)
@@ -147,6 +151,7 @@ def test_a_student_is_taught_and_exported(run_for, shards_for, tmp_path):
     assert str(cagbert.Predictor(student, backend="onnx").export) == export.path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["ner", "multilabel", "regression"])
 def test_other_tasks_shards_go_through_a_stock_model(shards_for, encoders, task):
     data, tokenizer = cagbert.load_shards(shards_for(task), knowledge="none" if task == "regression" else "append")

@@ -33,6 +33,8 @@ from training.data import logits
 from training.predictor import Predictor
 from training.trainer import loop
 
+pytestmark = pytest.mark.slow
+
 
 def answers(right, wrong, questions=12):
     rows = [(f"问题{q}", f"答案{q}{'甲乙丙丁'[n]}", wrong if n else right) for q in range(questions) for n in range(4)]

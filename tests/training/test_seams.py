@@ -13,6 +13,8 @@ from training.tasks.classification import Task
 from training.tasks.metrics import Tally
 from training.tasks.registry import TASKS
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3, "--epochs", 6]
 
 

@@ -23,6 +23,8 @@ from training.data.views import VIEWS
 from training.predictor import Predictor
 from training.trainer import loop
 
+pytestmark = pytest.mark.slow
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 

@@ -21,6 +21,8 @@ from training.data.splits import Shards
 from training.predictor import Predictor
 from training.trainer import first_stage, loop
 
+pytestmark = pytest.mark.slow
+
 TYPES = {"山": "HILL", "湖": "LAKE"}
 RULES = ["--kind-labels", "hill=HILL,lake=LAKE"]
 FAST = ["--device", "cpu", "--unlabelled-tokens", 30_000, "--learning-rate", 5e-3, "--no-freeze-embeddings"]

@@ -36,6 +36,8 @@ from tests.training.support import corpus_rows
 from training import predict
 from training.data.splits import open_split
 
+pytestmark = pytest.mark.slow
+
 SECRET = "dummy-secret-for-tests"
 
 

@@ -13,6 +13,7 @@ from tests.pipeline.support import ALBERT, ROBERTA, XLM_R, reference
 from tests.support import EXAMPLE, example_rows, generated_texts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_length", [5, 8, 13, 24])
 @pytest.mark.parametrize("name", [None, ROBERTA])
 def test_texts_are_cut_as_the_tokenizer_cuts_them(example_store, vocabulary, hub, name, max_length):
@@ -25,6 +26,7 @@ def test_texts_are_cut_as_the_tokenizer_cuts_them(example_store, vocabulary, hub
         assert (row["input_ids"], row["token_type_ids"]) == (encoding.ids, encoding.type_ids), row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fields"), [*itertools.product([None, ALBERT, ROBERTA], [1, 2]), (XLM_R, 2)])
 def test_a_row_is_its_text_then_whole_facts_with_true_spans(example_store, vocabulary, hub, name, fields):
     name, chooser = hub(name) if name else vocabulary, random.Random(fields)
@@ -84,6 +86,7 @@ def test_an_english_fact_reads_as_a_sentence(injected, vocabulary):
     assert tokens == ["[CLS]", "aspirin", "helps", "[SEP]", "aspirin", "is", "a", "drug", "."]
 
 
+@pytest.mark.slow
 def test_it_does_so_too_where_tokens_hold_their_spaces(store_of, hub):
     [row] = Injector(store_of([("aspirin", "is_a", "drug")]), hub(ROBERTA)).inject([("Aspirin helps", "No")])
     spelt = reference(ROBERTA).decode(row["input_ids"], skip_special_tokens=False)

@@ -30,6 +30,7 @@ def settings_of(folder):
     return settings["max_facts"], settings["max_length"]
 
 
+@pytest.mark.slow
 def test_a_config_shares_defaults_and_flags_override_it(config, tmp_path):
     succeed(inject.main, "--config", config)
     assert [settings_of(config.parent / "shards" / name) for name in ("reviews", "questions")] == [(3, 256), (3, 128)]

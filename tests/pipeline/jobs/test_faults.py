@@ -27,6 +27,8 @@ from tests.support import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 
 class Killed(BaseException):
     """Nothing catches this, so the files are left as a kill would leave them."""

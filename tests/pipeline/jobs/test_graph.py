@@ -12,6 +12,7 @@ from tests.pipeline.support import GRAPH, dropped, opened, stored
 from tests.support import EXAMPLE, call, read_json, refused, snapshot, succeed, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_partitioned_store_equals_a_dict_in_file_order(tmp_path, small_units, workers):
     chooser = random.Random(0)

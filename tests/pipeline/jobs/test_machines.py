@@ -12,6 +12,7 @@ from pipeline.support import process
 from tests.support import example_rows, shard_rows, write
 
 
+@pytest.mark.slow
 def test_two_workers_run_from_a_script_with_no_main_guard_behind_a_proxy(example_store, vocabulary, tmp_path):
     files = [write(tmp_path / f"{number}.tsv", example_rows(20, number)).name for number in range(2)]
     places = {"store": str(example_store), "tokenizer": str(vocabulary), "train": files, "output": "out"}

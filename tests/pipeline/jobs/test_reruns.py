@@ -60,6 +60,7 @@ def test_appended_rows_cost_only_the_last_units(job, tmp_path, small_units):
     assert outcome(job("--train", write(tmp_path / "t.tsv", example_rows(910)), "--json"))["shards_written"] <= 2
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_what_is_stale_and_why_and_writes_nothing(job, out, tmp_path, vocabulary):
     graph, data = shutil.copy(EXAMPLE / "graph.spo", tmp_path), shutil.copytree(EXAMPLE, tmp_path / "data")
     flags = ["--kg", graph, "--store", tmp_path / "store", "--input", data]

@@ -9,6 +9,7 @@ def texts(out):
     return {split: [row["text_a"] for row in shard_rows(out, split)] for split in SPLITS}
 
 
+@pytest.mark.slow
 def test_rows_are_divided_by_text_and_appending_moves_none(job, out, tmp_path, small_units):
     rows = example_rows(1000)
     path = write(tmp_path / "all.tsv", [*rows[:800], *rows[1:100], *[("bad",)] * 3])

@@ -90,6 +90,7 @@ def follow_advice(flags, out, check=None):
     return examples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTY)
 def test_every_example_in_an_error_works(tmp_path, vocabulary, out, fault):
     flag, content, more = FAULTY[fault]
@@ -148,6 +149,7 @@ RIGHT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")
 @pytest.mark.parametrize("first", RIGHT)
 def test_the_shared_cases(job, out, first):

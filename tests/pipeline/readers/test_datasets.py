@@ -88,6 +88,7 @@ PACKINGS = [
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "gb18030"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("seed", range(10))
 def test_a_table_in_any_form_and_cut_anywhere_reads_back_the_same(read, form, seed):
@@ -378,6 +379,7 @@ def test_a_file_that_is_not_data_is_named(read, content, phrase):
         read(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parser", fuzz.SEEDS)
 def test_mutated_files_give_rows_or_a_clear_error(tmp_path, parser):
     cases = itertools.islice(fuzz.cases(parser, 0), 150)

@@ -386,6 +386,7 @@ def test_ids_from_a_table_of_names_are_kept_but_not_those_of_predicates(store_of
     assert "treats: fen fever" in succeed(kg_command.main, "lookup", "--store", store, "Q1").out
 
 
+@pytest.mark.slow
 def test_medics_synonyms_and_ids_survive(tmp_path):
     succeed(load_kg.main, "--kg", shared("graphs/en_medic.spo.gz"), "--store", tmp_path)
     assert opened(tmp_path).info.ids == 14_942
@@ -428,6 +429,7 @@ def test_the_advice_for_a_file_that_is_refused_gives_the_right_triples(tmp_path,
     assert first in stored(tmp_path / "s")
 
 
+@pytest.mark.slow
 def test_json_ld_is_named_with_a_command_that_converts_it(graph, tmp_path):
     concept = {"@id": "http://x.example/c001", "s:prefLabel": "fen fever", "s:hiddenLabel": "bog ague"}
     with pytest.raises(InputError, match="is JSON-LD") as error:
@@ -454,6 +456,7 @@ def test_a_format_that_is_not_read_is_named(graph, content, phrase):
         graph(content)
 
 
+@pytest.mark.slow
 def test_damaged_lists_give_the_same_rows_wherever_they_are_cut_or_a_message(tmp_path):
     seeds = [*(text for text, _ in TEXTS.values()), *(TABLES["tsv"](rows) for rows, _ in ROWS.values())]
     chooser = random.Random(0)

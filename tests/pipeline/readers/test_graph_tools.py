@@ -50,6 +50,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_table_however_it_is_saved(store_of, layout):
     rows, expected = LAYOUTS[layout]
@@ -58,6 +59,7 @@ def test_a_table_however_it_is_saved(store_of, layout):
         assert stored(store_of(save(rows), *flags)) == sorted(expected), form
 
 
+@pytest.mark.slow
 def test_wide_json_and_the_flags_that_settle_a_wide_table(store_of):
     records = [{"_id": {"$oid": n}, "name": name, "字": [word]} for n, (name, _, word) in enumerate(GRAPH[1:])]
     assert stored(store_of(json_lines(records))) == sorted(GRAPH[1:])
@@ -90,6 +92,7 @@ XML = """<?xml version="1.0" encoding="UTF-16"?>
 </rdf:RDF>"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [str, lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-16"))])
 def test_turtle_and_rdf_xml_with_labels_as_names(store_of, vocabulary, small_units, save):
     store = store_of(save(TURTLE))
@@ -117,6 +120,7 @@ def test_wikidatas_properties_are_named_through_their_entities(store_of):
     assert stored(store_of("\n".join(lines))) == GRAPH[:1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("graph", "entities", "relations"),
     [

@@ -36,6 +36,7 @@ def test_parquet_graph(tmp_path):
     assert stored(tmp_path / "s") == sorted(GRAPH)
 
 
+@pytest.mark.slow
 def test_a_quoted_newline_is_one_triple_wherever_the_file_is_cut(store_of, small_units):
     store = store_of("".join(f'甲队{n},荣誉,"冠军\n亚军"\n' for n in range(400)))
     assert (stored(store), dropped(store)) == (sorted((f"甲队{n}", "荣誉", "冠军 亚军") for n in range(400)), {})

@@ -6,6 +6,7 @@ from tests.browser import MARKUP, in_browser
 from tests.support import same_rows, write
 
 
+@pytest.mark.slow
 def test_the_report_opens_offline_and_markup_stays_text(job, out, tmp_path, store_of):
     store = store_of([("泰山", "<blink>", "<script>alert(1)</script>")])
     rows = write(tmp_path / "<u>.tsv", [("label", "text"), ("<b>", f"去泰山{MARKUP}😀"), ("a", "无"), (MARKUP,)])

@@ -40,6 +40,7 @@ def test_ids_and_offsets_equal_tokenizers_on_generated_unicode(vocabulary, chang
     assert_equal_to_tokenizers(json.dumps(description), generated_texts(3000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "real"), [(BERT, False), (BERT, True), (ALBERT, False), (ROBERTA, False)])
 def test_ids_and_offsets_equal_tokenizers_with_real_vocabularies(hub, name, real):
     assert_equal_to_tokenizers(reference(hub(name)).to_str(), real_texts() if real else generated_texts(6000, 1))

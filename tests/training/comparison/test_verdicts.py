@@ -15,6 +15,7 @@ def accuracy(right):
     return list(map(Tally.of_rows, right))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "experiment",
     [
@@ -36,6 +37,7 @@ def test_a_large_gain_nearly_always_helps(experiment):
     assert experiment.share_of_helps(*TRUTHS["+20 points"], repeats=200) >= 0.98
 
 
+@pytest.mark.slow
 def test_a_gain_of_two_points_is_found_more_often_with_more_seeds():
     three, ten = (Experiment(seeds=seeds).share_of_helps(*TRUTHS["+2 points"], repeats=400) for seeds in (3, 10))
     assert (three > 0.08, ten > 0.5) == (True, True)

@@ -66,6 +66,7 @@ def test_the_table_stays_small_on_a_graph_of_many_kinds(store_of, vocabulary):
     assert Marks(**Marks().fit(rows, np.arange(3000))).tables(8) == {"marks": (4097, 8)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["pair", "ner"])
 def test_marks_go_through_predict_distill_and_export(run_for, shards_for, task, run):
     shards, flags = shards_for(task), ["--device", "cpu", "--batch-size", 16, "--epochs", 6]
@@ -85,6 +86,7 @@ def test_marks_go_through_predict_distill_and_export(run_for, shards_for, task, 
         assert '"kinds": ["类别"' in printed
 
 
+@pytest.mark.slow
 def test_kinds_keep_their_meaning_in_another_graph(run_for, store_of):
     run = run_for("single", "--knowledge", "marks", "--view-learning-rate", 0.01)
     store = store_of([*((f"other{n}", "别的", "东西") for n in range(9)), ("n5y", "类别", "水"), ("n6y", "类别", "山")])
@@ -92,6 +94,7 @@ def test_kinds_keep_their_meaning_in_another_graph(run_for, store_of):
     assert ([row["label"] for row in found[:2]], found[2]["marks"][0]["kinds"]) == (["水", "山"], [])
 
 
+@pytest.mark.slow
 def test_marks_start_as_the_plain_model_with_the_same_head_order_and_dropout(fit, shards_for, run, tmp_path):
     fit("--shards", shards_for("ner"), "--knowledge", "marks", "--view-learning-rate", 0, "--max-grad-norm", 0)
     fit("--shards", shards_for("ner"), "--knowledge", "none", "--max-grad-norm", 0, "--output", tmp_path / "none")
@@ -99,6 +102,7 @@ def test_marks_start_as_the_plain_model_with_the_same_head_order_and_dropout(fit
     assert all(value.equal(plain[name]) for name, value in weights(run).items())
 
 
+@pytest.mark.slow
 def test_marks_are_judged_against_their_own_control(only_the_graph_knows, run):
     flags = ["--shards", only_the_graph_knows, "--output", run, "--views", "marks", "--learning-rate", 3e-3]
     flags += ["--epochs", 3, "--batch-size", 24, "--layers", 1, "--view-learning-rate", 0.03]
@@ -107,11 +111,13 @@ def test_marks_are_judged_against_their_own_control(only_the_graph_knows, run):
     assert (found["verdict"], found["control"]["view"]) == ("helps", "shuffled_marks")
 
 
+@pytest.mark.slow
 def test_shards_without_marks_name_the_flag(fit, example_shards, run):
     refused(fit.attempt("--knowledge", "marks"), "--marks")
     refused(call(compare.main, "--shards", example_shards, "--output", run, "--views", "marks"), "--marks")
 
 
+@pytest.mark.slow
 def test_votes_alone_tag_what_the_marks_tell_and_are_kept_in_the_run(fit, run, shards_for):
     """The encoder learns nothing here."""
     flags = ["--shards", shards_for("ner"), "--learning-rate", 0, "--view-learning-rate", 0, "--overwrite"]

@@ -98,6 +98,7 @@ def sentence_tree(row):
     return {"input_ids": ids, "token_type_ids": types, "position_ids": positions, "attention_mask": mask}, order
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "albert"])
 def test_kbert_equals_an_inline_sentence_tree_with_a_dense_matrix(viewed, encoders, family):
     rows, sequences = viewed(MIXED, "kbert")
@@ -112,6 +113,7 @@ def test_kbert_equals_an_inline_sentence_tree_with_a_dense_matrix(viewed, encode
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "albert"])
 @pytest.mark.parametrize("view", ["append", "kbert", "none"])
 @pytest.mark.parametrize(("task", "head"), [("single", "linear"), ("single", "bigru"), ("ner", "linear")])

@@ -15,6 +15,8 @@ from training.data.views import VIEWS
 from training.predictor import Predictor
 from training.tasks.registry import task_for
 
+pytestmark = pytest.mark.slow
+
 PLACES, LIMIT = ["泰山", "西湖", "外滩", "故宫"], 32
 
 

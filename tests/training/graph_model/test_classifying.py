@@ -9,6 +9,8 @@ from tests.training.support import main_score
 from training import compare, distill, export, train
 from training.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 UNTRAINED = ["--device", "cpu", "--epochs", 1, "--learning-rate", 0, "--head-learning-rate", 0]
 
 

@@ -21,6 +21,8 @@ from tests.training.support import corpus_rows
 from training import predict
 from training.inference import corpus_job, corpus_units
 
+pytestmark = pytest.mark.slow
+
 HEADER = ("pmid", "text", "title", "label")
 COLUMNS = ["--columns", "id=pmid,text=text"]
 

@@ -42,6 +42,7 @@ def texts(out):
     return [row["text"] for row in corpus_rows(out)]
 
 
+@pytest.mark.slow
 def test_a_store_without_the_runs_kinds_is_refused(job, notes, out, tagger, tmp_path):
     job("--input", notes)
     before, lists = snapshot(out), [tagger.parent / "disease.txt", write(tmp_path / "drugs.txt", "zorvex\n")]
@@ -53,6 +54,7 @@ def test_a_store_without_the_runs_kinds_is_refused(job, notes, out, tagger, tmp_
     assert corpus_rows(out)[0]["label"][0]["text"] == "takes"
 
 
+@pytest.mark.slow
 def test_entries_are_not_lost_with_a_plain_taggers_store(job, notes, run_for, tmp_path):
     run = shutil.copytree(run_for("ner", "--knowledge", "none"), tmp_path / "plain")
     job("--input", notes, "--run", run)
@@ -82,6 +84,7 @@ def test_an_input_that_changes_costs_only_its_own_parts(job, notes, out, tmp_pat
     assert texts(out)[-1] == "c has ague"
 
 
+@pytest.mark.slow
 def test_an_input_that_is_edited_while_the_job_waits_is_read_as_it_is_then(job, notes, out, monkeypatch):
     lock = folders.lock
 
@@ -123,6 +126,7 @@ def test_clutter_and_one_annotated_file_hide_no_other(job, notes, out):
     assert [row["id"] for row in corpus_rows(out)] == ["a", "b", "blank", "c", "d.csv:2", "7"]
 
 
+@pytest.mark.slow
 def test_every_kept_column_is_written(job, out, tmp_path):
     rows = [{"title": "T", "text": "gout " * 30, "label": "L", "input_label": "I"}] * 6_000
     path = write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, [*rows, rows[0] | {"journal": "J"}])))
@@ -132,6 +136,7 @@ def test_every_kept_column_is_written(job, out, tmp_path):
     assert [last[name] for name in ("title", "input_input_label", "input_label", "journal")] == list("TLIJ")
 
 
+@pytest.mark.slow
 def test_what_replaces_a_run_or_a_part_is_on_disk_first(job, notes, out, fit, run, monkeypatch):
     """A power cut can't be staged, so this follows the calls: nothing is deleted until its successor is forced."""
     fit()

@@ -17,6 +17,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [predict, evaluate])
 @pytest.mark.parametrize("change", CHANGES)
 def test_an_input_that_changes_is_refused_and_nothing_is_written(command, change, run_for, tmp_path, monkeypatch):
@@ -34,6 +35,7 @@ def test_an_input_that_changes_is_refused_and_nothing_is_written(command, change
     assert {file.name for file in tmp_path.iterdir()} <= {"rows.tsv"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "draft"), [(predict, ".out[1]"), (evaluate, "out[1]/.errors.csv")])
 def test_a_rerun_removes_the_draft_that_a_killed_command_left(command, draft, run_for, tmp_path):
     left = write(tmp_path / f"{draft}.0123abcd.cagbert-tmp", "half")

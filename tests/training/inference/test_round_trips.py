@@ -60,12 +60,14 @@ def check_round_trip(run, texts, flags, vocabulary, tmp_path):
     assert read_json(tmp_path / "shards/manifest.json")["task"] == read_json(run / "run.json")["task"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("task", ["ner", "single", "multilabel"])
 def test_predictions_are_read_back(graph_run, task, way, vocabulary, tmp_path):
     check_round_trip(graph_run(task), TEXTS, WAYS[way], vocabulary, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["csv", "parquet", "label-studio"])
 @pytest.mark.parametrize("task", ["pair", "regression"])
 def test_pairs_and_scores_are_read_back(run_for, task, way, vocabulary, tmp_path):
@@ -86,6 +88,7 @@ def test_doccano_counts_an_emoji_as_two_and_label_studio_as_one(graph_run, tmp_p
     assert {label.get("value") for label in control} == set(ODD.values())
 
 
+@pytest.mark.slow
 def test_an_export_of_doccano_says_its_offsets_beside_a_file_that_counts_characters(vocabulary, tmp_path):
     row = {"text": "😀去泰山玩吧"}
     corrected = write(tmp_path / "a.jsonl", json.dumps(row | {"span_offsets": "utf-16", "label": [[3, 5, "A"]]}))
@@ -102,6 +105,7 @@ def test_a_withheld_label_is_read_back_as_none(graph_run, vocabulary, tmp_path):
     assert [row["label"] for row in shard_rows(tmp_path / "shards")] == [ODD["HILL"], None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
@@ -124,6 +128,7 @@ def test_in_label_studios_short_export_an_annotation_with_no_span_is_a_row_with_
     assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 3, "A")], [], None]
 
 
+@pytest.mark.slow
 def test_a_table_with_its_header_in_capitals_and_a_text_moved_by_a_space_is_read_back(vocabulary, tmp_path):
     entities = json.dumps([{"start": 0, "end": 4, "type": "A", "text": "gout"}])
     table = write(
@@ -134,6 +139,7 @@ def test_a_table_with_its_header_in_capitals_and_a_text_moved_by_a_space_is_read
     assert [plain(row["label"]) for row in shard_rows(tmp_path / "out")] == [[(1, 5, "A")]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("task", ["ner", "single"])
 def test_what_was_withheld_comes_back_as_no_label(graph_run, task, way, vocabulary, tmp_path):

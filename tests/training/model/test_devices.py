@@ -56,6 +56,7 @@ def test_each_process_gets_a_card_of_its_own_without_cudnn_attention(cards, monk
         choose_device("cuda:3")
 
 
+@pytest.mark.slow
 def test_mps_is_taken_where_there_is_one(fit, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     refused(fit.attempt("--device", "mps"), "no Apple GPU")
@@ -63,6 +64,7 @@ def test_mps_is_taken_where_there_is_one(fit, monkeypatch):
     assert choose_device("mps").type == "mps"
 
 
+@pytest.mark.slow
 def test_training_starts_by_naming_its_device_and_precision(fit):
     first = fit("--precision", "bfloat16").err.splitlines()[0]
     assert first.startswith("Device cpu") and first.endswith("in bfloat16")
@@ -72,6 +74,7 @@ def on_a_card(*_, **__):
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forward", [on_a_card, lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8)])
 def test_out_of_memory_names_the_flags_to_change(fit, run, monkeypatch, forward):
     fit()
@@ -93,6 +96,7 @@ def test_no_model_asks_the_hub_for_kernels(tmp_path, monkeypatch, family):
     assert asked == [False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variable", "expected"), [("", 1), ("3", 3)])
 def test_threads_keep_within_a_quota_unless_the_user_set_them(fit, run, monkeypatch, request, variable, expected):
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))

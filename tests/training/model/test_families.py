@@ -24,6 +24,8 @@ from training.predictor import Predictor
 from training.settings import TrainingSettings
 from training.tasks.registry import task_for
 
+pytestmark = pytest.mark.slow
+
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "initializer_range": 0.1}
 WIDE = {"intermediate_size": 64}
 AS_ROBERTA = {**WIDE, "max_position_embeddings": 258, "pad_token_id": 1}

@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import json_lines, read_json, succeed
 
+pytestmark = pytest.mark.slow
+
 FEW = ["--epochs", 1, "--max-train-rows", 16, "--max-eval-rows", 8, "--batch-size", 8]
 FLAGS = {
     "ner": ["--class-weights", "balanced"],  # With marks and votes.

@@ -12,6 +12,8 @@ from training.comparison.intervals import paired_difference
 from training.predictor import Predictor
 from training.tasks.regression import Regression
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--device", "cpu", "--recipe", "paper", "--batch-size", 16, "--learning-rate", 3e-3]
 
 

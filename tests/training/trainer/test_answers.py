@@ -66,6 +66,7 @@ def test_with_no_dev_the_train_rows_choose_the_mix():
     assert chosen(10, [(4, 5)]) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_dev", [True, False])
 @pytest.mark.parametrize("task", ["ner", "single", "multilabel"])
 def test_a_run_is_no_worse_than_its_graph_unless_its_view_is_named(shards_for, encoders, run, tmp_path, task, has_dev):
@@ -84,6 +85,7 @@ def test_a_run_is_no_worse_than_its_graph_unless_its_view_is_named(shards_for, e
     assert main_score(run) < 0.9
 
 
+@pytest.mark.slow
 def test_a_classifier_that_gives_one_label_is_called_failed(job, out, encoders, run, tmp_path):
     rows = [("label", "text_a", "text_b"), *((int(n % 5 == 0), "同一句", "另一句") for n in range(20))]
     job("--train", write(tmp_path / "pairs.tsv", rows), "--task", "pair")
@@ -94,6 +96,7 @@ def test_a_classifier_that_gives_one_label_is_called_failed(job, out, encoders, 
     assert "This run failed" in succeed(predict.main, "--run", run, "--text", "好", "坏").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--graph-only"], ["--epochs", 1]])
 def test_the_score_is_also_given_without_the_texts_of_train(shards_for, encoders, run, tmp_path, flags):
     data = shards_for("single").parent
@@ -107,6 +110,7 @@ def test_the_score_is_also_given_without_the_texts_of_train(shards_for, encoders
     assert "On the 100 rows that aren't in train" in succeed(evaluate.main, "--run", run, "--split", "test").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["weights", "config"])
 def test_a_changed_encoder_is_another_run_and_another_first_stage(shards_for, encoders, run, tmp_path, changed):
     data, model = shards_for("ner").parent, shutil.copytree(encoders["bert"], tmp_path / "encoder")

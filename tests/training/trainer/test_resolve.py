@@ -66,6 +66,7 @@ def test_marks_are_the_default_only_for_ner_on_shards_that_have_them():
     assert [*views, chosen(9, "ner", True, recipe="paper").knowledge] == ["marks", *["append"] * 3]
 
 
+@pytest.mark.slow
 def test_auto_says_what_it_chose_and_learns_where_the_paper_does_not(example_shards, encoders, run, tmp_path):
     flags = ["--shards", example_shards, "--model", encoders["bert"]]
     assert "Recipe auto, for 64 rows: append view, batch 8" in succeed(train.main, *flags, "--output", run).err
@@ -75,6 +76,7 @@ def test_auto_says_what_it_chose_and_learns_where_the_paper_does_not(example_sha
     assert weights(run)[f"bert.{name}"].equal(weights(encoders["bert"])[name])
 
 
+@pytest.mark.slow
 def test_the_metric_chooses_the_epoch_and_the_verdict(example_shards, encoders, run):
     flags = ["--shards", example_shards, "--model", encoders["bert"], "--output", run, "--views", "none", "--seeds", 2]
     refused(call(compare.main, *flags, "--metric", "mrr"), "--metric", "macro_f1")
@@ -84,6 +86,7 @@ def test_the_metric_chooses_the_epoch_and_the_verdict(example_shards, encoders, 
     assert ("dev macro_f1" in printed.err, "test macro_f1" in printed.out) == (True, True)
 
 
+@pytest.mark.slow
 def test_balanced_weights_find_the_rare_label(job, out, fit, run, tmp_path):
     """乙 is the rare label's text, but the common label has it three times as often."""
     path = write(tmp_path / "rows.tsv", [("label", "text"), *[(0, "甲")] * 120, *[(0, "乙")] * 30, *[(1, "乙")] * 10])
@@ -93,6 +96,7 @@ def test_balanced_weights_find_the_rare_label(job, out, fit, run, tmp_path):
         assert scores(run)["test"]["recall"] == recall
 
 
+@pytest.mark.slow
 def test_a_run_of_the_papers_recipe_is_not_taken_for_the_default_one(fit, example_shards, encoders, run):
     fit()
     flags = ["--model", encoders["bert"], "--epochs", 1, "--batch-size", 16, "--learning-rate", 3e-3]

@@ -12,6 +12,8 @@ from training.model.devices import Machine
 from training.trainer import fine_tuning, loop
 from training.trainer.fit import TrainingJob, fit
 
+pytestmark = pytest.mark.slow
+
 
 def in_two_stages(shards, output):
     recipe = fine_tuning.recipe(str(shards), {"epochs": 2, "max_train_rows": 16, "max_eval_rows": 8})

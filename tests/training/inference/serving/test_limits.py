@@ -17,6 +17,8 @@ from training.inference.serving.server import Server
 from training.predictor import Predictor
 from training.settings import ServeSettings
 
+pytestmark = pytest.mark.slow
+
 
 class Served:
     """`batches` has the tokens of each call of the model, and `failure` is an error with the words that cause it."""

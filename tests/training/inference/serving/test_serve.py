@@ -20,6 +20,8 @@ from tests.training.inference.serving.support import HEAD, ask, connect, health,
 from training import serve
 from training.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def served(run_for, shards_for, tmp_path_factory):
