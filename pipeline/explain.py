@@ -16,6 +16,7 @@ from kg.versioned_json import read_versioned
 from pipeline.api import open_injector, text_columns
 from pipeline.injector.batch import BatchInjector, Choice, with_allowed_predicates
 from pipeline.migrations import INJECTION_OF_RUN
+from pipeline.reporting.links import links_shown
 from pipeline.results import Explanation
 from pipeline.settings import DEFAULT_TOKENIZER, ExplainSettings, InjectionSettings
 from pipeline.storage import fs
@@ -57,9 +58,13 @@ def run(settings: ExplainSettings) -> Explanation:
     texts = [settings.text]
     if settings.second is not None:
         texts.append(settings.second)
-    columns = text_columns([tuple(texts)]).values()
-    choice = injector.choose(*columns)
-    marks = _marks(injector.inject(*columns).columns, texts)
+    columns = text_columns([tuple(texts)])
+    choice = injector.choose(*columns.values())
+    injected = injector.inject(*columns.values()).columns
+    marks = _marks(injected, texts)
+    links = []
+    if "links" in injected:
+        [links] = links_shown(pa.record_batch(columns | injected))
     # Mentions are placed in the whole row, in which a NUL ends each text.
     row_text = choice.texts.codes[:-1].tobytes().decode("utf-32-le")
     mentions = _mentions(choice)
@@ -79,9 +84,10 @@ def run(settings: ExplainSettings) -> Explanation:
         *_describe_mentions(injector, choice, row_text, mentions, most),
         *_section("Names that didn't link", unlinked, most),
         *_section("Marks", marked, most),
+        *_section("Links between the two texts", [link["text"] for link in links], most),
         f"\n{len(choice.chosen.fact)} facts kept; {text_tokens} tokens of text, {all_tokens} with the facts.",
     ]
-    return Explanation(None, "\n".join(lines), facts, marks)
+    return Explanation(None, "\n".join(lines), facts, marks, links)
 
 
 def _injector_for(settings: ExplainSettings) -> BatchInjector:
@@ -91,7 +97,7 @@ def _injector_for(settings: ExplainSettings) -> BatchInjector:
     store = settings.store or defaults.store
     if not store:
         raise InputError(f"{settings.run} was trained without a graph.\nGive one with --store.")
-    injection = replace(defaults.injection, marks=True)
+    injection = replace(defaults.injection, marks=True, links=settings.second is not None)
     injection = replace(injection, **settings.given(InjectionSettings))
     return open_injector(store, settings.tokenizer or defaults.tokenizer, injection)
 

@@ -10,7 +10,7 @@ _DEFAULTS_OF_FORMAT_2 = {"max_length": 256, "facts_per_entity": 2, "select": "re
 def _injection_settings(settings: Fields) -> Fields:
     """Migrate the injection settings, which shards and runs both keep, and which were alike in formats 1 to 3."""
     settings["block_names"] = settings.pop("blocked_names")
-    return {"prefer_predicates": [], "marks": False} | settings
+    return {"prefer_predicates": [], "marks": False, "links": False} | settings
 
 
 def _shards_2_to_3(manifest: Fields) -> Fields:

@@ -130,7 +130,7 @@ class ShardsResult(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Result[None]):
-    """What `explain` found: a dict for each candidate fact, with its `score` and `outcome`, and one for each mark.
+    """What `explain` found: a dict for each candidate fact, with its `score` and `outcome`, each mark and each link.
 
     Example:
         for fact in cagbert.explain("周末想去泰山", store="store").facts:
@@ -139,7 +139,8 @@ class Explanation(Result[None]):
 
     facts: list[dict[str, Any]]
     marks: list[dict[str, Any]]
+    links: list[dict[str, Any]]
 
     def _tables(self) -> dict[str, Rows]:
         marks = [mark | {"kinds": ", ".join(mark["kinds"])} for mark in self.marks]
-        return {"Facts": self.facts, "Marks": marks}
+        return {"Facts": self.facts, "Marks": marks, "Links": self.links}

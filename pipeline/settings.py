@@ -304,15 +304,16 @@ class InjectionSettings(Settings, group="choosing facts"):
     exclude_predicates: CommaList = setting("Use no fact with these predicates.", default=())
     prefer_predicates: CommaList = setting("Choose the facts with these predicates before any other.", default=())
     marks: bool | None = setting(
-        "Mark every name in the text with its kinds, which the marks view needs.",
+        "Mark every name in the text with its kinds, which the marks view needs. --no-marks also drops a pair's links.",
         default=None,
-        by_default="on for NER",
+        by_default="on for NER; pairs get only their links",
         negatable=True,
     )
     words: FileLines = setting(
         "Add these words to the Chinese segmenter, one a line, in jieba's dictionary format.", default=()
     )
     block_names: FileLines = setting("Never link these names, one a line.", default=())
+    links: bool = False  # It has no flag: a job gives links to all pairs, unless it is told --no-marks.
 
     @property
     def is_ner(self) -> bool:
@@ -337,7 +338,7 @@ class InjectionSettings(Settings, group="choosing facts"):
     def choice_of_facts(self) -> "InjectionSettings":
         """A form that is equal for all settings that give a text the same facts."""
         task = "ner" if self.is_ner else None
-        return replace(self, task=task, max_facts=self.facts_per_row, marks=None)
+        return replace(self, task=task, max_facts=self.facts_per_row, marks=None, links=False)
 
 
 class DatasetSettings(Settings, group="reading files"):

@@ -28,11 +28,12 @@ REPORT = "report.html"
 GRAPH_NAMES = "graph-names.parquet"  # It lies only beside an unlabelled split with marks.
 SIDECAR_FILES = (TOKENIZER, REJECTED, REPORT, GRAPH_NAMES)
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.parquet")
+ROWS_WANTING = "rows_wanting_"  # With a length after it, this names a count of rows that have no room for a fact.
 _REDO = "Inject again to rewrite the folder."
 
 _COLUMNS = (
     *("id", "qid", "text_a", "text_b", "label"),
-    *("facts", "marks", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash"),
+    *("facts", "marks", "links", "input_ids", "token_type_ids", "text_length", "offsets", "text_hash"),
 )
 _TRIPLE = ("subject", "predicate", "object")
 _MENTION_PLACE = ("field", "start", "end")
@@ -51,12 +52,23 @@ MARK = pa.struct(
         pa.field("kinds", pa.list_(pa.string()), nullable=False),
     ]
 )
+# A link's other end is in the pair's other text. A name that is alone has none, and zeros stand for it.
+_OTHER_END = ("other_start", "other_end", "other_mention_start", "other_mention_end")
+LINK_NUMBERS = (*_MENTION_PLACE, *_MENTION_TOKENS, *_OTHER_END, "grade")
+_LINK_WORDS = ("relation", *_TRIPLE)
+LINK = pa.struct(
+    [
+        *(pa.field(name, pa.int32(), nullable=False) for name in LINK_NUMBERS),
+        *(pa.field(name, pa.string(), nullable=False) for name in _LINK_WORDS),
+    ]
+)
 
 # Parquet's paths of the columns that are stored as differences, and of those that are stored with a dictionary.
 _DELTA_ENCODED = [
     "input_ids.list.element",
     *(f"facts.list.element.{name}" for name in _MENTION_PLACE + FACT_SPANS),
     *(f"marks.list.element.{name}" for name in _MENTION_PLACE + _MENTION_TOKENS),
+    *(f"links.list.element.{name}" for name in LINK_NUMBERS),
     "offsets.list.element.start",
     "offsets.list.element.end",
     "label.list.element.start",
@@ -68,6 +80,7 @@ _DICTIONARY_ENCODED = [
     "label.list.element.type",
     "marks.list.element.kinds.list.element",
     *(f"facts.list.element.{name}" for name in _TRIPLE),
+    *(f"links.list.element.{name}" for name in _LINK_WORDS),
 ]
 
 

@@ -1,5 +1,6 @@
 """The injector: a batch of texts in, their tokens and facts out. Every command that adds facts calls this one."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -7,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg import marking, selecting
+from kg import marking, pairing, selecting
 from kg.fetching import Fetcher
 from kg.linking import MentionFinder, Mentions
 from kg.predicates import is_among
-from kg.ragged import Array, offsets_of
+from kg.ragged import Array, offsets_of, ranges
 from kg.records import Facts, parse_records
-from kg.relevance import Candidates, FactTerms, score_facts, terms_of_facts
+from kg.relevance import NEVER, Candidates, FactTerms, score_facts, terms_of_facts
 from kg.scripts import unspaced_characters
 from kg.store import Store
 from kg.text import Texts, decode, hash_slices, value_buffers
-from pipeline.injector.columns import facts_column, kinds_column, marks_column, offsets_column
+from pipeline.injector.columns import facts_column, kinds_column, links_column, marks_column, offsets_column
 from pipeline.injector.row_layout import FACT_FIELDS, FactTokens, assemble, truncate
 from pipeline.settings import InjectionSettings
-from pipeline.shards import list_column
+from pipeline.shards import ROWS_WANTING, list_column
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.wordpiece import Tokens
 
@@ -56,12 +57,14 @@ class Choice(NamedTuple):
     budget: selecting.Budget
     chosen: selecting.Chosen
     matches: Mentions
+    prepared: "_PreparedFacts"
 
 
 class _PreparedFacts(NamedTuple):
     """Some names' facts, with all that can be worked out about them before any row is read.
 
-    `names` are the store's numbers, and `cost` counts each fact's tokens. `terms` is None if facts aren't ranked.
+    `names` are the store's numbers, and `cost` counts each fact's tokens. `terms` is None if facts aren't ranked,
+    and `keys` if pairs get no links.
     """
 
     names: Array
@@ -69,6 +72,7 @@ class _PreparedFacts(NamedTuple):
     tokens: FactTokens
     cost: Array
     terms: FactTerms | None
+    keys: pairing.FactKeys | None
 
     def joined(self, other: "_PreparedFacts") -> "_PreparedFacts":
         facts = self.facts.joined(other.facts)
@@ -82,6 +86,7 @@ class _PreparedFacts(NamedTuple):
             tokens=self.tokens.joined(other.tokens),
             cost=np.append(self.cost, other.cost),
             terms=terms,
+            keys=self.keys.joined(other.keys) if self.keys and other.keys else None,
         )
 
     def size(self) -> int:
@@ -174,6 +179,7 @@ class BatchInjector:
                 self._ranks,
                 lambda facts: marking.enough_for_kinds(with_allowed_predicates(facts, settings), known_kinds),
             )
+        self._key_maker = pairing.KeyMaker(store) if store and settings.links else None
         self._fact_cache = _NameCache[_PreparedFacts]()
         self._kind_cache = _NameCache[_PreparedKinds]()
 
@@ -189,7 +195,7 @@ class BatchInjector:
         With `coded`, the words of facts and kinds are dictionary arrays.
         """
         choice = self.choose(text_a, text_b)
-        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen, _ = choice
+        texts, tokens, kept, mentions, _, facts, fact_tokens, _, budget, chosen, *_ = choice
         template = self.tokenizer.template
         fields = kept.shape[1]
         row_starts = texts.offsets[::fields].copy()
@@ -212,20 +218,24 @@ class BatchInjector:
             columns["offsets"] = offsets_column(texts, tokens)
         if self.store and self._kinds is not None:
             columns["marks"] = self._marks_column(choice, coded)
+        if self._key_maker and fields == 2:
+            columns["links"] = self._links_column(choice, coded)
 
         has_facts = np.diff(chosen.offsets) > 0
         truncated = kept_in_row < np.diff(tokens.offsets[::fields])
         mentions_in_row = np.diff(np.searchsorted(mentions.start, row_starts))
+        without_room = np.flatnonzero(chosen.crowded & ~has_facts)
         counts = {
             "mentions": len(mentions.name),
             "facts": len(chosen.fact),
             "rows_with_mentions": np.count_nonzero(mentions_in_row),
             "rows_with_facts": np.count_nonzero(has_facts),
             "rows_truncated": np.count_nonzero(truncated),
-            "rows_without_room": np.count_nonzero(chosen.crowded & ~has_facts),
+            "rows_without_room": len(without_room),
             "text_tokens": text_length.sum(),
             "tokens": size,
             "unknown_tokens": np.count_nonzero(ids == self.tokenizer.unknown_id),
+            **_lengths_wanted(choice, without_room, template.size(fields)),
         }
         return Injected(columns, {name: int(count) for name, count in counts.items()}, truncated)
 
@@ -250,17 +260,19 @@ class BatchInjector:
         if self.finder:
             mentions, matches = self.finder.search(texts, links=self._adds_facts, matches=self._kinds is not None)
         prepared, places = self._fact_cache.get(mentions.name, self._prepare_facts)
-        names, facts, fact_tokens, cost, terms = prepared
+        names, facts, fact_tokens, cost, terms, _ = prepared
         mentions = mentions._replace(name=places)
 
         once = self._ranks and not is_ner  # A tagger needs the facts at each mention.
         candidates = selecting.offer(row_starts, mentions, facts, once)
-        if terms:
+        if terms and self.settings.facts_per_row:
             score_facts(texts.folded(), row_starts, mentions, candidates, terms)
         budget = self._budget(kept.sum(axis=1), room, cost)
         spread = selecting.SPREAD if self._ranks else 0
         chosen = selecting.choose(row_starts, mentions, candidates, facts, budget, once, spread)
-        return Choice(texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen, matches)
+        return Choice(
+            texts, tokens, kept, mentions, names, facts, fact_tokens, candidates, budget, chosen, matches, prepared
+        )
 
     def sample_names(self) -> pa.Table:
         """Some of the graph's names, each with the `kinds` that its marks would have."""
@@ -285,6 +297,20 @@ class BatchInjector:
         between = len(self.tokenizer.template.between)
         return marks_column(choice.texts, choice.tokens, choice.kept, between, choice.matches, kinds)
 
+    def _links_column(self, choice: Choice, coded: bool) -> pa.Array:
+        names, facts, _, _, terms, keys = choice.prepared
+        assert keys
+        texts = choice.texts.folded()
+        mentions = _within_kept_tokens(choice)
+        # Each text is a row of its own here, so that a fact scores by what its own text asks, and not by the answer.
+        candidates = selecting.offer(texts.offsets, mentions, facts, once=False)
+        if terms:
+            score_facts(texts, texts.offsets, mentions, candidates, terms)
+        linked, links = pairing.find_links(texts, mentions._replace(name=names[mentions.name]), candidates, keys)
+        mentions = Mentions._make(part[linked] for part in mentions)
+        between = len(self.tokenizer.template.between)
+        return links_column(texts, choice.tokens, choice.kept, between, mentions, links, facts, coded)
+
     def _prepare_kinds(self, names: Array) -> _PreparedKinds:
         assert self._kind_fetcher
         facts = with_allowed_predicates(self._kind_fetcher.fetch(names), self.settings)
@@ -300,7 +326,8 @@ class BatchInjector:
             cells = cells.folded()
             terms = terms_of_facts(facts, cells, self.settings.prefer_predicates)
             facts = selecting.with_duplicates_alike(facts, cells)
-        return _PreparedFacts(names, facts, tokens, tokens.lengths(), terms)
+        keys = self._key_maker.keys_of(facts) if self._key_maker else None
+        return _PreparedFacts(names, facts, tokens, tokens.lengths(), terms, keys)
 
     def _tokenise_facts(self, facts: Facts, cells: Texts) -> FactTokens:
         """The tokens of `facts`, whose decoded `cells` are given. A fact with a Han part gets the Han full stop."""
@@ -342,6 +369,35 @@ def _shortlist(facts: Facts, settings: InjectionSettings) -> Facts:
     if settings.select == "first":
         return selecting.first_facts(facts, settings.facts_per_entity)
     return selecting.shortlist(facts)
+
+
+def _within_kept_tokens(choice: Choice) -> Mentions:
+    """The mentions that begin in what is kept of their texts. So a row's cost is bounded, however long its texts."""
+    tokens = choice.tokens
+    text = np.searchsorted(choice.texts.offsets, choice.mentions.start, side="right") - 1
+    first_token = np.searchsorted(tokens.ends, choice.mentions.start.astype(tokens.ends.dtype), side="right")
+    is_kept = first_token < tokens.offsets[text] + choice.kept.ravel()[text]
+    return Mentions._make(part[is_kept] for part in choice.mentions)
+
+
+def _lengths_wanted(choice: Choice, rows: Array, specials: int) -> Counter[str]:
+    """Counts of the `rows`, which have no room for a fact, by the --max-length that would hold their texts and one."""
+    if not len(rows):
+        return Counter()
+    fields = choice.kept.shape[1]
+    row_starts = choice.texts.offsets[::fields]
+    first_mention, end_mention = np.searchsorted(choice.mentions.start, [row_starts[rows], row_starts[rows + 1]])
+    mentions = ranges(first_mention, end_mention - first_mention)
+    first_facts, bounds, scores = choice.candidates
+    offered = bounds[mentions + 1] - bounds[mentions]
+    costs = choice.budget.cost[ranges(first_facts[mentions], offered)]
+    is_usable = scores[ranges(bounds[mentions], offered)] > NEVER
+    row_bounds = offsets_of(bounds[end_mention] - bounds[first_mention])
+    least_cost = np.minimum.reduceat(np.where(is_usable, costs, costs.max()), row_bounds[:-1])
+    wanted = np.diff(choice.tokens.offsets[::fields])[rows] + specials + least_cost
+    # Rounded up to 64, or for long rows to a power of two, so that the counts are few.
+    rounded = np.where(wanted <= 512, -(-wanted // 64) * 64, 2 ** np.ceil(np.log2(wanted)).astype(np.int64))
+    return Counter(f"{ROWS_WANTING}{length}" for length in np.sort(rounded).tolist())
 
 
 def _no_facts() -> Facts:

@@ -1,4 +1,4 @@
-"""The columns that describe a row's tokens: its facts, its marks, and each token's place in the text.
+"""The columns that describe a row's tokens: its facts, its marks, its links, and each token's place in the text.
 
 Words that are `coded` stay numbers into a dictionary, as Parquet stores them, and aren't copied for each row.
 """
@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kg import pairing
 from kg.kernels import kernel
 from kg.linking import Mentions
 from kg.ragged import Array, offsets_of
@@ -14,7 +15,7 @@ from kg.records import Facts
 from kg.selecting import Chosen
 from kg.text import Texts
 from pipeline.injector.row_layout import FACT_FIELDS
-from pipeline.shards import FACT, MARK, list_column, struct_column
+from pipeline.shards import FACT, LINK_NUMBERS, MARK, list_column, struct_column
 from pipeline.tokenizer.wordpiece import Tokens
 
 
@@ -46,6 +47,50 @@ def marks_column(
         kinds = kinds.take(marked)
     parts = dict(zip(MARK.names, [*places, kinds], strict=True))
     return list_column(offsets, struct_column(parts))
+
+
+def links_column(
+    texts: Texts, tokens: Tokens, kept: Array, between: int, mentions: Mentions, links: Array, facts: Facts, coded: bool
+) -> pa.Array:
+    """Each pair's links, from an array of them as `kg.pairing` makes it, and the mention of each.
+
+    `kept` and `between` are as for `marks_column`. An end that the row's tokens don't reach covers none.
+    """
+    text = np.searchsorted(texts.offsets, mentions.start, side="right") - 1
+    has_other_end = links[pairing.OTHER_END] > 0
+    own_end = _place_of(texts, tokens, kept, between, text, mentions.start, mentions.end)
+    other_end = _place_of(texts, tokens, kept, between, text ^ 1, links[pairing.OTHER_START], links[pairing.OTHER_END])
+    numbers = np.vstack([text % 2, own_end, other_end * has_other_end, links[pairing.GRADE]]).astype(np.int32)
+    parts = dict(zip(LINK_NUMBERS, map(pa.array, numbers), strict=True))
+
+    relations = pa.DictionaryArray.from_arrays(links[pairing.RELATION].astype(np.int32), pairing.RELATIONS)
+    words = {"relation": relations}
+    distinct = pc.dictionary_encode(pa.array(links[pairing.FACT]))
+    fact = distinct.dictionary.to_numpy()
+    for name, cells in zip(("subject", "predicate", "object"), _triples_or_blanks(facts, fact), strict=True):
+        words[name] = pc.dictionary_encode(cells).take(distinct.indices)
+    for name, column in words.items():
+        parts[name] = column if coded else column.dictionary_decode()
+    offsets = np.searchsorted(text, np.arange(0, len(texts.offsets), 2))
+    return list_column(offsets, struct_column(parts))
+
+
+def _place_of(texts: Texts, tokens: Tokens, kept: Array, between: int, text: Array, start: Array, end: Array) -> Array:
+    """For stretches of code points, each in its `text`: their starts and ends there, and their tokens' in the row."""
+    first = tokens.offsets[text]
+    last = first + kept.ravel()[text]
+    low = np.clip(np.searchsorted(tokens.ends, start.astype(tokens.ends.dtype), side="right"), first, last)
+    high = np.clip(np.searchsorted(tokens.starts, end.astype(tokens.starts.dtype)), low, last)
+    shift = 1 + (text % 2) * (kept[text // 2, 0] + between) - first
+    origin = texts.offsets[text]
+    return np.array([start - origin, end - origin, low + shift, high + shift])
+
+
+def _triples_or_blanks(facts: Facts, numbers: Array) -> list[pa.Array]:
+    """As `facts.triples`, but the number -1 gives three empty strings."""
+    has_fact = numbers >= 0
+    places = pa.array(np.cumsum(has_fact) - 1, mask=~has_fact)
+    return [cells.take(places).fill_null("") for cells in facts.triples(numbers[has_fact])]
 
 
 def offsets_column(texts: Texts, tokens: Tokens) -> pa.Array:

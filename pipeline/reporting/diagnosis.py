@@ -8,11 +8,12 @@ import pyarrow.compute as pc
 
 from pipeline.readers.datasets import misreadings
 from pipeline.settings import TASKS, UNLABELLED
-from pipeline.shards import Manifest
+from pipeline.shards import ROWS_WANTING, Manifest
 
 _ROWS_GUARDED = 200
 _NEAR_ZERO = 0.02  # A share of the rows, below which the graph can't help.
 _MANY = 0.1  # A share of the rows or of the tokens, above which a loss is worth a warning.
+_USUAL_ENCODER_TOKENS = 512
 _LEAST_ROWS_TO_LEAK = 20
 _LEAKING_ACCURACY = 0.9
 
@@ -53,10 +54,28 @@ def _lost_tokens(manifest: Manifest) -> Iterator[str]:
         yield f"{truncated:.0%} of the rows were cut at {limit}; consider raising it."
     without_room = manifest.total("rows_without_room") / rows
     if without_room > _MANY:
-        yield f"{without_room:.0%} of the rows have no room for a fact within {limit}."
+        yield f"{without_room:.0%} of the rows have no room for a fact within {limit}. {_room_advice(manifest)}"
     unknown = manifest.total("unknown_tokens") / manifest.total("tokens")
     if unknown > _MANY:
         yield f"{unknown:.0%} of the tokens are unknown to {manifest.tokenizer}; check --tokenizer."
+
+
+def _room_advice(manifest: Manifest) -> str:
+    """The least --max-length that makes room in nine of ten of the rows that lack it."""
+    rows_by_length = Counter[int]()
+    for split in manifest.splits.values():
+        for name, rows in split.counts.items():
+            if name.startswith(ROWS_WANTING):
+                rows_by_length[int(name.removeprefix(ROWS_WANTING))] += rows
+    left = rows_by_length.total()
+    for length in sorted(rows_by_length):
+        left -= rows_by_length[length]
+        if left <= _MANY * rows_by_length.total():
+            break
+    advice = f"--max-length {length} would make room in {1 - left / rows_by_length.total():.0%} of those"
+    if length > _USUAL_ENCODER_TOKENS:
+        return f"{advice}, but most encoders read at most {_USUAL_ENCODER_TOKENS} tokens."
+    return f"{advice}."
 
 
 def _unlabelled_rows(manifest: Manifest) -> Iterator[str]:

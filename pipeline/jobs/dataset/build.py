@@ -76,6 +76,8 @@ class _ShardsBuild(Build[Manifest]):
             settings = asdict(plan.job.injection.for_task(layout.task))
             if not self._graph:
                 settings["marks"] = False
+            elif layout.columns.texts == 2:
+                settings["links"] = plan.job.injection.marks is not False
             spec = self._write_spec(settings)
             sources = self._inject(spec)
             _scale_to_wall_time(self.new_receipts, stopwatch.working())
