@@ -9,12 +9,20 @@ from benchmarks import harness
 from benchmarks.harness import measure, module
 from pipeline.support import console
 
-CASES = {"bc5cdr": "en_mesh", "youku": "zh_media", "triage": "zh_departments"}
+CASES = {
+    "bc5cdr": "en_mesh",
+    "youku": "zh_media",
+    "triage": "zh_departments",
+    "lcqmc": "zh_thesaurus",
+    "sick": "en_thesaurus",
+    "insurance_qa": "zh_thesaurus",
+}
 _TIME = """import json, statistics, sys, time
 import pyarrow.parquet as pq
 import cagbert
 run, store, shards, count = sys.argv[1:]
-texts = pq.read_table(f"{shards}/train")["text_a"].to_pylist()
+rows = pq.read_table(f"{shards}/train", columns=["text_a", "text_b"]).to_pylist()
+texts = [row["text_a"] if row["text_b"] is None else (row["text_a"], row["text_b"]) for row in rows]
 texts = (texts * (1 + int(count) // len(texts)))[: int(count)]
 steps = cagbert.Predictor(run).predict, cagbert.Injector(store, shards).inject
 def rate(step):
@@ -29,7 +37,7 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--rows", type=int, default=20_000, help="the train split's texts are repeated to so many")
     given = parser.parse_args()
-    table = [["texts a second", "Predictor", "Injector", "ratio", "F1 or accuracy"]]
+    table = [["rows a second", "Predictor", "Injector", "ratio", "F1 or accuracy"]]
     for dataset, graph in CASES.items():
         with tempfile.TemporaryDirectory() as work:
             store, shards, run = (Path(work, name) for name in ("store", "shards", "run"))

@@ -158,7 +158,7 @@ def test_each_flags_help_is_a_sentence(step):
 def test_the_controls_are_not_offered_as_views(command, required, capsys):
     assert "shuffled" not in help_of(command, capsys) + getattr(cagbert, command).__doc__
     result = call(main, command, *required, "--shards", "shards", "--output", "run", "--knowledge", "apend")
-    refused(result, "must be one of: none, append, kbert, cag, marks.")
+    refused(result, "must be one of: none, overlap, append, kbert, cag, marks.")
     assert step_settings.TrainingSettings(knowledge="shuffled").as_control
 
 

@@ -16,12 +16,13 @@ from pipeline.support import cli, console
 from training.comparison import page, tables
 from training.comparison.summary import count_operations, main_scores, score_graph_alone, summarise
 from training.comparison.trials import ScoredRows, Trials, choose_views, is_candidate, run_trials
-from training.data.splits import labelled_rows
+from training.data.splits import Shards, labelled_rows
 from training.results import Comparison
 from training.runs import check_place
 from training.settings import CompareSettings, TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import default_positive, task_to_train
+from training.trainer.resolve import settings_for_pairs
 
 COMPARISON = "comparison.json"
 PAGE = "comparison.html"
@@ -29,6 +30,7 @@ _RUNS = "runs"
 # The settings that comparison.json records: the few that --quick reads, or else all but those that vary by trial.
 _QUICK_SETTINGS = {"max_train_rows", "max_eval_rows", "metric"}
 _SETTINGS_BY_TRIAL = {"knowledge", "seed", "votes", "no_unlabelled", "wrong_kinds", "graph_only", "best_answer"}
+_SETTINGS_BY_TRIAL |= {"links", "pair_votes"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def _plan(settings: CompareSettings) -> _Plan:
         if training.positive_label is None:
             training = replace(training, positive_label=default_positive(settings.shards, manifest))
         training = with_row_limits(training, manifest)
+        training = replace(training, **settings_for_pairs(training.given(), Shards(settings.shards)))
     views = choose_views(settings.views, manifest, settings.quick)
     seed_count = 1 if settings.quick else settings.seeds
     seeds = range(training.seed, training.seed + seed_count)

@@ -13,7 +13,6 @@ from pipeline.shards import TOKENIZER, read_manifest
 from pipeline.support import cli, console
 from training import runs
 from training.data.splits import read_sample
-from training.data.views import check_view
 from training.results import ExportResult
 from training.settings import ExportSettings
 
@@ -63,7 +62,9 @@ def _rows_to_check_on(shards: str | None, info: runs.RunInfo, count: int) -> tup
     )
     if not suits_run:
         raise InputError(f"{shards} differs from the run in its task, labels, tokenizer or --max-length.\n{advice}")
-    check_view(info.training.knowledge, manifest)
+    reason = info.why_unreadable(manifest)
+    if reason:
+        raise InputError(reason)
     split = next(split for split in ("dev", "test", "train", UNLABELLED) if split in manifest.splits)
     return split, read_sample(shards, manifest, split, count)
 

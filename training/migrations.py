@@ -30,6 +30,8 @@ _SETTINGS_ADDED_IN_FORMATS_3_AND_4 = {
     "unlabelled_tokens": 100_000,
     "wrong_kinds": False,
     "best_answer": False,
+    "links": False,
+    "pair_votes": False,
 }
 _FIELDS_ADDED_IN_FORMATS_3_AND_4: Fields = {
     "view_state": {},

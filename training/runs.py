@@ -16,13 +16,14 @@ from kg.errors import InputError
 from kg.ragged import Array
 from kg.versioned_json import read_versioned
 from pipeline.settings import SPLITS, TASKS, InjectionSettings
-from pipeline.shards import TOKENIZER
+from pipeline.shards import TOKENIZER, Manifest
 from pipeline.storage import folders, fs
 from pipeline.support import console
 from training import migrations
 from training.data.examples import Examples
 from training.data.splits import SplitRows
-from training.data.views import View
+from training.data.views import View, why_unfit
+from training.graph_model.matches import COLUMNS, FACTS, LINKS, OVERLAP
 from training.graph_model.rules import Rules
 from training.graph_model.votes import Votes
 from training.request import GraphRequest, RunRequest, same_shards
@@ -63,6 +64,8 @@ _SOURCES = ("shards", "teacher", "unlabelled")
 _WITHOUT_A_FLAG = {
     "best_answer": "--knowledge",
     "whole_words": "decoding",
+    "links": "--shards",
+    "pair_votes": "--votes",
     "encoder": "weights or config in the folder of --model",
 }
 _IF_DAMAGED = "Copy the run again, or train it again."
@@ -142,7 +145,21 @@ class RunInfo:
     @property
     def needs_graph(self) -> bool:
         """Whether it needs the graph to predict. Entries aside, a run that doesn't can do without its store."""
-        return self.training.view.needs_graph or self.graph_model is not None
+        return self.training.view.needs_graph or bool(self.votes and self.votes.model.source != OVERLAP)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The shards' columns that its view and its votes read, beside those that every run does."""
+        of_votes = COLUMNS[self.votes.model.source] if self.votes else ()
+        return tuple(dict.fromkeys(self.view.columns + of_votes))
+
+    @property
+    def reads_facts(self) -> bool:
+        return self.view.shows_facts or bool(self.votes and self.votes.model.source == FACTS)
+
+    @property
+    def reads_links(self) -> bool:
+        return LINKS in self.columns
 
     @cached_property
     def view(self) -> View:
@@ -171,12 +188,21 @@ class RunInfo:
         if self.votes and isinstance(self.votes.model, Rules):
             kinds += self.votes.model.kinds
         has_no_encoder = self.training.graph_only or bool(self.votes and self.votes.alone)
-        if has_no_encoder or self.view.kinds is not None:
+        if (has_no_encoder and not self.reads_links) or self.view.kinds is not None:
             return list(dict.fromkeys(kinds + self.common_kinds))
         if self.needs_graph and self.common_kinds:
             predicate, _, _ = self.common_kinds[0].partition(": ")
             kinds.append(predicate)
         return kinds
+
+    def why_unreadable(self, manifest: Manifest) -> str | None:
+        """Why it can't answer for these shards, if they lack the graph or a column that it needs."""
+        if not self.needs_graph:
+            return None
+        if self.reads_links:
+            return why_unfit("marks", manifest, has_links=True)
+        view = self.training.knowledge if self.view.needs_graph else "append"  # Its votes read facts.
+        return why_unfit(view, manifest, has_links=False)
 
     def fingerprint(self) -> str:
         """The fingerprint of the model, wherever its folder is."""

@@ -20,7 +20,7 @@ from pipeline.support.settings import (
     declared,
     setting,
 )
-from training.data.views import VIEWS, View
+from training.data.views import VIEWS, View, view_named
 
 SMALL_STUDENT = "small-albert"
 THIN_STUDENT = "thin"
@@ -93,7 +93,7 @@ class TrainingSettings(Settings, group=_OPTIMISING):
     knowledge: str = setting(
         "Show the graph to the model in this view.",
         default="append",
-        by_default="append; marks for NER; none if the graph is absent, or of no use to very few rows",
+        by_default="append; marks for NER and pairs; without a graph, none, or overlap for pairs",
         choices=VIEWS,
         unlisted=_CONTROLS,  # Only a comparison has a use for them, since such a run can't predict.
         group=_GRAPH,
@@ -148,7 +148,11 @@ class TrainingSettings(Settings, group=_OPTIMISING):
         "Train the head at this peak rate.", default=None, by_default="the recipe's", metavar="RATE", least=0
     )
     view_learning_rate: float = setting(
-        "Train the marks' vectors at this peak rate.", default=2e-4, metavar="RATE", least=0
+        "Train the marks' vectors at this peak rate.",
+        default=2e-4,
+        by_default="0.0002, or more for few pairs",
+        metavar="RATE",
+        least=0,
     )
     freeze_embeddings: bool = setting(
         "Leave the word embeddings untrained.", default=False, by_default="the recipe's", negatable=True
@@ -175,14 +179,16 @@ class TrainingSettings(Settings, group=_OPTIMISING):
     )
     # None means that the flag wasn't given, so that the recipe decides.
     votes: bool | None = setting(
-        "Add what the names' kinds alone say to the encoder's outputs.",
+        "Add what the names' kinds, or a pair's marks, say by themselves to the encoder's outputs.",
         default=None,
         by_default="the recipe's",
         negatable=True,
         group=_GRAPH,
     )
     graph_only: bool = setting(
-        "Use no encoder, and answer from the kinds of a text's names.", default=False, group=_GRAPH
+        "Use no encoder, and answer from the kinds of a text's names, or from a pair's marks.",
+        default=False,
+        group=_GRAPH,
     )
     kind_labels: str | None = setting(
         "Say which kinds stand for which labels, as disease=Disease. Then no labelled row is needed.",
@@ -194,15 +200,17 @@ class TrainingSettings(Settings, group=_OPTIMISING):
     unlabelled_tokens: int = setting(
         "Learn from about this many tokens of the unlabelled split.", default=100_000, least=1, group=_GRAPH
     )
-    # The last three have no flag.
+    # The rest have no flag.
     whole_words: bool = False  # Whether NER tags whole words, and not each token. Every new NER run does.
     best_answer: bool = False  # Whether the run may answer as the graph alone, or a mix, where that is better.
     wrong_kinds: bool = False  # Whether it is a comparison's control, whose unlabelled rows get each other's labels.
+    links: bool = False  # Whether its shards are pairs with links, which the marks view and the votes then read.
+    pair_votes: bool = False  # Whether it has pairs whose votes count their marks, and not their names' kinds.
 
     @property
     def view(self) -> View:
         """The view that `knowledge` names, not yet fitted to any rows."""
-        return VIEWS[self.knowledge]
+        return view_named(self.knowledge, self.links)
 
     @property
     def as_control(self) -> str | None:

@@ -77,7 +77,7 @@ class FullTrials:
 
     def _flags(self, view: str, seed: int) -> Given:
         given: Given = self.given | settings_of(view, self._manifest) | {"seed": seed}
-        if not takes_votes(given["knowledge"], self._manifest):
+        if view == NO_GRAPH or not takes_votes(given["knowledge"], self._manifest, self.settings.pair_votes):
             given.pop("votes", None)
         if view == SAME_STEPS:  # It has the same epochs too, and so as many chances to be chosen on dev.
             given["steps_per_epoch"] = self._same_steps[seed]

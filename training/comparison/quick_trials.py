@@ -1,4 +1,4 @@
-"""Trials that fit logistic regression to character n-grams: a hint in seconds, with no encoder.
+"""Trials that fit logistic regression to character n-grams, or to a pair's marks: a hint in seconds, with no encoder.
 
 An *item* is what gets an answer: a row, or in NER a token.
 """
@@ -24,8 +24,10 @@ from pipeline.shards import Manifest
 from pipeline.support import console
 from training.comparison.trials import ScoredRows, Trial
 from training.data.examples import Examples
+from training.data.pair_features import PairFeatures
 from training.data.splits import SplitRows, labelled_rows, open_split, read_whole, sample_indices
-from training.data.views import NO_GRAPH, VIEWS, WHOLE_ROW, donors
+from training.data.views import NO_GRAPH, VIEWS, WHOLE_ROW, Overlap, donors, view_named
+from training.graph_model.pair_votes import PENALTY, counted
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 from training.tasks.registry import task_to_train
@@ -70,6 +72,8 @@ class QuickTrials:
     ) -> None:
         task = task_to_train(shards, manifest, settings)
         self._task = task
+        self._are_pairs = manifest.texts == 2
+        self._has_links = settings.links
         chosen = sample_indices(labelled_rows(manifest, "train"), settings.max_train_rows, settings.seed)
         train = read_whole(shards, manifest, "train", chosen)
         self._splits = {"train": train, "test": test.rows}
@@ -90,10 +94,11 @@ class QuickTrials:
         started = time.perf_counter()
         vectors = self._vectors(view, seed)
         items = vectors["train"][self._learnt_items]
+        has_counts = self._are_pairs and view != NO_GRAPH
         models = {}
         for output in self._learnt_outputs:
             targets = self._targets[:, output].toarray().ravel()
-            models[output] = _fit(items, targets, seed)
+            models[output] = _fit(items, targets, seed, has_counts)
         metrics: dict[str, Any] = {"seconds": {"training": time.perf_counter() - started}}
 
         task = copy.copy(self._task)  # Each trial tunes its own thresholds.
@@ -112,14 +117,29 @@ class QuickTrials:
         """Each split's sparse matrix: the texts' features, and then those of what the view shows of the graph."""
         if view == NO_GRAPH:
             return self._text_vectors
-        if VIEWS[view].kinds is None:
+        named = view_named(view, self._has_links)
+        if isinstance(named, Overlap):
+            return self._counted_marks(named, seed)
+        if named.kinds is None:
             graph_vectors = _vectorise(self._features_of_facts(view, seed))
         else:
             graph_vectors = _vectorise(self._features_of_marks(view, seed))
+        text_vectors = self._counted_marks(Overlap(), seed) if self._are_pairs else self._text_vectors
         return {
             split: scipy.sparse.hstack([texts, _WEIGHT_OF_FACTS * graph_vectors[split]], "csr")
-            for split, texts in self._text_vectors.items()
+            for split, texts in text_vectors.items()
         }
+
+    def _counted_marks(self, view: Overlap, seed: int) -> dict[str, Any]:
+        """What a pair's votes are made from, with the links that the view shows."""
+        train = self._splits["train"]
+        features = PairFeatures(**view.fit(SplitRows([train]), np.arange(len(train))))
+        vectors = {}
+        for split, rows in self._splits.items():
+            whole = SplitRows([rows])
+            _, other = view.examples(whole, np.arange(len(rows)), seed, training=False)
+            vectors[split] = scipy.sparse.csr_matrix(counted(features, rows, view.links_shown(rows, other, whole)))
+        return vectors
 
     def _features_of_facts(self, view: str, seed: int) -> dict[str, _Features]:
         describe_facts = _token_fact_features if self._task.is_ner else _row_fact_features
@@ -203,7 +223,6 @@ def _row_text_features(rows: pa.RecordBatch) -> Iterator[list[str]]:
         features = _grams(text_a)
         if text_b:
             features += [f"b {gram}" for gram in _grams(text_b)]
-            features.append(f"a in b {_overlap_grade(text_a, text_b)}")
         yield features
 
 
@@ -239,7 +258,7 @@ def _token_fact_features(rows: pa.RecordBatch, facts: list[list[_Fact]]) -> Iter
         yield from by_token
 
 
-def _fit(vectors: Any, targets: Array, seed: int) -> Any:
+def _fit(vectors: Any, targets: Array, seed: int, has_counts: bool) -> Any:
     """The model for one output. Where all its targets are the same, that is only a constant logit."""
     if targets.dtype != bool:
         return Ridge().fit(vectors, targets)
@@ -248,6 +267,8 @@ def _fit(vectors: Any, targets: Array, seed: int) -> Any:
     if targets.all():
         return _CERTAIN
     with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+        if has_counts:  # A pair's counts are dense and few, and are fitted as its votes are.
+            return LogisticRegression(C=2 / PENALTY).fit(vectors, targets)
         return LogisticRegression(C=10, solver="liblinear", dual=True, random_state=seed).fit(vectors, targets)
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +15,15 @@ from pipeline.shards import Manifest
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparison.trials import ScoredRows, Tallies, Trial, Trials, control_of, is_candidate, methods
 from training.data.splits import Shards, read_tables
-from training.data.views import NO_GRAPH
+from training.data.views import NO_GRAPH, OVERLAP
 from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.settings import TrainingSettings
 from training.tasks.metrics import COUNTS
 
 FORMAT_VERSION = 1
 _QUICK_HINT = (
-    "This is only a hint, from logistic regression on character n-grams. An encoder already knows much that such a "
-    "model lacks, so it may gain less from the facts, or more. Run without --quick to find out."
+    "This is only a hint, from logistic regression on character n-grams, or on a pair's marks. An encoder already "
+    "knows much that such a model lacks, so it may gain less from the facts, or more. Run without --quick to find out."
 )
 _OPERATIONS_NOTE = (
     "The paper's formula, not a measurement: our kbert view never stores a matrix. N is a row's text tokens, M its "
@@ -56,7 +57,18 @@ def summarise(trials: Trials, tallies: Tallies, test: ScoredRows, seeds: range, 
         "best_on_dev": best_on_dev,
         "run_to_use": run_to_use,
         "views": views,
+        "between": _between(trials, tallies),
     }
+
+
+def _between(trials: Trials, tallies: Tallies) -> list[dict[str, Any]]:
+    """The difference between each two views that a user might choose, but for `none`, which each entry has."""
+    candidates = [view for view in methods() if view in trials and is_candidate(view) and view != NO_GRAPH]
+    span = trials[NO_GRAPH][0].task.span
+    return [
+        {"view": view, "other": other, **_as_json(_difference(view, other, tallies, span))}
+        for other, view in combinations(candidates, 2)
+    ]
 
 
 def _view_entry(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, enough_seeds: bool) -> dict[str, Any]:
@@ -74,7 +86,16 @@ def _view_entry(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, e
         over_control = minus_control.as_gain(task.sign)
         gains.append(over_control)
 
-    verdict = judge(view, over_none, over_control, enough_seeds)
+    # The graph gets no credit for what marking a pair's shared tokens gains without it.
+    over_overlap = None
+    overlap_entry = None
+    if control is not None and OVERLAP in trials:
+        minus_overlap = _difference(view, OVERLAP, tallies, task.span)
+        overlap_entry = _as_json(minus_overlap)
+        over_overlap = minus_overlap.as_gain(task.sign)
+        gains.append(over_overlap)
+
+    verdict = judge(view, over_none, over_control, enough_seeds, over_overlap)
     is_winning_control = control is None and over_none.low > 0  # More seeds would give it no other verdict.
     is_open = verdict.verdict == "unclear" and view != NO_GRAPH and not is_winning_control
     needs = to_settle(gains, len(test.rows)) if is_open else None
@@ -85,6 +106,7 @@ def _view_entry(view: str, trials: Trials, tallies: Tallies, test: ScoredRows, e
         "scores": {split: _scores(by_seed, split) for split in ("dev", "test") if split in by_seed[0]},
         **_as_json(minus_none),
         "control": control_entry,
+        "overlap": overlap_entry,
         **verdict._asdict(),
         "to_settle": needs,
         "subsets": {name: _subset_entry(view, trials, tallies, cases, test) for name, cases in test.subsets.items()},
@@ -127,8 +149,17 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judge(view: str, over_none: Difference, over_control: Difference | None, enough_seeds: bool) -> Verdict:
-    """The verdict on a view, from its gains. `over_control` is needed only if it has a control and beats `none`."""
+def judge(
+    view: str,
+    over_none: Difference,
+    over_control: Difference | None,
+    enough_seeds: bool,
+    over_overlap: Difference | None = None,
+) -> Verdict:
+    """The verdict on a view, from its gains.
+
+    `over_control` is needed only if it has a control and beats `none`, and `over_overlap` only then, for pairs.
+    """
     if view == NO_GRAPH:
         return Verdict("unclear", "the baseline")
     if not enough_seeds:
@@ -137,11 +168,16 @@ def judge(view: str, over_none: Difference, over_control: Difference | None, eno
         return Verdict("hurts", "worse than none")
     if over_none.low <= 0:
         return Verdict("unclear", "within the noise of none")
+    if view == OVERLAP:
+        return Verdict("helps", "beats none, and uses no graph")
     control = control_of(view)
     if not control:
         return Verdict("unclear", "beats none, but as a control, without the right facts")
+    if over_overlap and over_overlap.low <= 0:
+        return Verdict("unclear", "beats none, but not overlap, which uses no graph")
     if over_control and over_control.low > 0:
-        return Verdict("helps", f"beats none and {control}")
+        beaten = "none, overlap" if over_overlap else "none"
+        return Verdict("helps", f"beats {beaten} and {control}")
     return Verdict("unclear", f"beats none, but not {methods()[control].as_control}")
 
 
@@ -202,7 +238,8 @@ def score_graph_alone(folder: str, settings: TrainingSettings, seeds: range) -> 
     by_seed = []
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
         for seed in seeds:
-            seeded = replace(settings, seed=seed, knowledge="append", whole_words=True)
+            view = "append" if shards.manifest.graph else OVERLAP
+            seeded = replace(settings, seed=seed, knowledge=view, whole_words=True)
             by_seed.append(GraphAlone(shards, seeded, Path(cache)).scores())
     return {"scores": {split: _scores(by_seed, split) for split in by_seed[0]}}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.support import console
-from training.data.views import NO_GRAPH
+from training.data.views import NO_GRAPH, OVERLAP
 
 Table = list[list[str]]
 _SUBSETS = {"with_facts": "with facts", "without_facts": "without facts", "not_in_train": "not in train"}
@@ -48,9 +48,10 @@ def verdict(view: dict[str, Any], name: str, quick: bool) -> str:
 
 def reason(view: dict[str, Any], comparison: dict[str, Any]) -> str:
     """The reason for a view's verdict and, if that is still open, what would settle it."""
+    found = view["reason"] + _whose_gain(view, comparison)
     needs = view["to_settle"]
     if not needs:
-        return view["reason"]
+        return found
     if is_in_per_cent(comparison["main_metric"]):
         findable = f"{100 * needs['findable']:.1f} points"
         gain = f"{100 * needs['gain']:.1f}"
@@ -59,7 +60,20 @@ def reason(view: dict[str, Any], comparison: dict[str, Any]) -> str:
         gain = f"{needs['gain']:.2g}"
     subject = "The test rows" if len(comparison["seeds"]) == 1 else "This comparison"
     effort = _effort_to_settle(needs, comparison)
-    return f"{view['reason']}. {subject} could have shown a gain of {findable}; to settle one of {gain} {effort}."
+    return f"{found}. {subject} could have shown a gain of {findable}; to settle one of {gain} {effort}."
+
+
+def _whose_gain(view: dict[str, Any], comparison: dict[str, Any]) -> str:
+    """For a view of pairs that has votes or marks of their overlap: how much of its difference is the graph's."""
+    if not view["overlap"]:
+        return ""
+    metric = comparison["main_metric"]
+    in_all = _number(view["difference"], metric, "+")
+    of_overlap = _number(comparison["views"][OVERLAP]["difference"], metric, "+")
+    of_graph = difference(view["overlap"], metric)
+    return (
+        f". Of its {in_all} over none, overlap gives {of_overlap} with no graph, which leaves {of_graph} to the graph"
+    )
 
 
 def _effort_to_settle(needs: dict[str, Any], comparison: dict[str, Any]) -> str:
@@ -109,7 +123,10 @@ def worse_than_graph(comparison: dict[str, Any]) -> str | None:
         return None
     metric = comparison["main_metric"]
     graph_alone = _mean(comparison["graph_only"], "test", metric)
-    worse = [name for name, view in comparison["views"].items() if _mean(view, "test", metric) < graph_alone]
+    sign = -1 if metric == "rmse" else 1
+    worse = [
+        name for name, view in comparison["views"].items() if sign * (_mean(view, "test", metric) - graph_alone) < 0
+    ]
     if not worse:
         return None
     return f"The graph alone does better on test than {', '.join(worse)}. It needs no encoder: --graph-only."
@@ -136,6 +153,13 @@ def scores(comparison: dict[str, Any]) -> Table:
     if comparison["graph_only"]:
         table.append(["graph_only", *split_scores(comparison["graph_only"]), "", "", ""])
     return table
+
+
+def between(comparison: dict[str, Any]) -> Table:
+    """The difference between each two views that aren't controls."""
+    metric = comparison["main_metric"]
+    rows = [[f"{entry['view']} minus {entry['other']}", difference(entry, metric)] for entry in comparison["between"]]
+    return [["views", f"test {metric}"], *rows]
 
 
 def curve(comparison: dict[str, Any]) -> Table:
@@ -234,6 +258,8 @@ def for_terminal(comparison: dict[str, Any], page: str) -> str:
         findings.append(next_step)
 
     paragraphs = [method(comparison), console.table(scores(comparison)), "\n".join(findings)]
+    if comparison["between"]:
+        paragraphs.append(console.table(between(comparison)))
     if comparison["curve"]:
         paragraphs.append(console.table(curve(comparison)))
     paragraphs.append(console.table(subsets(comparison)))

@@ -13,13 +13,13 @@ from pipeline.settings import UNLABELLED
 from pipeline.shards import Manifest
 from training.comparison.intervals import Difference, paired_difference
 from training.data.splits import open_split, read_whole
-from training.data.views import NO_GRAPH, SAME_STEPS, VIEWS, why_unfit
+from training.data.views import NO_GRAPH, OVERLAP, SAME_STEPS, VIEWS, why_unfit
 from training.tasks.classification import Task
 from training.tasks.metrics import Tally
 
 _SHUFFLED_UNLABELLED = "shuffled_unlabelled"
 _READ_UNLABELLED = (UNLABELLED, _SHUFFLED_UNLABELLED)
-_QUICK_VIEWS = (NO_GRAPH, "append", "marks", "shuffled", "shuffled_marks")
+_QUICK_VIEWS = (NO_GRAPH, OVERLAP, "append", "marks", "shuffled", "shuffled_marks")
 
 
 class Method(NamedTuple):
@@ -48,7 +48,7 @@ def control_of(view: str) -> str | None:
 
 def is_candidate(view: str) -> bool:
     """Whether a user might choose the view. That is so for all but the controls."""
-    return view == NO_GRAPH or control_of(view) is not None
+    return view in (NO_GRAPH, OVERLAP) or control_of(view) is not None
 
 
 def settings_of(view: str, manifest: Manifest) -> dict[str, Any]:
@@ -77,6 +77,8 @@ def choose_views(named: Sequence[str], manifest: Manifest, quick: bool) -> list[
         raise InputError(f"--views has {SAME_STEPS}, which takes its number of steps from cag.\nAdd cag.")
     if quick:  # It has one seed, for which `run_trials` adds no control.
         views |= controls
+        if controls and manifest.texts == 2:
+            views.add(OVERLAP)
     return [view for view in known if view in views or view == NO_GRAPH]
 
 
@@ -113,6 +115,7 @@ class ScoredRows:
         test = open_split(shards, manifest, "test", cache, task.columns)
         train = open_split(shards, manifest, "train", cache, task.columns)
         self.rows = read_whole(shards, manifest, "test", task.sample(test, most))
+        self.are_pairs = manifest.texts == 2
         self.case = task.cases(self.rows)
 
         test_hashes = self.rows["text_hash"]
@@ -151,7 +154,8 @@ class ScoredRows:
 def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial], test: ScoredRows) -> Trials:
     """Train every view with every seed.
 
-    A control that wasn't asked for is trained only if its view beats `none`, since otherwise it decides nothing.
+    A control that wasn't asked for is trained only if its view beats `none`, since otherwise it decides nothing. So
+    is `overlap`, which a view of pairs must beat too.
     """
     trials: Trials = {view: [] for view in views}
     for seed in seeds:
@@ -161,6 +165,9 @@ def run_trials(views: list[str], seeds: range, train: Callable[[str, int], Trial
         return trials
     for view in views:
         control = control_of(view)
-        if control and control not in trials and test.gain(trials[view], trials[NO_GRAPH]).low > 0:
-            trials[control] = [train(control, seed) for seed in seeds]
+        if not control or test.gain(trials[view], trials[NO_GRAPH]).low <= 0:
+            continue
+        for rival in (OVERLAP, control) if test.are_pairs else (control,):
+            if rival not in trials:
+                trials[rival] = [train(rival, seed) for seed in seeds]
     return trials

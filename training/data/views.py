@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from kg.errors import InputError
 from kg.ragged import Array, offsets_of, positions_within, ranges
 from pipeline.shards import FACT_SPANS, Manifest
+from training.data.pair_features import PairFeatures, tokens_of
 from training.data.splits import SplitRows, sample_indices
 
 NO_GRAPH = "none"
+OVERLAP = "overlap"
 SAME_STEPS = "none_same_steps"  # The control of `cag`: no graph, but as many steps of training.
 WHOLE_ROW = -1  # An example's `other`, if it is the row as it stands, with nothing borrowed or generated.
 
@@ -300,17 +302,13 @@ class Marks(View):
         is_kept = rank < self._most
         lines = np.zeros((lengths.sum(), self._most), np.int64)
         lines[token[is_kept], rank[is_kept]] = line[is_kept]
-
-        by_row = zip(unpack(batch), np.split(lines, np.cumsum(lengths)[:-1]), strict=True)
-        return [row.text()._replace(values={"marks": row_lines}) for row, row_lines in by_row]
+        return _with_marks(batch, lines)
 
     def tables(self, width: int) -> dict[str, tuple[int, ...]]:
         return {"marks": (len(self._features) + 1, width)}
 
     def embed(self, words: Any, tables: Any, inputs: dict[str, Any]) -> Any:
-        from torch.nn.functional import embedding
-
-        return words + embedding(inputs["marks"], tables["marks"], padding_idx=0).sum(dim=2)
+        return _add_marks(words, tables, inputs)
 
     def _marks_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
         return batch["marks"]
@@ -373,14 +371,86 @@ class ShuffledMarks(Marks):
         return chosen, donors(rows.column("text_hash").to_numpy(), chosen, seed)
 
     def _marks_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
-        borrowed = rows.take(np.maximum(other, 0))["marks"]
-        null_without_donor = pa.array(np.arange(len(borrowed)), mask=other == WHOLE_ROW)
-        return borrowed.take(null_without_donor)
+        return _borrowed(rows, other, "marks")
+
+
+class Overlap(View):
+    """The marks of a pair that need no graph: each of a token's `PairFeatures` adds a learnt vector to it."""
+
+    def __init__(self, common: Sequence[Sequence[int]] = (), predicates: Sequence[str] | None = None) -> None:
+        self._features = PairFeatures(common, predicates)
+
+    def fit(self, rows: SplitRows, chosen: Array) -> dict[str, Any]:
+        texts = rows.take(sample_indices(len(rows), _ROWS_COUNTED, 0))
+        links = None
+        if self.needs_graph:
+            links = rows.take(chosen[sample_indices(len(chosen), _ROWS_COUNTED, 0)])["links"]
+        return PairFeatures.fit(texts, links).state()
+
+    def inputs(self, batch: pa.RecordBatch, other: Array, rows: SplitRows, max_length: int) -> list[ModelInput]:
+        lines = self._features.of_tokens(tokens_of(batch), self.links_shown(batch, other, rows))
+        return _with_marks(batch, lines)
+
+    def tables(self, width: int) -> dict[str, tuple[int, ...]]:
+        return {"marks": (self._features.count + 1, width)}
+
+    def embed(self, words: Any, tables: Any, inputs: dict[str, Any]) -> Any:
+        return _add_marks(words, tables, inputs)
+
+    def links_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array | None:
+        return None
+
+
+class PairMarks(Overlap):
+    """What `marks` is for pairs: their overlap, and how the graph joins the names of their two texts."""
+
+    needs_graph = True
+    columns = ("links",)
+    control: str | None = "shuffled_marks"
+
+    def __init__(self, common: Sequence[Sequence[int]] = (), predicates: Sequence[str] = ()) -> None:
+        super().__init__(common, predicates)
+
+    def links_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
+        return batch["links"]
+
+
+class ShuffledPairMarks(PairMarks):
+    """The control of `PairMarks`: the row's own overlap, and a donor's links."""
+
+    control = None
+    as_control = "other rows' marks"
+
+    def examples(self, rows: SplitRows, chosen: Array, seed: int, training: bool) -> tuple[Array, Array]:
+        return chosen, donors(rows.column("text_hash").to_numpy(), chosen, seed)
+
+    def links_shown(self, batch: pa.RecordBatch, other: Array, rows: SplitRows) -> pa.Array:
+        return _borrowed(rows, other, "links")
+
+
+def _with_marks(batch: pa.RecordBatch, lines: Array) -> list[ModelInput]:
+    """The rows' texts, with these `lines` of the table of marks for all their tokens."""
+    row_ends = np.cumsum(batch["text_length"].to_numpy())
+    by_row = zip(unpack(batch), np.split(lines, row_ends[:-1]), strict=True)
+    return [row.text()._replace(values={"marks": row_lines}) for row, row_lines in by_row]
+
+
+def _add_marks(words: Any, tables: Any, inputs: dict[str, Any]) -> Any:
+    from torch.nn.functional import embedding
+
+    return words + embedding(inputs["marks"], tables["marks"], padding_idx=0).sum(dim=2)
+
+
+def _borrowed(rows: SplitRows, row_donors: Array, column: str) -> pa.Array:
+    """The donors' lists in a column, and null for a row that has no donor."""
+    borrowed = rows.take(np.maximum(row_donors, 0))[column]
+    return borrowed.take(pa.array(np.arange(len(borrowed)), mask=row_donors == WHOLE_ROW))
 
 
 # A comparison shows the views in this order.
 VIEWS: dict[str, View] = {
     NO_GRAPH: View(),
+    OVERLAP: Overlap(),
     "append": Append(),
     "kbert": KBert(),
     "cag": Cag(),
@@ -388,24 +458,38 @@ VIEWS: dict[str, View] = {
     "shuffled": Shuffled(),
     "shuffled_marks": ShuffledMarks(),
 }
+_WITH_LINKS: dict[str, View] = {"marks": PairMarks(), "shuffled_marks": ShuffledPairMarks()}
 
 
-def why_unfit(name: str, manifest: Manifest) -> str | None:
-    """Why the view can't be used on these shards, if it can't."""
+def view_named(name: str, has_links: bool) -> View:
+    """The view that `name` stands for, on shards that have links between a pair's texts or on others."""
+    if has_links and name in _WITH_LINKS:
+        return _WITH_LINKS[name]
+    return VIEWS[name]
+
+
+def why_unfit(name: str, manifest: Manifest, has_links: bool | None = None) -> str | None:
+    """Why the view can't be used on these shards, if it can't. A finished run says whether its own had links."""
+    if name == OVERLAP:
+        if manifest.texts == 2:
+            return None
+        return f"The {name} view marks what two texts share, and these shards have one text a row.\nUse another view."
     if not manifest.graph and name != NO_GRAPH:
+        usable = f"{OVERLAP} or {NO_GRAPH}" if manifest.texts == 2 else NO_GRAPH
         return (
             f"The {name} view needs a graph, and these shards were made with none.\n"
-            f"Inject again with --kg, or use the {NO_GRAPH} view."
+            f"Inject again with --kg, or use the {usable} view."
         )
-    view = VIEWS[name]
+    view = view_named(name, manifest.settings["links"] if has_links is None else has_links)
     if manifest.is_ner and view.why_no_ner:
         return f"--knowledge {name} can't be used for NER: {view.why_no_ner}.\nUse marks, append or kbert."
-    if "marks" in view.columns and not manifest.settings["marks"]:
-        return f"The {name} view reads marks, and these shards have none.\nInject again with --marks."
+    for column in ("marks", "links"):
+        if column in view.columns and not manifest.settings[column]:
+            return f"The {name} view reads {column}, and these shards have none.\nInject again with --marks."
     return None
 
 
-def check_view(name: str, manifest: Manifest) -> None:
-    reason = why_unfit(name, manifest)
+def check_view(name: str, manifest: Manifest, has_links: bool | None = None) -> None:
+    reason = why_unfit(name, manifest, has_links)
     if reason:
         raise InputError(reason)

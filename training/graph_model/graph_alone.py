@@ -4,14 +4,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.shards import Manifest
 from pipeline.support import console
-from training.data.splits import Shards, labelled_rows, read_sample, read_whole, sample_indices
+from training.data.pair_features import PairFeatures
+from training.data.splits import Shards, SplitRows, labelled_rows, read_sample, read_whole, sample_indices
 from training.graph_model.matches import FACTS, MARKS, longest_in
+from training.graph_model.pair_votes import PairVotes
 from training.graph_model.rules import Rules
 from training.graph_model.shares import LabelShares
 from training.settings import TrainingSettings
@@ -19,9 +22,10 @@ from training.tasks import kind_labels
 from training.tasks.classification import Task
 from training.tasks.registry import scored_rows, task_of
 
-GraphModel = Rules | LabelShares
+GraphModel = Rules | LabelShares | PairVotes
 
-_TASKS = ("ner", "single", "pair", "multilabel")  # A kind can't rank answers, or give a score.
+_TASKS_OF_PAIRS = ("pair", "ranking", "regression")
+_TASKS_OF_KINDS = ("ner", "single", "pair", "multilabel")  # A kind can't rank answers, or give a score.
 _MOST_TRAIN_ROWS = 20_000
 _ROWS_THAT_SHOW_KINDS = 5_000
 # A common kind has this share of the matches in so many rows, and so many different names.
@@ -30,13 +34,29 @@ _ROWS_FOR_COMMON_KINDS = 2_000
 _LEAST_NAMES_OF_A_KIND = 3
 
 
-def why_impossible(manifest: Manifest) -> str | None:
-    """Why the graph alone can't answer for these shards, if it can't."""
+def can_count_marks(manifest: Manifest) -> bool:
+    """Whether these are labelled pairs, whose marks can answer with no encoder, and even with no graph."""
+    return manifest.texts == 2 and manifest.task in _TASKS_OF_PAIRS and bool(labelled_rows(manifest, "train"))
+
+
+def why_no_kinds(manifest: Manifest) -> str | None:
+    """Why the kinds of names can't answer for these shards, if they can't."""
     if not manifest.graph:
         return "these shards were made with no graph.\nInject again with --kg."
-    if manifest.task not in _TASKS:
-        return f"a name's kind can't settle the task {manifest.task}.\nIt is for: {', '.join(_TASKS)}."
+    if manifest.task not in _TASKS_OF_KINDS:
+        return f"a name's kind can't settle the task {manifest.task}.\nIt is for: {', '.join(_TASKS_OF_KINDS)}."
     return None
+
+
+def why_impossible(manifest: Manifest) -> str | None:
+    """Why nothing can answer for these shards without an encoder, if that is so."""
+    return None if can_count_marks(manifest) else why_no_kinds(manifest)
+
+
+def check_kind_labels(settings: TrainingSettings, manifest: Manifest) -> None:
+    reason = why_no_kinds(manifest)
+    if reason and settings.kind_labels:
+        raise InputError(f"--kind-labels can't be used: {reason}")
 
 
 class GraphAlone:
@@ -53,11 +73,19 @@ class GraphAlone:
         self.has_labels = bool(labelled_rows(manifest, "train"))
         reads_marks = MARKS in settings.view.columns or manifest.is_ner
         self.source = MARKS if reads_marks and manifest.settings["marks"] else FACTS
+        # A view with no graph, or with the wrong one, must not get the right one through its votes.
+        has_graph = settings.view.needs_graph and not settings.view.as_control
+        self._reads_links = settings.links and has_graph
+        self._counts_marks = can_count_marks(manifest) and not settings.kind_labels
+        self._counts_marks &= settings.pair_votes or not has_graph or bool(why_no_kinds(manifest))
 
     @cached_property
     def task(self) -> Task:
         """A task of its own, since its thresholds aren't the encoder's."""
-        return task_of(self.shards.manifest, self.settings)
+        task = task_of(self.shards.manifest, self.settings)
+        if self._counts_marks:
+            task.fit(SplitRows([self.train]), np.arange(len(self.train)))
+        return task
 
     @cached_property
     def train(self) -> pa.RecordBatch:
@@ -74,12 +102,17 @@ class GraphAlone:
         rows_of = {}
         for split in ("dev", "test"):
             if labelled_rows(shards.manifest, split):
-                chosen = scored_rows(self.task, shards.rows(split, self._cache, ()), split, self.settings)
+                rows = shards.rows(split, self._cache, self.task.columns)
+                chosen = scored_rows(self.task, rows, split, self.settings)
                 rows_of[split] = read_whole(shards.folder, shards.manifest, split, chosen)
         return rows_of
 
     @cached_property
     def model(self) -> GraphModel:
+        if self._counts_marks:
+            texts = read_sample(self.shards.folder, self.shards.manifest, "train", _MOST_TRAIN_ROWS)
+            features = PairFeatures.fit(texts, self.train["links"] if self._reads_links else None)
+            return PairVotes.fit(self.task, features, self.train)
         if self.task.is_ner and self.kind_labels:
             return Rules.given(self.task.labels, self.source, self.kind_labels)
         if self.task.is_ner:
@@ -124,7 +157,7 @@ class GraphAlone:
 
         A store that has lost one would give poor answers with no sign of why, so a run keeps them, and checks.
         """
-        if not (self.has_labels and self.shards.manifest.graph):
+        if not (self.has_labels and self.shards.manifest.graph) or (self._counts_marks and not self._reads_links):
             return []
         rows = self.train[:: 1 + len(self.train) // _ROWS_FOR_COMMON_KINDS]
         matches = longest_in(rows, self.source)

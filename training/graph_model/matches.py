@@ -10,12 +10,16 @@ import pyarrow.compute as pc
 
 from kg.ragged import Array
 
-# The two sources of matches, and the columns of a shard that each reads.
+# What a model with no encoder may answer from, and the columns of a shard that each needs. The first two give matches.
 MARKS = "marks"
 FACTS = "facts"
+LINKS = "links"
+OVERLAP = "overlap"
 _PLACE = ("field", "start", "end", "mention_start", "mention_end")
 COLUMNS = {
     MARKS: (MARKS,),
+    LINKS: (LINKS,),
+    OVERLAP: (),
     FACTS: tuple(f"facts.list.element.{name}" for name in (*_PLACE, "predicate", "object")),
 }
 

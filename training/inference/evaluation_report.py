@@ -129,10 +129,12 @@ def _label_cell(label: Any, text: str) -> str | float:
 
 
 def _marks_as_facts(rows: pa.RecordBatch, index: int) -> list[dict[str, Any]]:
-    """A row's marks in the shape of facts, since a view of marks is shown those.
+    """A row's marks or links in the shape of facts, since a view of marks is shown those.
 
     A kind that is only a predicate is left out where another kind of that mark has the predicate with an object.
     """
+    if "links" in rows.schema.names:
+        return [link for link in rows["links"][index].as_py() if link["relation"] in ("subject", "sibling")]
     if "marks" not in rows.schema.names:
         return []
     texts = [rows[name][index].as_py() for name in ("text_a", "text_b")]

@@ -24,6 +24,7 @@ from kg.ragged import Array, offsets_of
 from kg.store import Store
 from pipeline.api import text_columns
 from pipeline.injector.batch import BatchInjector
+from pipeline.reporting.links import links_shown
 from pipeline.shards import TOKENIZER, to_table
 from pipeline.storage import folders, fs, store_folder
 from pipeline.support import console
@@ -187,6 +188,8 @@ class LoadedRun:
         for name, fields in _SHOWN_FIELDS.items():
             if name in rows.schema.names:
                 columns[name] = _as_dicts(rows[name], fields)
+        if "links" in rows.schema.names:
+            columns["links"] = links_shown(rows)
         columns["truncated"] = truncated.tolist()
         predictions = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
@@ -270,7 +273,9 @@ class LoadedRun:
             if self._for_server:
                 linker.prepare()
         injected_store = store if info.needs_graph else None
-        injection = replace(info.injection, marks=False)
+        injection = replace(info.injection, marks=False, links=info.reads_links)
+        if info.reads_links and not info.reads_facts:
+            injection = replace(injection, max_facts=0)  # A prediction shows only the facts that the model saw.
         self._injector = BatchInjector(injected_store, self._tokenizer, injection, info.kinds)
         self.linker = linker
         self.graph = store.info.fingerprint if store else None

@@ -36,6 +36,9 @@ _BOUNDS = [("start", pa.int32()), ("end", pa.int32())]
 _PLACE = [("field", pa.int32()), *_BOUNDS]
 _FACT = pa.struct([("subject", pa.string()), ("predicate", pa.string()), ("object", pa.string()), *_PLACE])
 _MARK = pa.struct([*_PLACE, ("kinds", pa.list_(pa.string()))])
+_LINK = pa.struct(
+    [("relation", pa.string()), ("text", pa.string()), *_PLACE, ("other_start", pa.int32()), ("other_end", pa.int32())]
+)
 _ENTRY = pa.struct([("name", pa.string()), ("ids", pa.list_(pa.string())), ("score", pa.float64())])
 _ENTITY = pa.struct(
     [*_BOUNDS, ("type", pa.string()), ("text", pa.string()), ("entry", _ENTRY), (CONFIDENCE, pa.float64())]
@@ -107,6 +110,8 @@ def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> p
     columns["facts"] = pa.list_(_FACT)
     if info.kinds is not None:
         columns["marks"] = pa.list_(_MARK)
+    if info.reads_links:
+        columns["links"] = pa.list_(_LINK)
     columns["truncated"] = pa.bool_()
     columns["error"] = pa.string()
     if label_kind in ("one", "several"):
@@ -125,6 +130,8 @@ def write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.S
 def _spreadsheet_header(strings: list[str], info: runs.RunInfo, withholds: bool) -> list[str]:
     label_kind = TASKS[info.task].labels
     header = [*strings, "label", *_AFTER_LABEL[label_kind], "facts", "truncated", "error", *_AFTER_ERROR[label_kind]]
+    if info.reads_links:
+        header.insert(header.index("facts") + 1, "links")
     if withholds:
         header.append(WITHHELD)
     if label_kind in ("spans", "several"):
@@ -146,6 +153,8 @@ def _as_cells(row: dict[str, Any]) -> dict[str, Any]:
     label = row["label"]
     scores = row["scores"]
     cells = row | {"facts": facts_text(row["facts"])}
+    if "links" in row:
+        cells["links"] = "; ".join(link["text"] for link in row["links"])
     is_ner = isinstance(scores, list)
     if is_ner:
         label_json = to_cell([entity | {"score": score} for entity, score in zip(label, scores, strict=True)])

@@ -29,7 +29,6 @@ from training.data.splits import (
     with_few_shards,
 )
 from training.data.views import View, check_view
-from training.graph_model.matches import COLUMNS
 from training.model.classifier import Classifier
 from training.model.devices import Machine
 from training.model.encoders import load_config
@@ -59,7 +58,7 @@ def recipe(folder: str, given: Given, output: Path | None, teacher: Teacher, unl
     profile = _profile([shards, *more_shards], given, teacher)
     settings, distillation, _ = resolve(given, profile, output)
     for checked in (shards, *more_shards):
-        check_view(settings.knowledge, replace(checked.manifest, task=info.task))
+        check_view(settings.knowledge, replace(checked.manifest, task=info.task), settings.links)
     task = task_for(info.task, info.labels, info.thresholds, settings)
 
     def stages(cache: Path, machine: Machine) -> Iterator[Stage]:
@@ -69,9 +68,7 @@ def recipe(folder: str, given: Given, output: Path | None, teacher: Teacher, unl
         if settings.knowledge == info.training.knowledge:
             view = info.view  # It keeps the teacher's kinds, and so their vectors.
         task.scale = info.scale
-        columns = task.columns + view.columns + info.view.columns
-        if info.votes:
-            columns += COLUMNS[info.votes.model.source]
+        columns = task.columns + view.columns + info.columns
         pieces = _pieces(shards, given, settings, cache, columns)
 
         torch.manual_seed(settings.seed)

@@ -17,7 +17,7 @@ from pipeline.tokenizer.load import canonical_name
 from training.data.examples import Examples
 from training.data.splits import EVALUATION_SEED, Shards, labelled_rows, sample_indices
 from training.data.views import NO_GRAPH, View, check_view
-from training.graph_model.graph_alone import GraphAlone, why_impossible
+from training.graph_model.graph_alone import GraphAlone, check_kind_labels, why_impossible
 from training.graph_model.matches import MARKS
 from training.model.classifier import Classifier, build_model
 from training.model.devices import Machine
@@ -45,7 +45,7 @@ def recipe(folder: str, given: Given, output: Path | None = None, like: Training
     given = given | {"model": encoder}
     profile = DatasetProfile(shards, [train_rows], functools.partial(load_config, encoder))
     settings, _, is_graph_poor = resolve(given, profile, output, like)
-    check_view(settings.knowledge, manifest)
+    check_view(settings.knowledge, manifest, settings.links)
     task = task_of(manifest, settings)
     task.check()
     _check_settings(settings, manifest)
@@ -130,9 +130,8 @@ def _check_flags(shards: Shards, given: Given) -> None:
     """Refuse flags that these shards rule out, and shards that have nothing to learn from."""
     manifest = shards.manifest
     asked, _ = parts_of(given)
+    check_kind_labels(asked, manifest)
     reason = why_impossible(manifest)
-    if reason and asked.kind_labels:
-        raise InputError(f"--kind-labels can't be used: {reason}")
     if reason and asked.votes:
         raise InputError(f"--votes can't be used: {reason}")
     if reason or labelled_rows(manifest, "train"):
@@ -151,7 +150,7 @@ def _check_settings(settings: TrainingSettings, manifest: Manifest) -> None:
     views_without_labels = (NO_GRAPH, MARKS) if manifest.is_ner else (NO_GRAPH,)
     if not labelled_rows(manifest, "train") and settings.knowledge not in views_without_labels:
         raise InputError(f"With no labelled row, --knowledge can only be {' or '.join(views_without_labels)}.")
-    if settings.votes and not takes_votes(settings.knowledge, manifest):
+    if settings.votes and not takes_votes(settings.knowledge, manifest, settings.pair_votes):
         raise InputError(f"The {settings.knowledge} view takes no votes here.\nUse marks, or leave --votes out.")
 
 

@@ -88,6 +88,7 @@ def weakly_labelled_rows(
         swapper = _NameSwapper(shards, texts, teacher, random)
         columns = _tagged(texts, teacher, swapper, tokenizer, tokens)
     else:
+        assert isinstance(teacher, LabelShares)  # A pair's votes need labels, and then there is no first stage.
         columns = _classified(texts, teacher, task)
     if not columns:
         return None

@@ -12,10 +12,10 @@ from pipeline.support.settings import declared
 from training import runs
 from training.data.splits import Shards
 from training.data.views import check_view
-from training.graph_model.graph_alone import GraphAlone, why_impossible
-from training.graph_model.matches import MARKS
+from training.graph_model.graph_alone import GraphAlone, can_count_marks, check_kind_labels, why_impossible
+from training.graph_model.matches import MARKS, OVERLAP
 from training.graph_model.votes import Votes
-from training.settings import Given, TrainingSettings
+from training.settings import Given, TrainingSettings, parts_of
 from training.tasks import registry
 from training.trainer import saving
 from training.trainer.recipe import Recipe
@@ -42,7 +42,7 @@ def train(folder: str, given: Given, output: Path, overwrite: bool) -> dict[str,
     _check_flags(shards, given)
     profile = DatasetProfile(shards, train_rows=[], load_config=None)
     settings = resolve(given, profile, None if overwrite else output).training
-    check_view(settings.knowledge, shards.manifest)
+    check_view(settings.knowledge, shards.manifest, settings.links)
     recipe = Recipe(shards, given, settings, stages=lambda *_: iter(()), examples=0, folders_read=[folder])
 
     runs.check_place(output, folder)
@@ -64,18 +64,21 @@ def _check_flags(shards: Shards, given: Given) -> None:
     reason = why_impossible(manifest)
     if reason:
         raise InputError(f"--graph-only can't be used: {reason}")
+    check_kind_labels(parts_of(given)[0], manifest)
     unused = sorted(given.keys() - _SETTINGS_USED)
     if unused:
         flag = declared(TrainingSettings)[unused[0]].flag
         raise InputError(f"{flag} is for an encoder, and --graph-only has none.\nLeave one of them out.")
     views = [MARKS] if manifest.is_ner and manifest.settings["marks"] else ["append", MARKS]
+    if can_count_marks(manifest) and "kind_labels" not in given:
+        views.append(OVERLAP)
     if given.get("knowledge", MARKS) not in views:
         raise InputError(f"With --graph-only, --knowledge can only be {' or '.join(views)}.")
 
 
 def _fit_and_score(graph_alone: GraphAlone) -> dict[str, Any]:
     started = time.perf_counter()
-    if not graph_alone.model.kinds:
+    if not graph_alone.model.describe():
         console.warn("No kind of name tells a label in the train rows. Label more, or give --kind-labels.")
     fitted = time.perf_counter()
 

@@ -102,13 +102,14 @@ def _why_not_in_transformers(info: RunInfo, metrics: dict[str, Any]) -> str | No
         return "There is nothing for transformers to load."
     if info.training.head == "bigru":
         return "**transformers loads only the encoder.** It doesn't read the Bi-GRU head in `head.safetensors`."
-    if not info.needs_graph:
+    has_marks = bool(info.view.tables(0))
+    if not (info.needs_graph or has_marks or info.votes):
         return None
-    left_out = "marks" if "marks" in info.view.columns else "facts"
+    left_out = "marks" if has_marks else "facts"
     if metrics.get("vote_weight"):
         left_out += " and votes"
     return (
-        f"**Don't use it there.** transformers loads it without a warning, but leaves out the graph's {left_out}, "
+        f"**Don't use it there.** transformers loads it without a warning, but leaves out the {left_out}, "
         "so it scores less than the table says. For a plain model, train with `--knowledge none`."
     )
 

@@ -1,7 +1,7 @@
 """From the flags that were given to all the settings of a run. Nothing changes a setting after `resolve`.
 
 `TrainingSettings`' declared defaults are the `paper` recipe. `auto` departs from them more the fewer the rows, and from
-`LARGE` rows on differs only in the view for NER, and in answering with the best of the encoder and the graph.
+`LARGE` rows on differs only in the view for NER and pairs, and in answering with the best of the encoder and the graph.
 """
 
 import math
@@ -18,9 +18,9 @@ from pipeline.settings import UNLABELLED
 from pipeline.shards import Manifest
 from training import runs
 from training.data.splits import Shards, labelled_rows
-from training.data.views import NO_GRAPH, VIEWS
+from training.data.views import NO_GRAPH, OVERLAP, VIEWS
 from training.graph_model import votes
-from training.graph_model.graph_alone import GraphAlone, why_impossible
+from training.graph_model.graph_alone import GraphAlone, can_count_marks, why_impossible, why_no_kinds
 from training.settings import (
     SMALL_STUDENT,
     STUDENTS_TOKENS,
@@ -41,6 +41,8 @@ LARGE = 20_000
 
 _LEAST_STEPS = 250
 _HEAD_RATE = 2e-3
+_MARKS_RATE = TrainingSettings.view_learning_rate
+_PAIR_MARKS_RATE = 3e-3  # A pair's marks have few vectors, and each is on many tokens.
 _SMALL_STUDENT_RATE = 1e-3
 _THIN_STUDENT_RATE = 5e-4
 # The encoder's rate is this over its layers times its width. For BERT-base that gives the paper's 5e-5.
@@ -91,7 +93,8 @@ def resolve(
     """
     manifest = profile.shards.manifest
     if like:
-        has_votes = _has_votes_by_default(like.recipe, given["knowledge"], manifest, profile.examples(given))
+        has_votes = _wants_votes(like.recipe, manifest, profile.examples(given))
+        has_votes &= takes_votes(given["knowledge"], manifest, like.pair_votes)
         return Resolved(*parts_of(asdict(like) | {"no_unlabelled": False, "votes": has_votes} | given))
     earlier = runs.last_begun(output) if output else None
     if earlier and _asks_for(earlier, given, profile):
@@ -105,15 +108,23 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
     chosen: Given = {"whole_words": manifest.is_ner, "votes": False}
     has_marks = manifest.is_ner and manifest.settings["marks"]
 
+    chosen |= settings_for_pairs(given, profile.shards, profile.teacher)
+    counts_marks = chosen["pair_votes"]
+    if "positive_label" not in given:
+        chosen["positive_label"] = default_positive(profile.shards.folder, manifest)
+
     if given.get("graph_only"):
-        chosen["knowledge"] = "marks" if has_marks else "append"
+        if counts_marks:
+            chosen["knowledge"] = "marks" if chosen["links"] else OVERLAP
+        else:
+            chosen["knowledge"] = "marks" if has_marks else "append"
         return Resolved(*parts_of(chosen | given))
 
     examples = profile.examples(given)
-    if "positive_label" not in given:
-        chosen["positive_label"] = default_positive(profile.shards.folder, manifest)
     if profile.teacher:
         given = _from_teacher(given["model"], profile.teacher.training, manifest.is_ner) | given
+        if given["knowledge"] == profile.teacher.training.knowledge:
+            chosen["links"] = profile.teacher.training.links
     recipe = given.get("recipe", "auto")
     is_auto = recipe == "auto"
 
@@ -121,6 +132,10 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
     is_graph_poor = False
     if "knowledge" in given:
         chosen["knowledge"] = given["knowledge"]
+    elif counts_marks and is_auto and chosen["links"]:
+        chosen["knowledge"] = "marks"
+    elif counts_marks and is_auto and not manifest.graph:
+        chosen["knowledge"] = OVERLAP
     elif not manifest.graph:
         chosen["knowledge"] = NO_GRAPH
     elif has_marks and (is_auto or not examples):
@@ -133,24 +148,46 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
 
     # How the graph alone joins the encoder. A student needs none of this: it is all in its teacher's outputs.
     if not profile.teacher:
-        chosen["votes"] = _has_votes_by_default(recipe, chosen["knowledge"], manifest, examples)
+        can_vote = takes_votes(chosen["knowledge"], manifest, counts_marks)
+        chosen["votes"] = can_vote and _wants_votes(recipe, manifest, examples)
         is_method_named = "knowledge" in given or given.get("votes") is False or not is_auto
         chosen["best_answer"] = not is_method_named and not why_impossible(manifest)
 
     # The steps and the rates.
     if is_auto and examples < LARGE:
         chosen |= _steps_for_few_examples(given, examples)
+        if counts_marks:
+            chosen["view_learning_rate"] = _toward_the_papers_rate(_PAIR_MARKS_RATE, examples, _MARKS_RATE)
         if profile.load_config:
             chosen |= _rates_for_few_examples(given, examples, profile.load_config())
 
     return Resolved(*parts_of(chosen | given), is_graph_poor)
 
 
-def takes_votes(view: str, manifest: Manifest) -> bool:
-    """Whether a view can have votes. K-BERT's can't, since that paper has none; nor can a classifier's control."""
+def settings_for_pairs(given: Given, shards: Shards, teacher: runs.RunInfo | None = None) -> Given:
+    """Pairs are told by how their texts bear on each other, unless their labels lie in the kinds of their names.
+
+    The votes then count those kinds, and `marks` shows them if the shards have them, as for single texts.
+    """
+    manifest = shards.manifest
+    counts_marks = can_count_marks(manifest) and "kind_labels" not in given
+    if teacher:
+        counts_marks = teacher.training.pair_votes
+    elif counts_marks and not why_no_kinds(manifest):
+        counts_marks = not _do_kinds_tell_labels(given, shards)
+    reads_links = manifest.settings["links"] and (counts_marks or not manifest.settings["marks"])
+    return {"pair_votes": counts_marks, "links": reads_links}
+
+
+def takes_votes(view: str, manifest: Manifest, pair_votes: bool) -> bool:
+    """Whether a view can have votes. `kbert` and `cag` can't, since their papers have none."""
     if manifest.is_ner:
         return bool(VIEWS[view].voters)
-    return view in ("append", "marks") and not why_impossible(manifest)
+    if view == OVERLAP:
+        return can_count_marks(manifest)
+    if pair_votes:  # The controls get the votes that need no graph, so that they differ only in the graph.
+        return view in ("append", "marks", "shuffled", "shuffled_marks")
+    return view in ("append", "marks") and not why_no_kinds(manifest)
 
 
 def reads_unlabelled(settings: TrainingSettings, manifest: Manifest) -> bool:
@@ -222,14 +259,17 @@ def _facts_would_distract(given: Given, shards: Shards) -> bool:
     """
     if shards.manifest.task not in ("single", "multilabel") or given.keys() & {"votes", "kind_labels"}:
         return False
+    return _do_kinds_tell_labels(given, shards) is False
+
+
+def _do_kinds_tell_labels(given: Given, shards: Shards) -> bool | None:
+    settings, _ = parts_of(given | {"knowledge": "append"})
     with tempfile.TemporaryDirectory(prefix="cagbert-") as cache:
-        settings, _ = parts_of(given)
-        return votes.is_shown_poor(GraphAlone(shards, settings, Path(cache)))
+        return votes.do_kinds_tell_labels(GraphAlone(shards, settings, Path(cache)))
 
 
-def _has_votes_by_default(recipe: str, view: str, manifest: Manifest, examples: int) -> bool:
-    if not takes_votes(view, manifest):
-        return False
+def _wants_votes(recipe: str, manifest: Manifest, examples: int) -> bool:
+    """Whether a view that can have votes has them by default."""
     return manifest.is_ner or (recipe == "auto" and examples < LARGE)
 
 
@@ -263,10 +303,10 @@ def _rates_for_few_examples(given: Given, examples: int, config: Any) -> Given:
     return chosen
 
 
-def _toward_the_papers_rate(rate: float, examples: int) -> float:
+def _toward_the_papers_rate(rate: float, examples: int, papers_rate: float = TrainingSettings.learning_rate) -> float:
     """`rate` up to `FEW` examples, the paper's at `LARGE`, and a geometric mean of the two between."""
     share = math.log(max(examples, FEW) / FEW) / math.log(LARGE / FEW)
-    return _two_digits(rate ** (1 - share) * TrainingSettings.learning_rate**share)
+    return _two_digits(rate ** (1 - share) * papers_rate**share)
 
 
 def _first_stage_rate(layers: int, width: int) -> float:

@@ -107,7 +107,8 @@ def _warn_if_graph_does_better(metrics: dict[str, Any]) -> None:
     name = metrics["main_metric"]
     graph_score = graph_alone[split][name]
     model_score = metrics[split][name]
-    if graph_score > model_score:
+    is_better = graph_score < model_score if name == "rmse" else graph_score > model_score
+    if is_better:
         console.warn(
             f"The graph alone does better on {split}: {name} {console.score(graph_score)}, against the model's "
             f"{console.score(model_score)}.\nUse --graph-only. Or leave out --knowledge, --no-votes and "

@@ -16,7 +16,6 @@ from pipeline.support import console
 from training import request, runs
 from training.data import logits
 from training.data.splits import Shards
-from training.data.views import View, why_unfit
 from training.model.classifier import Classifier, infer, load_model
 from training.model.devices import Machine
 from training.model.encoders import most_tokens, vocabulary_of
@@ -66,9 +65,8 @@ class Teacher:
                 f"{shards} has {manifest.texts} texts a row, and the teacher {self.folder} reads {info.texts}.\n"
                 f"Check --columns of {console.command('inject')}."
             )
-        view = info.training.knowledge if info.view.needs_graph else "append"  # Its votes read facts.
-        reason = why_unfit(view, manifest)
-        if info.needs_graph and reason:
+        reason = info.why_unreadable(manifest)
+        if reason:
             raise InputError(f"The teacher can't read {shards}. {reason}")
         vocabulary = vocabulary_of(json.loads((self.folder / TOKENIZER).read_bytes()))
         if vocabulary_of(json.loads(tokenizer)) != vocabulary:
@@ -92,7 +90,7 @@ class Teacher:
 
     def _outputs(self, pieces: list[pa.RecordBatch], machine: Machine, folder: Path) -> list[pa.Array]:
         suffix = "-scores" if self.info.scale else ""  # They have 64 bits, and must not be mixed with logits of 32.
-        paths = [folder / f"{_digest(piece, self.info.training.view)}{suffix}.arrow" for piece in pieces]
+        paths = [folder / f"{_digest(piece, self.info)}{suffix}.arrow" for piece in pieces]
         # Under torchrun, all processes must agree on what is left to do.
         is_cached_here = [_is_whole(path, piece) for path, piece in zip(paths, pieces, strict=True)]
         is_cached = np.all(machine.gather(is_cached_here), axis=0)
@@ -111,9 +109,10 @@ class Teacher:
         return [logits.read(path) for path in paths]
 
 
-def _digest(piece: pa.RecordBatch, view: View) -> str:
+def _digest(piece: pa.RecordBatch, info: runs.RunInfo) -> str:
     """A hash of all that a teacher reads of the rows. Taking them drops whatever else their buffers hold."""
-    read = piece.select(["input_ids", "token_type_ids", "text_length", "facts", *view.columns])
+    whole_columns = [name for name in info.columns if name in piece.schema.names]
+    read = piece.select(["input_ids", "token_type_ids", "text_length", "facts", *whole_columns])
     return hashlib.sha256(read.take(np.arange(len(read))).serialize()).hexdigest()[:32]
 
 

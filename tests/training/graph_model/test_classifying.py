@@ -28,10 +28,18 @@ def test_the_graph_alone_classifies(shards_for, run, task, view):
     assert main_score(run) == predicted_share(Predictor(run), shards_for(task)) == 1
 
 
-@pytest.mark.parametrize("task", ["ranking", "regression"])
-def test_tasks_that_kinds_cannot_settle_are_refused(shards_for, run, task):
-    for flags in (["--graph-only"], ["--votes"], ["--kind-labels", "山=1"]):
-        refused(call(train.main, "--shards", shards_for(task), "--output", run, *flags), flags[0], task)
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("regression", ["--graph-only"]),
+        ("regression", ["--votes"]),
+        ("regression", ["--kind-labels", "山=1"]),
+        ("ranking", ["--kind-labels", "山=1"]),
+        ("ranking", ["--kind-labels", "山=1", "--graph-only"]),
+    ],
+)
+def test_tasks_that_kinds_cannot_settle_are_refused(shards_for, run, task, flags):
+    refused(call(train.main, "--shards", shards_for(task), "--output", run, *flags), flags[0], task)
 
 
 @pytest.mark.parametrize("view", ["append", "marks"])

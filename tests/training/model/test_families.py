@@ -12,10 +12,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from pipeline import inject
+from pipeline.shards import read_manifest
 from tests.support import call, read_json, refused, shard_rows, succeed, write
 from tests.training.support import main_score, weights
-from training import compare, distill, export, train
+from training import compare, distill, export, runs, train
 from training.data.packing import cuts_by_length, pack
+from training.data.splits import read_sample
 from training.data.views import in_order
 from training.model.classifier import build_model
 from training.model.devices import Machine
@@ -156,6 +158,20 @@ def test_a_run_exports_and_teaches(run_of, shards_of, run, family):
     flags = ["--device", "cpu", "--epochs", 4, "--batch-size", 16, "--head", "linear"]
     succeed(distill.main, "--teacher", teacher, "--shards", shards, "--output", run, *flags)
     assert main_score(run) > 0.9
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_a_pairs_marks_tell_its_two_texts_apart(shards_of, run, family):
+    shards = shards_of(family, "pair")
+    succeed(train.main, "--shards", shards, "--output", run, *FLAGS, "--epochs", 1, "--knowledge", "overlap")
+    predictor = Predictor(run)
+    assert len(predictor.predict([("好", "去玩")])) == 1
+    rows = read_sample(str(shards), read_manifest(str(shards)), "test", 1)
+    [sequence], _ = runs.read_run(run).examples(rows).take(np.arange(1))
+    sides = [(line - 1) % 2 for line in sequence.values["marks"][:, 0] if line]
+    tokenizer = Tokenizer.from_file(str(shards / "tokenizer.json"))
+    lengths = [len(tokenizer.encode(rows[name][0].as_py(), add_special_tokens=False)) for name in ("text_a", "text_b")]
+    assert sides == [0] * lengths[0] + [1] * lengths[1]
 
 
 @pytest.mark.parametrize("family", ["roberta", "modernbert"])

@@ -17,9 +17,10 @@ def chosen(rows, task="single", marks=False, **given):
     splits = {"train": SimpleNamespace(rows=rows, counts={"text_tokens": 9 * rows})}
     manifest = SimpleNamespace(
         task=task,
+        texts=1,
         is_ner=task == "ner",
         graph={"triples": 1},
-        settings={"marks": marks, "max_length": 64},
+        settings={"marks": marks, "links": False, "max_length": 64},
         splits=splits,
     )
     profile = DatasetProfile(SimpleNamespace(folder="", manifest=manifest), [rows], lambda: BASE)
