@@ -33,6 +33,7 @@ def test_blocks_predicates_aliases_and_the_length_limit_apply(marks):
     assert [name for name, _ in marks(GRAPH, "服务好好和服", max_length=6)] == ["服务"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_marks_equal_a_search_and_cover_their_tokens(store_of, vocabulary, seed):
     chooser = random.Random(seed)

@@ -96,6 +96,7 @@ def slow_relations(pair, facts):
     return relations | {(0, name): "same" for name in set(pair[0]) & set(pair[1])}
 
 
+@pytest.mark.slow
 def test_relations_equal_a_search_whatever_the_batch(links_of):
     chooser = random.Random(0)
     names = [f"n{number}x" for number in range(3000)]

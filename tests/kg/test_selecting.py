@@ -10,6 +10,7 @@ LI_BAI = [("李白", "字", "太白"), ("李白", "号", "青莲居士"), ("李�
 APPLES = [("苹果[水果]", "科", "蔷薇科"), ("苹果（公司）", "产品", "手机")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("graph", "text", "best"),
     [

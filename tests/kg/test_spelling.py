@@ -219,6 +219,7 @@ def plainly_meant(word, names):
     return [name for name in others if accents(name) == wanted]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_variant_that_links_is_the_one_that_the_rules_name(store_of, small_units, seed):
     chooser = random.Random(seed)

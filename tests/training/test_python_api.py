@@ -49,6 +49,7 @@ def test_importing_is_lazy_and_the_command_has_a_version():
         refused(call(main, name, "--no-such-flag"), f"See cagbert {name} --help")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_table_gives_what_its_file_gives(job, out, tmp_path, example_store, vocabulary, kind):
     job("--train", EXAMPLE / "posts.csv", "--max-facts", 1)

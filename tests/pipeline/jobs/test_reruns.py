@@ -81,6 +81,7 @@ def test_a_dry_run_says_what_is_stale_and_why_and_writes_nothing(job, out, tmp_p
     assert (result["graph"]["status"], result["datasets"][0]["shards_written"]) == ("up to date", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pattern", ["dev/*.parquet", "tokenizer.json", "rejected.jsonl", "report.html", "manifest.json"]
 )

@@ -9,6 +9,7 @@ from tests.pipeline.support import GRAPH, dropped, stored
 from tests.support import shared, succeed, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "flags"),
     [
@@ -61,6 +62,7 @@ def test_conceptnet_in_a_chosen_language(store_of):
     assert len(stored(store_of(content))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags", "triple"),
     [
