@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", [view for view in VIEWS if view != "overlap"])  # That one is for pairs.
 def test_only_views_that_see_the_right_facts_can_use_them(run_for, view):
     flags = [] if view == "append" else ["--knowledge", view, *["--view-learning-rate", 0.01] * ("marks" in view)]
     accuracy = scores(run_for("single", *flags))["test"]["accuracy"]

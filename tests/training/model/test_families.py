@@ -218,7 +218,8 @@ def test_a_tree_is_refused_or_left_out_where_it_cannot_be_expressed(shards_of, r
     refused(call(compare.main, *flags, "--output", out, "--views", "kbert"), "no absolute positions")
     assert not (out / "runs").exists()
     assert "It is left out" in succeed(compare.main, *flags, "--output", out, "--seeds", 1).err
-    assert list(read_json(out / "comparison.json")["views"]) == ["none", "append", "cag", "shuffled"]
+    all_but_kbert = ["none", "overlap", "append", "cag", "marks", "shuffled", "shuffled_marks"]
+    assert list(read_json(out / "comparison.json")["views"]) == all_but_kbert
 
 
 def test_positions_that_start_at_two_shorten_the_longest_row(shards_for, encoder_of, out, run):
