@@ -6,6 +6,7 @@ The manifest is written last, and is the only sign that a job finished.
 import contextlib
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -94,6 +95,18 @@ def struct_column(parts: dict[str, pa.Array]) -> pa.Array:
     """Structs whose fields are never null."""
     fields = [pa.field(name, values.type, nullable=False) for name, values in parts.items()]
     return pa.StructArray.from_arrays(list(parts.values()), fields=fields)
+
+
+def structs_as_dicts(structs: pa.Array, fields: Sequence[str]) -> list[dict[str, Any]]:
+    """Convert some fields of structs to Python. Arrow's own conversion takes several times as long."""
+    columns = []
+    for name in fields:
+        column = structs.field(name)
+        if pa.types.is_integer(column.type):
+            columns.append(column.to_numpy().tolist())
+        else:
+            columns.append(column.to_pylist())
+    return [dict(zip(fields, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def to_table(columns: dict[str, pa.Array]) -> pa.Table:

@@ -3,6 +3,9 @@
 Words that are `coded` stay numbers into a dictionary, as Parquet stores them, and aren't copied for each row.
 """
 
+import functools
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +25,7 @@ from pipeline.tokenizer.wordpiece import Tokens
 def facts_column(facts: Facts, chosen: Chosen, spans: Array, coded: bool) -> pa.Array:
     """Each row's chosen facts. `spans` has a row for each of `FACT_FIELDS`."""
     parts = dict(zip(FACT_FIELDS, map(pa.array, spans), strict=True))
-    words = _coded_triples(facts, chosen.fact) if coded else facts.triples(chosen.fact)
+    words = _coded_triples(facts.triples, chosen.fact) if coded else facts.triples(chosen.fact)
     parts["subject"], parts["predicate"], parts["object"] = words
     return list_column(chosen.offsets, struct_column({name: parts[name] for name in FACT.names}))
 
@@ -64,12 +67,8 @@ def links_column(
     parts = dict(zip(LINK_NUMBERS, map(pa.array, numbers), strict=True))
 
     relations = pa.DictionaryArray.from_arrays(links[pairing.RELATION].astype(np.int32), pairing.RELATIONS)
-    words = {"relation": relations}
-    distinct = pc.dictionary_encode(pa.array(links[pairing.FACT]))
-    fact = distinct.dictionary.to_numpy()
-    for name, cells in zip(("subject", "predicate", "object"), _triples_or_blanks(facts, fact), strict=True):
-        words[name] = pc.dictionary_encode(cells).take(distinct.indices)
-    for name, column in words.items():
+    triples = _coded_triples(functools.partial(_triples_or_blanks, facts), links[pairing.FACT])
+    for name, column in zip(("relation", "subject", "predicate", "object"), (relations, *triples), strict=True):
         parts[name] = column if coded else column.dictionary_decode()
     offsets = np.searchsorted(text, np.arange(0, len(texts.offsets), 2))
     return list_column(offsets, struct_column(parts))
@@ -101,14 +100,14 @@ def offsets_column(texts: Texts, tokens: Tokens) -> pa.Array:
     return list_column(offsets, pa.StructArray.from_arrays(list(spans), ["start", "end"]))
 
 
-def _coded_triples(facts: Facts, chosen: Array) -> tuple[pa.Array, ...]:
+def _coded_triples(triples_of: Callable[[Array], Sequence[pa.Array]], chosen: Array) -> tuple[pa.Array, ...]:
     """The subjects, predicates and objects of the `chosen` facts, as dictionary arrays.
 
-    Words are numbered as they first appear. The order of `facts` depends on earlier batches, and a shard's bytes
+    Words are numbered as they first appear. The numbers of facts depend on earlier batches, and a shard's bytes
     must not.
     """
     distinct = pc.dictionary_encode(pa.array(chosen))
-    triples = facts.triples(distinct.dictionary.to_numpy())
+    triples = triples_of(distinct.dictionary.to_numpy())
     return tuple(pc.dictionary_encode(words).take(distinct.indices) for words in triples)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.shards import structs_as_dicts
+
 _SENTENCES = {
     "alias": "{name} is an alias of {other}",
     "subject": "{name} has the {predicate} {other}",
@@ -22,9 +24,10 @@ def links_shown(rows: pa.RecordBatch) -> list[list[dict[str, Any]]]:
     is_shown = pc.is_in(links.field("relation"), pa.array(list(_SENTENCES)))
     row_numbers = pc.list_parent_indices(rows["links"]).filter(is_shown)
     texts = zip(rows["text_a"].take(row_numbers).to_pylist(), rows["text_b"].take(row_numbers).to_pylist(), strict=True)
+    found = structs_as_dicts(links.filter(is_shown), ("relation", "predicate", "object", *_PLACES))
     shown: list[list[dict[str, Any]]] = [[] for _ in range(len(rows))]
     seen = set()
-    for row, pair, link in zip(row_numbers.to_pylist(), texts, _as_dicts(links.filter(is_shown)), strict=True):
+    for row, pair, link in zip(row_numbers.to_pylist(), texts, found, strict=True):
         name = pair[link["field"]][link["start"] : link["end"]]
         other = pair[1 - link["field"]][link["other_start"] : link["other_end"]]
         if (row, link["relation"], name, other) in seen:
@@ -35,9 +38,3 @@ def links_shown(rows: pa.RecordBatch) -> list[list[dict[str, Any]]]:
         text = _SENTENCES[link["relation"]].format(name=name, other=other, **link)
         shown[row].append({"relation": link["relation"], "text": text} | {key: link[key] for key in _PLACES})
     return shown
-
-
-def _as_dicts(structs: pa.StructArray) -> list[dict[str, Any]]:
-    """As `to_pylist`, which takes several times as long."""
-    columns = {field.name: structs.field(field.name).to_numpy(zero_copy_only=False).tolist() for field in structs.type}
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.ragged import Array
+from kg.ragged import Array, owners_of
 
 # What a model with no encoder may answer from, and the columns of a shard that each needs. The first two give matches.
 MARKS = "marks"
@@ -103,4 +103,4 @@ def types_by_place(rows: pa.RecordBatch) -> dict[tuple[int, int, int], str]:
 
 def _owners(lists: pa.Array) -> Array:
     """For each item of the flattened `lists`, the index of its list."""
-    return np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
+    return owners_of(lists.value_lengths().fill_null(0).to_numpy())

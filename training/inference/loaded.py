@@ -25,7 +25,7 @@ from kg.store import Store
 from pipeline.api import text_columns
 from pipeline.injector.batch import BatchInjector
 from pipeline.reporting.links import links_shown
-from pipeline.shards import TOKENIZER, to_table
+from pipeline.shards import TOKENIZER, structs_as_dicts, to_table
 from pipeline.storage import folders, fs, store_folder
 from pipeline.support import console
 from pipeline.tokenizer.batch import BatchTokenizer
@@ -390,15 +390,7 @@ def _withhold(prediction: Prediction, are_kept: list[bool], is_ner: bool) -> Non
 
 
 def _as_dicts(lists: pa.Array, fields: tuple[str, ...]) -> list[list[dict[str, Any]]]:
-    """Convert some fields of lists of structs to Python. Arrow's own conversion takes several times as long."""
-    structs = lists.flatten()
-    columns = []
-    for name in fields:
-        column = structs.field(name)
-        if pa.types.is_integer(column.type):
-            columns.append(column.to_numpy().tolist())
-        else:
-            columns.append(column.to_pylist())
-    items = [dict(zip(fields, values, strict=True)) for values in zip(*columns, strict=True)]
+    """Convert some fields of lists of structs to Python."""
+    items = structs_as_dicts(lists.flatten(), fields)
     offsets = offsets_of(lists.value_lengths().to_numpy()).tolist()
     return [items[start:end] for start, end in pairwise(offsets)]
