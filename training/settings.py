@@ -99,7 +99,10 @@ class TrainingSettings(Settings, group=_OPTIMISING):
         group=_GRAPH,
     )
     epochs: int = setting(
-        "Train for this many passes over the rows.", default=5, by_default="5, lengthened for few rows", least=1
+        "Train for this many passes over the rows.",
+        default=5,
+        by_default="5, or 3 for few pairs; lengthened for few rows",
+        least=1,
     )
     batch_size: int = setting(
         "Read this many rows at once, over all processes.", default=32, by_default="the recipe's", least=1

@@ -40,6 +40,9 @@ FEW = 2_000
 LARGE = 20_000
 
 _LEAST_STEPS = 250
+# Marks tell a pair's encoder what it would need many steps to learn, and more steps learn the rows by heart.
+_PAIR_STEPS: Given = {"batch_size": 16, "epochs": 3}
+_PAIR_LEAST_STEPS = 60
 _HEAD_RATE = 2e-3
 _MARKS_RATE = TrainingSettings.view_learning_rate
 _PAIR_MARKS_RATE = 3e-3  # A pair's marks have few vectors, and each is on many tokens.
@@ -155,7 +158,7 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
 
     # The steps and the rates.
     if is_auto and examples < LARGE:
-        chosen |= _steps_for_few_examples(given, examples)
+        chosen |= _steps_for_few_examples(given, examples, counts_marks)
         if counts_marks:
             chosen["view_learning_rate"] = _toward_the_papers_rate(_PAIR_MARKS_RATE, examples, _MARKS_RATE)
         if profile.load_config:
@@ -273,18 +276,21 @@ def _wants_votes(recipe: str, manifest: Manifest, examples: int) -> bool:
     return manifest.is_ner or (recipe == "auto" and examples < LARGE)
 
 
-def _steps_for_few_examples(given: Given, examples: int) -> Given:
+def _steps_for_few_examples(given: Given, examples: int, counts_marks: bool) -> Given:
     """Smaller batches, and epochs of several passes where one would be too few steps."""
-    batch_size = 32
-    if examples <= FEW // 2:
-        batch_size = 8
+    chosen: Given = {"batch_size": 32}
+    least_steps = _LEAST_STEPS
+    if counts_marks and examples <= 2 * FEW:
+        chosen = dict(_PAIR_STEPS)
+        least_steps = _PAIR_LEAST_STEPS
+    elif examples <= FEW // 2:
+        chosen = {"batch_size": 8}
     elif examples <= 2 * FEW:
-        batch_size = 16
-    chosen: Given = {"batch_size": batch_size}
+        chosen = {"batch_size": 16}
     settings, _ = parts_of(chosen | given)
     steps_in_a_pass = math.ceil(examples / (settings.batch_size * settings.gradient_accumulation))
-    if "epochs" not in given and steps_in_a_pass * settings.epochs < _LEAST_STEPS:
-        chosen["steps_per_epoch"] = _LEAST_STEPS // settings.epochs
+    if "epochs" not in given and steps_in_a_pass * settings.epochs < least_steps:
+        chosen["steps_per_epoch"] = least_steps // settings.epochs
     return chosen
 
 
