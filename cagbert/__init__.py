@@ -47,9 +47,11 @@ if TYPE_CHECKING:
     from cagbert.api import evaluate as evaluate
     from cagbert.api import explain as explain
     from cagbert.api import export as export
+    from cagbert.api import index as index
     from cagbert.api import inject as inject
     from cagbert.api import load_kg as load_kg
     from cagbert.api import predict as predict
+    from cagbert.api import search as search
     from cagbert.api import train as train
     from cagbert.hugging_face import load_shards as load_shards
     from kg.errors import CagbertError as CagbertError
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from training.inference.transform import Predict as Predict
     from training.linker import Linker as Linker
     from training.predictor import Predictor as Predictor
+    from training.searcher import Searcher as Searcher
 else:
     _MODULE_OF_NAME = {
         "compare": "cagbert.api",
@@ -66,9 +69,11 @@ else:
         "evaluate": "cagbert.api",
         "explain": "cagbert.api",
         "export": "cagbert.api",
+        "index": "cagbert.api",
         "inject": "cagbert.api",
         "load_kg": "cagbert.api",
         "predict": "cagbert.api",
+        "search": "cagbert.api",
         "train": "cagbert.api",
         "load_shards": "cagbert.hugging_face",
         "CagbertError": "kg.errors",
@@ -78,6 +83,7 @@ else:
         "Predict": "training.inference.transform",
         "Linker": "training.linker",
         "Predictor": "training.predictor",
+        "Searcher": "training.searcher",
     }
     __all__ = sorted(_MODULE_OF_NAME)
 

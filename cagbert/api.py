@@ -30,13 +30,15 @@ from pipeline.support.settings import (
     show_keywords,
     suggestion,
 )
-from training.results import Comparison, Evaluation, ExportResult, Predictions, RunResult
+from training.results import Comparison, Evaluation, ExportResult, IndexResult, Predictions, RunResult
 from training.settings import (
     CompareSettings,
     DistillSettings,
     EvaluateSettings,
     ExportSettings,
+    IndexSettings,
     PredictSettings,
+    SearchSettings,
     TrainSettings,
 )
 
@@ -201,7 +203,7 @@ def predict(settings: PredictSettings) -> Predictions:
 
 @_taking(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Evaluation:
-    """Score a run on labelled files or a table, and list its mistakes. Without an `output`, nothing is written.
+    """Score a run or an `index` on labelled files or a table, and list its mistakes. Only an `output` is written.
 
     Example:
         evaluation = cagbert.evaluate("run", split="test")
@@ -235,4 +237,31 @@ def export(settings: ExportSettings) -> ExportResult:
     """
     from training.export import run
 
+    return run(settings)
+
+
+@_taking(IndexSettings)
+def index(settings: IndexSettings) -> IndexResult:
+    """Index a pool of questions, answers or both, for `Searcher`. A table serves wherever a file does.
+
+    Example:
+        index = cagbert.index("faq.csv", output="faq-index")
+        [hits] = cagbert.Searcher(index).search(["My card has not come"])
+    """
+    from training.index import run
+
+    return run(settings)
+
+
+@_taking(SearchSettings)
+def search(settings: SearchSettings) -> Predictions:
+    """Search an index for the rows of files or a table, into an `output` file. For hits in memory, use `Searcher`.
+
+    Example:
+        print(cagbert.search("faq-index", "queries.csv", output="hits.csv").rows)
+    """
+    from training.search import run
+
+    if not settings.output:
+        raise InputError("Give output.\nFor hits in memory, use cagbert.Searcher.")
     return run(settings)

@@ -22,6 +22,7 @@ SPLITS = ("train", "dev", "test", UNLABELLED)
 SPAN_OFFSETS = ("characters", "characters-inclusive", "tokens", "tokens-inclusive", "utf-16")
 _QUOTINGS = ("csv", "none")
 _FACTS_PER_ROW = 4
+USUAL_NEGATIVES = 4
 
 
 class LabelSpec(NamedTuple):
@@ -362,6 +363,12 @@ class DatasetSettings(Settings, group="reading files"):
         default=None,
         by_default=f"one for the texts' language, such as {DEFAULT_TOKENIZER}",
         metavar="NAME",
+    )
+    negatives: int | None = setting(
+        "Take every pair for a right one, and add this many wrong answers after each, from its own split.",
+        default=None,
+        by_default=f"{USUAL_NEGATIVES} if the file shows that it has only right answers; else 0",
+        least=0,
     )
     max_rejected: float = setting(
         "Fail if more than this share of a split's rows can't be read. Three rows are allowed anyway.",

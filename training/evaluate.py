@@ -1,9 +1,10 @@
-"""The step that scores a run on labelled rows, and its command."""
+"""The step that scores a run on labelled rows, or an index on labelled queries, and its command."""
 
 import functools
 import sys
 from pathlib import Path
 
+from pipeline.readers.paths import expand_folders
 from pipeline.settings import ReadSettings
 from pipeline.storage import folders
 from pipeline.support import cli, console
@@ -25,6 +26,8 @@ def main(argv: list[str]) -> None:
 
 
 def run(settings: EvaluateSettings) -> Evaluation:
+    if settings.index:
+        return _evaluate_index(settings, settings.index)
     # The rows and the output are checked first, since loading the model takes seconds.
     info = runs.read_run(local_run_folder(settings.run, settings.backend))
     if settings.split:
@@ -50,9 +53,8 @@ def run(settings: EvaluateSettings) -> Evaluation:
     wrong_rows = evaluation_report.table_of_mistakes(scored, findings.mistakes, with_files=len(paths) > 1)
 
     if output:
-        with folders.lock(str(output)):
-            folders.remove_drafts(str(output))
-            evaluation_report.write(output, evaluation, scored, findings.mistakes, wrong_rows)
+        page = evaluation_report.page(evaluation, scored, findings.mistakes)
+        evaluation_report.write(output, evaluation, page, wrong_rows)
     for warning in evaluation_report.warnings(evaluation):
         console.warn(warning)
     folder = str(output) if output else None
@@ -66,6 +68,16 @@ def run(settings: EvaluateSettings) -> Evaluation:
         links=evaluation["links"],
         calibration=evaluation["calibration"],
     )
+
+
+def _evaluate_index(settings: EvaluateSettings, index: str) -> Evaluation:
+    from training.retrieval.evaluation import evaluate  # A run needs none of a search's libraries.
+    from training.retrieval.loaded import LoadedIndex
+
+    paths = expand_folders(settings.input, "--input")
+    if settings.output:
+        _check_output(settings.output, [*paths, index])
+    return evaluate(LoadedIndex(index, settings.device), paths, settings.part(ReadSettings), settings.output)
 
 
 def _check_output(folder: Path, inputs: list[str]) -> None:

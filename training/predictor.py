@@ -16,7 +16,7 @@ class Predictor:
 
     `store` swaps in another store. With `strict_store`, a graph other than the one it was trained with is refused. With
     the `onnx` backend, `export` is the file that it runs, and torch is not imported. An entity gets no entry that
-    scores below `min_link_score`.
+    scores below `min_link_score`. With the `precision` float32, scores are the same on every CPU.
 
     Example:
         predictor = Predictor("out/reviews-run")
@@ -32,6 +32,7 @@ class Predictor:
         backend: str = "torch",
         strict_store: bool = False,
         min_link_score: float | None = None,
+        precision: str = "auto",
     ) -> None:
         with cli.as_our_errors():
             settings = LoadingSettings(
@@ -41,6 +42,7 @@ class Predictor:
                 backend=backend,
                 strict_store=strict_store,
                 min_link_score=min_link_score,
+                precision=precision,
             )
             folder = loaded.local_run_folder(settings.run, backend)
             self._run = LoadedRun(folder, settings)

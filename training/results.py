@@ -57,9 +57,12 @@ class Evaluation(Result[str | None]):
     mistakes: pa.Table
     links: dict[str, Any] | None = None
     calibration: dict[str, Any] | None = None
+    methods: dict[str, dict[str, float]] | None = None  # A search's scores, and those of its parts alone.
 
     def _tables(self) -> dict[str, Rows]:
         tables: dict[str, Rows] = {"Scores": [self.scores]}
+        if self.methods:
+            tables["Scores"] = [{"method": method, **scores} for method, scores in self.methods.items()]
         tables["Labels"] = [{"label": label, **scores} for label, scores in self.labels.items()]
         if self.links:
             tables["Links"] = [{"type": name, **scores} for name, scores in self.links["types"].items()]
@@ -88,7 +91,7 @@ class ExportResult(Result[str]):
 
 @dataclass(frozen=True, repr=False)
 class Predictions(Result[str | None]):
-    """What `predict` wrote. `files` has the one file, or a folder's parts in input order.
+    """What `predict` or `search` wrote. `files` has the one file, or a folder's parts in input order.
 
     Example:
         predictions = cagbert.predict("run", "posts.csv", output_dir="predicted")
@@ -97,3 +100,17 @@ class Predictions(Result[str | None]):
 
     rows: int
     files: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class IndexResult(Result[str]):
+    """The index that `index` made. `embedded` counts the texts that its model read, and `reasons` say why it was stale.
+
+    Example:
+        index = cagbert.index("faq.csv", output="faq-index")
+        print(index.entries, index.embedded)
+    """
+
+    entries: int
+    embedded: int
+    reasons: list[str]

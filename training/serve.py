@@ -1,4 +1,4 @@
-"""The step that serves a run over HTTP, and its command."""
+"""The step that serves a run or an index over HTTP, and its command."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import sys
 
 from kg.errors import InputError
 from pipeline.support import cli, console, process
-from training.inference.loaded import LoadedRun
+from training.inference.serving.services import RunService, Service
 from training.settings import ServeSettings
 
 
@@ -18,12 +18,10 @@ def main(argv: list[str]) -> None:
 
 
 def run(settings: ServeSettings) -> None:
-    """Serve the run until SIGTERM or Ctrl-C."""
+    """Serve until SIGTERM or Ctrl-C."""
     from training.inference.serving.server import Server
 
-    loaded = LoadedRun.from_settings(settings, for_server=True)
-    loaded.warm_up()  # So that no request waits for the kernels.
-    server = Server(loaded, settings)
+    server = Server(open_service(settings), settings)
     if process.is_tuned():
         # By default, the encoder's thread would wait up to 5 ms after each batch for its turn to run Python.
         sys.setswitchinterval(0.0003)
@@ -35,10 +33,18 @@ def run(settings: ServeSettings) -> None:
         # uvicorn raises the signal again once it has stopped, which without a handler would kill the process.
         signal.signal(signal.SIGINT, stop)
         signal.signal(signal.SIGTERM, stop)
-        print(console.printable(f"Serving {settings.run} at {_url_of(listener)}"), flush=True)
+        print(console.printable(f"Serving {settings.run or settings.index} at {_url_of(listener)}"), flush=True)
         server.run([listener])
     if not server.batcher.has_ended(within_seconds=1):
         os._exit(0)  # A thread can't be interrupted inside the model, and Python would crash if it exited around one.
+
+
+def open_service(settings: ServeSettings) -> Service:
+    if settings.run:
+        return RunService(settings)
+    from training.retrieval.service import IndexService  # A run needs none of a search's libraries.
+
+    return IndexService(settings)
 
 
 def listen(host: str, port: int) -> socket.socket:

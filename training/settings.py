@@ -27,6 +27,10 @@ THIN_STUDENT = "thin"
 TEACHER_STUDENT = "teacher"
 STUDENTS = (SMALL_STUDENT, THIN_STUDENT, TEACHER_STUDENT)
 STUDENTS_TOKENS = 2_000_000  # How much of the unlabelled split a student learns from by default.
+NO_MODEL = "none"
+ENGLISH_SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+USUAL_HITS = 5
 
 Given = dict[str, Any]  # The fields of `TrainingSettings` and `DistillationSettings` that the user gave.
 
@@ -101,7 +105,7 @@ class TrainingSettings(Settings, group=_OPTIMISING):
     epochs: int = setting(
         "Train for this many passes over the rows.",
         default=5,
-        by_default="5, or 3 for few pairs; lengthened for few rows",
+        by_default="5, or 3 for few pairs with marks; lengthened for few rows",
         least=1,
     )
     batch_size: int = setting(
@@ -248,7 +252,16 @@ class _DeviceSettings(Settings, group=_RUNNING):
     )
 
 
-class _FittingSettings(_DeviceSettings, group=_RUNNING):
+class _PrecisionSettings(_DeviceSettings, group=_RUNNING):
+    precision: str = setting(
+        "Compute torch's matrix products in this precision.",
+        default="auto",
+        by_default="16 bits on CUDA, and on a CPU where that is faster; else float32",
+        choices=("auto", "float32", "bfloat16"),
+    )
+
+
+class _FittingSettings(_PrecisionSettings, group=_RUNNING):
     """What every step that trains takes, beside `TrainingSettings`."""
 
     shards: Location[str] = setting(
@@ -258,12 +271,6 @@ class _FittingSettings(_DeviceSettings, group=_RUNNING):
     overwrite: bool = setting("Replace a run with other settings that --output holds.", default=False)
     checkpoint_steps: int = setting(
         "Save a checkpoint every so many steps, and after each epoch.", default=1000, least=1
-    )
-    precision: str = setting(
-        "Compute the matrix products in this precision.",
-        default="auto",
-        by_default="16 bits on CUDA, or else float32",
-        choices=("auto", "float32", "bfloat16"),
     )
 
 
@@ -383,7 +390,7 @@ class LinkingSettings(Settings, group="using the graph"):
     )
 
 
-class LoadingSettings(_DeviceSettings, LinkingSettings, group="using the graph"):
+class LoadingSettings(_PrecisionSettings, LinkingSettings, group="using the graph"):
     """What every step that uses a finished run takes."""
 
     run: Location[str] = setting(_ABOUT_RUN, kw_only=False)
@@ -399,8 +406,28 @@ class LoadingSettings(_DeviceSettings, LinkingSettings, group="using the graph")
     )
 
 
-class EvaluateSettings(LoadingSettings, ReadSettings, basic=("run", "input", "split", "output", "columns", "backend")):
-    """Score a finished run on a labelled file, or on its own held-out rows, and show its mistakes."""
+class _RunOrIndexSettings(LoadingSettings):
+    run: Location[str] = setting(_ABOUT_RUN, default="", kw_only=False)
+    index: Location[str | None] = setting(
+        "Use this index, which is the --output of index, in place of --run.", default=None, metavar="DIR"
+    )
+
+    def __post_init__(self) -> None:
+        if bool(self.run) == bool(self.index):
+            raise InputError("Give either --run, the --output of train or distill, or --index.")
+        for_runs = [name for name in self.given(LoadingSettings) if name not in ("run", "device")]
+        if self.index and for_runs:
+            flag = declared(LoadingSettings)[for_runs[0]].flag
+            raise InputError(f"{flag} is for a run, and an index has its own store and reranker.\nLeave it out.")
+
+
+class EvaluateSettings(
+    _RunOrIndexSettings, ReadSettings, basic=("run", "index", "input", "split", "output", "columns", "backend")
+):
+    """Score a finished run on a labelled file, or on its own held-out rows, and show its mistakes.
+
+    With --index, it scores a search on labelled queries, beside BM25 alone and the vectors alone.
+    """
 
     input: Sources = setting("Score the labelled rows of these files or folders.", default=(), kw_only=False)
     split: str | None = setting(
@@ -417,6 +444,9 @@ class EvaluateSettings(LoadingSettings, ReadSettings, basic=("run", "input", "sp
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.index and (self.split or not self.input):
+            raise InputError("An index is scored on a file of labelled queries.\nGive that with --input.")
         if bool(self.input) == bool(self.split):
             raise InputError("Give either --input, or --split test for the run's own held-out rows.")
         if self.shards and not self.split:
@@ -504,13 +534,91 @@ class PredictCommandSettings(PredictSettings, group="scheduled jobs"):
         """Check nothing yet. Each job's settings are checked once the values of jobs.toml have been added."""
 
 
-class ServeSettings(LoadingSettings, group="limits of the server", basic=("run", "backend", "host", "port")):
-    """Serve a finished run: POST /predict with {"texts": [text or [text, text], …]}.
+_FOR_LABELS = ("label_separator", "label_names", "span_offsets", "empty_lists")
+
+
+class IndexSettings(
+    _DeviceSettings,
+    ReadSettings,
+    RunnerSettings,
+    basic=("input", "output", "model", "store", "train", "dev", "run", "columns"),
+    without=("layout", *_FOR_LABELS),
+    about={"columns": "Give the pool's columns their roles: by position, as id,question,answer, or as answer=body."},
+):
+    """Index a pool of questions, answers or both, so that it can be searched with no training.
+
+    Rows with one id are wordings of one entry. When the pool changes, the same command reads only what is new.
+    """
+
+    input: Sources = setting("Read the pool from these files or folders.", kw_only=False)
+    output: Location[str] = setting("Write the index to this folder.", metavar="DIR")
+    model: Pretrained[str | None] = setting(
+        f"Use this sentence model, by its hub name or folder. With {NO_MODEL}, search by words alone.",
+        default=None,
+        by_default="one for the pool's language",
+        metavar="NAME",
+    )
+    store: Location[str | None] = setting(
+        "Let the names and aliases of the graph in this store meet.", default=None, metavar="DIR"
+    )
+    train: Sources = setting("Add these labelled queries as wordings, and choose the weights on them.", default=())
+    dev: Sources = setting("Choose the weights on these labelled queries, without adding them.", default=())
+    run: Location[str | None] = setting(
+        "Rerank the first hits with this pair or ranking run, if that helps on --dev.", default=None
+    )
+
+    def __post_init__(self) -> None:
+        if self.run and not self.dev:
+            raise InputError("--run needs --dev, which shows whether it helps.\nGive queries that it never learnt.")
+
+
+class SearchSettings(
+    _DeviceSettings,
+    ReadSettings,
+    basic=("index", "text", "input", "top_k", "min_confidence", "output"),
+    without=_FOR_LABELS,
+):
+    """Find the entries of an index that best fit some texts, or the rows of a file.
+
+    Each query gives one line of JSON with its hits, or in a table a row for each hit.
+    """
+
+    index: Location[str] = setting("Search this index, which is the --output of index.", metavar="DIR", kw_only=False)
+    input: Sources = setting("Search for the rows of these files or folders.", default=(), kw_only=False)
+    text: _Texts = setting("Search for these texts.", default=())
+    top_k: int = setting("Give each query at most this many hits.", default=USUAL_HITS, least=1)
+    min_confidence: float = setting(
+        "Leave out hits that are less likely than this to be right.", default=0.0, least=0, most=1
+    )
+    output: Location[str | None] = setting(
+        "Write to this file: a table if it ends in .csv, .tsv, .parquet or .xlsx, and else JSON Lines.",
+        default=None,
+        by_default="the command's standard output",
+        metavar="FILE",
+    )
+
+    def __post_init__(self) -> None:
+        if bool(self.input) == bool(self.text):
+            raise InputError("Give either --input or --text.")
+
+
+class ServeSettings(
+    _RunOrIndexSettings,
+    group="limits of the server",
+    basic=("run", "index", "backend", "host", "port", "min_confidence"),
+):
+    """Serve a run at POST /predict, or an index at POST /search. Each takes {"texts": [text or [text, text], …]}.
 
     It also answers GET /health, /metrics and /openapi.json. There is no authentication, so it listens only on this
     machine unless --host says otherwise.
     """
 
+    min_confidence: float = setting(
+        "Leave out hits and entities, and withhold labels, that are less likely than this to be right.",
+        default=0.0,
+        least=0,
+        most=1,
+    )
     host: str = setting("Listen on this address.", default="127.0.0.1")
     port: int = setting("Listen on this port, or with 0 on any free one.", default=8000)
     max_body_bytes: int = setting("Refuse a request with a body of more bytes than this.", default=1 << 20, least=1)
@@ -533,4 +641,4 @@ class ServeSettings(LoadingSettings, group="limits of the server", basic=("run",
         "Make /health fail once one batch has taken this long.", default=60, least=0.01, metavar="S"
     )
     stop_seconds: float = setting("Give requests this long to finish after SIGTERM.", default=30, least=0, metavar="S")
-    store_seconds: float = setting("Look for a rebuilt store this often.", default=2, least=0.01, metavar="S")
+    store_seconds: float = setting("Look for a new run, index or store this often.", default=2, least=0.01, metavar="S")

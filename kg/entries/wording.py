@@ -26,6 +26,7 @@ _NUMBER_WORD = re.compile(
     rf"(?i)(?<!{_LETTER})(?:(i{{1,3}}|iv)(?=[abc](?!{_LETTER}))|({'|'.join(_VALUES)})(?!{_LETTER}))"
 )
 _HAN_NUMBER = re.compile(f"([{_HAN_DIGITS}]?)十([{_HAN_DIGITS}]?)|[{_HAN_DIGITS}]")
+_HAN_ORDINAL = re.compile("[甲乙丙丁戊](?=[型类级等])")
 _DIGITS = re.compile(r"(\d+)(?:(?:st|nd|rd|th)\b)?")
 _MAY_HAVE_NUMBER = rf"(?i)[\pN十{_HAN_DIGITS}]|(?:^|[^a-z])(?:{'|'.join(_VALUES)})[abc]?(?:$|[^a-z])"
 
@@ -72,6 +73,15 @@ def difference(span: str, name: str) -> WordDifference:
         only_in_name=_unmatched(of_name.words, of_span.words),
         conflicts=of_span.qualifiers != of_name.qualifiers,
     )
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def family_of(name: str) -> str:
+    """What a name with a number, a lone letter or a negation shares with those that differ only in that. Else empty."""
+    wording = _wording(_HAN_ORDINAL.sub("1", name))
+    if not wording.qualifiers:
+        return ""
+    return " ".join(sorted(map(_stem, wording.words)))
 
 
 def with_digits(text: str) -> str:

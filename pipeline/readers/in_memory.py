@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 
 from kg.errors import InputError
 from pipeline.readers.datasets.files import inspect_dataset
-from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.formats.json_records import as_cells
 from pipeline.settings import ReadSettings
 
@@ -62,9 +61,7 @@ def texts_in(table: pa.Table, task: str | None, texts: int | None, columns: str 
     with tempfile.TemporaryDirectory(prefix="cagbert-") as folder:
         path = save_table(table, folder, "table")
         [file] = inspect_dataset([path], ReadSettings(columns=columns), task, texts, False)
-        for piece in file.table.pieces(1 << 22):
-            records = piece.syntax.parse(piece.data, "table", 1)
-            rows = read_rows(records, file.layout, to_predict=True)
+        for rows in file.rows(to_predict=True):
             if rows.rejected:
                 raise InputError(f"A row of the table can't be read: {rows.rejected[0].describe()}")
             text_columns = [rows.columns[name].to_pylist() for name in ("text_a", "text_b") if name in rows.columns]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.readers.datasets import misreadings
-from pipeline.settings import TASKS, UNLABELLED
+from pipeline.settings import TASKS, UNLABELLED, USUAL_NEGATIVES
 from pipeline.shards import ROWS_WANTING, Manifest
 
 _ROWS_GUARDED = 200
@@ -27,6 +27,7 @@ def find_warnings(manifest: Manifest, sample: dict[str, pa.Table]) -> list[str]:
     warnings += _low_coverage(manifest)
     warnings += _lost_tokens(manifest)
     warnings += _unlabelled_rows(manifest)
+    warnings += _only_label(manifest)
     if TASKS[manifest.task].labels in ("one", "several"):
         warnings += _leaks(first_split)
     return warnings + manifest.label_warnings()
@@ -84,6 +85,15 @@ def _unlabelled_rows(manifest: Manifest) -> Iterator[str]:
         is_expected = name == UNLABELLED or (name == "test" and unlabelled >= split.rows)
         if unlabelled and not is_expected:
             yield f"{unlabelled:,} of {split.rows:,} {name} rows have no label; the trainer will skip them."
+
+
+def _only_label(manifest: Manifest) -> Iterator[str]:
+    if len(manifest.labels) != 1 or TASKS[manifest.task].labels != "one" or "train" not in manifest.splits:
+        return
+    advice = "Add rows with other labels."
+    if manifest.texts == 2:
+        advice = f"It needs wrong pairs too. If these are all right ones, add --negatives {USUAL_NEGATIVES}."
+    yield f"every row has the one label {manifest.labels[0]}, from which a model can learn nothing. {advice}"
 
 
 def _leaks(rows: pa.Table) -> Iterator[str]:

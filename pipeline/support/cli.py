@@ -30,6 +30,7 @@ _MODULES_OF_EXTRA = {
     "train": ("torch", "transformers", "safetensors", "sklearn"),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
     "serve": ("fastapi", "httptools", "prometheus_client", "pydantic", "starlette", "uvicorn"),
+    "search": ("sentence_transformers", "simsimd"),
     "dask": ("dask",),
     "datasets": ("datasets",),
 }

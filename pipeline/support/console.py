@@ -23,6 +23,8 @@ COMMANDS = {
     "compare": Command("training.compare", "Find out whether the graph helps."),
     "evaluate": Command("training.evaluate", "Score a run on labelled rows, and show its mistakes."),
     "predict": Command("training.predict", "Give a run's answers for files or texts."),
+    "index": Command("training.index", "Make a pool of questions or answers searchable."),
+    "search": Command("training.search", "Find a text's best entries in an index."),
     "distill": Command("training.distill", "Teach a smaller model."),
     "export": Command("training.export", "Convert a run to ONNX."),
     "serve": Command("training.serve", "Answer over HTTP."),

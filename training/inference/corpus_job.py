@@ -156,6 +156,7 @@ class _CorpusBuild(Build[PredictionsManifest]):
         model = self._model
         columns = self._leading_columns
         shared_rules = [RULES_VERSION, model.fingerprint, model.graph, self._options, columns, model.min_link_score]
+        shared_rules.append(model.precision)
         folder = fs.absolute(self.folder)
         short_names = _short_names(self._inputs.paths)
         planned = []

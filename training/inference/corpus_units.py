@@ -20,10 +20,10 @@ from pipeline.readers.tables import Chunk
 from pipeline.storage import folders, fs
 from pipeline.support import process
 from pipeline.worker import Receipt, process_name
-from training import runs
 from training.inference import files, loaded, writers
 from training.inference.corpus_folder import PARTS
 from training.inference.loaded import LoadedRun
+from training.precision import precision_on_cpu
 from training.settings import LoadingSettings
 
 _loading_lock = threading.Lock()
@@ -36,6 +36,7 @@ class ModelSpec:
     run: str
     backend: str
     device: str
+    precision: str
     store: str | None
     min_link_score: float | None
     fingerprint: str
@@ -52,9 +53,10 @@ class ModelSpec:
             run=fs.absolute(settings.run),
             backend=settings.backend,
             device=settings.device,
+            precision=_precision_for_all(settings, folder, run),
             store=store,
             min_link_score=settings.min_link_score,
-            fingerprint=_fingerprint(folder, run),
+            fingerprint=run.identity,
             graph=run.graph,
             driver=process_name(),
         )
@@ -141,10 +143,15 @@ def _load(spec: ModelSpec) -> LoadedRun:
             raise CagbertError(f"A worker can't find the {what} {path}.\nGive a --{what} on S3 or on a shared disk.")
     folder = loaded.local_run_folder(spec.run, spec.backend)
     settings = LoadingSettings(
-        spec.run, store=spec.store, device=device, backend=spec.backend, min_link_score=spec.min_link_score
+        spec.run,
+        store=spec.store,
+        device=device,
+        precision=spec.precision,
+        backend=spec.backend,
+        min_link_score=spec.min_link_score,
     )
     run = LoadedRun(folder, settings)
-    if _fingerprint(folder, run) != spec.fingerprint or run.graph != spec.graph:
+    if run.identity != spec.fingerprint or run.graph != spec.graph:
         raise CagbertError(f"The run {spec.run} or its store changed while this job ran.\nRun the job again.")
     return run
 
@@ -160,9 +167,12 @@ def _place_on_machine() -> tuple[int, filelock.BaseFileLock]:
         number += 1
 
 
-def _fingerprint(folder: Path, run: LoadedRun) -> str:
-    """A hash of run.json, which has the hashes of the model's files, and of the export if one is used."""
-    digests = [fs.sha256(str(folder / runs.RUN))]
-    if run.export:
-        digests.append(fs.sha256(str(run.export)))
-    return fs.fingerprint(digests)
+def _precision_for_all(settings: LoadingSettings, folder: Path, run: LoadedRun) -> str:
+    """The precision that this machine would choose, so that a row's scores don't depend on which worker takes it."""
+    if settings.backend == "onnx" or run.info.training.graph_only:
+        return "float32"
+    is_on_cpu = settings.device in ("auto", "cpu") and not cards_for(settings.device, settings.backend)
+    if settings.precision != "auto" or not is_on_cpu:
+        return settings.precision
+    config = fs.read_json(str(folder / "config.json"))
+    return precision_on_cpu(config.get("hidden_size") or config.get("dim", 0))

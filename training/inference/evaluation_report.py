@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.reporting import pages
-from pipeline.storage import fs
+from pipeline.storage import folders, fs
 from pipeline.support import console
 from training.inference import writers
 from training.inference.evaluation import Findings, Item, Mistake, Scored, items_of
@@ -30,7 +30,7 @@ _SHOWN_FACTS = 8  # For each mistake.
 
 # The terminal and the page share some tables, but one writes a share as 0.9312 and the other as 93.1%.
 _FormatShare = Callable[[float], str]
-_percent = "{:.1%}".format
+percent = "{:.1%}".format
 
 
 class _TextPart(NamedTuple):
@@ -149,15 +149,23 @@ def _marks_as_facts(rows: pa.RecordBatch, index: int) -> list[dict[str, Any]]:
     return list(facts.values())
 
 
-def write(folder: Path, evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake], table: pa.Table) -> None:
+def write(folder: Path, evaluation: dict[str, Any], html: str, mistakes: pa.Table) -> None:
     """Write the three files. evaluation.json comes last, and is the sign that the other two belong together."""
-    fs.remove(str(folder / EVALUATION))
-    cells = [list(row.values()) for row in table.to_pylist()]
-    with fs.create(str(folder / ERRORS)) as file:
-        writers.write_delimited(file, [table.column_names, *cells])
-    html = _page(evaluation, scored, mistakes)
-    fs.write(str(folder / PAGE), html.encode(errors="backslashreplace"))
-    fs.write_json(str(folder / EVALUATION), evaluation)
+    with folders.lock(str(folder)):
+        folders.remove_drafts(str(folder))
+        fs.remove(str(folder / EVALUATION))
+        cells = [list(row.values()) for row in mistakes.to_pylist()]
+        with fs.create(str(folder / ERRORS)) as file:
+            writers.write_delimited(file, [mistakes.column_names, *cells])
+        fs.write(str(folder / PAGE), html.encode(errors="backslashreplace"))
+        fs.write_json(str(folder / EVALUATION), evaluation)
+
+
+def where_written(folder: Path | None) -> str:
+    """The end of the summary's line about the mistakes."""
+    if not folder:
+        return ""
+    return f" in {folder / ERRORS}\nPage       {folder / PAGE}"
 
 
 def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
@@ -174,13 +182,10 @@ def for_terminal(folder: Path | None, evaluation: dict[str, Any]) -> str:
     if evaluation["links"]:
         sections.append(console.table(_links_table(evaluation["links"], console.score)))
     if evaluation["calibration"]:
-        coverage = console.table(_coverage_table(evaluation["calibration"], console.score))
+        coverage = console.table(coverage_table(evaluation["calibration"], console.score))
         error = _calibration_error(evaluation["calibration"], console.score)
         sections.append(f"{coverage}\n{error}")
-    mistakes = f"Mistakes   {evaluation['rows']['wrong']:,} rows"
-    if folder:
-        mistakes += f" in {folder / ERRORS}\nPage       {folder / PAGE}"
-    sections.append(mistakes)
+    sections.append(f"Mistakes   {evaluation['rows']['wrong']:,} rows{where_written(folder)}")
     return console.printable("\n\n".join(sections))
 
 
@@ -230,7 +235,7 @@ def _links_table(links: dict[str, Any], format_share: _FormatShare) -> list[list
     return [header, *rows]
 
 
-def _coverage_table(report: dict[str, Any], format_share: _FormatShare) -> list[list[str]]:
+def coverage_table(report: dict[str, Any], format_share: _FormatShare) -> list[list[str]]:
     table = [["--min-confidence", "kept", "right"]]
     for row in report["coverage"]:
         table.append([f"{row['min_confidence']:g}", format_share(row["coverage"]), format_share(row["precision"])])
@@ -244,8 +249,8 @@ def _calibration_error(report: dict[str, Any], format_share: _FormatShare) -> st
     return f"{start}. This run was not calibrated on a dev split, so these are its scores."
 
 
-def _page(evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake]) -> str:
-    format_share = console.score if scored.task.scale else _percent
+def page(evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake]) -> str:
+    format_share = console.score if scored.task.scale else percent
     # Files go by their names alone, since a table from Python lies in a temporary folder.
     source = ", ".join(posixpath.basename(path.rstrip("/")) for path in evaluation["input"])
     if evaluation["split"]:
@@ -256,7 +261,7 @@ def _page(evaluation: dict[str, Any], scored: Scored, mistakes: list[Mistake]) -
     coverage = None
     calibration_error = None
     if evaluation["calibration"]:
-        coverage = _coverage_table(evaluation["calibration"], format_share)
+        coverage = coverage_table(evaluation["calibration"], format_share)
         calibration_error = _calibration_error(evaluation["calibration"], format_share)
     return pages.render(
         "training.inference",
@@ -283,7 +288,7 @@ def _mistake_for_page(scored: Scored, mistake: Mistake) -> dict[str, Any]:
     facts = row["facts"] + _marks_as_facts(scored.rows, mistake.row)
     shown = pages.shown_row(row) | {"line": row["line"], "facts": facts[:_SHOWN_FACTS]}
     decision = scored.decisions[mistake.row]
-    confidences = [_percent(confidence) for confidence in scored.task.confidences([decision])]
+    confidences = [percent(confidence) for confidence in scored.task.confidences([decision])]
     if not scored.task.is_ner:
         shown["prediction"] = pages.label_text(mistake.prediction, text)
         shown["confidence"] = "".join(confidences)  # There is one, or in a regression none.

@@ -80,11 +80,9 @@ class Inputs:
         """Read a file's rows. A change of its size is refused at the next piece, and any other change at its end."""
         path = file.table.path
         with console.progress("Predicting", 0, "row") as bar:
-            for piece in file.table.pieces(_PIECE_BYTES):
+            for rows in file.rows(to_predict, _PIECE_BYTES):
                 if fs.size(path) != self._sizes[path]:
                     raise paths.changed_error(path)
-                records = piece.syntax.parse(piece.data, path, piece.first_line)
-                rows = read_rows(records, file.layout, to_predict)
                 yield rows
                 bar.update(len(rows.lines))
         self.check_unchanged(path)

@@ -5,6 +5,7 @@ A run on remote storage is first copied to this machine.
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, replace
@@ -40,7 +41,7 @@ _LATEST_EXPORT = f"{runs.EXPORTS}/latest.json"
 def local_run_folder(run: str, backend: str) -> Path:
     """The run's own folder; or a copy, in the cache, of what this `backend` reads. Each machine makes that once."""
     if not fs.is_remote(run):
-        return Path(run)
+        return Path(run).resolve() if os.path.islink(run) else Path(run)  # A link may be moved while it is read.
     if not fs.is_file(fs.join(run, runs.RUN)):
         raise InputError(f"{run} holds no finished run ({runs.RUN} is missing).\nCheck --run.")
     # These two files hold the hashes of all the others, so they name the copy.
@@ -65,6 +66,13 @@ def local_run_folder(run: str, backend: str) -> Path:
             if not is_whole and fs.is_file(source):
                 fs.copy(source, str(copy))
     return folder
+
+
+def identity_of(run: str, backend: str) -> str:
+    """A hash of run.json, which has the hashes of the model's files, and of the record of an export that is used."""
+    names = [runs.RUN, _LATEST_EXPORT] if backend == "onnx" else [runs.RUN]
+    digests = fs.sha256_of_each(fs.join(run, name) for name in names)
+    return fs.fingerprint(digests) if backend == "onnx" else digests[0] or ""
 
 
 Prediction = dict[str, Any]
@@ -104,6 +112,7 @@ class LoadedRun:
     def __init__(
         self, folder: Path, settings: LoadingSettings, for_server: bool = False, with_encoder: bool = True
     ) -> None:
+        self.identity = identity_of(str(folder), settings.backend)
         self.info = _read_checked_run(folder, settings)
         self.task = self.info.to_task()
         self._settings = settings
@@ -121,6 +130,8 @@ class LoadedRun:
         self._infer: _Encoder | None = None
         if not self.info.training.graph_only:
             self._load_encoder(folder, with_encoder)
+        if identity_of(str(folder), settings.backend) != self.identity:
+            raise InputError(f"{folder} was replaced while it was being loaded.\nTry again.")
 
     @staticmethod
     def from_settings(settings: LoadingSettings, for_server: bool = False) -> "LoadedRun":
@@ -238,7 +249,7 @@ class LoadedRun:
             if with_encoder:
                 self._infer = onnx_runtime.OnnxModel(self.export, turn).infer
         elif with_encoder:
-            self._infer = _load_in_torch(folder, self.info, self._settings.device, turn)
+            self._infer = _load_in_torch(folder, self.info, self._settings, turn)
 
     def _load_store(self) -> None:
         """Open the store, if the run uses one.
@@ -345,6 +356,8 @@ def _read_checked_run(folder: Path, settings: LoadingSettings) -> runs.RunInfo:
         raise InputError(
             f"The onnx backend runs on the CPU, not on {settings.device}.\nLeave --device out, or use torch."
         )
+    if is_onnx and settings.precision == "bfloat16":
+        raise InputError("An export has its own precision, and not bfloat16.\nLeave --precision out, or use torch.")
     info = runs.read_run(folder)
     control = info.training.as_control
     if control:
@@ -359,15 +372,17 @@ def _read_checked_run(folder: Path, settings: LoadingSettings) -> runs.RunInfo:
 
 
 def _load_in_torch(
-    folder: Path, info: runs.RunInfo, device: str, turn: contextlib.AbstractContextManager[Any]
+    folder: Path, info: runs.RunInfo, settings: LoadingSettings, turn: contextlib.AbstractContextManager[Any]
 ) -> _Encoder:
     from training.model import devices
     from training.model.classifier import infer, load_model
+    from training.model.prepacking import prepack
 
-    machine = devices.Machine(devices.choose_device(device))
+    machine = devices.Machine(devices.choose_device(settings.device), chosen_precision=settings.precision)
     reporting = devices.reporting_out_of_memory(machine.device, devices.PREDICTION_MEMORY_ADVICE)
     load = reporting(lambda: load_model(folder, info).to(machine.device))
     model = load()
+    prepack(model.encoder, machine)
 
     def outputs(examples: Examples) -> list[Array]:
         with turn:

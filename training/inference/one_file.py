@@ -16,7 +16,7 @@ from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.api import as_tuples, text_columns
 from pipeline.settings import ReadSettings
-from pipeline.storage import folders, fs
+from pipeline.storage import folders
 from pipeline.support import console
 from training import runs
 from training.inference import annotation_tools, files, writers
@@ -40,7 +40,8 @@ def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Pred
         inputs = files.Inputs(settings.input, settings.part(ReadSettings), info, labelled=False)
     output = settings.output
     if output:
-        _check_output(output, inputs, folder, settings.store or info.store)
+        stores = filter(None, [settings.store or info.store])
+        writers.check_output(output, [*(inputs.paths if inputs else []), *runs.own_files(folder), *stores])
 
     run = LoadedRun.from_settings(settings)
     counts = Counter[str]()
@@ -63,20 +64,6 @@ def predict(settings: PredictSettings, folder: Path, info: runs.RunInfo) -> Pred
     else:
         files.warn_of_counts(counts, info)
     return _result(settings, info, counts["rows"], picked)
-
-
-def _check_output(output: str, inputs: files.Inputs | None, run: Path, store: str | None) -> None:
-    if fs.is_folder(output):
-        raise InputError(f"--output {output} is a folder.\nName a file, such as predictions.csv.")
-    paths_read = []
-    if inputs:
-        paths_read += [file.table.path for file in inputs.files]
-    paths_read += runs.own_files(run)
-    if store:
-        paths_read.append(store)
-    for path in paths_read:
-        if fs.is_within(output, path):
-            raise InputError(f"--output {output} would write into the input {path}.\nName another.")
 
 
 def _answers(run: LoadedRun, settings: PredictSettings, inputs: files.Inputs | None) -> Iterator[Answered]:

@@ -66,7 +66,7 @@ def export(run: Path, info: runs.RunInfo, rows: pa.RecordBatch, int8: bool) -> E
             _to_int8(draft, quantised)
             draft = quantised
 
-        in_torch = functools.partial(infer, model, machine=Machine(torch.device("cpu")))
+        in_torch = functools.partial(infer, model, machine=Machine(torch.device("cpu"), chosen_precision="float32"))
         weights = [run / name for name in info.files if name.endswith(".safetensors")]
         torch_outputs, torch_measured = _measure(in_torch, weights, info, rows)
         onnx_outputs, onnx_measured = _measure(onnx_runtime.OnnxModel(draft).infer, [draft], info, rows)

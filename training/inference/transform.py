@@ -35,6 +35,7 @@ class Predict(InBatches):
         top_k: int | None = None,
         min_confidence: float = 0,
         min_link_score: float | None = None,
+        precision: str = "auto",
     ) -> None:
         with cli.as_our_errors():
             settings = LoadingSettings(
@@ -44,6 +45,7 @@ class Predict(InBatches):
                 backend=backend,
                 strict_store=strict_store,
                 min_link_score=min_link_score,
+                precision=precision,
             )
             folder = loaded.local_run_folder(settings.run, backend)
             check_confidence(min_confidence, runs.read_run(folder))

@@ -73,16 +73,20 @@ def write(
         write_parquet(file, rows, schema([*ids, *texts], info, withholds))
     elif ending in TABLES:
         header = _spreadsheet_header([*ids, *texts], info, withholds)
-        cells = _spreadsheet_cells(header, rows)
-        if ending == ".xlsx":
-            write_workbook(file, cells)
-        else:
-            separator = "," if ending == ".csv" else "\t"
-            write_delimited(file, cells, separator)
+        write_spreadsheet(file, ending, _spreadsheet_cells(header, rows))
     elif settings.pick:  # Picked rows don't line up with the input, so they need their texts.
         file.writelines(map(fs.json_line, rows))
     else:
         file.writelines(fs.json_line(answer.prediction) for answer in answers)
+
+
+def check_output(output: str, paths_read: Iterable[str]) -> None:
+    """Refuse an output file that is a folder, or that is or lies in something that the command reads."""
+    if fs.is_folder(output):
+        raise InputError(f"--output {output} is a folder.\nName a file, such as predictions.csv.")
+    for path in paths_read:
+        if fs.is_within(output, path):
+            raise InputError(f"--output {output} would write into the input {path}.\nName another.")
 
 
 def ending_of(name: str | None) -> str:
@@ -177,6 +181,13 @@ def _entries_text(entities: list[dict[str, Any]]) -> str:
     entries = [entity["entry"] for entity in entities if entity["entry"]]
     distinct = dict.fromkeys(f"{entry['name']} ({entry['score']:.2f})" for entry in entries)
     return "; ".join(distinct)
+
+
+def write_spreadsheet(file: IO[bytes], ending: str, rows: _Cells) -> None:
+    if ending == ".xlsx":
+        write_workbook(file, rows)
+    else:
+        write_delimited(file, rows, "," if ending == ".csv" else "\t")
 
 
 def write_delimited(file: IO[bytes], rows: _Cells, separator: str = ",") -> None:

@@ -342,6 +342,7 @@ def infer(model: Classifier, examples: Examples, machine: Machine, label: str | 
 
     A `label` is shown beside a progress bar.
     """
+    machine = machine.for_width(model.encoder.config.hidden_size)
     batch_tokens = _TOKENS_ON_GPU if machine.is_cuda else _TOKENS_ON_CPU
     groups = group_by_length(examples, batch_tokens)[machine.rank :: machine.processes]
 

@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from kg.errors import CagbertError, InputError
 from kg.ragged import Array
 from pipeline.support import console, process
+from training.precision import precision_on_cpu
 
 _LEVELS = 1 << 16  # Each value is kept or dropped by 16 random bits.
 
@@ -113,6 +114,12 @@ class Machine:
     def is_cuda(self) -> bool:
         return self.device.type == "cuda"
 
+    def for_width(self, width: int) -> "Machine":
+        """This machine, with `auto` settled on a CPU for a model so wide."""
+        if self.chosen_precision != "auto" or self.device.type != "cpu":
+            return self
+        return replace(self, chosen_precision=precision_on_cpu(width))
+
     @property
     def precision(self) -> torch.dtype:
         if self.chosen_precision != "auto":
@@ -138,7 +145,7 @@ class Machine:
         name = self.device.type
         if self.is_cuda:
             name = torch.cuda.get_device_name(self.device)
-        if self.chosen_precision != "auto":
+        if self.chosen_precision not in ("auto", "float32"):
             name += f" in {self.chosen_precision}"
         if self.processes > 1:
             name = f"{self.processes} × {name}"
@@ -207,7 +214,7 @@ class Machine:
 
 @contextlib.contextmanager
 def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
-    """The machine to train on. It is announced, and running out of its memory becomes a message."""
+    """The machine to train on. Running out of its memory becomes a message."""
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -216,8 +223,6 @@ def open_machine(device_name: str, precision: str) -> Iterator[Machine]:
         _joined(Machine(device, chosen_precision=precision)) as machine,
         reporting_out_of_memory(device, _IN_TRAINING),
     ):
-        if machine.is_main:
-            console.note(machine.introduction())
         yield machine
 
 

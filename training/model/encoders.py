@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,9 +23,7 @@ _ADVICE = "Give --model the hub name or the folder of a text encoder, such as BE
 
 def load_config(name: str) -> Any:
     """The config of a model on the hub or in a folder. One that is no text encoder is refused."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    config = _from_pretrained(name, transformers.AutoConfig)
+    config = load_pretrained(name, transformers.AutoConfig.from_pretrained)
     only_generates = (
         type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -149,11 +148,8 @@ def vocabulary_of(description: dict[str, Any]) -> dict[int, str]:
 
 def _load_weights(name: str, auto_class: Any, config: Any, **options: Any) -> Any:
     """The pretrained model, in float32. A head, and a pooler, may start at random; nothing else may."""
-    # Else loading a pytorch_model.bin asks the hub, in the background, to open a pull request that converts it.
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    options |= {"dtype": torch.float32, "weights_only": True, "ignore_mismatched_sizes": True}
-    options["use_kernels"] = False  # Else a model on a GPU fetches native code from the hub, or fails where it can't.
-    model, report = _from_pretrained(name, auto_class, config=config, output_loading_info=True, **options)
+    options |= loading_options() | {"config": config, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    model, report = load_pretrained(name, auto_class.from_pretrained, **options)
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
 
     def of_the_encoder(keys: Any) -> list[str]:
@@ -173,12 +169,21 @@ def _load_weights(name: str, auto_class: Any, config: Any, **options: Any) -> An
     return model
 
 
-def _from_pretrained(name: str, auto_class: Any, **options: Any) -> Any:
+def loading_options() -> dict[str, Any]:
+    """Without `use_kernels`, a model on a GPU would fetch native code from the hub, or fail where it can't."""
+    return {"dtype": torch.float32, "weights_only": True, "use_kernels": False}
+
+
+def load_pretrained(name: str, load: Callable[..., Any], advice: str = _ADVICE, **options: Any) -> Any:
     """Load from a folder or from the hub's cache, and ask the hub itself only if the cache fails."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    # Else loading a pytorch_model.bin asks the hub, in the background, to open a pull request that converts it.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     attempts = [True] if os.path.exists(name) else [True, False]
     for local_only in attempts:
         try:
-            return auto_class.from_pretrained(name, local_files_only=local_only, trust_remote_code=False, **options)
+            return load(name, local_files_only=local_only, trust_remote_code=False, **options)
         except pickle.UnpicklingError as error:
             raise InputError(
                 f"The pytorch_model.bin of {name} is damaged, or is a pickle of more than weights, which could run "
@@ -190,4 +195,4 @@ def _from_pretrained(name: str, auto_class: Any, **options: Any) -> Any:
             cause = console.shorten(" ".join(str(error).split()), 300)
     if "custom code" in cause:
         cause = "it needs its repository's own code, which is never run."
-    raise InputError(f"The model {name} can't be loaded: {cause}\n{_ADVICE}")
+    raise InputError(f"The model {name} can't be loaded: {cause}\n{advice}")

@@ -109,6 +109,8 @@ def _train(stages: Iterator[Stage], job: TrainingJob, machine: Machine) -> _Trai
     first_stage = None
     for stage in stages:
         stepper = Stepper(stage, machine)
+        if machine.is_main and not first_stage:
+            console.note(stepper.machine.introduction())
         checkpoints = Checkpoints(folder, disposable=job.overwrite)
         loop = Loop(stepper, stage.dev, checkpoints, job.checkpoint_steps, unfinished / runs.LOSS_LOG)
         if stage.shared:
@@ -196,7 +198,7 @@ def _score(trained: _Trained, recipe: Recipe, machine: Machine) -> tuple[dict[st
         "best_epoch": (progress.best_step or progress.step) // steps_per_epoch,
         "train": _work(stage, progress),
         "parameters": sum(parameter.numel() for parameter in stage.model.parameters()),
-        "device": machine.describe(),
+        "device": machine.for_width(stage.model.encoder.config.hidden_size).describe(),
         **findings,
     }
     return metrics, votes, test_outputs

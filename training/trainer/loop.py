@@ -54,7 +54,7 @@ class Stepper:
         self.examples = stage.examples
         self.schedule = stage.schedule
         self.objective = stage.objective
-        self.machine = machine
+        self.machine = machine.for_width(self.model.encoder.config.hidden_size)
 
         self._step_size = self.schedule.batch_size * self.schedule.gradient_accumulation
         self._steps_per_pass = math.ceil(len(self.examples) / self._step_size)

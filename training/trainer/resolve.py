@@ -158,7 +158,7 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
 
     # The steps and the rates.
     if is_auto and examples < LARGE:
-        chosen |= _steps_for_few_examples(given, examples, counts_marks)
+        chosen |= _steps_for_few_examples(given, examples, counts_marks and chosen["knowledge"] in ("marks", OVERLAP))
         if counts_marks:
             chosen["view_learning_rate"] = _toward_the_papers_rate(_PAIR_MARKS_RATE, examples, _MARKS_RATE)
         if profile.load_config:
@@ -276,11 +276,11 @@ def _wants_votes(recipe: str, manifest: Manifest, examples: int) -> bool:
     return manifest.is_ner or (recipe == "auto" and examples < LARGE)
 
 
-def _steps_for_few_examples(given: Given, examples: int, counts_marks: bool) -> Given:
+def _steps_for_few_examples(given: Given, examples: int, has_pair_marks: bool) -> Given:
     """Smaller batches, and epochs of several passes where one would be too few steps."""
     chosen: Given = {"batch_size": 32}
     least_steps = _LEAST_STEPS
-    if counts_marks and examples <= 2 * FEW:
+    if has_pair_marks and examples <= 2 * FEW:
         chosen = dict(_PAIR_STEPS)
         least_steps = _PAIR_LEAST_STEPS
     elif examples <= FEW // 2:

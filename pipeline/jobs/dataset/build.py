@@ -12,6 +12,7 @@ from kg import kernels
 from kg.errors import InputError
 from kg.ragged import Array
 from pipeline.jobs import launcher
+from pipeline.jobs.dataset.negatives import SplitFiles, with_negatives
 from pipeline.jobs.dataset.plan import DatasetPlan
 from pipeline.jobs.dataset.units import (
     REJECTED_EXAMPLES,
@@ -72,14 +73,15 @@ class _ShardsBuild(Build[Manifest]):
         stopwatch = kernels.Stopwatch()
         workers = self.runner.workers_for(plan.size, _BYTES_PER_WORKER)
         with launcher.head_start(self.runner, workers):
-            layout = plan.open()[0].layout
+            files = self._open_files()
+            layout = files[0][1].layout
             settings = asdict(plan.job.injection.for_task(layout.task))
             if not self._graph:
                 settings["marks"] = False
             elif layout.columns.texts == 2:
                 settings["links"] = plan.job.injection.marks is not False
             spec = self._write_spec(settings)
-            sources = self._inject(spec)
+            sources = self._inject(files, spec)
             _scale_to_wall_time(self.new_receipts, stopwatch.working())
         if plan.job.dataset.split:
             sources = _without_empty_shares(sources)
@@ -110,16 +112,20 @@ class _ShardsBuild(Build[Manifest]):
     def tidy(self) -> None:
         self._plan.output.tidy()
 
+    def _open_files(self) -> SplitFiles:
+        plan = self._plan
+        files = [(split, file) for (split, _), file in zip(plan.files, plan.open(), strict=True)]
+        return with_negatives(files, plan.job.dataset.negatives, plan.job.injection.task, lambda: plan.fingerprint)
+
     def _write_spec(self, settings: dict[str, Any]) -> InjectorSpec:
         content = {"tokenizer": self._plan.tokenizer, "settings": settings}
         path = fs.join(self.work, fs.fingerprint(content))
         fs.write_json(path, content)
         return InjectorSpec(self._plan.store, self._plan.inputs["graph"], path)
 
-    def _inject(self, spec: InjectorSpec) -> list[Source]:
+    def _inject(self, files: SplitFiles, spec: InjectorSpec) -> list[Source]:
         """Run the units that can't be reused. Returns the sources, with their units' receipts."""
-        splits = [split for split, _ in self._plan.files]
-        files = list(zip(splits, self._plan.open(), strict=True))
+        splits = [split for split, _ in files]
         if UNLABELLED not in splits or not any(split in SCORED for split in splits):
             return self._inject_files(files, spec, None)
         # The unlabelled split has to wait for the texts of dev and test.
@@ -133,9 +139,7 @@ class _ShardsBuild(Build[Manifest]):
         held_out = write_held_out_hashes(self.folder, scored_shards, self.work)
         return sources + self._inject_files(unlabelled, spec, held_out)
 
-    def _inject_files(
-        self, files: list[tuple[str, DatasetFile]], spec: InjectorSpec, held_out: str | None
-    ) -> list[Source]:
+    def _inject_files(self, files: SplitFiles, spec: InjectorSpec, held_out: str | None) -> list[Source]:
         """Plan and run one stage, for these files and their splits."""
         reusable = self._earlier.reusable()
         shared_rules = [self._plan.inputs["rules"], spec.store_fingerprint, posixpath.basename(spec.path)]

@@ -1,24 +1,22 @@
 """A dataset's inputs, its tokenizer, and whether its output is stale. Nothing here writes."""
 
 import hashlib
-import re
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from kg.errors import InputError
-from kg.segmenting import ENGLISH_FUNCTION_WORDS
 from pipeline.jobs.dataset.folder import EarlierOutput, ShardsFolder
 from pipeline.jobs.graph import GraphPlan
 from pipeline.readers.datasets.files import DatasetFile, inspect_dataset, inspect_unlabelled
 from pipeline.readers.datasets.rows import read_rows
 from pipeline.readers.paths import changed_error, digests, find_splits, size, stamps, without_empty
-from pipeline.settings import DEFAULT_TOKENIZER, SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
+from pipeline.settings import SCORED, UNLABELLED, DatasetSettings, InjectionSettings, ReadSettings
 from pipeline.storage import folders, fs
 from pipeline.support import console
 from pipeline.support.settings import declared
+from pipeline.tokenizer.language import tokenizer_for
 from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
 
@@ -31,16 +29,7 @@ _REASON_BY_INPUT = {
     "tokenizer": "the tokenizer changed",
 }
 
-# A dataset that names no tokenizer gets one, and so an encoder, by the language of its first texts.
-FOR_ENGLISH = "FacebookAI/roberta-base"
-FOR_ANY_LANGUAGE = "FacebookAI/xlm-roberta-base"
-_SAMPLED_TEXTS_PER_FILE = 200
-_SAMPLED_CHARACTERS_PER_TEXT = 200
-# These three are shares of the letters. The one for Han is low, since Chinese texts may be mostly Latin names.
-_MOST_KANA_OR_HANGUL = 0.1
-_LEAST_HAN = 0.02
-_LEAST_ASCII = 0.98
-_LEAST_FUNCTION_WORDS = 0.15  # This is a share of the words.
+_SAMPLED_TEXTS_PER_FILE = 200  # For the language, which chooses the tokenizer if none is named.
 
 
 @dataclass(frozen=True)
@@ -86,7 +75,7 @@ class DatasetPlan:
         self._refuse_scoring_on_train()
 
         self._opened: list[DatasetFile] = []
-        tokenizer_name = job.dataset.tokenizer or _tokenizer_for(_first_texts(self.open()))
+        tokenizer_name = job.dataset.tokenizer or tokenizer_for(_first_texts(self.open()))
         self.tokenizer = _tokenizer_json(tokenizer_name)
         self.tokenizer_name = canonical_name(tokenizer_name)
         self.store = fs.absolute(graph.folder) if graph else None
@@ -215,7 +204,7 @@ def _flags_of(job: DatasetJob) -> tuple[dict[str, Any], list[str]]:
     groups = [
         (job.reading, list(declared(ReadSettings))),
         (job.injection, list(declared(InjectionSettings))),
-        (job.dataset, ["max_rejected", "split"]),
+        (job.dataset, ["max_rejected", "split", "negatives"]),
     ]
     flags = {}
     given = []
@@ -236,25 +225,6 @@ def _first_texts(files: list[DatasetFile]) -> list[str]:
         rows = read_rows(file.table.first_records, file.layout, to_predict=True)
         texts += rows.columns["text_a"][:_SAMPLED_TEXTS_PER_FILE].to_pylist()
     return [text for text in texts if text]
-
-
-def _tokenizer_for(texts: Iterable[str]) -> str:
-    """The name of the tokenizer that suits the texts' language."""
-    sample = " ".join(text[:_SAMPLED_CHARACTERS_PER_TEXT] for text in texts).lower()
-
-    def count(pattern: str) -> int:
-        return len(re.findall(pattern, sample))
-
-    letters = count(r"[^\W\d_]")
-    if count("[\u3040-\u30ff\uac00-\ud7af]") > _MOST_KANA_OR_HANGUL * letters:
-        return FOR_ANY_LANGUAGE
-    if count("[\u3400-\u9fff]") >= _LEAST_HAN * letters:
-        return DEFAULT_TOKENIZER
-    any_function_word = "|".join(ENGLISH_FUNCTION_WORDS.split())
-    function_words = count(rf"\b(?:{any_function_word})\b")
-    if count("[a-z]") >= _LEAST_ASCII * letters and function_words >= _LEAST_FUNCTION_WORDS * count("[a-z]+"):
-        return FOR_ENGLISH
-    return FOR_ANY_LANGUAGE
 
 
 def _tokenizer_json(name: str) -> str:

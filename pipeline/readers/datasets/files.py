@@ -9,7 +9,7 @@ from kg.errors import InputError
 from pipeline.readers.datasets import columns, guessing, labels, ner_tags, spans, standoff, values
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
-from pipeline.readers.datasets.rows import Layout, read_rows
+from pipeline.readers.datasets.rows import DatasetRows, Layout, read_rows
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.parquet_xlsx import Sheet
 from pipeline.readers.formats.unread import refuse_formats
@@ -50,6 +50,12 @@ class DatasetFile(NamedTuple):
     def key(self, rules: object, digest: str | None) -> str:
         """A hash of all that decides what a job makes of the file: the job's `rules`, its content, and its syntax."""
         return fs.fingerprint(rules, digest, repr(self.table.syntax), self.table.describe())[:16]
+
+    def rows(self, to_predict: bool = False, piece_bytes: int = _PIECE_BYTES) -> Iterator[DatasetRows]:
+        """All the file's rows, a piece at a time."""
+        for piece in self.table.pieces(piece_bytes):
+            records = piece.syntax.parse(piece.data, self.table.path, piece.first_line)
+            yield read_rows(records, self.layout, to_predict)
 
     def sampled(self, *roles: str) -> list[tuple[str, ...]]:
         """The first rows' cells of some roles; none if the file lacks one."""
@@ -357,8 +363,5 @@ def _with_empty_lists_settled(file: DatasetFile) -> DatasetFile:
 
 def _labels_are_empty(file: DatasetFile) -> Iterator[bool]:
     """For each row of the whole file that has a label, whether that is an empty list."""
-    table, layout = file
-    for piece in table.pieces(_PIECE_BYTES):
-        records = piece.syntax.parse(piece.data, table.path, piece.first_line)
-        column = read_rows(records, layout).columns["label"]
-        yield from (label == [] for label in column.drop_null().to_pylist())
+    for rows in file.rows():
+        yield from (label == [] for label in rows.columns["label"].drop_null().to_pylist())

@@ -10,9 +10,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from kg.errors import InputError
 from kg.text import decode
 from pipeline import inject
-from pipeline.jobs.dataset import plan
 from pipeline.settings import DEFAULT_TOKENIZER
-from pipeline.tokenizer import wordpiece
+from pipeline.tokenizer import language, wordpiece
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.load import load_tokenizer
 from tests.pipeline.support import ALBERT, ROBERTA, reference
@@ -102,10 +101,10 @@ def test_a_sentencepiece_model_is_converted(tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Who wrote the first part of it?", plan.FOR_ENGLISH),
-        ("Wer hat das in einem Jahr geschrieben?", plan.FOR_ANY_LANGUAGE),
-        ("Кто это написал", plan.FOR_ANY_LANGUAGE),
-        ("これは誰が書いた本ですか", plan.FOR_ANY_LANGUAGE),
+        ("Who wrote the first part of it?", language.FOR_ENGLISH),
+        ("Wer hat das in einem Jahr geschrieben?", language.FOR_ANY_LANGUAGE),
+        ("Кто это написал", language.FOR_ANY_LANGUAGE),
+        ("これは誰が書いた本ですか", language.FOR_ANY_LANGUAGE),
         ("谁写了 Hamlet", DEFAULT_TOKENIZER),
     ],
 )

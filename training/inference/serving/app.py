@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import json
 import time
 import traceback
@@ -21,11 +20,10 @@ from kg.errors import CagbertError, InputError
 from pipeline.api import as_tuples
 from pipeline.storage import fs
 from pipeline.support import cli, console
-from training import runs
-from training.inference import writers
-from training.inference.loaded import CONFIDENCE, LoadedRun, Prediction
+from training.inference.loaded import CONFIDENCE
 from training.inference.serving.batching import Batcher, UnavailableError
-from training.inference.serving.monitoring import Metrics, StoreWatcher
+from training.inference.serving.monitoring import Metrics, Watcher
+from training.inference.serving.services import Served, Service
 from training.settings import ServeSettings
 
 _MOST_WAITING = 1024  # Requests.
@@ -51,14 +49,10 @@ class Limits:
 
 
 @dataclass
-class Health:
+class Health(Served):
     status: Literal["ok", "failing"]
     problem: str | None
-    task: str
-    texts: int
-    labels: list[str]
-    graph: str | None
-    store_warning: str | None
+    store_warning: str | None  # Why a new run, index or store isn't served.
     limits: Limits
     waiting: int
     batches: int
@@ -70,39 +64,37 @@ class Refusal:
 
 
 class Routes:
-    """The handlers are plain Starlette routes, and /predict reads its own body.
+    """The handlers are plain Starlette routes, and the one that answers reads its own body.
 
     A route with FastAPI's models costs more for each request. It also takes a body for JSON only if the content type
     says so, which that of `curl --data` doesn't, and it can't bound how many large bodies are arriving at once.
     """
 
-    def __init__(
-        self, run: LoadedRun, settings: ServeSettings, batcher: Batcher, watcher: StoreWatcher, metrics: Metrics
-    ) -> None:
-        self._run = run
+    def __init__(self, settings: ServeSettings, batcher: Batcher, watcher: Watcher, metrics: Metrics) -> None:
         self._settings = settings
         self._batcher = batcher
         self._watcher = watcher
         self._metrics = metrics
         self._large_requests = 0
+        self._descriptions: dict[str, dict[str, Any]] = {}  # The latest OpenAPI document, by its model.
 
     def app(self) -> FastAPI:
         app = FastAPI(openapi_url=None)  # Its own pages of documentation would load scripts from the internet.
-        app.add_route("/predict", self.predict, ["POST"])
+        app.add_route(self._batcher.service.route, self.answer, ["POST"])
         app.add_route("/health", self.health, ["GET"])
         app.add_route("/metrics", self.metrics, ["GET"])
         app.add_route("/openapi.json", self.openapi, ["GET"])
         return app
 
-    async def predict(self, request: Request) -> Response:
+    async def answer(self, request: Request) -> Response:
         began = time.perf_counter()
         try:
-            predictions = await self._predictions(request)
+            answers = await self._answers(request)
         except Exception as error:
             response = _refusal_for(error)
         else:
-            response = _json({"predictions": predictions})
-            self._metrics.texts.inc(len(predictions))
+            response = _json({self._batcher.service.answers_key: answers})
+            self._metrics.texts.inc(len(answers))
             self._metrics.request_seconds.observe(time.perf_counter() - began)
         self._metrics.requests.labels(response.status_code).inc()
         return response
@@ -112,10 +104,7 @@ class Routes:
         health = Health(
             status="failing" if problem else "ok",
             problem=problem,
-            task=self._run.info.task,
-            texts=self._run.info.texts,
-            labels=self._run.info.labels,
-            graph=self._run.graph,
+            **vars(self._batcher.service.describe()),
             store_warning=self._watcher.warning,
             limits=Limits(self._settings.max_body_bytes, self._settings.max_texts),
             waiting=len(self._batcher.unanswered),
@@ -126,20 +115,19 @@ class Routes:
         return _json(fields, status)
 
     async def metrics(self, _: Request) -> Response:
-        text = prometheus_client.generate_latest(self._metrics.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+        return Response(self._metrics.text(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     async def openapi(self, _: Request) -> Response:
-        return _json(self._description)
+        service = self._batcher.service
+        model = service.describe().model
+        if model not in self._descriptions:
+            self._descriptions = {model: _describe(service, self._settings)}
+        return _json(self._descriptions[model])
 
-    @functools.cached_property
-    def _description(self) -> dict[str, Any]:
-        return _describe(self._run.info, self._settings)
-
-    async def _predictions(self, request: Request) -> list[Prediction]:
+    async def _answers(self, request: Request) -> list[Any]:
         with contextlib.ExitStack() as until_answered:
             body = await self._read_body(request, until_answered)
-            texts, top_k = _parse(body, self._run, self._settings.max_texts)
+            texts, top_k = _parse(body, self._batcher.service, self._settings.max_texts)
             del body  # The request may wait long, and needs only its texts.
             if len(self._batcher.unanswered) >= _MOST_WAITING:
                 raise UnavailableError(f"{_MOST_WAITING:,} requests are waiting already.")
@@ -175,7 +163,7 @@ class Routes:
             self._large_requests -= 1
 
 
-def _parse(body: bytearray, run: LoadedRun, max_texts: int) -> tuple[list[tuple[str, ...]], int | None]:
+def _parse(body: bytearray, service: Service, max_texts: int) -> tuple[list[tuple[str, ...]], int | None]:
     """The texts of a request, and its `top_k`."""
     try:
         fields = json.loads(body)
@@ -192,13 +180,13 @@ def _parse(body: bytearray, run: LoadedRun, max_texts: int) -> tuple[list[tuple[
         raise HTTPException(422, "top_k must be a whole number.")
     try:
         texts = as_tuples(iter(fields["texts"]))  # As a list, dicts would be taken for the rows of a table.
-        run.check(texts, top_k)
+        service.check(texts, top_k)
     except InputError as error:
         raise HTTPException(422, str(error)) from error
     return texts, top_k
 
 
-async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Prediction]]) -> list[Prediction]:
+async def _unless_client_leaves(request: Request, answer: asyncio.Future[list[Any]]) -> list[Any]:
     leaving = asyncio.ensure_future(request.receive())  # After the body, the only message is that the client has left.
     try:
         either: list[asyncio.Future[Any]] = [answer, leaving]
@@ -231,25 +219,28 @@ def _json(value: dict[str, Any], status: int = 200) -> Response:
     return Response(fs.json_line(value), status, headers, "application/json")
 
 
-def _describe(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Any]:
-    """The OpenAPI document of this run. FastAPI writes it, from an app that has the routes' models and never runs."""
+def _describe(service: Service, settings: ServeSettings) -> dict[str, Any]:
+    """The OpenAPI document of a service. FastAPI writes it, from an app that has the routes' models and never runs."""
     app = FastAPI(
         title="cagbert",
         version="1",
         servers=[{"url": "."}],  # Beside this document, under whatever path a proxy puts it.
         generate_unique_id_function=lambda route: route.name,
     )
-    request_model: Any = _request_model(info, settings)
+    request_model: Any = _request_model(service.describe().texts, settings)
+    answer = _python_type(service.answer_type(), service.answers_key)
+    answers: Any = {service.answers_key: (conlist(answer), ...)}
 
     @app.post(
-        "/predict",
-        summary="A prediction for each text, in order",
-        response_model=_predictions_model(info),
+        service.route,
+        name=service.route.lstrip("/"),
+        summary=f"The {service.answers_key} for each text, in order",
+        response_model=create_model(service.answers_key.title(), **answers),
         response_description="Offsets count the code points of a text",
         responses={status: {"model": Refusal, "description": reason} for status, reason in _REFUSALS.items()},
         openapi_extra={"requestBody": {"description": f"At most {settings.max_body_bytes:,} bytes"}},
     )
-    def predict(body: request_model) -> None: ...
+    def post(body: request_model) -> None: ...
 
     @app.get(
         "/health",
@@ -265,24 +256,17 @@ def _describe(info: runs.RunInfo, settings: ServeSettings) -> dict[str, Any]:
     return app.openapi()
 
 
-def _request_model(info: runs.RunInfo, settings: ServeSettings) -> type[BaseModel]:
-    row: Any = conlist(str, min_length=info.texts, max_length=info.texts)
-    if info.texts == 1:
+def _request_model(texts: int, settings: ServeSettings) -> type[BaseModel]:
+    row: Any = conlist(str, min_length=texts, max_length=texts)
+    if texts == 1:
         row = str | row
-    top_k = Annotated[int | None, Field(ge=1, description="Keep only so many labels' scores")]
+    top_k = Annotated[int | None, Field(ge=1, description="Keep only so many hits, or labels' scores")]
     return create_model(
         "Request",
         __config__={"extra": "forbid"},
         texts=(conlist(row, max_length=settings.max_texts), ...),
         top_k=(top_k, None),
     )
-
-
-def _predictions_model(info: runs.RunInfo) -> type[BaseModel]:
-    """A prediction is the same in JSON as in a Parquet file, so its model comes from the file's schema."""
-    columns = [column for column in writers.schema([], info) if column.name != "error"]
-    prediction = _python_type(pa.struct(columns), "prediction")
-    return create_model("Predictions", predictions=(conlist(prediction), ...))
 
 
 def _python_type(arrow_type: pa.DataType, name: str) -> Any:

@@ -18,12 +18,12 @@ from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import Any
 
 from kg.errors import CagbertError
-from pipeline.api import text_columns
-from training.inference.loaded import LoadedRun, Prediction
+from training.inference.serving.services import Service
 
-_Answer = list[Prediction] | Exception
+_Answer = list[Any] | Exception
 _LANE_RATIO = 8  # A lane takes requests up to this many times as large as the lane before it does.
 _OVERHEAD_TOKENS = 8  # What any text costs, however short it is.
 _THREADS = 2
@@ -37,9 +37,9 @@ class UnavailableError(CagbertError):
 @dataclass(eq=False)
 class _Request:
     texts: list[tuple[str, ...]]
-    top_k: int  # 0 keeps all the scores.
+    top_k: int  # 0 is the default.
     tokens: int
-    answer: asyncio.Future[list[Prediction]]
+    answer: asyncio.Future[list[Any]]
 
 
 @dataclass
@@ -56,9 +56,9 @@ class Batcher:
     """Takes requests on the event loop, and answers them from its own threads. `on_batch` gets each batch's seconds."""
 
     def __init__(
-        self, run: LoadedRun, batch_tokens: int, stuck_seconds: float, on_batch: Callable[[float], None]
+        self, service: Service, batch_tokens: int, stuck_seconds: float, on_batch: Callable[[float], None]
     ) -> None:
-        self._run = run
+        self.service = service  # When it is replaced, a batch under way finishes with the earlier one.
         self._batch_tokens = batch_tokens
         self._stuck_seconds = stuck_seconds
         self._on_batch = on_batch
@@ -87,7 +87,7 @@ class Batcher:
             return f"The model is stuck: one batch has taken {seconds:,.0f} seconds so far."
         return self._closed or self._failure
 
-    def submit(self, texts: list[tuple[str, ...]], top_k: int | None) -> asyncio.Future[list[Prediction]]:
+    def submit(self, texts: list[tuple[str, ...]], top_k: int | None) -> asyncio.Future[list[Any]]:
         """Queue a request. Cancelling its answer gives up its place, and stops the work on it."""
         problem = self.problem()
         if problem:
@@ -125,9 +125,7 @@ class Batcher:
     def _estimated_tokens(self, row: tuple[str, ...]) -> int:
         """A row's cost, from its size: a Han character is three bytes, and an English token a little more."""
         tokens = sum(len(text.encode(errors="replace")) for text in row) // 3
-        if not self._run.task.is_ner:  # The model reads only the beginning, and the rest costs just its injection.
-            tokens = min(tokens, self._run.info.injection.max_length + tokens // 64)
-        return tokens + _OVERHEAD_TOKENS
+        return self.service.cost(tokens) + _OVERHEAD_TOKENS
 
     def _lane_for(self, tokens: int) -> _Lane:
         """The lane for a request of this size. A new lane gets the next turn."""
@@ -208,22 +206,16 @@ class Batcher:
 
     def _answers(self, batch: list[_Request]) -> Generator[None, None, list[_Answer]]:
         """Answer a batch in steps. If it fails, its requests are tried apart, so that one can't fail the others."""
-        answers: list[_Answer] = []
         try:
-            texts = text_columns([row for request in batch for row in request.texts])
-            inferred = yield from self._run.infer_in_steps(texts, self._batch_tokens)
-            start = 0
-            for top_k, requests in itertools.groupby(batch, attrgetter("top_k")):
-                counts = [len(request.texts) for request in requests]
-                part = inferred.part(start, sum(counts))
-                predictions = iter(self._run.predictions(part, top_k or None))
-                answers += [list(itertools.islice(predictions, count)) for count in counts]
-                start += sum(counts)
-            return answers
+            rows = [row for request in batch for row in request.texts]
+            top_ks = [request.top_k for request in batch for _ in request.texts]
+            of_rows = iter((yield from self.service.answer(rows, top_ks, self._batch_tokens)))
+            return [list(itertools.islice(of_rows, len(request.texts))) for request in batch]
         except Exception as error:
             if len(batch) == 1:
                 return [error]
-        for request in batch[len(answers) :]:
+        answers: list[_Answer] = []
+        for request in batch:
             yield
             answers += yield from self._answers([request])
         return answers
@@ -235,7 +227,7 @@ class Batcher:
     def _probe(self) -> None:
         """After a failure, tell a text that the model can't take from a model that can take none."""
         try:
-            self._run.warm_up()
+            self.service.warm_up()
             self._failure = None
         except Exception as error:
             self._failure = f"The model fails on any text: {error}"

@@ -20,10 +20,10 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from pipeline.storage import fs
-from training.inference.loaded import LoadedRun
 from training.inference.serving.app import Routes
 from training.inference.serving.batching import Batcher
-from training.inference.serving.monitoring import Metrics, StoreWatcher
+from training.inference.serving.monitoring import Metrics, Watcher
+from training.inference.serving.services import Service
 from training.settings import ServeSettings
 
 _MOST_CONNECTIONS = 4096
@@ -35,16 +35,16 @@ _STOPPING = "The server is stopping."
 
 
 class Server(uvicorn.Server):
-    """Starts and stops the model's threads and the store's watcher together with uvicorn."""
+    """Starts and stops the model's threads and the watcher together with uvicorn."""
 
-    def __init__(self, run: LoadedRun, settings: ServeSettings) -> None:
+    def __init__(self, service: Service, settings: ServeSettings) -> None:
         metrics = Metrics()
-        self.batcher = Batcher(run, settings.batch_tokens, settings.stuck_seconds, metrics.batch_seconds.observe)
+        self.batcher = Batcher(service, settings.batch_tokens, settings.stuck_seconds, metrics.batch_seconds.observe)
         self._settings = settings
-        self._watcher = StoreWatcher(run)
+        self._watcher = Watcher(self.batcher)
         self._clients = _Clients(settings, metrics)
         metrics.report_on(self.batcher, self._watcher)
-        routes = Routes(run, settings, self.batcher, self._watcher, metrics)
+        routes = Routes(settings, self.batcher, self._watcher, metrics)
         config = uvicorn.Config(
             routes.app(),
             http=cast(Any, functools.partial(_Connection, self._clients)),

@@ -12,7 +12,6 @@ from tests.support import shard_rows
 from tests.training.inference.serving.support import HEAD, answer_on, ask, connect, health, send, wait_until
 from tests.training.support import TASKS
 from training import serve
-from training.inference.loaded import LoadedRun
 from training.inference.serving.server import Server
 from training.predictor import Predictor
 from training.settings import ServeSettings
@@ -24,11 +23,11 @@ class Served:
     """`batches` has the tokens of each call of the model, and `failure` is an error with the words that cause it."""
 
     def __init__(self, settings, listener):
-        run = LoadedRun.from_settings(settings, for_server=True)
-        run.warm_up()
+        service = serve.open_service(settings)
+        run = service.run
         self.port, self.batches, self.failure, self._allowed = listener.getsockname()[1], [], None, None
         self._infer, run._infer, self._turn, self.prepared = run._infer, self._watched, threading.Lock(), []
-        self.server = Server(run, settings)
+        self.server = Server(service, settings)
         self.thread = threading.Thread(target=self.server.run, args=([listener],))
 
     def _watched(self, examples):
