@@ -43,6 +43,7 @@ def _check_not_hidden(module: str) -> None:
 
 if TYPE_CHECKING:
     from cagbert.api import compare as compare
+    from cagbert.api import count as count
     from cagbert.api import distill as distill
     from cagbert.api import evaluate as evaluate
     from cagbert.api import explain as explain
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
 else:
     _MODULE_OF_NAME = {
         "compare": "cagbert.api",
+        "count": "cagbert.api",
         "distill": "cagbert.api",
         "evaluate": "cagbert.api",
         "explain": "cagbert.api",

@@ -30,9 +30,10 @@ from pipeline.support.settings import (
     show_keywords,
     suggestion,
 )
-from training.results import Comparison, Evaluation, ExportResult, IndexResult, Predictions, RunResult
+from training.results import Comparison, Counts, Evaluation, ExportResult, IndexResult, Predictions, RunResult
 from training.settings import (
     CompareSettings,
+    CountSettings,
     DistillSettings,
     EvaluateSettings,
     ExportSettings,
@@ -264,4 +265,17 @@ def search(settings: SearchSettings) -> Predictions:
 
     if not settings.output:
         raise InputError("Give output.\nFor hits in memory, use cagbert.Searcher.")
+    return run(settings)
+
+
+@_taking(CountSettings)
+def count(settings: CountSettings) -> Counts:
+    """Count the entries in a tagger's predictions, by document, and list the names that its graph lacks.
+
+    Example:
+        counts = cagbert.count("tagged.jsonl", output="counts")
+        print(counts.entries[:3], counts.new_names[:3])
+    """
+    from training.count import run
+
     return run(settings)

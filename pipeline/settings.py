@@ -23,6 +23,9 @@ SPAN_OFFSETS = ("characters", "characters-inclusive", "tokens", "tokens-inclusiv
 _QUOTINGS = ("csv", "none")
 _FACTS_PER_ROW = 4
 USUAL_NEGATIVES = 4
+# The labels of answers, where a file says which are right without labelling them.
+RIGHT = "1"
+WRONG = "0"
 
 
 class LabelSpec(NamedTuple):
@@ -149,7 +152,7 @@ class ReadSettings(_EncodingSettings, group="reading files"):
     """What settles how a dataset's file is read, where the file itself leaves that open."""
 
     layout: str | None = setting(
-        "Read the dataset in this layout, such as table, lines or conll.",
+        "Read the dataset in this layout, such as table, lines, documents or conll.",
         default=None,
         by_default="detected",
         metavar="NAME",
@@ -351,7 +354,7 @@ class DatasetSettings(Settings, group="reading files"):
     train: Sources = setting("Read the train split from these files or globs.", default=())
     dev: Sources = setting("Read the dev split from these files or globs.", default=())
     test: Sources = setting("Read the test split from these files or globs.", default=())
-    unlabelled: Sources = setting("Read the unlabelled split, of raw texts, from these files or globs.", default=())
+    unlabelled: Sources = setting("Read the unlabelled split, of raw texts, from these files or folders.", default=())
     split: _SplitRatio = setting(
         "Divide the train files into train, dev and test in this ratio. Equal texts stay together.",
         default=None,

@@ -180,6 +180,7 @@ class Manifest:
     sources: list[Source]
     files: dict[str, str]  # The SHA-256 of each file beside the manifest.
     given: list[str]  # Those of `inputs["flags"]` that were given.
+    right_label: str | None = None  # In ranking, where the files say which answers are right without labelling them.
 
     @property
     def is_ner(self) -> bool:

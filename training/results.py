@@ -114,3 +114,20 @@ class IndexResult(Result[str]):
     entries: int
     embedded: int
     reasons: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Counts(Result[str]):
+    """What `count` wrote. `entries` and `new_names` have the rows of the files of those names.
+
+    Example:
+        counts = cagbert.count("tagged.jsonl", output="counts")
+        print(counts.entries[0]["name"], counts.entries[0]["mentions"], counts.documents)
+    """
+
+    documents: int
+    entries: Rows
+    new_names: Rows
+
+    def _tables(self) -> dict[str, Rows]:
+        return {"Entries": self.entries, "New names": self.new_names}

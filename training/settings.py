@@ -642,3 +642,19 @@ class ServeSettings(
     )
     stop_seconds: float = setting("Give requests this long to finish after SIGTERM.", default=30, least=0, metavar="S")
     store_seconds: float = setting("Look for a new run, index or store this often.", default=2, least=0.01, metavar="S")
+
+
+class CountSettings(Settings):
+    """Count the entries that a tagger found, by document, and list the names that its graph lacks.
+
+    Once you have deleted the wrong rows of new_names.csv, --kg takes that file beside your lists.
+    """
+
+    input: Locations = setting(
+        "Read these files of predictions, or folders that --output-dir wrote.", metavar="PREDICTIONS", kw_only=False
+    )
+    output: LocalFolder[Path] = setting("Write the tables and the page to this folder.", metavar="DIR")
+    min_confidence: float = setting(
+        "Leave out entities that are less likely than this to be right.", default=0.0, least=0, most=1
+    )
+    overwrite: bool = setting("Replace a new_names.csv that has been edited.", default=False)

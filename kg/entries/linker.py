@@ -115,7 +115,7 @@ class SpanLinker:
             return self._given_least_score
         texts = ["\n".join(span.words for span in of_text) for of_text in self._dev]
         spans = [list(_on_lines(of_text)) for of_text in self._dev]
-        links = self._best_guesses(texts, spans)
+        links = self.best_guesses(texts, spans)
         checked = []
         for span, link in zip(chain(*self._dev), chain(*links), strict=True):
             if link and link["ids"]:  # An entry with no id can't be checked.
@@ -129,15 +129,15 @@ class SpanLinker:
 
     def link(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> list[list[Link | None]]:
         """The link for each span of each text, or None where no entry scores high enough."""
-        return [list(map(self._if_likely, links)) for links in self._best_guesses(texts, spans)]
+        return [list(map(self.if_likely, links)) for links in self.best_guesses(texts, spans)]
 
-    def _if_likely(self, link: Link | None) -> Link | None:
+    def if_likely(self, link: Link | None) -> Link | None:
         # A score of 1 is tested first, since choosing the least score may need the index.
         if link and (link["score"] == 1 or link["score"] >= self.least_score):
             return link
         return None
 
-    def _best_guesses(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> list[list[Link | None]]:
+    def best_guesses(self, texts: list[str], spans: Sequence[Sequence[Span]]) -> list[list[Link | None]]:
         """The best link for each span of each text, however low its score."""
         words = [_words_of(text, of_text) for text, of_text in zip(texts, spans, strict=True)]
         offered = self._offer(set(chain(*words)))

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from kg import aliases, kernels, marking, store
 from kg.errors import InputError
-from kg.filters import clean, filter_triples
+from kg.filters import clean, filter_triples, names_of
 from kg.predicates import ALIASES
 from kg.ragged import offsets_of
 from kg.records import group_into_records, partition_of
@@ -27,7 +27,7 @@ from pipeline.readers import paths, tables
 from pipeline.readers.formats import encodings
 from pipeline.readers.graphs import files, misreadings, names
 from pipeline.readers.graphs.files import GraphFile
-from pipeline.readers.graphs.name_files import Aliases, Names
+from pipeline.readers.graphs.name_files import Aliases, Names, in_order
 from pipeline.readers.graphs.names import NameTables
 from pipeline.readers.graphs.reader import Reader
 from pipeline.readers.tables import Chunk
@@ -37,7 +37,7 @@ from pipeline.support import console
 from pipeline.worker import Receipt
 
 # Raise this when the same files would give other triples or names, so that earlier stores count as stale.
-RULES_VERSION = 4
+RULES_VERSION = 5
 
 CHUNK_BYTES = 8 << 20
 PARTITION_BYTES = 16 << 20
@@ -334,8 +334,18 @@ def _parse_units(
         predicates = tuple(name for name in _sampled_predicates(opened) if not name.isdecimal())
     paper_filter = settings.kg_filter == "paper"
 
+    def names_of_graph() -> Iterator[pa.Array]:
+        for path, file in to_parse.items():
+            for chunk in () if isinstance(file.reader, Aliases) else chunks[path]:
+                read = file.reader.read(file.reader.below_header(chunk.records()), name_tables)
+                subjects = pa.chunked_array(read.triples["subject"].chunks + read.ids["entity"].chunks, pa.string())
+                distinct = clean(subjects.unique())
+                yield pa.concat_arrays([distinct, names_of(distinct)])
+
     units: list[_ParseUnit] = []
     for path, file in to_parse.items():
+        if isinstance(file.reader, Aliases):
+            file = opened[path] = file._replace(reader=in_order(file.reader, file.table, names_of_graph()))
         reader = replace(file.reader, senses=senses)
         if isinstance(reader, Names):
             reader = replace(reader, predicates=predicates)

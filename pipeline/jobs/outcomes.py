@@ -3,11 +3,13 @@
 import contextlib
 import json
 import posixpath
+import re
 import traceback
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 from kg.errors import CagbertError
+from kg.predicates import gives_type
 from pipeline.jobs.dataset.build import Outcome, rejected_examples
 from pipeline.jobs.dataset.plan import DatasetJob
 from pipeline.jobs.graph import Graph, GraphPlan, describe_dropped
@@ -18,6 +20,7 @@ from pipeline.storage import fs
 from pipeline.support import cli, console
 
 _NO_GRAPH = "Graph      none, so the shards are for a plain baseline. Give --kg or --store to add facts."
+_KINDS_OFFERED = 6
 _COLUMNS = ("split", "rows", "rejected", "coverage", "facts per row", "truncated", "no room")
 _COLUMNS_WITHOUT_GRAPH = ("split", "rows", "rejected", "truncated")
 
@@ -171,11 +174,11 @@ def warn_about_graph(graph: Graph) -> None:
 
 def describe_graph(graph: Graph) -> str:
     info = graph.info
-    size = f"{info.triples:,} triples about {info.entities:,} entities"
+    size = f"{console.counted(info.triples, 'triple')} about {console.counted(info.entities, 'entity', 'entities')}"
     if info.aliases:
-        size += f", with {info.aliases:,} aliases"
+        size += f", with {console.counted(info.aliases, 'alias', 'aliases')}"
     lines = [f"Graph      {size}"]
-    lines += _how_files_were_read([(source["name"], source["detected"]) for source in info.sources])
+    lines += how_files_were_read([(source["name"], source["detected"]) for source in info.sources])
     first_facts = [source["first"] for source in info.sources if source["first"]]
     if first_facts:
         lines.append(f"First fact {first_facts[0]}")
@@ -188,7 +191,7 @@ def describe_graph(graph: Graph) -> str:
     return console.printable("\n".join(lines))
 
 
-def _how_files_were_read(files: list[tuple[str, str]]) -> list[str]:
+def how_files_were_read(files: list[tuple[str, str]]) -> list[str]:
     """A line for each group of files that were read alike. `files` has each one's name, and what was detected."""
     alike: dict[str, list[str]] = {}
     for name, detected in dict.fromkeys(files):
@@ -211,7 +214,7 @@ def _describe_dataset(folder: str, outcome: Outcome) -> str:
     if not _has_scores(manifest):
         task += f"; labels: {console.listed(manifest.labels, 10) or 'none'}"
     lines = [f"Task       {task}"]
-    lines += _how_files_were_read([(posixpath.basename(source.path), source.detected) for source in manifest.sources])
+    lines += how_files_were_read([(posixpath.basename(source.path), source.detected) for source in manifest.sources])
     first_rows = [receipt["first"] for source in manifest.sources for receipt in source.units if receipt["first"]]
     if first_rows:
         lines.append(f"First row  {first_rows[0]}")
@@ -279,6 +282,9 @@ def _train_command(folder: str, manifest: Manifest) -> str | None:
     words = ["--shards", folder, "--output", f"{name}-run"]
     if "train" in manifest.splits and (manifest.labels or _has_scores(manifest)):
         return console.command("train", *words)
-    if UNLABELLED in manifest.splits and manifest.graph:
-        return console.command("train", *words, "--kind-labels", "KIND=LABEL")
-    return None
+    if UNLABELLED not in manifest.splits or not manifest.graph:
+        return None
+    kinds = [kind.partition(": ") for kind in manifest.graph["kinds"]]
+    types = [kind for kind in kinds if gives_type(kind[0])] or kinds
+    pairs = [f"{predicate}: {name}={re.sub('[,，=]', '', name)}" for predicate, _, name in types[:_KINDS_OFFERED]]
+    return console.command("train", *words, "--kind-labels", ",".join(pairs)) if pairs else None

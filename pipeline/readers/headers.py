@@ -86,7 +86,7 @@ def filled_width(table: Table) -> int:
     return 1
 
 
-def parse_roles(flag: str, value: str, roles: dict[str, str], repeatable: str = IGNORED) -> list[str]:
+def parse_roles(flag: str, value: str, roles: dict[str, str], repeatable: tuple[str, ...] = ()) -> list[str]:
     """The roles that a flag lists by position. `roles` maps what a user may write to the role."""
     names = [name.strip().lower() or IGNORED for name in value.split(",")]
     for name in names:
@@ -94,7 +94,7 @@ def parse_roles(flag: str, value: str, roles: dict[str, str], repeatable: str = 
             raise InputError(f"{flag} has the unknown role {name!r}.\nUse {', '.join(roles)}, or skip.")
     found = [roles.get(name, IGNORED) for name in names]
     for role in found:
-        if role not in (IGNORED, repeatable) and found.count(role) > 1:
+        if role not in (IGNORED, *repeatable) and found.count(role) > 1:
             raise InputError(f"{flag} names {role} twice.\nGive each role once, and skip for a column to leave out.")
     return found
 

@@ -8,7 +8,7 @@ import posixpath
 import re
 
 from kg.errors import ChangedInputError, InputError
-from pipeline.settings import SPLITS, DatasetSettings
+from pipeline.settings import SPLITS, UNLABELLED, DatasetSettings
 from pipeline.storage import fs
 from pipeline.storage.folders import is_stream
 from pipeline.support import console
@@ -25,6 +25,7 @@ _SPLIT_FILE = re.compile(
 
 _CLUTTER = re.compile(r"(?i)\.|~\$|(eh)?thumbs\.db$|desktop\.ini$")
 _BRAT_ENDINGS = (".ann", ".txt", ".conf")
+_JUDGEMENTS = "qrels"  # BEIR keeps its splits in a folder of this name, beside the texts that their ids stand for.
 _MOST_BLANK_BYTES = 1 << 16
 
 
@@ -66,7 +67,9 @@ def find_splits(settings: DatasetSettings) -> dict[str, list[str]]:
     sources = {}
     for split in SPLITS:
         patterns = getattr(settings, split)
-        if patterns:
+        if patterns and split == UNLABELLED:
+            sources[split] = expand_folders(patterns, f"--{split}", settings.output)
+        elif patterns:
             sources[split] = _expand_dataset(patterns, f"--{split}")
     if settings.input:
         sources = _splits_in_folder(settings.input, set(sources)) | sources
@@ -106,6 +109,11 @@ def files_of(source: str) -> list[str]:
         return sorted(_without_repeats(documents))
     if is_brat(source):
         return [source, f"{source[:-4]}.txt"]
+    if posixpath.basename(fs.absolute(_folder_of(source))) == _JUDGEMENTS:
+        collection = posixpath.dirname(fs.absolute(_folder_of(source)))
+        names = fs.names_in(collection)
+        texts = [name for stem in ("queries.", "corpus.") for name in names if name.startswith(stem)]
+        return [source, *(fs.join(collection, name) for name in texts)]
     return [source]
 
 
@@ -128,7 +136,7 @@ def digests(sources: list[str]) -> list[str | None]:
             hashes.append(digest_of[source])
             continue
         folder = posixpath.dirname(source) if source in files else source
-        named_digests = [(path.removeprefix(folder).lstrip("/"), digest_of[path]) for path in files]
+        named_digests = [(posixpath.relpath(path, folder or "."), digest_of[path]) for path in files]
         hashes.append(fs.fingerprint(named_digests))
     return hashes
 
@@ -203,6 +211,8 @@ def _splits_in_folder(folder: str, given_splits: set[str]) -> dict[str, list[str
     if not fs.is_folder(folder):
         problem = "is a file" if fs.is_file(folder) else "does not exist"
         raise InputError(f"{folder} {problem}.\nGive --input a folder, or name files with --train, --dev and --test.")
+    if fs.is_folder(fs.join(folder, _JUDGEMENTS)):
+        folder = fs.join(folder, _JUDGEMENTS)
     names = _visible_names(folder)
     matches = [match for match in map(_SPLIT_FILE.fullmatch, names) if match]
     if is_brat(folder) and not any(fs.is_folder(fs.join(folder, match[0])) for match in matches):

@@ -25,6 +25,7 @@ COMMANDS = {
     "predict": Command("training.predict", "Give a run's answers for files or texts."),
     "index": Command("training.index", "Make a pool of questions or answers searchable."),
     "search": Command("training.search", "Find a text's best entries in an index."),
+    "count": Command("training.count", "Count a tagger's entries, and list the names that are new."),
     "distill": Command("training.distill", "Teach a smaller model."),
     "export": Command("training.export", "Convert a run to ONNX."),
     "serve": Command("training.serve", "Answer over HTTP."),
@@ -114,6 +115,10 @@ def score(value: float) -> str:
     if 0 < abs(value) < 1e-3:
         return f"{value:.3e}"
     return f"{value:.4f}"
+
+
+def counted(count: int, one: str, several: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def listed(items: Sequence[str], most: int = 6, width: int = 60) -> str:

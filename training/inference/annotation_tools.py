@@ -66,7 +66,7 @@ def _for_doccano(row: _Json, is_ner: bool) -> _Json:
     doccano keeps a line's further keys, and exports them. From those, inject knows that the offsets count an emoji as
     two, and whether anyone has added what was withheld.
     """
-    line = _only(row, ["id", "text", WITHHELD])
+    line = _only(row, ["id", "text", WITHHELD, "file", "line"])
     label = row["label"]
     if is_ner:
         line["label"] = _spans_in_utf16(row["text"], label)
@@ -90,7 +90,7 @@ def _spans_in_utf16(text: str, entities: list[_Json]) -> list[list[Any]]:
 
 def _for_label_studio(row: _Json, texts: list[str], label_kind: str) -> _Json:
     """A row as a task of Label Studio's, whose offsets count code points, as ours do."""
-    data = _only(row, ["id", "qid", *texts, WITHHELD])
+    data = _only(row, ["id", "qid", *texts, WITHHELD, "file", "line"])
     label = row["label"]
     if label is None:
         return {"data": data, "predictions": []}

@@ -1,8 +1,6 @@
 """Bringing a folder of predictions up to date: only new or changed input is predicted."""
 
-import posixpath
 import time
-from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +25,7 @@ from training.results import Predictions
 from training.settings import PredictSettings
 
 # Raise this when the same run and rows would give other predictions, so that earlier ones count as stale.
-RULES_VERSION = 2
+RULES_VERSION = 3
 # A few seconds of a small encoder's work. It is the same on every runner, so that the rows' batches are too.
 CHUNK_BYTES = 256 << 10
 _BYTES_PER_WORKER = 200 << 10
@@ -158,12 +156,11 @@ class _CorpusBuild(Build[PredictionsManifest]):
         shared_rules = [RULES_VERSION, model.fingerprint, model.graph, self._options, columns, model.min_link_score]
         shared_rules.append(model.precision)
         folder = fs.absolute(self.folder)
-        short_names = _short_names(self._inputs.paths)
         planned = []
         units = []
         for file in self._files:
             path = file.table.path
-            short_name = short_names[path]
+            short_name = self._inputs.short_names[path]
             rules = [shared_rules, short_name, asdict(file.layout)]
             key = file.key(rules, self._inputs.digests[path])
             names = self._reusable.whole_file(key)
@@ -214,16 +211,6 @@ def _listed_part(part: _PlannedPart, receipt: Receipt) -> Part:
         key=part.key,
         counts=receipt["counts"],
     )
-
-
-def _short_names(paths: list[str]) -> dict[str, str]:
-    """What each file is called in the ids of its rows: its name, or its whole path if another file has that name."""
-    names = {path: posixpath.basename(path) for path in paths}
-    uses = Counter(map(posixpath.basename, paths))
-    for path, name in names.items():
-        if uses[name] > 1:
-            names[path] = path
-    return names
 
 
 def _output_names_of_kept(keep: tuple[str, ...], opened: list[DatasetFile], info: runs.RunInfo) -> dict[str, str]:

@@ -86,7 +86,7 @@ class PredictUnit:
     def run(self) -> Receipt:
         run = loaded_run(self.model)
         input_rows = read_rows(self.chunk.records(), self.layout, to_predict=True)
-        answers = self._with_ids(files.answer_rows(run, input_rows, self.options))
+        answers = self._with_ids(files.answer_rows(run, input_rows, self.options, self.short_name))
         text_names = writers.text_names(run.info)
         counts = Counter[str]()
         rows = (writers.row_of(answer, text_names) for answer in files.counted(answers, counts))
@@ -97,10 +97,10 @@ class PredictUnit:
         digest = fs.write(self.path, part.getvalue())
         return {"name": self.name, "sha256": digest, "counts": dict(counts)}
 
-    def _with_ids(self, answers: Iterable[tuple[int, files.Answered]]) -> Iterator[files.Answered]:
-        for line, answer in answers:
+    def _with_ids(self, answers: Iterable[files.Answered]) -> Iterator[files.Answered]:
+        for answer in answers:
             if not answer.prediction.get("id", "").strip():
-                answer.prediction["id"] = f"{self.short_name}:{line}"
+                answer.prediction["id"] = f"{self.short_name}:{answer.prediction['line']}"
             yield answer
 
 

@@ -1,6 +1,7 @@
 """Reading input files for a run, piece by piece, and answering their rows."""
 
 import heapq
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
@@ -58,9 +59,13 @@ class Inputs:
         self.digests = dict(zip(self.paths, paths.digests(self.paths), strict=True))
         self._sizes = {path: fs.size(path) for path in self.paths}
         self.files = inspect_dataset(self.paths, settings, info.task, info.texts, labelled, keep)
-        first = self.files[0]
-        console.note(f"Reading {first.table.path}: {first.describe(keep)}")
-        _warn_if_misread(first)
+        self.short_names = _short_names(self.paths)
+        alike: dict[str, list[DatasetFile]] = {}
+        for file in self.files:
+            alike.setdefault(file.describe(keep), []).append(file)
+        for description, group in alike.items():
+            console.note(f"Reading {console.listed_paths([file.table.path for file in group])}: {description}")
+            _warn_if_misread(group[0])
 
     @property
     def ids(self) -> list[str]:
@@ -86,6 +91,12 @@ class Inputs:
                 yield rows
                 bar.update(len(rows.lines))
         self.check_unchanged(path)
+
+
+def _short_names(paths: list[str]) -> dict[str, str]:
+    """What each file is called in its rows' predictions: its name, or its whole path if another file has that name."""
+    uses = Counter(map(posixpath.basename, paths))
+    return {path: path if uses[posixpath.basename(path)] > 1 else posixpath.basename(path) for path in paths}
 
 
 def _warn_if_misread(file: DatasetFile) -> None:
@@ -120,14 +131,16 @@ def answer_columns(run: LoadedRun, columns: dict[str, pa.Array], options: Output
             row += 1
 
 
-def answer_rows(run: LoadedRun, rows: DatasetRows, options: OutputOptions) -> Iterator[tuple[int, Answered]]:
-    """Each row's line and answer. One that can't be read keeps its place, so the output lines up with the input."""
-    predicted = zip(rows.lines, answer_columns(run, rows.columns, options), strict=True)
+def answer_rows(run: LoadedRun, rows: DatasetRows, options: OutputOptions, file: str) -> Iterator[Answered]:
+    """Each row's answer, with its `file` and line. One that can't be read keeps its place, so that outputs line up."""
+    predicted = zip(rows.lines.tolist(), answer_columns(run, rows.columns, options), strict=True)
     rejected = []
     for row in sorted(rows.rejected):
         prediction: Prediction = {"label": None, "scores": None, "facts": [], "error": row.describe()}
         rejected.append((row.line, Answered((), prediction)))
-    return heapq.merge(predicted, rejected, key=itemgetter(0))
+    for line, answer in heapq.merge(predicted, rejected, key=itemgetter(0)):
+        answer.prediction.update(file=file, line=line)
+        yield answer
 
 
 def counted(answers: Iterable[Answered], counts: Counter[str]) -> Iterator[Answered]:

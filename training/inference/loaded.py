@@ -208,9 +208,7 @@ class LoadedRun:
         answers = predictions
         if self.task.is_ner:
             answers = list(chain.from_iterable(columns["label"]))
-            entries = chain.from_iterable(self.entries(rows["text_a"], columns["label"]))
-            for entity, entry in zip(answers, entries, strict=True):
-                entity["entry"] = entry
+            self._add_entries(rows["text_a"], columns["label"])
         confidences = self.task.confidences(decisions).tolist()
         for answer, confidence in zip(answers, confidences, strict=False):
             answer[CONFIDENCE] = confidence if self.task.calibration else None
@@ -221,6 +219,15 @@ class LoadedRun:
                 are_kept_in_row = list(islice(are_kept, len(decision.evidence)))
                 _withhold(prediction, are_kept_in_row, self.task.is_ner)
         return predictions
+
+    def _add_entries(self, texts: pa.Array, entities: list[list[dict[str, Any]]]) -> None:
+        """Give each entity its `entry`, or where that is too unlikely, its `nearest` one."""
+        for entity in chain.from_iterable(entities):
+            entity.update(entry=None, nearest=None)
+        if self.linker:
+            guesses = self.linker.best_guesses(texts.to_pylist(), list(map(_spans_of, entities)))
+            for entity, guess in zip(chain(*entities), chain(*guesses), strict=True):
+                entity["entry" if self.linker.if_likely(guess) else "nearest"] = guess
 
     def entries(self, texts: pa.Array, entities: list[list[dict[str, Any]]]) -> list[list[Link | None]]:
         """The entry of each entity of each text, or None where it has none."""

@@ -81,8 +81,7 @@ def _answers(run: LoadedRun, settings: PredictSettings, inputs: files.Inputs | N
 def _answers_to_files(run: LoadedRun, inputs: files.Inputs, options: OutputOptions) -> Iterator[Answered]:
     for file in inputs.files:
         for rows in inputs.pieces(file, to_predict=True):
-            for _, answer in files.answer_rows(run, rows, options):
-                yield answer
+            yield from files.answer_rows(run, rows, options, inputs.short_names[file.table.path])
 
 
 def _result(settings: PredictSettings, info: runs.RunInfo, rows: int, picked: list[Answered] | None) -> Predictions:

@@ -26,6 +26,7 @@ from training.settings import PredictSettings
 
 _Cells = Iterable[Sequence[Any]]  # A table's rows, the header first.
 
+SOURCE = {"file": pa.string(), "line": pa.int64()}  # Where a row came from.
 TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 # For each kind of label, a spreadsheet's columns that follow `label`, and those that follow `error`.
@@ -41,7 +42,14 @@ _LINK = pa.struct(
 )
 _ENTRY = pa.struct([("name", pa.string()), ("ids", pa.list_(pa.string())), ("score", pa.float64())])
 _ENTITY = pa.struct(
-    [*_BOUNDS, ("type", pa.string()), ("text", pa.string()), ("entry", _ENTRY), (CONFIDENCE, pa.float64())]
+    [
+        *_BOUNDS,
+        ("type", pa.string()),
+        ("text", pa.string()),
+        ("entry", _ENTRY),
+        (CONFIDENCE, pa.float64()),
+        ("nearest", _ENTRY),
+    ]
 )
 _SCORES_BY_LABEL = pa.map_(pa.string(), pa.float64())
 # For each kind of label, the types of `label` and of `scores`.
@@ -74,7 +82,7 @@ def write(
     elif ending in TABLES:
         header = _spreadsheet_header([*ids, *texts], info, withholds)
         write_spreadsheet(file, ending, _spreadsheet_cells(header, rows))
-    elif settings.pick:  # Picked rows don't line up with the input, so they need their texts.
+    elif settings.pick or (info.is_ner and settings.input):  # Neither picked rows nor offsets mean much without texts.
         file.writelines(map(fs.json_line, rows))
     else:
         file.writelines(fs.json_line(answer.prediction) for answer in answers)
@@ -122,7 +130,7 @@ def schema(strings: list[str], info: runs.RunInfo, withholds: bool = False) -> p
         columns[CONFIDENCE] = pa.float64()
     if withholds:
         columns[WITHHELD] = pa.int32()
-    return pa.schema(columns)
+    return pa.schema(columns | SOURCE)
 
 
 def write_parquet(file: IO[bytes], rows: Iterator[dict[str, Any]], columns: pa.Schema) -> None:
@@ -140,7 +148,7 @@ def _spreadsheet_header(strings: list[str], info: runs.RunInfo, withholds: bool)
         header.append(WITHHELD)
     if label_kind in ("spans", "several"):
         header.append(AS_PREDICTED)
-    return header
+    return [*header, *SOURCE]
 
 
 def _spreadsheet_cells(header: list[str], rows: Iterable[dict[str, Any]]) -> _Cells:
@@ -153,7 +161,7 @@ def _spreadsheet_cells(header: list[str], rows: Iterable[dict[str, Any]]) -> _Ce
 def _as_cells(row: dict[str, Any]) -> dict[str, Any]:
     """A row with its lists and dicts as text: `label` for people to read, and JSON beside it for programs."""
     if "error" in row:
-        return {"error": row["error"]}
+        return {name: row.get(name) for name in ("error", *SOURCE)}
     label = row["label"]
     scores = row["scores"]
     cells = row | {"facts": facts_text(row["facts"])}

@@ -42,6 +42,9 @@ def resolve(text: str, commonest: Commonest, seen: set[str]) -> dict[str, str]:
             console.warn(f"No name in these rows is of the kind {written}. Check its spelling.")
         for kind in kinds:
             labels.setdefault(kind, label)
+    for label in list(labels.values()):  # The new names that `count` lists have their labels as their types.
+        if f"type: {label}" in seen:
+            labels.setdefault(f"type: {label}", label)
     return labels
 
 

@@ -71,6 +71,8 @@ def default_positive(shards: str, manifest: Manifest) -> str | None:
     """
     if not TASKS[manifest.task].less_common_is_positive or not labelled_rows(manifest, "train"):
         return None
+    if manifest.right_label:
+        return manifest.right_label
     counts = Counter(dict.fromkeys(manifest.labels, 0))
     for table in read_tables(shards, manifest, "train", ["label"]):
         for item in pc.value_counts(table["label"]).to_pylist():

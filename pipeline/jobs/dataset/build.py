@@ -27,9 +27,10 @@ from pipeline.jobs.runner import Build, run_stage
 from pipeline.readers import tables
 from pipeline.readers.datasets.files import DatasetFile
 from pipeline.readers.datasets.labels import LabelRules, are_multilabel
+from pipeline.readers.datasets.layouts import STATING_RIGHT
 from pipeline.readers.formats import syntax
 from pipeline.reporting import diagnosis, report
-from pipeline.settings import SCORED, SPLITS, TASKS, UNLABELLED, RunnerSettings
+from pipeline.settings import RIGHT, SCORED, SPLITS, TASKS, UNLABELLED, RunnerSettings
 from pipeline.shards import GRAPH_NAMES, REJECTED, REPORT, TOKENIZER, Manifest, ShardFile, Source, Split
 from pipeline.storage import fs
 from pipeline.support import console
@@ -103,6 +104,7 @@ class _ShardsBuild(Build[Manifest]):
             warnings=[],
             files={},
             given=plan.given,
+            right_label=RIGHT if layout.name in STATING_RIGHT else None,
         )
         return self._write_sidecars(manifest, spec, first_rejected)
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from kg.errors import InputError
 from pipeline.readers.datasets.columns import Columns
 from pipeline.readers.datasets.files import DatasetFile
+from pipeline.readers.datasets.labels import YES
 from pipeline.readers.datasets.rows import Layout
 from pipeline.readers.headers import plain_name
 from pipeline.readers.tables import Gathered, GatheredRecord
-from pipeline.settings import UNLABELLED, USUAL_NEGATIVES
+from pipeline.settings import RIGHT, UNLABELLED, USUAL_NEGATIVES, WRONG
 
-_ANSWER_NAMES = ("answer", "reply", "positive", "pos", "答案", "回答", "回复")
-_YES = {"1", "1.0", "true", "yes"}
+_ANSWER_NAMES = ("answer", "reply", "答案", "回答", "回复")
 _ROWS_AT_ONCE = 20_000  # Wrong answers are chosen among so many neighbouring rows, so time grows only as the rows do.
 _ROLES = ("text_a", "text_b", "label")
 
@@ -73,7 +73,7 @@ def _seem_right(file: DatasetFile) -> bool:
         return False
     if "label" in columns.roles:
         labels = {label.strip().lower() for (label,) in file.sampled("label")}
-        return len(labels) == 1 and labels <= _YES
+        return len(labels) == 1 and labels <= YES
     name_of_role = dict(zip(columns.roles, columns.names, strict=False))
     return "qid" not in name_of_role and plain_name(name_of_role.get("text_b", "")) in _ANSWER_NAMES
 
@@ -107,12 +107,12 @@ class _RightPairs:
             yield from self._rejected.get(number, [])
             for pair, wrong_answers in zip(self.by_split[split], self._wrong_answers[split], strict=True):
                 if pair.file == number:
-                    yield pair.line, [pair.question, pair.answer, "1"], ""
-                    yield from ((pair.line, [pair.question, wrong, "0"], "") for wrong in wrong_answers)
+                    yield pair.line, [pair.question, pair.answer, RIGHT], ""
+                    yield from ((pair.line, [pair.question, wrong, WRONG], "") for wrong in wrong_answers)
 
         about = f"{file.table.syntax.describe()}, with {self._count} wrong answers added for each row"
         table = replace(file.table, syntax=_WithNegatives(about, gather=records, inputs=inputs), names=_ROLES)
-        return DatasetFile(table, Layout(Columns(_ROLES, names=_ROLES), "ranking", name=file.layout.name))
+        return DatasetFile(table, Layout(Columns(_ROLES, names=_ROLES), "ranking", name="answers"))
 
     @cached_property
     def _wrong_answers(self) -> dict[str, list[list[str]]]:
@@ -129,9 +129,9 @@ class _RightPairs:
             for block in range(blocks):
                 by_split[split] += _hardest_wrong(pairs[block * size : (block + 1) * size], groups, self._count)
         right = len(self.by_split[self.first_split])
-        if sum(map(len, by_split[self.first_split])) < right:  # The trainer takes the rarer label for the right one.
+        if not any(by_split[self.first_split]):
             raise InputError(
-                f"The {right:,} {self.first_split} rows have too few unrelated answers to serve as wrong ones.\n"
+                f"The {right:,} {self.first_split} rows have no unrelated answer to serve as a wrong one.\n"
                 "Add other questions with their answers, or give wrong pairs of your own, with labels."
             )
         return by_split

@@ -21,7 +21,7 @@ from pipeline.tokenizer.load import canonical_name, load_tokenizer
 from pipeline.tokenizer.template import template_of
 
 # Raise this when the same rows, graph and settings would give other shards, so that earlier ones count as stale.
-RULES_VERSION = 6
+RULES_VERSION = 7
 
 _REASON_BY_INPUT = {
     "rules": "this release injects differently",

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kg.errors import InputError
-from pipeline.readers.datasets import guessing
+from pipeline.readers.advice import UnclearError
+from pipeline.readers.datasets import guessing, misreadings
 from pipeline.readers.datasets.guessing import TEXTS, TITLES
 from pipeline.readers.datasets.labels import YES_OR_NO
 from pipeline.readers.datasets.ner_tags import has_numbered_tags, looks_tagged
@@ -25,7 +26,9 @@ from pipeline.readers.headers import (
 from pipeline.support import console
 
 # The role that each word of --columns stands for.
-_ROLES = {role: role for role in ("id", "qid", "title", "text_a", "text_b", "label")} | {"text": "text_a"}
+_ROLES = {role: role for role in ("id", "qid", "title", "text_a", "text_b", "label", "positive", "negative")}
+_ROLES["text"] = "text_a"
+_REPEATABLE = ("label", "positive", "negative")
 # The known names of each role. An earlier group of them wins over a later one: `label` over `category`.
 _NAMES = {
     "id": [" ".join(IDS), " ".join(ROW_NUMBERS)],
@@ -51,7 +54,9 @@ _NAMES = {
 _ROLE_AND_RANK = {
     name: (role, rank) for role, groups in _NAMES.items() for rank, names in enumerate(groups) for name in names.split()
 }
+_OF_ANSWERS = ("anchor", "positive", "negative", "pos", "neg")
 _NUMBERED_LABEL = re.compile(r"(label|tag|class|category|topic|intent|标签|类别|分类)s?\d+")
+_NAME_THE_COLUMNS = "The roles of --columns are id, qid, text, text_a, text_b, label, positive, negative and skip."
 _LIST_OF_NUMBERS = re.compile(r'\[[\d\s,"]+\]')
 
 
@@ -116,13 +121,15 @@ def with_header(sample: Sample) -> Sample:
     asked = {plain_name(name) for _, name in assignments(sample.settings.columns) if not name.isdecimal()}
 
     def is_header(cells: list[str]) -> bool:
-        known = sum(is_known_name(cell) or _is_numbered_label(cell) for cell in cells)
+        known = sum(is_known_name(cell) or _is_numbered_label(cell) or cell in _OF_ANSWERS for cell in cells)
         if known >= min(2, len(cells)):
             return True
         return bool(asked) and asked <= set(map(plain_name, cells))
 
     header = find_header(sample.table, is_header) or header_by_values(sample.table, is_known_name)
     if not header:
+        return sample
+    if len(header.cells) == 1 and header.line > sample.table.sample[0].line:  # The rows above may be texts.
         return sample
     return replace(sample, header_line=header.line, names=tuple(header.cells))
 
@@ -208,7 +215,9 @@ def _find_columns(sample: Sample, earlier: Columns | None, labelled: bool) -> Co
         roles = list(earlier.roles)
     if roles is None or roles.count("text_a") != 1:
         raise _unclear_columns(sample, named, labelled)
-    return Columns(tuple(roles), sample.header_line, names, guessed=roles != named)
+    return Columns(
+        guessing.with_question_numbers(sample, named, roles), sample.header_line, names, guessed=roles != named
+    )
 
 
 def assignments(given: str | None) -> list[tuple[str, str]]:
@@ -219,7 +228,7 @@ def assignments(given: str | None) -> list[tuple[str, str]]:
         raise InputError(f"--columns {given} mixes two forms.\nGive a role for each column, or each as role=name.")
     parts = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", given)]
     written_roles = ",".join(role for role, _, _ in parts)
-    roles = parse_roles("--columns", written_roles, _ROLES, repeatable="label")
+    roles = parse_roles("--columns", written_roles, _ROLES, _REPEATABLE)
     names = [name.strip() for _, _, name in parts]
     return list(zip(roles, names, strict=True))
 
@@ -228,7 +237,7 @@ def given_roles(sample: Sample, needs_label: bool = True) -> dict[int, str]:
     """The roles that --columns gives: by a column's name, by its number from 1, or to every column in turn."""
     given = sample.settings.columns
     if given and "=" not in given:
-        roles = parse_roles("--columns", given, _ROLES)
+        roles = parse_roles("--columns", given, _ROLES, _REPEATABLE[1:])
         if len(roles) != sample.width:
             return {}
         return dict(enumerate(roles))
@@ -249,15 +258,11 @@ def given_roles(sample: Sample, needs_label: bool = True) -> dict[int, str]:
 
 
 def _roles_by_position(sample: Sample, given: str, named: list[str]) -> tuple[str, ...]:
-    roles = parse_roles("--columns", given, _ROLES, repeatable="label")
+    roles = parse_roles("--columns", given, _ROLES, _REPEATABLE)
     if len(roles) == sample.width + roles.count("label"):  # This is an unlabelled file beside labelled ones.
         roles = [role for role in roles if role != "label"]
     if "text_a" not in roles or not sample.width <= len(roles) <= max(sample.width, sample.table.width):
-        raise InputError(
-            f"--columns {given} has {given.count(',') + 1} roles. It must name a text, and give a role to each of "
-            f"the {sample.width} columns of {sample.table.path} ({_describe_columns(sample)}).\n"
-            f"For example: --columns {guessing.example_roles(sample, named)}"
-        )
+        raise unclear(sample, named, f"needs {sample.width} roles with a text among them, and --columns gives {given}")
     return tuple(roles)
 
 
@@ -385,16 +390,20 @@ def _label_columns(sample: Sample, free: list[int]) -> list[int]:
 
 
 def _unclear_columns(sample: Sample, named: list[str], labelled: bool) -> InputError:
+    if all(NUMBER.fullmatch(cell) for column in sample.values for cell in column):
+        return unclear(sample, named, "holds numbers, and no text", f"{misreadings.JOIN_WITH_TEXTS}.")
     if sample.names and "text_a" not in named:
         problem = "no text column"
     elif labelled:
         problem = "no clear text and label columns"
     else:
         problem = "no clear text column"
-    return InputError(
-        f"{sample.table.path} has {problem} ({_describe_columns(sample)}).\n"
-        f"Name the columns, for example: --columns {guessing.example_roles(sample, named)}"
-    )
+    return unclear(sample, named, f"has {problem}")
+
+
+def unclear(sample: Sample, named: list[str], problem: str, otherwise: str = _NAME_THE_COLUMNS) -> UnclearError:
+    ways = [(condition, {"columns": roles}) for condition, roles in guessing.likely_roles(sample, named)]
+    return UnclearError(sample.table.path, f"{problem} ({_describe_columns(sample)}).", ways, otherwise)
 
 
 def _describe_columns(sample: Sample) -> str:

@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from kg.errors import InputError
-from pipeline.readers.datasets import columns, guessing, labels, ner_tags, spans, standoff, values
+from pipeline.readers.advice import Flags, UnclearError
+from pipeline.readers.datasets import columns, guessing, labels, misreadings, ner_tags, nested, spans, standoff, values
 from pipeline.readers.datasets.labels import LabelRules
 from pipeline.readers.datasets.layouts import LAYOUTS, UNREAD, NamedLayout
 from pipeline.readers.datasets.rows import DatasetRows, Layout, read_rows
@@ -94,14 +97,42 @@ def inspect_dataset(
 
     `kept` are further columns that the caller will copy.
     """
+    try:
+        return _inspect(paths, settings, task, texts, labelled, kept)
+    except UnclearError as error:
+        raise error.with_advice(partial(_first_row, error.path, settings, task, texts, labelled)) from None
+
+
+def _first_row(
+    path: str, settings: ReadSettings, task: str | None, texts: int | None, labelled: bool, flags: Flags
+) -> str | None:
+    """What these flags make of the file's start, if that passes its check."""
+    [file] = _inspect([path], replace(settings, **flags), task, texts, labelled, ())
+    rows = read_rows(file.table.first_records, file.layout, to_predict=not labelled)
+    first_rows = pa.table(rows.columns)[:_ROWS_TRIED].to_pylist()
+    classes = list(labels.label_counts(rows.columns["label"])) if labelled else []
+    if len(rows.rejected) >= len(rows.lines) or misreadings.are_misread(first_rows, classes):
+        return None
+    return misreadings.describe_row(first_rows[0])
+
+
+def _inspect(
+    paths: list[str], settings: ReadSettings, task: str | None, texts: int | None, labelled: bool, kept: Sequence[str]
+) -> list[DatasetFile]:
     if task and not texts:
         texts = TASKS[task].texts
     files: list[DatasetFile] = []
     for path in paths:
         first = files[0] if files else None
-        chosen, sample = _open(path, settings, texts, kept)
+        chosen, sample = _open(path, settings, texts, kept, labelled)
         task = task or chosen.task
-        file = _with_columns(chosen, sample, first, task, labelled)
+        try:
+            file = _with_columns(chosen, sample, first, task, labelled)
+            if not settings.columns:
+                _check_guessed_texts(sample, file)
+        except UnclearError as error:
+            error.ways[:0] = [("To read its nested keys", {"columns": given}) for given in nested.likely_paths(sample)]
+            raise
         if texts and file.layout.columns.texts != texts:
             raise _wrong_number_of_texts(file, first, task, texts)
         if not settings.columns:
@@ -112,6 +143,19 @@ def inspect_dataset(
         return files
     files = _with_task(files, settings, task, texts)
     return [_with_empty_lists_settled(file) for file in files]
+
+
+def _check_guessed_texts(sample: Sample, file: DatasetFile) -> None:
+    """Refuse a column that was taken for a text, though its name doesn't say so, if it holds none."""
+    found = file.layout.columns
+    for at, role in enumerate(found.roles):
+        is_named = bool(found.names) and columns.is_known_name(found.names[at])
+        if role not in guessing.TEXTS or role in file.layout.listed or is_named:
+            continue
+        sign = misreadings.why_no_texts(sample.values[at][:_ROWS_TRIED])
+        if sign:
+            problem = f"has no column of texts: the likeliest holds {sign.finding}"
+            raise columns.unclear(sample, [IGNORED] * sample.width, problem, f"{sign.advice}.")
 
 
 def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like: Layout | None) -> DatasetFile:
@@ -132,9 +176,12 @@ def inspect_unlabelled(path: str, settings: ReadSettings, task: str | None, like
     return DatasetFile(table, replace(layout, span_rules=span_rules, empty_lists="keep", drops_labels=True))
 
 
-def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[str]) -> tuple[NamedLayout, Sample]:
+def _open(
+    path: str, settings: ReadSettings, texts: int | None, kept: Sequence[str], labelled: bool
+) -> tuple[NamedLayout, Sample]:
     """A file's layout, and a sample of the table that this layout makes of it."""
-    asked = {plain_name(name) for _, name in columns.assignments(settings.columns)}
+    given_names = [name for _, name in columns.assignments(settings.columns)]
+    asked = {plain_name(part) for name in given_names for part in (name, name.partition(".")[0])}
     asked.update(map(plain_name, kept))
 
     def is_name(cell: str) -> bool:
@@ -145,7 +192,7 @@ def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[s
     else:
         unread = () if settings.layout else UNREAD
         table = open_table(path, settings, is_name, 2, partial(refuse_formats, path, formats=unread))
-    sample = columns.with_header(Sample(table, settings, texts))
+    sample = columns.with_header(Sample(table, settings, texts, labelled))
     chosen = choose_layout(LAYOUTS, sample, settings.layout, "--layout")
     if chosen.stated_task:
         chosen = chosen._replace(task=chosen.stated_task(sample))
@@ -153,7 +200,7 @@ def _open(path: str, settings: ReadSettings, texts: int | None, kept: Sequence[s
         table = chosen.read(sample)
         if chosen.picks_columns:
             settings = replace(settings, columns=None)
-        sample = columns.with_header(Sample(table, settings, texts))
+        sample = columns.with_header(Sample(table, settings, texts, labelled))
     if chosen.bookkeeping:
         sample = replace(sample, bookkeeping=tuple(chosen.bookkeeping.split()))
     return chosen, sample

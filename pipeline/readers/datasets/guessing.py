@@ -5,7 +5,7 @@ Throughout, `named` has the role that each column's name shows, and `free` the p
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from kg.errors import InputError
@@ -21,6 +21,7 @@ TEXTS = ("text_a", "text_b")
 TITLES = ("title", "headline", "标题")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|(?<!\S)[^\W\d]")  # Two characters of Chinese count as one.
 _SENTENCE_ENDS = tuple("?？。!！")
+_LEAST_QUESTIONS = 4
 _MOST_LABEL_BYTES = 24  # On average, in a column of labels.
 
 
@@ -152,8 +153,32 @@ def _are_annotations(column: list[str]) -> bool:
     return 2 * annotations > len(cells)
 
 
-def example_roles(sample: Sample, named: list[str]) -> str:
-    """A likely value of --columns, for an error to suggest. A label is never running text."""
+def with_question_numbers(sample: Sample, named: list[str], roles: list[str]) -> tuple[str, ...]:
+    """The `roles`, but a guessed label that has a value for each first text of the pairs only numbers those."""
+    if "label" in named or roles.count("label") != 1 or "text_b" not in roles:
+        return tuple(roles)
+    labels, questions = (sample.values[roles.index(role)] for role in ("label", "text_a"))
+    count = len(set(zip(labels, questions, strict=False)))
+    if _LEAST_QUESTIONS <= count == len(set(labels)) == len(set(questions)) < len(labels):
+        return tuple("qid" if role == "label" else role for role in roles)
+    return tuple(roles)
+
+
+def likely_roles(sample: Sample, named: list[str]) -> Iterator[tuple[str, str]]:
+    """Values of --columns for an error to try, each after its condition."""
+    columns = sample.values
+    texts = [at for at, column in enumerate(columns) if is_prose(column) and 2 * len(set(column)) > len(column)]
+    if len(texts) > 2 and sample.texts != 1 and not any(_may_be_label(sample, column) for column in columns):
+        right, wrong = sorted(sorted(texts[1:], key=lambda at: _mean_length(columns[at]))[-2:])
+        roles = {texts[0]: "text", right: "positive", wrong: "negative"}
+        in_order = [roles.get(at, "skip") for at in range(len(columns))]
+        yield "If each row is a question with a right and a wrong answer", ",".join(in_order)
+    else:
+        yield "To name the columns", _example_roles(sample, named)
+
+
+def _example_roles(sample: Sample, named: list[str]) -> str:
+    """A label is never running text."""
     columns = sample.values
     places = range(len(named))
     roles = ["skip"] * len(named)

@@ -16,9 +16,9 @@ from pipeline.readers.formats.syntax import UnreadableError
 from pipeline.readers.headers import NUMBER
 from pipeline.support import console
 
-_YES = {"1", "1.0", "1.", "true", "yes", "y", "x", "是", "√"}
+YES = {"1", "1.0", "1.", "true", "yes", "y", "x", "是", "√"}
 _NO = {"0", "0.0", "0.", "false", "no", "n", "否", ""}
-YES_OR_NO = _YES | _NO
+YES_OR_NO = YES | _NO
 _HOT_VALUES = YES_OR_NO | {"-1"}  # A row whose labels are withheld has -1 for each.
 INTERVAL = re.compile(r"\([^,]+, [^,]+\]|\[[^,]+, [^,]+\)")  # As pandas' cut names its classes.
 _SEPARATORS = re.compile(r"[,，、;；|]")
@@ -125,7 +125,7 @@ class LabelRules:
         answers = [item.lower() for item in written]
         if len(answers) != len(self.names) or not set(answers) <= _HOT_VALUES:
             raise UnreadableError(f"not a 0 or a 1 for each of the {len(self.names)} labels")
-        return [name for name, answer in zip(self.names, answers, strict=True) if answer in _YES]
+        return [name for name, answer in zip(self.names, answers, strict=True) if answer in YES]
 
     def _split(self, cell: str) -> list[str]:
         if _is_in_brackets(cell) and values.parse(cell) is None:

@@ -1,13 +1,24 @@
 """The layouts of dataset files, as --layout names them. A new one is a row of `LAYOUTS`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from pipeline.readers.datasets import label_studio, lines, predictions, standoff, token_rows
+from pipeline.readers.datasets import (
+    answers,
+    label_studio,
+    lines,
+    nested,
+    predictions,
+    prose,
+    standoff,
+    token_rows,
+    values,
+)
 from pipeline.readers.datasets.sample import Sample
+from pipeline.readers.formats.json_records import to_cell
 from pipeline.readers.formats.unread import BIOC, Unread
-from pipeline.readers.tables import Table
+from pipeline.readers.tables import GatheredRecord, Table
 
 _DOCCANO_SPANS = re.compile(r"""\[\[("?\d+"?, ?){2}["']|.*["']start_offset["']""")
 
@@ -33,6 +44,24 @@ def _is_prodigy(sample: Sample) -> bool:
     return "inputhash" in sample.by_name or {"accept"} <= answers <= {"accept", "reject", "ignore"}
 
 
+def _read_prodigy(sample: Sample) -> Table:
+    """Where annotators chose among a span's entries, the span gets the chosen ids."""
+    if sample.settings.columns or not all(map(sample.first_value, ("spans", "accept", "options"))):
+        return sample.table
+    spans_at, chosen_at = (list(sample.by_name).index(name) for name in ("spans", "accept"))
+
+    def rows() -> Iterator[GatheredRecord]:
+        for line, cells, fault in sample.records():
+            if not fault:
+                chosen = values.parse(cells.pop(chosen_at)) or []
+                at = spans_at - (spans_at > chosen_at)
+                cells[at] = to_cell([span | {"ids": chosen} for span in values.parse(cells[at]) or []])
+            yield line, cells, fault
+
+    names = sample.names[:chosen_at] + sample.names[chosen_at + 1 :]
+    return sample.table.gathered("with the chosen ids", names, rows)
+
+
 def _is_doccano(sample: Sample) -> bool:
     """Whether it has doccano's `Comments`, or an id and spans such as `[7, 9, "LOC"]` or with a `start_offset`."""
     columns = sample.by_name
@@ -46,6 +75,7 @@ def _is_doccano(sample: Sample) -> bool:
 
 # The first that fits is taken.
 LAYOUTS = (
+    NamedLayout("nested", nested.has_paths, nested.read_nested, picks_columns=True),
     NamedLayout(
         "predictions", predictions.are_predictions, predictions.read_predictions, stated_task=predictions.stated_task
     ),
@@ -55,7 +85,11 @@ LAYOUTS = (
     NamedLayout("token-rows", token_rows.is_token_rows, token_rows.read_token_rows, "ner", picks_columns=True),
     NamedLayout("conll", token_rows.is_conll, token_rows.read_conll, "ner", picks_columns=True),
     NamedLayout("inline-tags", lines.is_inline_tags, lines.read_inline_tags, "ner"),
-    NamedLayout("lines", lines.is_lines, lines.read_lines),
+    NamedLayout("paragraphs", prose.is_paragraphs, prose.read_paragraphs),
+    NamedLayout("lines", prose.is_lines, prose.read_lines),
+    NamedLayout("documents", lambda sample: False, prose.read_documents),
+    NamedLayout("answers", answers.has_answers, answers.read_answers, "ranking", picks_columns=True),
+    NamedLayout("judgements", answers.are_judgements, answers.read_judgements, "ranking"),
     NamedLayout("label-studio", label_studio.is_full_export, label_studio.read_full_export, blank="[]"),
     NamedLayout(
         "label-studio-tasks",
@@ -74,6 +108,7 @@ LAYOUTS = (
     NamedLayout(
         "prodigy",
         _is_prodigy,
+        _read_prodigy,
         bookkeeping="answer inputhash taskhash viewid sessionid annotatorid timestamp isbinary meta options config",
         verdict="answer",
     ),
@@ -81,6 +116,8 @@ LAYOUTS = (
     NamedLayout("doccano", _is_doccano, empty_lists="unclear"),
     NamedLayout("table", lambda sample: True),
 )
+
+STATING_RIGHT = ("answers", "judgements")  # Their labels are `RIGHT` and `WRONG`.
 
 # Formats that are recognised only so that the refusal can say what to do.
 UNREAD = (

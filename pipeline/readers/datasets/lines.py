@@ -1,4 +1,4 @@
-"""Layouts that have a text on each line: alone, after fastText's labels, or with its entities marked inside it."""
+"""Layouts that have a labelled text on each line: after fastText's labels, or with its entities marked inside it."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from kg.errors import InputError
-from pipeline.readers.datasets.columns import is_known_name
 from pipeline.readers.datasets.sample import Sample
 from pipeline.readers.formats.delimited import Delimited
 from pipeline.readers.formats.json_records import to_cell
@@ -15,6 +14,7 @@ from pipeline.readers.formats.syntax import ParsedRows, Syntax, UnreadableError,
 from pipeline.readers.tables import GatheredRecord, Table
 
 _LINES_TRIED = 200
+_LEAST_LINES_OF_MARKUP = 5  # Where no label is wanted, fewer are taken for prose that only looks like it.
 _FASTTEXT_LABEL = re.compile(r"__label__(\S+)(?:\s+,(?=\s))?")
 _FASTTEXT_LINE = re.compile(r"__label__\S+ +\S|[^\t]*\S __label__\S+\s*$")
 _HTML = "span|div|strong|font|code|sub|sup|title|small|mark|del|ins|pre|seg|ref"
@@ -23,7 +23,7 @@ _MARKUPS = [
     for pattern in (
         r"""<(?P<element>\w+) (?i:type)=["'](?P<type>[^"']+)["'][^<>]*>(?P<words>[^<]+)</(?P=element)>""",  # MUC
         rf"<(?!(?i:{_HTML})>)(?P<type>[\w-]{{3,}}|[^\0-\x7f]+)>(?P<words>[^<]+)</(?P=type)>",
-        r"\[(?P<words>[^\[\]]+)\]\((?P<type>[^\W\d]\w*)\)",  # Rasa
+        r"\[(?P<words>[^\[\]]+)\]\((?P<type>[^\W\d]\w+)\)",  # Rasa
         r"\[[@$](?P<words>[^\[\]]+)#(?P<type>[^\[\]#]+)\*\]",  # YEDDA
         r"\{\{(?P<type>\w+):(?P<words>[^{}]+)\}\}",  # BosonNLP
     )
@@ -32,34 +32,6 @@ _MARKUPS = [
 _SLASHED = re.compile(
     r"(?P<opens>\[(?=[^/]))?(?!\w+://)(?P<word>\S+?)/(?P<tag>[A-Za-z][\w-]*)(?:\]/?(?P<closes>[a-z]+))?"
 )
-
-
-# A text alone, whatever commas it holds.
-
-
-def is_lines(sample: Sample) -> bool:
-    """Whether a file that is cut at commas has no header and no column of labels, where one text is wanted."""
-    syntax = sample.table.syntax
-    rows = [record.cells for record in sample.table.sample]
-    is_cut_at_punctuation = isinstance(syntax, Delimited) and syntax.separator in ",;|"
-    if not (sample.plain_text and is_cut_at_punctuation and sample.texts == 1):
-        return False
-    if ".csv" in sample.table.path.lower():
-        return False
-    given = sample.settings.columns
-    if given:
-        return "," not in given and "=" not in given
-    if _may_be_labels([row[0] for row in rows]) or _may_be_labels([row[-1] for row in rows]):
-        return False
-    return not any(map(is_known_name, rows[0]))
-
-
-def _may_be_labels(cells: list[str]) -> bool:
-    return 2 * len(set(cells)) <= len(cells) or cells[-1].strip().isdigit()
-
-
-def read_lines(sample: Sample) -> Table:
-    return sample.table.read_as(Delimited("\n", False))
 
 
 # fastText's lines.
@@ -101,8 +73,8 @@ def is_inline_tags(sample: Sample) -> bool:
         return False
     if _are_slashed(lines):
         return True
-    markup = _commonest_markup(lines)
-    return 3 * _count_marked_up(lines, markup) > len(lines)
+    marked_up = _count_marked_up(lines, _commonest_markup(lines))
+    return 3 * marked_up > len(lines) and (sample.is_labelled or marked_up >= _LEAST_LINES_OF_MARKUP)
 
 
 def read_inline_tags(sample: Sample) -> Table:

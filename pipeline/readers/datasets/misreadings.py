@@ -1,4 +1,4 @@
-"""Warnings about texts and labels that were read without an error, and still can't be what the user meant."""
+"""Signs that texts and labels which were read without an error still can't be what the user meant."""
 
 import re
 import unicodedata
@@ -18,6 +18,11 @@ _NUMBERS = re.compile(r"[\d\s.,:-]+")
 _INLINE_LABELS = re.compile(r"__label__|\x02|(\S+/\w+\s+){3}")
 _NO_VALUE = re.compile(r"(?i)[-?]|n/a|nan|null|#[A-Z/0]+[!?]?")
 _EXPORTS = "docs/reference/datasets.md says what to export from each tool"
+_ADDRESS = re.compile(r"(?:\w+://|\.{0,2}/[\w.-]+/|[A-Za-z]:\\)\S+")
+_NESTED = "--columns reaches into a tool's nested export by paths with dots"
+_JSON_LINES = 'it as JSON Lines, with rows like {"text": "To Lund", "spans": [[3, 7, "LOC"]]} or with a "label"'
+_IN_A_TABLE = "in a table that has a column text, or text_a and text_b"
+JOIN_WITH_TEXTS = f"If they are ids, join them with their texts, {_IN_A_TABLE}"
 
 
 class _Sign(NamedTuple):
@@ -38,10 +43,17 @@ def _is_tag(label: str) -> bool:
     return label[:2] in ("B-", "I-", "B_", "I_") and bool(TAG.fullmatch(label))
 
 
+# A column of such cells is never guessed to be the text.
+_SIGNS_OF_NO_TEXT = (
+    _Sign(_is_structure, "JSON or a Python repr", f"{_NESTED}; or save {_JSON_LINES}"),
+    _Sign(_NUMBERS.fullmatch, "numbers", JOIN_WITH_TEXTS),
+    _Sign(
+        _ADDRESS.fullmatch, "addresses of texts, and not the texts", f"Put the texts in their place, or {_IN_A_TABLE}"
+    ),
+)
 _SIGNS_IN_TEXTS = (
-    _Sign(_is_structure, "JSON or a Python repr", f"Name the text's column with --columns; {_EXPORTS}"),
+    *_SIGNS_OF_NO_TEXT,
     _Sign(looks_tagged, "sequences of tags", "Name the text's column with --columns"),
-    _Sign(_NUMBERS.fullmatch, "numbers", "Name the text's column with --columns"),
     _Sign(_INLINE_LABELS.search, "mixed with labels or tags", _EXPORTS.capitalize()),
 )
 _SIGNS_IN_LABELS = (
@@ -58,6 +70,17 @@ def misreading_warnings(rows: list[_Row], labels: list[str]) -> Iterator[str]:
         yield from _text_warning(rows, field)
     yield from _label_warning(rows, labels)
     yield from _spelling_warning(labels)
+
+
+def are_misread(rows: list[_Row], labels: list[str]) -> bool:
+    texts = (warning for field in _TEXT_FIELDS for warning in _text_warning(rows, field))
+    return any(texts) or any(_label_warning(rows, labels))
+
+
+def why_no_texts(texts: list[str]) -> _Sign | None:
+    """The sign that most of these cells show, if they are no texts."""
+    cells = [_abridged(text) for text in texts if text]
+    return next((sign for sign in _SIGNS_OF_NO_TEXT if 2 * sum(map(bool, map(sign.test, cells))) > len(cells)), None)
 
 
 def _text_warning(rows: list[_Row], field: str) -> Iterator[str]:

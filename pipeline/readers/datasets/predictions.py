@@ -43,6 +43,11 @@ def stamp_for_doccano(labels: list[Any]) -> str:
     return stamp(" ".join(sorted(items)))
 
 
+def unescaped(cell: str) -> str:
+    """A cell of our CSV, without the apostrophe that keeps it from being a formula."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
 def are_withheld(cell: str) -> bool:
     """Whether a cell of the column `WITHHELD` counts anything."""
     return cell.strip() not in ("", "0", "0.0")
@@ -82,17 +87,12 @@ def read_predictions(sample: Sample) -> Table:
     copied = {plain: name for plain, name in zip(plain_names, sample.names, strict=True) if plain in _COPIED}
     is_escaped = isinstance(sample.table.syntax, Delimited)
 
-    def unescaped(cell: str) -> str:
-        if is_escaped and cell.startswith("'") and FORMULA.match(cell):
-            return cell[1:]
-        return cell
-
     def rows() -> Iterator[GatheredRecord]:
         for line, cells, fault in sample.records():
             if fault:
                 yield line, cells, fault
                 continue
-            row = dict(zip(plain_names, map(unescaped, cells), strict=False))
+            row = dict(zip(plain_names, map(unescaped, cells) if is_escaped else cells, strict=False))
             copied_cells = [row[name] for name in copied]
             try:
                 label = _label_of(row)

@@ -19,6 +19,7 @@ class Sample:
     table: Table
     settings: ReadSettings
     texts: int | None  # The number of texts in a row, where it is known.
+    is_labelled: bool = True  # Whether its labels are wanted.
     header_line: int = 0
     names: tuple[str, ...] = ()  # The header's cells, if there is one.
     narrowed_to: int | None = None  # Replaces the table's width, as where rows go on with more labels.

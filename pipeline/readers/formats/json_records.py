@@ -33,7 +33,7 @@ _WRAPPED_ARRAY = re.compile(
     rb"\s*\{\s*(?:" + _STRING + rb"\s*:\s*(?:" + _STRING + rb"|[\w.+-]+)\s*,\s*)*+"
     rb'"(?i:data|rows|records|items|examples|samples|triples|results|train|dev|test)"\s*:\s*\[(?=\s*[{\[])'
 )
-_WHOLE_RECORD = re.compile(rb'(?s)\{\s*".*\}|\[\s*["\d].*\]')
+_WHOLE_RECORD = re.compile(rb'(?s)\{\s*".*\}|\[\s*(?:"|[\d.]+\s*[,\]]).*(?<=\])')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _QUOTE = ord('"')

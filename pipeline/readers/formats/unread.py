@@ -40,6 +40,15 @@ NOT_DATA = (
     ),
     Unread(rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the files inside."),
     Unread(rb"\xd0\xcf\x11\xe0", "an old or encrypted Office file", "Save it as .xlsx or CSV."),
+    Unread(
+        rb"(?s)x[\x9c\xda].{0,200}?[\x00-\x08]",
+        "packed with zlib, as spaCy's DocBin is",
+        "If it is a DocBin, this writes it as docs.jsonl:\n"
+        'python -c "import json, sys, spacy; '
+        "docs = spacy.tokens.DocBin().from_disk(sys.argv[1]).get_docs(spacy.vocab.Vocab()); "
+        "[print(json.dumps({'text': d.text, 'spans': [[e.start_char, e.end_char, e.label_] for e in d.ents]})) "
+        'for d in docs]" FILE > docs.jsonl',
+    ),
     Unread(rb"%PDF-", "a PDF document", "Give the data as TSV, CSV, JSON, Parquet or xlsx."),
     Unread(rb"Rar!\x1a|7z\xbc\xaf", "a RAR or 7z archive", "Unpack it, and give the files inside."),
     Unread(

@@ -36,7 +36,9 @@ _ID_PREDICATE = re.compile(
     "((has)?alt(ernative)?|entity|concept|term|mesh(descriptor)?|omim|umls|wikidata|drugbank|chebi|geonames?|uu)?ids?"
     "|identifiers?|(umls)?cui|uri|iri|curie|notation|accession"
 )
-_OWN_ID = re.compile("|".join([*IDS, _ID_PREDICATE.pattern, "alt.+ids?|code|casrn"]))
+_OWN_ID = re.compile(
+    "|".join([*IDS, _ID_PREDICATE.pattern, "alt.+ids?|code|casrn|(concept|entity|term|class)[ui]r[il]"])
+)
 _ANY_ID = re.compile(".+ids?")
 _PARENT = re.compile(
     "(parent|broader|superclass|subclassof|isa|semantictype)s?(id|code)?s?|(上级|父级?)(id|编号|编码)?"
@@ -151,10 +153,15 @@ def hold_codes(cells: list[str]) -> bool:
 def subject_of(header: list[str], cells: list[list[str]]) -> int:
     """The place of the subject's column.
 
-    It is one called `name`; else the first, if it is some thing; else a name of some kind; else the first.
+    It is one called `name`; else the first, if it is some thing; else a name of some kind; else the first. Beside
+    only ids and types, it is the column of synonyms.
     """
     candidates = [at for at, name in enumerate(header) if _may_be_subject(name)] or [0]
     first = candidates[0]
+    synonyms = [at for at, name in enumerate(header) if is_synonym(name)]
+    named = [at for at in candidates if not _is_called(header[at], _OWN_ID)]
+    if synonyms and all(is_type(header[at]) and len(set(cells[at])) < len(cells[at]) for at in named):
+        return synonyms[0]
     if len(candidates) == 2:  # `entity` and `label` head the types as often as the names.
         distinct = {at: len(set(cells[at])) for at in candidates}
         types_at, names_at = sorted(candidates, key=lambda at: distinct[at])
@@ -185,6 +192,8 @@ def _may_be_subject(name: str) -> bool:
 def beside_subject(header: list[str], cells: list[list[str]], subject: int) -> list[Column]:
     """The columns beside the subject's that are worth reading."""
     roles = {at: _role_of_column(header, cells, at, subject) for at in range(len(header)) if at != subject}
+    if is_synonym(header[subject]) and len(header) > 1:
+        roles[subject] = Role.ALIAS
     if Role.ID in roles.values():
         roles |= {at: Role.REFERENCE for at in roles if _is_called(header[at], _PARENT)}
     return [column_of(at, header[at], role, cells[at]) for at, role in roles.items() if role is not None]
@@ -194,6 +203,8 @@ def column_of(at: int, name: str, role: Role, cells: list[str]) -> Column:
     """The column with this name and role, from a sample of its cells."""
     if role == Role.REFERENCE:
         name = _ID_ENDING.sub("", name)
+    if role == Role.REFERENCE and plain_name(name) == "type":  # A code tells the types apart as well as a word does.
+        role = Role.VALUE
     return Column(at, property_name(name), role, commas=commas_separate(cells, role))
 
 
@@ -214,6 +225,8 @@ def _role_of_column(header: list[str], cells: list[list[str]], at: int, subject:
     if is_synonym(name):
         return Role.ALIAS
     if _is_plain_id(name) or (_is_called(name, _OWN_ID) and hold_codes(filled)):
+        return Role.ID
+    if at == 0 and len(set(filled)) == len(filled) > 1 and all(re.fullmatch(r"https?://\S+", cell) for cell in filled):
         return Role.ID
     holds_ids = _is_called(name, _ANY_ID) and (filled or _ID_ENDING.search(name)) and hold_codes(filled)
     if not holds_ids:

@@ -7,10 +7,23 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from kg.errors import InputError
+from pipeline.readers.advice import UnclearError
 from pipeline.readers.formats import delimited, rdf, unread
 from pipeline.readers.formats.syntax import ParsedRows, Syntax
 from pipeline.readers.formats.unread import Unread
-from pipeline.readers.graphs import columns, json_lists, linked_data, name_files, obo, terms, triples, wide
+from pipeline.readers.graphs import (
+    columns,
+    json_lists,
+    linked_data,
+    misreadings,
+    name_files,
+    name_lines,
+    new_names,
+    obo,
+    terms,
+    triples,
+    wide,
+)
 from pipeline.readers.graphs.reader import PARTS, Reader
 from pipeline.readers.headers import filled_width
 from pipeline.readers.tables import Record, Table, choose_layout, open_table
@@ -65,6 +78,8 @@ class GraphLayout(NamedTuple):
     fits: Callable[[Table], object]
     reader: Callable[[Table, GraphSettings], Reader]
     is_evident: bool = False  # Whether `fits` is certain, so that no flag can overrule it.
+    as_table: Callable[[Table], Table] | None = None  # Makes the table that `reader` reads, of a file that isn't one.
+    check: Callable[[Table], None] | None = None  # Refuses a file for which the layout was only the last guess.
 
 
 def _is_vocabulary(table: Table) -> bool:
@@ -85,13 +100,15 @@ LAYOUTS = (
     GraphLayout("conceptnet", linked_data.is_conceptnet, linked_data.reader, is_evident=True),
     GraphLayout("obo", obo.fits, obo.reader, is_evident=True),
     GraphLayout("patterns", json_lists.are_patterns, json_lists.patterns_reader, is_evident=True),
+    GraphLayout("new-names", new_names.fits, new_names.reader, is_evident=True),
     GraphLayout("lists", json_lists.are_lists, json_lists.lists_reader),
     GraphLayout("geonames", wide.is_geonames, wide.geonames_reader),
     GraphLayout("hanlp", terms.is_hanlp, terms.hanlp_reader),
     GraphLayout("jieba", terms.is_jieba, terms.jieba_reader),
     GraphLayout("vocabulary", _is_vocabulary, _vocabulary_reader),
+    GraphLayout("synonyms", name_lines.fits, name_lines.reader, as_table=name_lines.as_table),
     GraphLayout("terms", terms.are_terms, terms.terms_reader),
-    GraphLayout("names", terms.are_names, terms.names_reader),
+    GraphLayout("names", terms.are_names, terms.names_reader, check=terms.check_names),
     GraphLayout("columns", lambda table: False, terms.columns_reader),
     GraphLayout("wide", wide.fits, wide.reader),
     _TRIPLES,
@@ -112,6 +129,24 @@ class GraphFile(NamedTuple):
 
 def inspect_graph(path: str, settings: GraphSettings) -> GraphFile:
     """Open one of the files that the settings name, and find out from a sample how to read it."""
+    try:
+        return _inspect(path, settings)
+    except UnclearError as error:
+        raise error.with_advice(lambda flags: _first_fact(path, replace(settings, **flags))) from None
+
+
+def _first_fact(path: str, settings: GraphSettings) -> str | None:
+    """What these settings make of the file's start, if that passes its check."""
+    table, _, reader = _inspect(path, settings)
+    rows = reader.read(reader.below_header(table.first_records))
+    if not misreadings.pass_check(rows):
+        return None
+    others = [f"the id {id_}" for id_ in rows.ids["id"][:1].to_pylist()]
+    others += [f"the alias {alias}" for alias in rows.aliases["mention"][:1].to_pylist()]
+    return ", with ".join([misreadings.first_triple(rows.triples), *others])
+
+
+def _inspect(path: str, settings: GraphSettings) -> GraphFile:
     reader: Reader
     if path in settings.kg_names:
         table = _open(path, ReadSettings(encoding=settings.encoding))
@@ -123,11 +158,20 @@ def inspect_graph(path: str, settings: GraphSettings) -> GraphFile:
         reader = name_files.aliases_reader(table)
     else:
         table = _open(path, settings.reading)
+        [first, *others] = table.sample
+        if not (others or table.names) and len(first.cells) > 1 and all(map(_is_column_name, first.cells)):
+            raise InputError(f"{path} has a header but no rows.\nAdd rows, or leave the file out.")
         layout = _layout_of(table, settings)
         layout_name = layout.name
+        if layout.check and not settings.kg_layout:
+            layout.check(table)
+        if layout.as_table:
+            table = layout.as_table(table)
         reader = layout.reader(table, settings)
     if _last_comment(table) > reader.header_line:
         reader = replace(reader, header_line=_last_comment(table))
+    if type(reader) is wide.Wide:
+        table, reader = name_lines.grouped_by_id(table, reader)
     return GraphFile(table, layout_name, reader)
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.readers.graphs import names
-from pipeline.readers.graphs.reader import PARTS
+from pipeline.readers.graphs import columns, names
+from pipeline.readers.graphs.reader import PARTS, GraphRows
 from pipeline.support import console
 
 
@@ -39,6 +40,7 @@ _SIGNS = (
     ),
 )
 _SAMPLE_ROWS = 200
+_LEAST_TYPES_TO_RECUR = 4
 
 
 def first_triple(triples: pa.Table) -> str:
@@ -66,3 +68,15 @@ def misreading_warning(triples: pa.Table) -> str:
             f"{_SWAP}, or for two columns, type,name."
         )
     return ""
+
+
+def pass_check(rows: GraphRows) -> bool:
+    """Whether a sample was read as a graph: its names are no codes, its ids are, and types recur."""
+    subjects = rows.triples["subject"].to_pylist()
+    if len(rows.malformed) >= len(subjects) or misreading_warning(rows.triples):
+        return False
+    objects = rows.triples["object"].to_pylist() + rows.aliases["mention"].to_pylist()
+    are_codes = columns.hold_codes(subjects) and not columns.hold_codes(objects)
+    types = rows.triples.filter(pc.field("predicate") == "type")["object"].to_pylist()
+    do_types_differ = len(set(types)) == len(types) > _LEAST_TYPES_TO_RECUR
+    return not are_codes and not do_types_differ and columns.hold_codes(rows.ids["id"].to_pylist())

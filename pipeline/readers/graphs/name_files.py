@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,6 +25,7 @@ _ID_COLUMN = re.compile("|".join([*IDS, *ROW_NUMBERS, "unnamed0|.+id|item|uri|ir
 _MENTION_COLUMNS = ("mention", "alias", "name", "别名", "指称", "提及")
 # An id is kept without the angle brackets of an IRI, and one of Wikidata's without the IRI around it.
 _IRI = r"^<?(?:https?://\S*/([QPL]\d+)|(https?://[^\s>]*))>?$"
+_ENOUGH_ALIASES = 50  # A lead of so many settles their order, and the rest of the graph needn't be read.
 _BLANK_OR_COUNT = r"^\s*\d*[\s,;]*$"
 
 
@@ -148,11 +151,31 @@ def is_alias_column(cell: str) -> bool:
 
 
 def aliases_reader(table: Table) -> Aliases:
-    """The reader for a file of --kg-aliases. The mention comes first, unless a header puts it second."""
+    """The reader for a file of --kg-aliases. The mention comes first, unless a header or `in_order` puts it second."""
     if filled_width(table) != 2:
         raise InputError(f"{table.path} must have two columns.\nEach row of --kg-aliases is a mention and its entity.")
     header = find_header(table, lambda cells: len(cells) == 2 and all(map(is_alias_column, cells)))
     if not header:
         return Aliases(2, (0, 1), 0, ALIAS_PARTS)
-    places = (0, 1) if plain_name(header.cells[0]) in _MENTION_COLUMNS else (1, 0)
+    first, second = map(plain_name, header.cells[:2])
+    places = (1, 0) if second in _MENTION_COLUMNS and (first == "name" or first not in _MENTION_COLUMNS) else (0, 1)
     return Aliases(2, places, header.line, ALIAS_PARTS)
+
+
+def in_order(aliases: Aliases, table: Table, names_of_graph: Iterable[pa.Array]) -> Aliases:
+    """The reader with its columns in the order in which more of the sample's aliases lead to entities of the graph."""
+    cells = columns.sampled(table, aliases.header_line, aliases.width)
+    found = [np.zeros(len(column), np.bool_) for column in cells]
+    for entities in names_of_graph:
+        for is_found, column in zip(found, cells, strict=True):
+            is_found |= mask(pc.is_in(pc.utf8_lower(pa.array(column, pa.string())), pc.utf8_lower(entities)))
+        if abs(int(found[0].sum()) - int(found[1].sum())) >= _ENOUGH_ALIASES:
+            break
+    mentions_found, entities_found = (found[at].sum() for at in aliases.columns)
+    if not mentions_found and not entities_found:
+        console.warn(
+            f"{table.path}: none of its first rows names an entity of the graph, so its aliases may lead nowhere."
+        )
+    if mentions_found > entities_found:
+        return replace(aliases, columns=aliases.columns[::-1])
+    return aliases

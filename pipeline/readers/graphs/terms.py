@@ -5,16 +5,15 @@ those, a tag is the word's type, and a count is no fact.
 """
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from kg.errors import InputError
-from pipeline.readers.formats.delimited import Delimited
+from pipeline.readers.advice import UnclearError
 from pipeline.readers.graphs import columns, names, triples, wide
 from pipeline.readers.graphs.columns import Column
 from pipeline.readers.graphs.reader import Role
+from pipeline.readers.graphs.triples import SAVE_AS_TABLE
 from pipeline.readers.headers import filled_width, top_row
 from pipeline.readers.tables import Record, Table
 from pipeline.settings import GraphSettings
@@ -23,6 +22,7 @@ from pipeline.support import console
 _USUAL_TYPES = re.compile("(?i)per|person|loc|location|org|organi[sz]ation|misc|gpe|chemical|gene|protein|species")
 _HAN = "[\u3400-\u9fff]"
 _LONGEST_LINE = 600
+_SEPARATING = re.compile(r"(?<=\S) ?(?:[|;；，、=~→—]+|--+>?|[-=]>|::+|: | [-–/>] ) ?(?=\S)")
 # With a space between the two, a type must stand out from the words of a name.
 _SPACED = (
     r"(?P<name>.+) (?P<types>[A-Z_]{2,})",
@@ -90,17 +90,28 @@ def columns_reader(table: Table, settings: GraphSettings) -> ByColumn:
 
 
 def are_names(table: Table) -> bool:
-    """Whether it has one column; or two, where the commas of a text file are those of names such as "Fever, Fen"."""
-    if filled_width(table) == 1:
+    return filled_width(table) == 1 or have_commas(table)
+
+
+def have_commas(table: Table) -> bool:
+    """Whether a text file's commas are those of names such as "Arthritis, Experimental", and part no columns."""
+    rows = [record.cells for record in table.sample]
+    later = [cell for row in rows for cell in row[1:] if cell]
+    if getattr(table.syntax, "separator", "") != "," or not later or wide.header_of(table):
+        return False
+    spaced = [cell for cell in later if cell.startswith(" ") and not cell.strip().isdecimal()]
+    if len(spaced) < 0.9 * len(later):
+        return False
+    if len(set(map(len, rows))) > 1:
         return True
-    has_commas = isinstance(table.syntax, Delimited) and table.syntax.separator == "," and table.width == 2
-    are_spaced = all(cell.startswith(" ") for record in table.sample for cell in record.cells[1:])
-    return has_commas and are_spaced and not wide.header_of(table)
+    # Every line has as many commas, so only a second part that is a type or a predicate makes them columns.
+    seconds = {row[1].strip() for row in rows}
+    if len(rows[0]) > 2:
+        return all(second[:1].isupper() for second in seconds) and 2 * len(seconds) > len(rows)
+    return not _are_types(seconds) and 4 * len(seconds) > len(rows)
 
 
 def names_reader(table: Table, settings: GraphSettings) -> Lines:
-    if not settings.kg_layout:
-        _refuse_triples(table)
     separator = getattr(table.syntax, "separator", "\t")
     width = 1 if separator == "\t" and not settings.kg_layout else 16
     return Lines(width, (0,), _line_of_heading(table), file_type=wide.file_type(table), joiner=separator)
@@ -123,17 +134,25 @@ def _is_heading(record: Record) -> bool:
     return columns.is_known(line) or columns.is_thing(line)
 
 
-def _refuse_triples(table: Table) -> None:
+def check_names(table: Table) -> None:
+    """Refuse a list whose lines are no names, since nearly all hold one separator or are codes."""
     lines = [" ".join(record.cells).strip() for record in table.sample]
     if len(lines) > 3:
         lines = lines[1:]  # The first may be a heading.
+    as_names = ("If each line is one name", {"kg_layout": "names"})
+    example = console.shorten(lines[-1])
     separator = _separator_of_triples(lines)
     if separator:
-        raise InputError(
-            f"{table.path} has one column, but its lines have three parts: {console.shorten(lines[-1])}\n"
-            f"If they are triples, add: --kg-separator {shlex.quote(separator)}\n"
-            "If each line is one name, add: --kg-layout names"
+        ways = [("If they are triples", {"kg_separator": separator}), as_names]
+        raise UnclearError(
+            table.path, f"has one column, but its lines have three parts: {example}", ways, SAVE_AS_TABLE
         )
+    signs = Counter(sign for line in lines for sign in set(_SEPARATING.findall(line)))
+    for separator, count in signs.most_common(1):
+        if count > max(0.8 * len(lines), 2):
+            ways = [(condition, flags | {"kg_separator": separator}) for condition, flags in triples.TWO_COLUMNS]
+            problem = f"has lines of several parts, between {separator!r}: {example}"
+            raise UnclearError(table.path, problem, [*ways, as_names], SAVE_AS_TABLE)
 
 
 def _separator_of_triples(lines: list[str]) -> str | None:
@@ -160,6 +179,8 @@ def are_terms(table: Table) -> bool:
     """Whether a table has names, and beside them nothing but their types, aliases and ids."""
     if filled_width(table) == 1:
         return bool(_spaced_pattern(table))
+    if have_commas(table):
+        return False
     if not wide.fits(table):
         return not all(map(triples.is_part, top_row(table).cells)) and bool(_roles_by_values(table))
     others = wide.reader(table, GraphSettings()).others
@@ -205,6 +226,10 @@ def _roles_by_values(table: Table) -> list[str] | None:
     filled = {at: [cell for cell in column if cell] for at, column in enumerate(cells) if any(column)}
     distinct = {at: len(set(column)) for at, column in filled.items()}
     ids = [at for at, column in filled.items() if _are_ids(column)]
+    if (
+        not ids and len(filled) == 2 and 2 * min(distinct.values()) > row_count
+    ):  # A short code, such as U20, and a name.
+        ids = [at for at, column in filled.items() if columns.hold_codes(column)]
     worded = sorted(filled.keys() - ids, key=lambda at: (-distinct[at], _are_types(filled[at])))
     if len(filled) < 2 or len(ids) > 1 or len(worded) > 2:
         return None

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.errors import InputError
 from kg.ragged import Array
+from pipeline.readers.advice import UnclearError
 from pipeline.readers.formats.syntax import ParsedRows, is_blank, mask, to_columns
 from pipeline.readers.graphs import columns, names, wide
 from pipeline.readers.graphs.names import NameTables
@@ -27,6 +27,14 @@ _NAMES = {
     "object": "object obj o tail t tailentity entity2 e2 target dst to end endid value attributevalue "
     "宾语 客体 值 属性值 实体2 尾实体",
 }
+TWO_COLUMNS = (
+    ("If each row is an id and a name", {"kg_columns": "id,name"}),
+    ("If each row is a name and its id", {"kg_columns": "name,id"}),
+    ("If each row is a name and its type", {"kg_columns": "name,type"}),
+    ("If each row is two names of one thing", {"kg_columns": "name,alias"}),
+    ("If each row is two things, and related is the predicate", {"kg_columns": "name,related"}),
+)
+SAVE_AS_TABLE = "A table with a header such as id, name, type, synonyms and parent needs no flag."
 _PART_OF = {name: part for part, names in _NAMES.items() for name in names.split()}
 
 
@@ -112,15 +120,10 @@ def reader(table: Table, settings: GraphSettings) -> Triples:
     return Triples(width, places, header_line, quoted=quoted, nodes=nodes, has_references=has_references)
 
 
-def too_few_columns(table: Table) -> InputError:
-    width = filled_width(table)
-    first = console.listed(top_row(table).cells[:width])
-    roles = "name,type" if width > 1 else "name"
-    return InputError(
-        f"{table.path} has too few columns for triples ({first}), and none is clearly one of types or ids.\n"
-        f"If a name comes first, name the columns: --kg-columns {roles}\n"
-        "Other roles are alias, id, skip, and any predicate. See also --kg-layout and --kg-separator."
-    )
+def too_few_columns(table: Table) -> UnclearError:
+    first = console.listed(top_row(table).cells[: filled_width(table)])
+    problem = f"has too few columns for triples ({first}), and none is clearly one of types or ids."
+    return UnclearError(table.path, problem, [*TWO_COLUMNS], SAVE_AS_TABLE)
 
 
 def _header(table: Table) -> Record | None:
@@ -177,11 +180,15 @@ def _roles_by_position(table: Table, header: Record | None, width: int, settings
         raise too_few_columns(table)
     problem = f"--kg-columns gives {len(roles)} roles" if given else "no header says"
     example = ",".join(_example_roles(first_row, width))
-    raise InputError(
-        f"{table.path} has {width} columns ({console.listed(first_row)}), and {problem}: which are subject, predicate "
-        f"and object isn't clear.\nIf each row is a triple, name them, for example: --kg-columns {example}\n"
-        f"If each row is an entity: {wide.example_flag(table)}\n"
-        "There, a `value` takes its predicate from the header. Without a header, write the predicate itself."
+    raise UnclearError(
+        table.path,
+        f"has {width} columns ({console.listed(first_row)}), and {problem}: which are subject, predicate and object "
+        "isn't clear.",
+        [
+            ("If each row is a triple", {"kg_columns": example}),
+            ("If each row is an entity", {"kg_columns": wide.example_roles(table)}),
+        ],
+        "There, a `value` takes its predicate from the header. Without a header, write the predicate itself.",
     )
 
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kg.errors import InputError
 from kg.predicates import gives_type
+from pipeline.readers.advice import UnclearError
 from pipeline.readers.formats.syntax import ParsedRows, is_blank
 from pipeline.readers.graphs import columns, names
 from pipeline.readers.graphs.columns import Column, values_in
@@ -29,7 +29,7 @@ from pipeline.support import console
 _PREDICATE_COLUMN = re.compile(
     "^(rel|rel(ation|type|name).*|pred(icate.*)?|关系.{0,2}|谓[语词]|属性[名值]?|attribute|property)$"
 )
-_NO_VALUE = re.compile(r"(?i)[-—/?]+|n/a|nan|null|#[A-Z/0]+[!?]?")
+NO_VALUE = re.compile(r"(?i)[-—/?]+|n/a|nan|null|#[A-Z/0]+[!?]?")
 _ROLES = {"id": Role.ID, "alias": Role.ALIAS, "aliases": Role.ALIAS, "parent": Role.REFERENCE}
 _COMMENT = re.compile(r"#+(\s|$)")
 
@@ -88,12 +88,15 @@ class Wide(EntityReader):
     def entities(self, records: ParsedRows, dropped: Counter[str]) -> Iterator[list[Statement]]:
         values_of = functools.lru_cache(4096)(self._values)
         subject_at, *obsolete_places = self.columns
+        listing_names = [column for column in self.others if column.at == subject_at]  # Its first is then the name.
         for row in self.entries(_filled_rows(records, dropped), dropped):
             row.extend([""] * (self.width - len(row)))
             if any(row[at].strip().lower() in ("true", "1", "yes") for at in obsolete_places):
                 dropped["obsolete"] += 1
                 continue
             subject = row[subject_at]
+            if listing_names:
+                [subject, *_] = values_of(subject, listing_names[0]) or [""]
             statements = [
                 (subject, column.predicate, value, column.role)
                 for column in self.others
@@ -114,8 +117,8 @@ class Wide(EntityReader):
         if self.scope and columns.is_parent(column):
             values = [names.scoped_id(key.removesuffix(".0"), self.scope) for key in values]
         if column.role == Role.VALUE:
-            return ["" if _NO_VALUE.fullmatch(value) else value for value in values]
-        return [value for value in values if not _NO_VALUE.fullmatch(value)]
+            return ["" if NO_VALUE.fullmatch(value) else value for value in values]
+        return [value for value in values if not NO_VALUE.fullmatch(value)]
 
     def _id_columns(self) -> tuple[Column, ...]:
         return tuple(column for column in self.others if column.role == Role.ID)
@@ -164,7 +167,7 @@ def fits(table: Table) -> bool | None:
         return False
 
     distinct_share = len(set(cells[subject])) / row_count
-    is_named = columns.is_subject(subject_heading)
+    is_named = columns.is_subject(subject_heading) or columns.is_synonym(subject_heading)
     known_headings = sum(map(columns.is_known, headings))
     if len(headings) < len(PARTS):
         if columns.is_thing(subject_heading):
@@ -205,10 +208,9 @@ def reader_with_roles(table: Table, settings: GraphSettings, given: list[str]) -
     width = max(len(top.cells), table.width)
     needs_header = "value" in roles
     if len(subjects) != 1 or len(roles) > width or (needs_header and len(roles) != len(top.cells)):
-        raise InputError(
-            f"--kg-columns has {len(roles)} roles, and must have `name` or `subject` once among the {width} columns of "
-            f"{table.path}.\nFor example: {example_flag(table)}"
-        )
+        problem = f"has {width} columns, and --kg-columns has {len(roles)} roles."
+        ways = [("If each row is an entity", {"kg_columns": example_roles(table)})]
+        raise UnclearError(table.path, problem, ways, "One role must be `name` or `subject`.")
     header_line = top.line if needs_header or header_of(table) else 0
     cells = columns.sampled(table, header_line, width)
     others = []
@@ -221,7 +223,7 @@ def reader_with_roles(table: Table, settings: GraphSettings, given: list[str]) -
     return _with_others(Wide(width, tuple(subjects), header_line), others, table, settings)
 
 
-def example_flag(table: Table) -> str:
+def example_roles(table: Table) -> str:
     """A --kg-columns for a row for each entity. It takes the first row for a header only if that could be one."""
     top = top_row(table)
     if table.names or not (_recurs(table, top) or _starts_with_values(top.cells)):
@@ -242,7 +244,7 @@ def example_flag(table: Table) -> str:
             roles[repeating[0]] = "type"
     roles[subject] = "subject" if "value" in roles.values() else "name"
     in_order = [roles.get(at, "skip") for at in range(len(cells))]
-    return f"--kg-columns {','.join(in_order)}"
+    return ",".join(in_order)
 
 
 def _with_others(subject_reader: Wide, others: list[Column], table: Table, settings: GraphSettings) -> Wide:

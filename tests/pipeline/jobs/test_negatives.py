@@ -61,7 +61,7 @@ def test_pairs_with_one_label_are_right_only_if_it_or_the_flag_says_so(job, out,
 
 @pytest.mark.parametrize(
     ("rows", "phrase"),
-    [([("question", "answer"), PAIRS[0]], "too few unrelated"), ([("text", "label"), ("a b", "x")], "is for pairs")],
+    [([("question", "answer"), PAIRS[0]], "no unrelated"), ([("text", "label"), ("a b", "x")], "is for pairs")],
 )
 def test_what_cant_have_wrong_answers_is_refused(job, tmp_path, rows, phrase):
     refused(job.attempt("--train", write(tmp_path / "rows.tsv", rows), "--negatives", 2), phrase)

@@ -252,7 +252,7 @@ TEXTS = {
         "青禾片 药品\n明川丸 药品\n",
         Graph("terms", typed([("青禾片", "药品"), ("明川丸", "药品")])),
     ),
-    "an id and bars": ("".join(f"{key}||{name}\n" for name, key in IDS), Graph("terms", LISTED, ids=IDS)),
+    "an id and bars": ("".join(f"{key}||{name}\n" for name, key in IDS), Graph("synonyms", LISTED, ids=IDS)),
     "jieba": (
         "青禾片 20 药品\n明川丸 5\n台中\n凱特琳 nz\nEdu Trust认证 2000\n",
         Graph(

@@ -70,7 +70,7 @@ class RunService:
     def answer_type(self) -> pa.DataType:
         """A prediction is the same in JSON as in a Parquet file."""
         columns = writers.schema([], self.run.info, withholds=bool(self._settings.min_confidence))
-        return pa.struct([column for column in columns if column.name != "error"])
+        return pa.struct([column for column in columns if column.name not in ("error", *writers.SOURCE)])
 
     def check(self, rows: list[Row], top_k: int | None) -> None:
         self.run.check(rows, top_k)
