@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MAKEFLAGS += --jobs=2
 
-.PHONY: example test quick lint setup browser
+.PHONY: example test quick lint setup browser images
 
 example: setup
 	$(BIN)/python -m pipeline.inject --runner DirectRunner
@@ -14,6 +14,11 @@ test: setup lint browser
 
 quick: setup lint
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal -m "not slow"
+
+# It needs root, several GB of disk and about ten minutes.
+images: setup
+	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq buildah debootstrap iproute2 >/dev/null
+	$(BIN)/python docker/check_images.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from cagbert.api import inject as inject
     from cagbert.api import load_kg as load_kg
     from cagbert.api import predict as predict
+    from cagbert.api import run as run
     from cagbert.api import search as search
     from cagbert.api import train as train
     from cagbert.hugging_face import load_shards as load_shards
@@ -75,6 +76,7 @@ else:
         "inject": "cagbert.api",
         "load_kg": "cagbert.api",
         "predict": "cagbert.api",
+        "run": "cagbert.api",
         "search": "cagbert.api",
         "train": "cagbert.api",
         "load_shards": "cagbert.hugging_face",

@@ -30,7 +30,16 @@ from pipeline.support.settings import (
     show_keywords,
     suggestion,
 )
-from training.results import Comparison, Counts, Evaluation, ExportResult, IndexResult, Predictions, RunResult
+from training.results import (
+    Comparison,
+    Counts,
+    Evaluation,
+    ExportResult,
+    IndexResult,
+    JobsResult,
+    Predictions,
+    RunResult,
+)
 from training.settings import (
     CompareSettings,
     CountSettings,
@@ -39,6 +48,7 @@ from training.settings import (
     ExportSettings,
     IndexSettings,
     PredictSettings,
+    RunSettings,
     SearchSettings,
     TrainSettings,
 )
@@ -277,5 +287,18 @@ def count(settings: CountSettings) -> Counts:
         print(counts.entries[:3], counts.new_names[:3])
     """
     from training.count import run
+
+    return run(settings)
+
+
+@_taking(RunSettings)
+def run(settings: RunSettings) -> JobsResult:
+    """Do whatever is stale in a jobs.toml. One table's failure isn't raised: the result has it, and is not `ok`.
+
+    Example:
+        night = cagbert.run("jobs.toml")
+        print(night.ok, night.summary)
+    """
+    from training.run import run
 
     return run(settings)

@@ -48,7 +48,7 @@ def perform(pickled_unit: bytes) -> None:
         return
     try:
         stopwatch = kernels.Stopwatch()
-        receipt = unit.run()
+        receipt = _run(unit)
         receipt["seconds"] = max(stopwatch.working(), 1e-4)
         # Two readings, and not their difference, since threads of one process wait for the same compiling.
         receipt["compiling"] = [process_name(), stopwatch.compiled_before, kernels.seconds_compiling()]
@@ -59,6 +59,19 @@ def perform(pickled_unit: bytes) -> None:
             fs.write_json(failure_path, {"message": message, "kind": _place_in_failures(error)})
         except OSError:  # The disk is full, or this worker can't reach it.
             raise UnitError(message) from None
+
+
+def _run(unit: Unit) -> Receipt:
+    try:
+        return unit.run()
+    except ModuleNotFoundError as error:
+        extra = cli.extra_with(error.name)
+        if not extra:
+            raise
+        raise CagbertError(
+            f"A worker, on {socket.gethostname()}, has no {error.name}.\n"
+            f"Install cagbert with the extra {extra} on every worker, or start them from the trainer's image."
+        ) from error
 
 
 def _place_in_failures(error: Exception) -> int:

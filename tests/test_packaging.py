@@ -14,7 +14,8 @@ from benchmarks.harness import free_port
 from cagbert.__main__ import main
 from tests.support import BERT, ROOT, shard_rows, succeed, write
 
-DOCKERFILES = sorted((ROOT / "docker").glob("*.Dockerfile"))
+DOCKERFILE = ROOT / "docker/Dockerfile"
+TARGETS = re.findall(r"(?m)^FROM base AS (\w+)", DOCKERFILE.read_text())
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
 
 
@@ -96,23 +97,23 @@ def test_a_users_module_that_hides_one_of_ours_is_named(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", DOCKERFILES, ids=lambda path: path.name)
-def test_a_dockerfile_lints_copies_what_exists_and_drops_root(path):
-    subprocess.run([Path(sys.executable).with_name("hadolint"), path], check=True)
-    text, sent = path.read_text(), (ROOT / ".dockerignore").read_text().split()
+def test_the_dockerfile_lints_copies_what_exists_and_drops_root_in_each_image():
+    subprocess.run([Path(sys.executable).with_name("hadolint"), DOCKERFILE], check=True)
+    text, sent = DOCKERFILE.read_text(), (ROOT / ".dockerignore").read_text().split()
     sources = [source for line in re.findall(r"(?m)^COPY (?!--from)(.+) \S+$", text) for source in line.split()]
     assert sources
     assert all((ROOT / source).exists() and f"!{source}" in sent for source in sources)
-    assert re.findall(r"(?m)^USER (\S+)", text) == ["1000"]
+    assert re.findall(r"(?m)^USER (\S+)", text) == ["1000"] * len(TARGETS)
 
 
 def test_compose_publishes_only_the_server_on_loopback_and_names_real_files_and_commands():
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
-    assert services.keys() == {"scheduler", "worker", "job", "trainer", "exporter", "server"}
+    assert services.keys() == {"scheduler", "worker", "job", "trainer", "exporter", "nightly", "server"}
     assert services["server"].pop("ports") == ["127.0.0.1:8000:8000"]
     for service in services.values():
-        assert "ports" not in service
-        assert ROOT / service["build"]["dockerfile"] in DOCKERFILES
+        assert "ports" not in service and "image" not in service
+        assert ROOT / service["build"]["dockerfile"] == DOCKERFILE
+        assert re.sub(r".*:-|}", "", service["build"]["target"]) in TARGETS
         assert service["command"][0] in {"dask", *SCRIPTS}
 
 
@@ -122,8 +123,8 @@ def test_composes_commands_lead_from_shards_to_a_model_that_its_server_can_load(
     services, named = yaml.safe_load(text)["services"], re.findall(r"(?m)^#.* (?:run --rm|up) (\w+)$", text)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(example_shards, "shards/reviews")
-    assert (named[0], named[-1]) == ("job", "server")
-    for name in named[1:-1]:
+    assert named == ["job", "trainer", "exporter", "server", "nightly"]
+    for name in named[1:3]:
         succeed(main, *services[name]["command"][1:], *["--epochs", 1] * (name == "trainer"))
     # `predict` loads a run just as `serve` does.
     _, _, *loading, host_flag, _ = services["server"]["command"]
@@ -131,7 +132,9 @@ def test_composes_commands_lead_from_shards_to_a_model_that_its_server_can_load(
 
 
 def test_the_beam_image_has_the_entry_point_of_the_pinned_beam():
-    text = (ROOT / "docker/beam.Dockerfile").read_text()
+    text = DOCKERFILE.read_text()
     [pinned] = re.findall(r"(?m)^apache-beam==(.+)", (ROOT / "requirements.txt").read_text())
     assert set(re.findall(r"(?:sdk:|\[gcp\]==)([\d.]+)", text)) == {pinned}
+    major, minor, _ = map(int, pinned.split("."))
+    assert f'"apache-beam>={major}.{minor},<{major}.{minor + 1}"' in (ROOT / "pyproject.toml").read_text()
     assert 'ENTRYPOINT ["/opt/apache/beam/boot"]' in text

@@ -24,7 +24,7 @@ STEPS = {
     "InjectKnowledge": settings.InjectorSettings,
     **{
         name: getattr(step_settings, f"{name.title()}Settings")
-        for name in ("train", "compare", "evaluate", "distill", "export")
+        for name in ("train", "compare", "evaluate", "distill", "export", "index", "search", "count", "run")
     },
 }
 

@@ -3,6 +3,7 @@
 import sys
 
 from pipeline.jobs import launcher
+from pipeline.settings import RunnerSettings
 from pipeline.support import cli, console
 from training.results import IndexResult
 from training.retrieval import vectors
@@ -48,6 +49,16 @@ def run(settings: IndexSettings) -> IndexResult:
     lines.append(f"Next       {console.command('search', '--index', settings.output, '--text', 'a question')}")
     summary = console.printable("\n".join(lines))
     return IndexResult(settings.output, summary, info.entries, build.embedded, build.reasons)
+
+
+def why_stale(settings: IndexSettings) -> list[str]:
+    """Why indexing would write anything. It writes nothing itself."""
+    build = IndexBuild(settings, RunnerSettings())
+    try:
+        build.inspect()
+    finally:
+        vectors.release()
+    return build.reasons
 
 
 def _describe_weights(info: IndexInfo) -> str:

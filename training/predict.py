@@ -6,7 +6,6 @@ from typing import NamedTuple
 from kg.errors import InputError
 from pipeline.jobs import config, launcher
 from pipeline.jobs.outcomes import Outcomes
-from pipeline.settings import RunnerSettings
 from pipeline.storage import folders
 from pipeline.support import cli, console
 from pipeline.support.settings import declared
@@ -26,7 +25,7 @@ class _Job(NamedTuple):
 
 @cli.command
 def main(argv: list[str]) -> int:
-    outcomes = Outcomes("prediction", as_json="--json" in argv)
+    outcomes = Outcomes("predictions", as_json="--json" in argv)
     with outcomes.catching():
         settings = launcher.parse_command(argv, "predict", PredictCommandSettings, _EXAMPLE)
         if settings.beam:
@@ -56,7 +55,7 @@ def _predict_into_folder(name: str, given: config.Given, outcomes: Outcomes) -> 
     with outcomes.catching(job):
         if not job.output:
             raise InputError("output_dir is missing: name a folder for the predictions.")
-        outcome = _run_corpus_job(PredictSettings(**given))
+        outcome = run_corpus_job(PredictSettings(**given))
         outcomes.add(job, outcome.summary(), **outcome.json_fields())
 
 
@@ -67,37 +66,34 @@ def _predict_each_of_config(path: str, settings: PredictCommandSettings, outcome
         if name in given:
             flag = declared(PredictSettings)[name].flag
             raise InputError(f"{flag} can't be given with --config, whose predictions name their own.")
-    for name, values in _read_predictions(path).items():
-        beam_options = (*values.get("beam", ()), *settings.beam)
-        _predict_into_folder(name, values | given | {"beam": beam_options}, outcomes)
-
-
-def _read_predictions(path: str) -> dict[str, config.Given]:
-    """Each prediction's settings, by its name. Of a jobs.toml's top-level keys, only the runner's are for them."""
-    top, tables = config.read_tables(path, "predictions")
-    for_runner = {key: value for key, value in top.items() if key.replace("-", "_") in declared(RunnerSettings)}
-    shared = config.settings_in(path, for_runner, "the top level", RunnerSettings)
-    predictions = {}
-    for name, table in tables.items():
-        predictions[name] = shared | config.settings_in(path, table, f"[predictions.{name}]", PredictSettings)
-    return predictions
+    tables = config.read_group(path, "predictions", PredictSettings, given)
+    if not tables:
+        raise config.no_tables(path, "predictions")
+    for name, values in tables.items():
+        _predict_into_folder(name, values, outcomes)
 
 
 def run(settings: PredictSettings) -> Predictions:
     if settings.output_dir:
-        return _run_corpus_job(settings).result()
+        return run_corpus_job(settings).result()
     folder = loaded.local_run_folder(settings.run, settings.backend)
     info = runs.read_run(folder)
     _check_flags_suit_run(settings, info)
     return one_file.predict(settings, folder, info)
 
 
-def _run_corpus_job(settings: PredictSettings) -> corpus_job.CorpusOutcome:
+def run_corpus_job(settings: PredictSettings) -> corpus_job.CorpusOutcome:
     folder = loaded.local_run_folder(settings.run, settings.backend)
     runner = launcher.checked_runner(settings, "predict")
     info = runs.read_run(folder)
     _check_flags_suit_run(settings, info)
     return corpus_job.predict(settings, folder, info, runner)
+
+
+def why_stale(settings: PredictSettings) -> list[str]:
+    """Why a corpus job would write anything. It writes nothing itself."""
+    folder = loaded.local_run_folder(settings.run, settings.backend)
+    return corpus_job.why_stale(settings, folder, runs.read_run(folder))
 
 
 def _check_flags_suit_run(settings: PredictSettings, info: runs.RunInfo) -> None:

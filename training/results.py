@@ -131,3 +131,16 @@ class Counts(Result[str]):
 
     def _tables(self) -> dict[str, Rows]:
         return {"Entries": self.entries, "New names": self.new_names}
+
+
+@dataclass(frozen=True, repr=False)
+class JobsResult(Result[str]):
+    """What `run` did. `report` is what its --json prints, and `ok` says that no table failed.
+
+    Example:
+        night = cagbert.run("jobs.toml", dry_run=True)
+        print(night.ok, [dataset["status"] for dataset in night.report["datasets"]])
+    """
+
+    ok: bool
+    report: dict[str, Any]

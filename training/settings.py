@@ -286,6 +286,34 @@ class TrainSettings(
     """
 
 
+class RunTableSettings(
+    TrainSettings, about={"overwrite": "Replace the run also where the two can't be compared, as with no dev split."}
+):
+    """The keys of a table in [runs] of a jobs.toml."""
+
+    export: str | None = setting("Export each new run in this precision.", default=None, choices=("float32", "int8"))
+
+    def __post_init__(self) -> None:
+        if self.export and self.graph_only:
+            raise InputError("A run with graph_only has no encoder to export.\nLeave export out.")
+
+
+class RunSettings(RunnerSettings, basic=("config", "dry_run")):
+    """Do whatever is stale in a jobs.toml: load its graph, and inject, train, export, index and predict its tables.
+
+    A new run replaces the old one only if it is no worse on today's dev split.
+    """
+
+    config: Location[str] = setting("Do the tables of this jobs.toml.", metavar="FILE", kw_only=False)
+    dry_run: bool = setting("Say what is stale and why, and write nothing.", default=False)
+
+
+class RunCommandSettings(RunSettings, basic=("config", "dry_run", "json")):
+    __doc__ = RunSettings.__doc__
+
+    json: bool = setting("Print the summary as JSON.", default=False)
+
+
 class CompareSettings(
     _FittingSettings,
     TrainingSettings,

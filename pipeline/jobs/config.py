@@ -1,6 +1,6 @@
 """The job that a command is asked for: its settings, over those of a jobs.toml.
 
-A jobs.toml has keys at the top, and a table for each dataset and for each prediction.
+A jobs.toml has keys at the top, and a table for each dataset, run, index and prediction.
 """
 
 import os
@@ -40,7 +40,13 @@ from pipeline.support.settings import (
 Given = dict[str, Any]  # Values of settings, by their names.
 
 _EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"
-_EXAMPLE_KEYS_BY_GROUP = {"datasets": 'input = "reviews"', "predictions": "run, input and output_dir"}
+_EXAMPLE_KEYS_BY_GROUP = {
+    "datasets": 'input = "reviews"',
+    "runs": "shards and output",
+    "indexes": "input and output",
+    "predictions": "run, input and output_dir",
+}
+SINGULAR = {"datasets": "dataset", "runs": "run", "indexes": "index", "predictions": "prediction"}
 _DATASET_FILES = ("input", *SPLITS)
 _PER_DATASET = {*declared(DatasetSettings), *declared(ReadSettings), *declared(InjectionSettings)}
 
@@ -51,13 +57,15 @@ class InjectJob(NamedTuple):
     runner: RunnerSettings
 
 
-def job_of(settings: InjectSettings) -> InjectJob:
+def job_of(settings: InjectSettings, needs_datasets: bool = True) -> InjectJob:
     """What `inject` is to do. A given setting overrides a dataset's table, which overrides the top of jobs.toml."""
     given = settings.given(InjectSettings)
     shared: Given = {}
     tables: dict[str, Given] = {"": {}}
     if settings.config:
         shared, tables = _read_datasets(settings.config)
+        if needs_datasets and not tables:
+            raise no_tables(settings.config, "datasets")
     given["beam"] = (*shared.get("beam", ()), *settings.beam)
     # The caller's own class of settings knows all of its flags, one of which a misspelt flag may have meant.
     runner = checked_runner(type(settings)(**shared | given), "inject")
@@ -83,7 +91,7 @@ def job_of(settings: InjectSettings) -> InjectJob:
     written_folders = [dataset.output for dataset in datasets]
     if top_level.store:
         written_folders.append(top_level.store)
-    _check_apart(written_folders)
+    check_apart(written_folders)
     return InjectJob(top_level.part(GraphSettings), datasets, runner)
 
 
@@ -105,7 +113,7 @@ def _checked_or_example(given: Given) -> Given:
     return given
 
 
-def _check_apart(folders: list[str]) -> None:
+def check_apart(folders: list[str]) -> None:
     for first, second in combinations(map(fs.resolved, folders), 2):
         if fs.is_within(second, first) or fs.is_within(first, second):
             raise InputError(f"{second}/ and {first}/ overlap.\nGive the store and each output a folder of its own.")
@@ -113,7 +121,7 @@ def _check_apart(folders: list[str]) -> None:
 
 def _read_datasets(path: str) -> tuple[Given, dict[str, Given]]:
     """The settings that all datasets share, and those of each."""
-    top, written = read_tables(path, "datasets")
+    top, written = _read_tables(path, "datasets")
     tables = {name: settings_in(path, table, f"[datasets.{name}]", InjectSettings) for name, table in written.items()}
     for name, table in tables.items():
         if not name or "/" in name or name.startswith("."):
@@ -126,17 +134,37 @@ def _read_datasets(path: str) -> tuple[Given, dict[str, Given]]:
     return settings_in(path, top, "the top level", InjectSettings), tables
 
 
-def read_tables(path: str, group: str) -> tuple[Given, dict[str, Given]]:
+def read_group(path: str, group: str, settings: type[Settings], flags: Given) -> dict[str, Given]:
+    """The values of each table of a `group`, under the command's `flags`. The top level adds only its runner."""
+    top, tables = _read_tables(path, group)
+    shared = {}
+    if issubclass(settings, RunnerSettings):
+        for_runner = {key: value for key, value in top.items() if key.replace("-", "_") in declared(RunnerSettings)}
+        shared = settings_in(path, for_runner, "the top level", RunnerSettings)
+    by_name = {}
+    for name, table in tables.items():
+        values = shared | settings_in(path, table, f"[{group}.{name}]", settings)
+        by_name[name] = values | {key: value for key, value in flags.items() if key in declared(settings)}
+        if "beam" in values:
+            by_name[name]["beam"] = (*values["beam"], *flags.get("beam", ()))
+    return by_name
+
+
+def no_tables(path: str, group: str) -> InputError:
+    example = f"[{group}.reviews] with {_EXAMPLE_KEYS_BY_GROUP[group]}"
+    return InputError(f"{path} names no {SINGULAR[group]}.\nAdd a table for each, such as {example}.")
+
+
+def _read_tables(path: str, group: str) -> tuple[Given, dict[str, Given]]:
     """The keys at the top of a jobs.toml, and those of each table of a `group`, as they are written."""
     expand((path,), "--config")  # This refuses a file that doesn't exist.
     try:
         config = tomllib.loads(fs.read(path).decode("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    tables = config.get(group)
-    if not (isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values())):
-        example = f"[{group}.reviews] with {_EXAMPLE_KEYS_BY_GROUP[group]}"
-        raise InputError(f"{path} names no {group.removesuffix('s')}.\nAdd a table for each, such as {example}.")
+    tables = config.get(group, {})
+    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+        raise no_tables(path, group)
     top = {key: value for key, value in config.items() if key not in _EXAMPLE_KEYS_BY_GROUP}
     return top, tables
 
@@ -147,7 +175,7 @@ def settings_in(path: str, table: Given, where: str, settings: type[Settings]) -
         is_table = isinstance(value, dict)
         must_be_table = key == "beam"
         if key == "config" or is_table != must_be_table:
-            tables = "[datasets.NAME], [predictions.NAME] and [beam]"
+            tables = "[datasets.NAME], [runs.NAME], [indexes.NAME], [predictions.NAME] and [beam]"
             raise InputError(f"{path}: {key} can't be set in {where}.\nIts only tables are {tables}.")
     values, unknown = read_written(settings, table)
     try:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from kg.errors import CagbertError
 from kg.predicates import gives_type
+from pipeline.jobs.config import SINGULAR
 from pipeline.jobs.dataset.build import Outcome, rejected_examples
 from pipeline.jobs.dataset.plan import DatasetJob
 from pipeline.jobs.graph import Graph, GraphPlan, describe_dropped
@@ -35,18 +36,24 @@ class Job(Protocol):
 
 
 class Outcomes:
-    """Collects the outcomes of a command's jobs. `kind` is the word for one job, such as "dataset".
+    """Collects the outcomes of a command's jobs. `group` is that of their tables in a jobs.toml, such as "datasets".
 
     If it is `quiet`, nothing is printed and a failure is raised.
     """
 
-    def __init__(self, kind: str, as_json: bool = False, quiet: bool = False) -> None:
-        self._kind = kind
+    def __init__(self, group: str, as_json: bool = False, quiet: bool = False) -> None:
+        self._group = group
         self._as_json = as_json
         self._quiet = quiet
-        self._jobs: list[dict[str, Any]] = []
+        self._jobs: dict[str, list[dict[str, Any]]] = {group: []}
+        self._said: list[str] = []
+        self.last_status = ""
         self._command_fields: dict[str, Any] = {}  # What the JSON says beside its list of jobs.
         self._failure_statuses: set[int] = set()
+
+    def begin(self, group: str) -> None:
+        """The jobs that follow are of this group."""
+        self._group = group
 
     @contextlib.contextmanager
     def catching(self, job: Job | None = None) -> Iterator[None]:
@@ -73,32 +80,44 @@ class Outcomes:
 
     def add(self, job: Job, text: str, **fields: Any) -> None:
         """Print `text` about a job, and keep its `fields` for the JSON."""
-        self._jobs.append({"name": job.name or None, "output": job.output, **fields})
+        self.last_status = fields["status"]
+        if self._group not in SINGULAR:  # It is the graph, of which there is one.
+            self._command_fields[self._group] = fields
+            return
+        self._jobs.setdefault(self._group, []).append({"name": job.name or None, "output": job.output, **fields})
         if text and job.name:
-            self._say(f"\n{self._kind.title():<10} {job.name}\n{text}")
+            self._say(f"\n{SINGULAR[self._group].title():<10} {job.name}\n{text}")
         elif text:
             self._say(text)
 
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": not self._failure_statuses, **self._command_fields, **self._jobs}
+
+    def text(self) -> str:
+        return "\n".join(self._said)
+
     def finish(self) -> int:
         """Print what is left, and return the exit status: 2 if every failure was bad input, and 1 if any was not."""
-        failed = [job["name"] for job in self._jobs if job["status"] == "failed"]
-        if failed and len(self._jobs) > 1:
-            console.error(f"{len(failed)} of {len(self._jobs)} {self._kind}s failed: {console.listed(failed, 20)}")
+        for group, jobs in self._jobs.items():
+            failed = [job["name"] for job in jobs if job["status"] == "failed"]
+            if failed and len(jobs) > 1:
+                console.error(f"{len(failed)} of {len(jobs)} {group} failed: {console.listed(failed, 20)}")
         if self._as_json:
-            print(json.dumps({"ok": not self._failure_statuses, **self._command_fields, f"{self._kind}s": self._jobs}))
+            print(json.dumps(self.as_json()))
         return min(self._failure_statuses, default=0)
 
     def _say(self, text: str) -> None:
+        self._said.append(console.printable(text))
         if not (self._as_json or self._quiet):
             with contextlib.suppress(BrokenPipeError):  # The job goes on though nobody reads.
-                print(console.printable(text), flush=True)
+                print(self._said[-1], flush=True)
 
 
 class Reporter(Outcomes):
-    """The outcomes of `inject`: its graph, and then each dataset."""
+    """The outcomes of a command that has a graph, and then datasets and maybe other jobs."""
 
     def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
-        super().__init__("dataset", as_json, quiet)
+        super().__init__("datasets", as_json, quiet)
         self._command_fields["graph"] = None
         self._store: str | None = None
         self._graph_summary = _NO_GRAPH
@@ -113,6 +132,7 @@ class Reporter(Outcomes):
                 "dropped": graph.info.dropped,
                 "seconds": graph.info.seconds,
             }
+            self.last_status = self._command_fields["graph"]["status"]
             warn_about_graph(graph)
             self._store = graph.folder
             self._graph_summary = describe_graph(graph)
@@ -150,11 +170,13 @@ class Reporter(Outcomes):
             return
         reasons = [plan.stale] if plan.stale else []
         self._command_fields["graph"] = {"store": plan.folder, "status": _status(reasons), "reasons": reasons}
+        self.last_status = _status(reasons)
         self._say(f"Store      {plan.folder}: {_status_and_reasons(reasons)}")
 
-    def add_plan(self, job: DatasetJob, reasons: list[str]) -> None:
-        """Say whether a dry run found a dataset's shards stale, and why."""
-        text = f"Shards     {job.output}: {_status_and_reasons(reasons)}"
+    def add_plan(self, job: Job, reasons: list[str]) -> None:
+        """Say whether a dry run found a job's output stale, and why."""
+        label = "Shards" if self._group == "datasets" else "Output"
+        text = f"{label:<10} {job.output}: {_status_and_reasons(reasons)}"
         self.add(job, text, status=_status(reasons), reasons=reasons)
 
 

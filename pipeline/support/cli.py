@@ -34,6 +34,23 @@ _MODULES_OF_EXTRA = {
     "dask": ("dask",),
     "datasets": ("datasets",),
 }
+_FOR_KBERTS_FLAG = {
+    "--pretrained-model-path": "train has --model",
+    "--output-model-path": "train has --output",
+    "--config-path": "train reads the config.json of --model",
+    "--vocab-path": "inject has --tokenizer",
+    "--train-path": "inject has --train",
+    "--dev-path": "inject has --dev",
+    "--test-path": "inject has --test",
+    "--kg-name": "inject has --kg",
+    "--seq-length": "inject has --max-length",
+    "--workers-num": "inject has --direct_num_workers",
+    "--mean-reciprocal-rank": "inject has --task ranking",
+    "--epochs-num": "train has --epochs",
+    "--no-vm": "train has --knowledge append",
+    "--pooling": "train has --head",
+    "--report-steps": "train writes loss.jsonl",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -52,7 +69,15 @@ class Parser(argparse.ArgumentParser):
 
     def parse_own(self, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         """This command's flags, and the words that are left."""
-        return self.parse_known_args([respell(word, "-") for word in argv])
+        words = [respell(word, "-") for word in argv]
+        flags = [word.split("=")[0] for word in words]
+        theirs = [flag for flag in flags if flag in _FOR_KBERTS_FLAG and flag not in self._option_string_actions]
+        if theirs:
+            ours = "".join(f"\n  for {respell(flag, '_')}, {_FOR_KBERTS_FLAG[flag]}" for flag in theirs)
+            self.error(
+                f"These are K-BERT's flags. Here, inject reads the files, and train learns from its shards:{ours}"
+            )
+        return self.parse_known_args(words)
 
     def parse_all(self, argv: Sequence[str]) -> argparse.Namespace:
         """This command's flags. Any other word is refused."""
@@ -203,11 +228,15 @@ def _naming_missing_extras() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as failure:
-        for extra, modules in _MODULES_OF_EXTRA.items():
-            if failure.name in modules:
-                advice = f"In a checkout of cagbert, run: pip install '.[{extra}]'"
-                raise CagbertError(f"{failure.name} is not installed.\n{advice}") from failure
+        extra = extra_with(failure.name)
+        if extra:
+            advice = f"In a checkout of cagbert, run: pip install '.[{extra}]'"
+            raise CagbertError(f"{failure.name} is not installed.\n{advice}") from failure
         raise
+
+
+def extra_with(module: str | None) -> str | None:
+    return next((extra for extra, modules in _MODULES_OF_EXTRA.items() if module in modules), None)
 
 
 def status_of(failure: Exception) -> int:

@@ -29,6 +29,7 @@ COMMANDS = {
     "distill": Command("training.distill", "Teach a smaller model."),
     "export": Command("training.export", "Convert a run to ONNX."),
     "serve": Command("training.serve", "Answer over HTTP."),
+    "run": Command("training.run", "Do whatever is stale in a jobs.toml, from the graph to a model."),
     "explain": Command("pipeline.explain", "Show why a text gets its facts."),
     "load-kg": Command("pipeline.load_kg", "Build a graph's store."),
     "kg": Command("kg.__main__", "Look inside a store."),

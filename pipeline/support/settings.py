@@ -92,6 +92,7 @@ class Pretrained(Kind[_Held, PathLike]):
 
 class LocalFolder(Kind[_Held, PathLike]):
     wanted = "a local folder, and not on S3 or other remote storage"
+    is_path = True
 
     @staticmethod
     def hold(value: Any) -> Path:

@@ -20,8 +20,24 @@ def canonical_name(name: str) -> str:
     return os.path.abspath(name) if os.path.exists(name) else name
 
 
+def refuse_uer_checkpoint(name: str) -> None:
+    """Refuse a file of weights, or a folder of them, in UER's layout. Its first key is among the file's first bytes."""
+    for path in [Path(name), *sorted(Path(name).glob("*.bin"))]:
+        if not path.is_file():
+            continue
+        with path.open("rb") as file:
+            if b"embedding.word_embedding.weight" not in file.read(4096):
+                continue
+        flags = ["--config", "google_config.json", "--vocab", "google_vocab.txt", "--output", "encoder"]
+        raise InputError(
+            f"{path} is a checkpoint in UER's layout, as K-BERT's are. Convert it with its config and its vocabulary:\n"
+            f"{console.command('training.from_uer', str(path), *flags)}\nThen give inject --tokenizer encoder."
+        )
+
+
 def load_tokenizer(name: str) -> Tokenizer:
     """The tokenizer as the shards use it: no padding or truncation, and lowercasing if it knows no capitals."""
+    refuse_uer_checkpoint(name)
     path = _find_file(name)
     try:
         if path is None:

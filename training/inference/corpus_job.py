@@ -74,6 +74,10 @@ def predict(settings: PredictSettings, run_folder: Path, info: runs.RunInfo, run
     return CorpusOutcome(build.folder, manifest, build.written, time.perf_counter() - started)
 
 
+def why_stale(settings: PredictSettings, run_folder: Path, info: runs.RunInfo) -> list[str]:
+    return _CorpusBuild(settings, run_folder, info, RunnerSettings()).why_stale()
+
+
 class _PlannedPart(NamedTuple):
     name: str
     source: str
@@ -109,6 +113,16 @@ class _CorpusBuild(Build[PredictionsManifest]):
             )
         self._reusable = self._output.reusable(self._earlier)
         return None  # Planning finds what can be reused, and cuts no file that is unchanged.
+
+    def why_stale(self) -> list[str]:
+        self.inspect()
+        if not self._earlier:
+            return ["there are no finished predictions"]
+        keys = {file.table.path: self._rules_and_key(file)[1] for file in self._files}
+        changed = [path for path, key in keys.items() if not self._reusable.whole_file(key)]
+        if changed:
+            return [f"not yet predicted with this run and these flags: {console.listed_paths(changed)}"]
+        return ["input files were removed"] if self._reusable.names.keys() - set(keys.values()) else []
 
     def run(self) -> PredictionsManifest:
         planned, units = self._plan()
@@ -153,16 +167,13 @@ class _CorpusBuild(Build[PredictionsManifest]):
         """Every part, and the units of those that can't be reused."""
         model = self._model
         columns = self._leading_columns
-        shared_rules = [RULES_VERSION, model.fingerprint, model.graph, self._options, columns, model.min_link_score]
-        shared_rules.append(model.precision)
         folder = fs.absolute(self.folder)
         planned = []
         units = []
         for file in self._files:
             path = file.table.path
             short_name = self._inputs.short_names[path]
-            rules = [shared_rules, short_name, asdict(file.layout)]
-            key = file.key(rules, self._inputs.digests[path])
+            rules, key = self._rules_and_key(file)
             names = self._reusable.whole_file(key)
             if not names:
                 chunks = tables.cut(file.table, self.work, CHUNK_BYTES, self.runner.needs_copy(path, self.work))
@@ -175,6 +186,15 @@ class _CorpusBuild(Build[PredictionsManifest]):
             source = fs.absolute(path)
             planned += [_PlannedPart(name, source, key) for name in names]
         return planned, units
+
+    def _rules_and_key(self, file: DatasetFile) -> tuple[object, str]:
+        """All that decides a file's parts beside its content, and the hash of that with its content."""
+        model = self._model
+        path = file.table.path
+        of_model = [model.fingerprint, model.graph, model.min_link_score, model.precision]
+        of_file = [self._leading_columns, self._inputs.short_names[path], asdict(file.layout)]
+        rules = [RULES_VERSION, of_model, self._options, of_file]
+        return rules, file.key(rules, self._inputs.digests[path])
 
     def _perform(self, units: list[PredictUnit]) -> list[Receipt]:
         """Run the units. On this machine, workers share the cores. On a cluster, each has one thread."""

@@ -13,7 +13,7 @@ import transformers
 
 from kg.errors import InputError
 from pipeline.support import console
-from pipeline.tokenizer.load import load_tokenizer
+from pipeline.tokenizer.load import load_tokenizer, refuse_uer_checkpoint
 from training.model.devices import is_out_of_memory
 from training.model.families import family_of
 from training.settings import TrainingSettings
@@ -23,6 +23,7 @@ _ADVICE = "Give --model the hub name or the folder of a text encoder, such as BE
 
 def load_config(name: str) -> Any:
     """The config of a model on the hub or in a folder. One that is no text encoder is refused."""
+    refuse_uer_checkpoint(name)
     config = load_pretrained(name, transformers.AutoConfig.from_pretrained)
     only_generates = (
         type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
