@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 
@@ -18,10 +19,15 @@ def test_the_tutorial_ends_with_a_tagger_that_beats_the_lists(hub, tmp_path, mon
     assert copying.endswith("/example/terms/* .")
     model = hub(naming.removeprefix("MODEL="))
     monkeypatch.chdir(shutil.copytree(EXAMPLE / "terms", tmp_path / "work"))
-    printed = [succeed(main, *shlex.split(command.replace("$MODEL", model))[1:]).out for command in commands]
-    lists, *learnt = (
-        read_json(tmp_path / f"work/{run}/metrics.json")["test"] for run in ("matcher", "tagger", "better")
-    )
+    printed = []
+    for command in commands:
+        if command.startswith("cagbert"):
+            printed.append(succeed(main, *shlex.split(command.replace("$MODEL", model))[1:]).out)
+        else:
+            subprocess.run(command, shell=True, check=True)
+    runs = ("matcher", "better-matcher", "tagger", "better")
+    lists, longer_lists, *learnt = (read_json(tmp_path / f"work/{run}/metrics.json")["test"] for run in runs)
+    assert longer_lists["f1"] > lists["f1"] + 0.1
     assert lists["precision"] == 1
     assert min(scores["f1"] for scores in learnt) > lists["f1"] + 0.1
     assert [entity["text"] for entity in json_lines(printed[3])[0]["label"]] == ["ramipril", "asthma"]

@@ -20,7 +20,7 @@ from tests.support import (
 def config(tmp_path, vocabulary):
     folder = tmp_path / "jobs"
     write(folder / "graphs/general.spo.gz", gzip.compress((EXAMPLE / "graph.spo").read_bytes()))
-    for seed, name in enumerate(("reviews/days/1.tsv", "reviews/test.tsv", "questions/train.tsv")):
+    for seed, name in enumerate(("reviews/days/1.tsv", "reviews/test.tsv", "questions/train.tsv", "reviews/dev.tsv")):
         write(folder / name, example_rows(9, seed))
     return write(folder / "jobs.toml", f'tokenizer = "{vocabulary}"\n' + (ROOT / "docs/examples/jobs.toml").read_text())
 
