@@ -26,7 +26,7 @@ _FILES = {
 }
 _JOBS: dict[str, dict[str, Any]] = {
     "one.csv": {"select": "first"},
-    "pair.json": {"marks": True},
+    "pair.json": {"marks": True, "negatives": 0},
     "tags.jsonl": {"split": "1:0:0"},
 }
 
