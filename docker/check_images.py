@@ -46,7 +46,9 @@ def pips_settings() -> tuple[dict[str, str], list[str]]:
     """This machine's settings for pip, as variables, and flags that mount the files which they name."""
     listed = re.findall(r"(?m)^[^.]+\.([\w-]+)='(.*)'$", run(sys.executable, "-m", "pip", "config", "list"))
     variables = {f"PIP_{name.upper().replace('-', '_')}": value.replace("\\n", " ") for name, value in listed}
-    words = {word.removeprefix("file://") for value in variables.values() for word in value.split()}
+    words = {word for value in variables.values() for word in value.split()}
+    # An index on this machine links to files that lie beside it.
+    words = {os.path.dirname(word.removeprefix("file://")) if word.startswith("file://") else word for word in words}
     return variables, [f"--volume={path}:{path}:ro" for path in sorted(words) if os.path.exists(path)]
 
 

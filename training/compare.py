@@ -14,7 +14,7 @@ from pipeline.shards import Manifest, read_manifest
 from pipeline.storage import folders, fs
 from pipeline.support import cli, console
 from training.comparison import page, tables
-from training.comparison.summary import count_operations, main_scores, score_graph_alone, summarise
+from training.comparison.summary import main_scores, score_graph_alone, summarise
 from training.comparison.trials import ScoredRows, Trials, choose_views, is_candidate, run_trials
 from training.data.splits import Shards, labelled_rows
 from training.results import Comparison
@@ -148,7 +148,6 @@ def _report(plan: _Plan, trials: Trials, test: ScoredRows, curve: dict[int, Tria
         "graph": [source["name"] for source in sources],
         "settings": _recorded_settings(plan),
         "seconds": manifest.seconds,
-        "operations": count_operations(plan.shards, manifest),
         "graph_only": score_graph_alone(plan.shards, plan.settings, plan.seeds),
         "curve": [_curve_point(plan, rows, point_trials) for rows, point_trials in curve.items()],
     }

@@ -308,5 +308,9 @@ def _train_command(folder: str, manifest: Manifest) -> str | None:
         return None
     kinds = [kind.partition(": ") for kind in manifest.graph["kinds"]]
     types = [kind for kind in kinds if gives_type(kind[0])] or kinds
-    pairs = [f"{predicate}: {name}={re.sub('[,，=]', '', name)}" for predicate, _, name in types[:_KINDS_OFFERED]]
+    labels = {label.casefold(): label for label in manifest.labels}  # Those of a split that is only scored.
+    pairs = []
+    for predicate, _, name in types[:_KINDS_OFFERED]:
+        label = labels.get(name.casefold()) or re.sub("[,，=]", "", name)
+        pairs.append(f"{predicate}: {name}={label}")
     return console.command("train", *words, "--kind-labels", ",".join(pairs)) if pairs else None

@@ -87,7 +87,7 @@ def test_the_default_views_are_those_that_suit_the_shards(example_shards, shards
 
 def test_the_figures_are_those_of_the_runs_and_the_shards(whole, shards_for):
     (folder, printed), shards = whole, shards_for("single")
-    comparison, found = read_json(folder / "comparison.json"), views(folder)
+    found = views(folder)
     ours, none = ([main_score(folder / f"runs/{view}-{seed}") for seed in range(3)] for view in ("append", "none"))
     mean, spread = pytest.approx(statistics.mean(ours)), pytest.approx(statistics.stdev(ours))
     assert found["append"]["scores"]["test"]["accuracy"] == {"mean": mean, "spread": spread, "by_seed": ours}
@@ -97,11 +97,6 @@ def test_the_figures_are_those_of_the_runs_and_the_shards(whole, shards_for):
     injection = read_json(shards / "manifest.json")["seconds"]["injection"]
     assert f"Injection took {injection:.3f} s" in printed
     assert f"{seconds['append']:.3f}" in printed
-    rows = [row for split in ("train", "dev", "test") for row in shard_rows(shards, split)]
-    lengths, counts = [len(row["input_ids"]) for row in rows], comparison["operations"]
-    assert (counts["N"], counts["N"] + counts["M"]) == (sum(row["text_length"] for row in rows), counts["cagbert"])
-    assert (counts["cagbert"], counts["kbert"]) == (sum(lengths), sum(n * n + n for n in lengths))
-    assert "The paper's formula" in printed
 
 
 def test_the_page_shows_curves_intervals_and_fixed_rows_in_a_browser(whole, tmp_path):

@@ -1,6 +1,7 @@
 """Counting a tagger's predictions, and taking its new names back into the graph."""
 
 import csv
+import shlex
 
 import pytest
 
@@ -105,3 +106,12 @@ def test_what_is_no_taggers_predictions_is_refused(tmp_path, out):
     refused(call(count.main, "--input", labels, "--output", tmp_path), "which would be lost")
     refused(call(count.main, "--input", ROOT / "tests/samples/shards-v4", "--output", out), "no whole, finished")
     assert not out.exists()
+
+
+def test_the_next_line_offers_real_kinds_with_the_labels_that_are_scored(tmp_path, vocabulary):
+    checked = [{"text": "aspirin for podagra", "label": [[0, 7, "Drug"], [12, 19, "Disease"]]}]
+    files = {"unlabelled": [{"text": "podagra again"}], "test": checked}
+    shards = cagbert.inject(kg=TERMS, tokenizer=vocabulary, output=tmp_path / "shards", **files)
+    *_, flag, kind_labels = shlex.split(shards.summary.splitlines()[-1])
+    run = cagbert.train(shards, output=tmp_path / "run", graph_only=True, kind_labels=kind_labels)
+    assert (flag, run.metrics["test"]["f1"]) == ("--kind-labels", 1)

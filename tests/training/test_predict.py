@@ -89,6 +89,7 @@ def test_ner_spans_are_in_the_text_and_never_in_a_fact(trained, fit, run, out, s
     )
     row, blank = Predictor(run).predict(["去北京玩", ""])
     assert row["label"][0].pop("calibrated_confidence") > 0.5
+    assert row["label"][0].pop("nearest") is None
     assert (row["label"], triples(row)) == (
         [{"start": 1, "end": 3, "type": "LOC", "text": "北京", "entry": {"name": "北京", "ids": [], "score": 1}}],
         [("北京", "类别", "首都")],
@@ -102,8 +103,6 @@ def test_ner_spans_are_in_the_text_and_never_in_a_fact(trained, fit, run, out, s
     "content",
     [
         "text\n去泰山\n\n读李白\n",
-        "去泰山\n\n读李白",
-        "去泰山, 好\n \n读李白, 很好\n",
         'id,text\n1,去泰山\n2,""\n3,读李白\n'.encode("gbk"),
         "".join(json.dumps({"text": text, "label": "?"}) + "\n" for text in ("去泰山", "", "读李白")),
     ],

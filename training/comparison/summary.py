@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from kg.ragged import Array
-from pipeline.shards import Manifest
 from training.comparison.intervals import CONFIDENCE, Difference, paired_difference, scores_of
 from training.comparison.trials import ScoredRows, Tallies, Trial, Trials, control_of, is_candidate, methods
-from training.data.splits import Shards, read_tables
+from training.data.splits import Shards
 from training.data.views import NO_GRAPH, OVERLAP
 from training.graph_model.graph_alone import GraphAlone, why_impossible
 from training.settings import TrainingSettings
@@ -24,10 +22,6 @@ FORMAT_VERSION = 1
 _QUICK_HINT = (
     "This is only a hint, from logistic regression on character n-grams, or on a pair's marks. An encoder already "
     "knows much that such a model lacks, so it may gain less from the facts, or more. Run without --quick to find out."
-)
-_OPERATIONS_NOTE = (
-    "The paper's formula, not a measurement: our kbert view never stores a matrix. N is a row's text tokens, M its "
-    "facts' tokens, and P is read as one soft position a token."
 )
 
 _GAIN_WORTH_FINDING = 0.01  # As a share of the metric's span.
@@ -287,15 +281,3 @@ def _speedup_over_kbert(trials: Trials, seconds: dict[str, float]) -> float | No
 
 def _mean(values: list[float]) -> float:
     return sum(values) / len(values)
-
-
-def count_operations(shards: str, manifest: Manifest) -> dict[str, Any]:
-    """The paper's counts of operations for CAGBERT and for K-BERT, summed over every row of every split."""
-    squares = 0
-    for split in manifest.splits:
-        for table in read_tables(shards, manifest, split, ["token_type_ids"], unlabelled=True):
-            lengths = pc.list_value_length(table["token_type_ids"]).to_numpy()
-            squares += int(np.square(lengths, dtype=np.int64).sum())
-    text = manifest.total("text_tokens")
-    tokens = manifest.total("tokens")
-    return {"N": text, "M": tokens - text, "cagbert": tokens, "kbert": squares + tokens, "note": _OPERATIONS_NOTE}

@@ -236,17 +236,12 @@ def selection(comparison: dict[str, Any]) -> str:
     return "There is no dev split, so no view is best on it, and last epochs are kept."
 
 
-def costs(comparison: dict[str, Any]) -> list[str]:
-    """Lines about the injection's time, and the paper's count of operations."""
+def costs(comparison: dict[str, Any]) -> str:
     seconds = comparison["seconds"]
-    counts = comparison["operations"]
-    return [
+    return (
         f"Injection took {seconds['injection']:.3f} s for all rows, once for every view. "
-        f"Loading the graph took {seconds['graph']:.3f} s.",
-        f"Operations: N + M = {counts['cagbert']:,} against (N + M)² + P = {counts['kbert']:,}, "
-        f"{counts['kbert'] / counts['cagbert']:.1f} times as many.",
-        counts["note"],
-    ]
+        f"Loading the graph took {seconds['graph']:.3f} s."
+    )
 
 
 def for_terminal(comparison: dict[str, Any], page: str) -> str:
@@ -264,7 +259,7 @@ def for_terminal(comparison: dict[str, Any], page: str) -> str:
         paragraphs.append(console.table(curve(comparison)))
     paragraphs.append(console.table(subsets(comparison)))
     paragraphs.append(console.table(times(comparison)))
-    paragraphs.append("\n".join(costs(comparison)))
+    paragraphs.append(costs(comparison))
     if comparison["quick"]:
         paragraphs.append(comparison["hint"])
     paragraphs.append(f"Page: {page}")

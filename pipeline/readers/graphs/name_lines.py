@@ -53,7 +53,8 @@ def fits(table: Table) -> bool:
         return True
     lists = [_BETWEEN_SYNONYMS.split(line.replace(_MAPS_TO, "|")) for line in lines]
     several = [names for names in lists if len(names) > 1]
-    if len(several) < _MOST * len(lines):
+    are_triples = sum(line.count("\t") == 2 for line in lines) > _MOST * len(lines)
+    if are_triples or len(several) < _MOST * len(lines):
         return False
     if any(_MAPS_TO in line for line in lines):
         return True

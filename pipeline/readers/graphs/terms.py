@@ -124,7 +124,8 @@ def _line_of_heading(table: Table) -> int:
     first, second = table.sample[:2]
     is_under_title = second.line > first.line + 1 and not _is_heading(first)
     top = second if is_under_title else first
-    if _is_heading(top) and top != table.sample[-1]:
+    has_own_line = sum(record.line == top.line for record in table.sample) == 1  # In a JSON array, it may not.
+    if _is_heading(top) and has_own_line and top != table.sample[-1]:
         return top.line
     return 0
 

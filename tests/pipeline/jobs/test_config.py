@@ -56,6 +56,8 @@ def test_one_datasets_failure_does_not_stop_the_others(config):
     ],
 )
 def test_a_mistake_in_the_config_is_named(config, addition, phrase):
-    result = call(inject.main, "--json", "--config", write(config, f"{config.read_text()}{addition}\n"))
+    table = "[datasets.questions]\n"
+    write(config, config.read_text().replace(table, f"{table}{addition}\n"))
+    result = call(inject.main, "--json", "--config", config)
     refused(result, phrase)
     assert phrase in json.loads(result.out)["error"]

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from kg.errors import InputError
-from pipeline.jobs.dataset import plan
+from pipeline.jobs.dataset import plan, units
 from pipeline.readers import tables
 from pipeline.shards import read_manifest, read_verified
 from pipeline.storage import fs, store_folder
@@ -184,3 +184,12 @@ def test_a_huge_row_is_read_or_refused_under_a_2_gb_cap(job_flags, tmp_path, meg
     command = inject_command(*job_flags, "--train", path, chunk_bytes=4 << 20)
     result = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
     assert (result.returncode, "longer than the limit" in result.stderr) == (status, bool(status))
+
+
+def test_a_worker_that_lacks_an_extra_names_it(job, monkeypatch):
+    def lacks_torch(unit):
+        raise ModuleNotFoundError(name="torch")
+
+    monkeypatch.setattr(units.InjectUnit, "run", lacks_torch)
+    result = job.attempt("--input", EXAMPLE)
+    assert (result.status, "has no torch" in result.err, "the extra train" in result.err) == (1, True, True)

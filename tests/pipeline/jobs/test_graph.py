@@ -75,7 +75,7 @@ def test_drops_are_counted_by_reason(store_of):
     [
         ("", "empty"),
         ([*[("坏的一行",)] * 9, *GRAPH[:1] * 10, *[("a", "b", "c", "d")] * 9], "not triples"),
-        ([("a1", "b", "c", "d")] * 3, "--kg-columns"),
+        ([("Lund", "lies in", "Sweden", "atlas")] * 3, "--kg-columns"),
         ([("唐", "类别", "朝代")], "short subject: 1"),
     ],
 )

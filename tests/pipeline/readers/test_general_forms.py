@@ -68,6 +68,7 @@ def test_a_list_however_it_is_saved(entry_of, kind, program):
 
 
 LINES = {
+    '["drug", "Moor cough",\n"Peat lung"]': ("Moor cough", ("Moor cough",)),
     "# ours\nsofa, couch, settee\ntelly, tv set => television\n": ("tv set", ("television",)),
     "单车、自行车、脚踏车\n台灯、桌灯\n冰柜、冷柜\n": ("桌灯", ("台灯",)),
     "Xa01A01= 水壶 烧水壶\nXa02A02# 烤箱 蒸箱\n": ("烧水壶", ("水壶", "Xa01A01")),
