@@ -63,7 +63,11 @@ class _Counted:
             self.best_confidence = confidence
             self.nearest = entity.get("entry") or entity.get("nearest")
             before = row.text[max(entity["start"] - _CONTEXT, 0) : entity["start"]]
+            if entity["start"] > _CONTEXT:
+                before = f"…{before}"
             after = row.text[entity["end"] : entity["end"] + _CONTEXT]
+            if entity["end"] + _CONTEXT < len(row.text):
+                after += "…"
             before, after = (re.sub(r"\s+", " ", part) for part in (before, after))
             self.example = Example(before, entity["text"], after, row.file, row.line)
 

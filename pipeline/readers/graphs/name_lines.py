@@ -68,18 +68,22 @@ def fits(table: Table) -> bool:
 
 
 def as_table(table: Table) -> Table:
+    lines = _lines(table)
+    codes = sum(bool(re.fullmatch(_CODE, _BETWEEN_SYNONYMS.split(line)[0], re.ASCII)) for line in lines)
+    has_ids_first = codes > _MOST * len(lines)  # In a list of names, a few may look like codes, as B12 does.
+
     def rows() -> Iterator[GatheredRecord]:
         for number, cells, fault in table.records():
             line = _line_of(cells, table)
             if fault:
                 yield number, cells, fault
             elif line and not line.startswith("#"):
-                yield from ((number, entity, "") for entity in _entities_in(line))
+                yield from ((number, entity, "") for entity in _entities_in(line, has_ids_first))
 
     return table.gathered("several names in a line", _NAMES, rows)
 
 
-def _entities_in(line: str) -> Iterator[list[str]]:
+def _entities_in(line: str, has_id_first: bool) -> Iterator[list[str]]:
     match = _WITH_IDS.fullmatch(line)
     ids, sign, written = match.group("ids", "sign", "names") if match else ("", "", line)
     *above, written = written.split(_BELOW)
@@ -93,6 +97,8 @@ def _entities_in(line: str) -> Iterator[list[str]]:
         names = [written]
     else:
         names = _BETWEEN_SYNONYMS.split(meant) + _BETWEEN_SYNONYMS.split(others)
+        if has_id_first:
+            ids, *names = names
     yield [names[0], ids, to_cell(names[1:]), above[-1] if above else ""]
 
 

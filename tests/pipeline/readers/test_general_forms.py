@@ -68,6 +68,8 @@ def test_a_list_however_it_is_saved(entry_of, kind, program):
 
 
 LINES = {
+    "Q90\tLund\tLunda\nQ91\tOslo\nQ92\tGraz\tGratz\tGradec\nQ93\tPorto\tOporto\n": ("Gratz", ("Graz", "Q92")),
+    "B12, cobalamin\nsofa, couch, settee\ntelly, television\n": ("cobalamin", ("B12",)),
     '["drug", "Moor cough",\n"Peat lung"]': ("Moor cough", ("Moor cough",)),
     "# ours\nsofa, couch, settee\ntelly, tv set => television\n": ("tv set", ("television",)),
     "单车、自行车、脚踏车\n台灯、桌灯\n冰柜、冷柜\n": ("桌灯", ("台灯",)),
