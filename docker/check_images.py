@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -104,7 +105,7 @@ class Compose:
 
     def command(self, service: str, *instead: str) -> list[str]:
         mounts = [f"--volume={self._work / name}:/{name}" for name in ("data", "cache")]
-        flags = ["--isolation=chroot", "--add-host=scheduler:127.0.0.1", *mounts]
+        flags = ["--isolation=chroot", f"--volume={self._work / 'hosts'}:/etc/hosts:ro", *mounts]
         of_service = self._services[service]
         return buildah(self._work, "run", *flags, of_service["build"]["target"], *(instead or of_service["command"]))
 
@@ -129,6 +130,7 @@ def ask(path: str, body: object = None) -> Any:
 
 def run_services(work: Path) -> None:
     run("ip", "link", "set", "lo", "up")
+    (work / "hosts").write_text(f"127.0.0.1 localhost scheduler {socket.gethostname()}\n")
     compose = Compose(work)
     for service in ("job", "trainer", "server"):
         assert run(*compose.command(service, "id", "-u")) == "1000"
