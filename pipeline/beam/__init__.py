@@ -10,12 +10,15 @@ from pipeline.support import process
 # Importing Beam warns that Google Cloud's libraries are absent, which no job here uses, and so sets up the root logger.
 _silencer = logging.NullHandler()
 logging.root.addHandler(_silencer)
+_disabled_level = logging.root.manager.disable
+logging.disable(logging.WARNING)  # An export, or the user's own program, may have set the root logger up already.
 # The garbage collector would take a third of the import's time, to find nothing.
 _was_collecting = gc.isenabled()
 gc.disable()
 try:
     importlib.import_module("apache_beam")
 finally:
+    logging.disable(_disabled_level)
     logging.root.removeHandler(_silencer)
     if process.is_tuned():
         gc.freeze()

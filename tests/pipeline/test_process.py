@@ -217,3 +217,10 @@ def test_a_read_only_install_compiles_at_most_once(tmp_path):
         b"4 True\n",
         b"4 False\n",
     ]
+
+
+@pytest.mark.slow
+def test_importing_beam_is_silent_where_logging_is_set_up():
+    program = "import logging; logging.basicConfig(); import pipeline.beam; logging.warning('ours')"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert result.stderr == "WARNING:root:ours\n"
