@@ -151,3 +151,9 @@ def _decode(data: Array, bounds: Array, codes: Array) -> Array:
         size += 1
         offsets[text + 1] = size
     return offsets
+
+
+def folded(text: str) -> str:
+    """One text, as `fold` spells it."""
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32).copy()
+    return to_string(fold(codes))

@@ -12,7 +12,7 @@ import Stemmer
 
 from kg.entries.wording import with_digits
 from kg.ragged import Array
-from kg.text import fold, to_string
+from kg.text import folded
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, Lao, kana, Han and Hangul.
 _UNSPACED_STRETCH = re.compile(f"[{_UNSPACED}]+")
@@ -27,11 +27,10 @@ def terms_of(text: str) -> list[str]:
 
     Case, width, traditional script and the spelling of numbers make no difference. Stored indexes depend on this.
     """
-    codes = np.frombuffer(with_digits(text).encode("utf-32-le", "replace"), np.uint32).copy()
-    folded = to_string(fold(codes))
+    plain = folded(with_digits(text))
     with _stemming:
-        terms = _stemmer.stemWords(_WORD.findall(folded))
-    for stretch in _UNSPACED_STRETCH.findall(folded):
+        terms = _stemmer.stemWords(_WORD.findall(plain))
+    for stretch in _UNSPACED_STRETCH.findall(plain):
         terms += stretch
         terms += map(str.__add__, stretch, stretch[1:])
     return terms

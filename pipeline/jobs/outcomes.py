@@ -200,7 +200,7 @@ def describe_graph(graph: Graph) -> str:
     if info.aliases:
         size += f", with {console.counted(info.aliases, 'alias', 'aliases')}"
     lines = [f"Graph      {size}"]
-    lines += how_files_were_read([(source["name"], source["detected"]) for source in info.sources])
+    lines += _how_files_were_read([(source["name"], source["detected"]) for source in info.sources])
     first_facts = [source["first"] for source in info.sources if source["first"]]
     if first_facts:
         lines.append(f"First fact {first_facts[0]}")
@@ -213,7 +213,7 @@ def describe_graph(graph: Graph) -> str:
     return console.printable("\n".join(lines))
 
 
-def how_files_were_read(files: list[tuple[str, str]]) -> list[str]:
+def _how_files_were_read(files: list[tuple[str, str]]) -> list[str]:
     """A line for each group of files that were read alike. `files` has each one's name, and what was detected."""
     alike: dict[str, list[str]] = {}
     for name, detected in dict.fromkeys(files):
@@ -236,7 +236,7 @@ def _describe_dataset(folder: str, outcome: Outcome) -> str:
     if not _has_scores(manifest):
         task += f"; labels: {console.listed(manifest.labels, 10) or 'none'}"
     lines = [f"Task       {task}"]
-    lines += how_files_were_read([(posixpath.basename(source.path), source.detected) for source in manifest.sources])
+    lines += _how_files_were_read([(posixpath.basename(source.path), source.detected) for source in manifest.sources])
     first_rows = [receipt["first"] for source in manifest.sources for receipt in source.units if receipt["first"]]
     if first_rows:
         lines.append(f"First row  {first_rows[0]}")

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from kg.text import fold, to_string
+from kg.text import folded
 from pipeline.readers.graphs.new_names import BETWEEN_SPELLINGS
 from pipeline.results import Rows
 from training.counting.reading import Tagged
@@ -161,5 +159,4 @@ class Tally:
 def _key_of(spelling: str) -> str:
     """What spellings share that differ only in case, script, punctuation or a plural's s."""
     singular = re.sub(r"(?<=[^\Wsiu]{2})s$", "", spelling)
-    codes = np.frombuffer(singular.encode("utf-32-le", "replace"), np.uint32).copy()
-    return "".join(filter(str.isalnum, to_string(fold(codes))))
+    return "".join(filter(str.isalnum, folded(singular)))

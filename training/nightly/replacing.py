@@ -54,8 +54,9 @@ class RunKeeper:
         if not reasons:
             return Outcome("stale", ["it has no such export"]) if self._lacks_export() else Outcome("up to date", [])
         tried = self._tried()
-        if self._attempt(shards) in tried and self._is_whole():
-            return Outcome("kept", ["these shards and settings were tried before"], tried[self._attempt(shards)])
+        attempt = self._attempt(shards)
+        if attempt in tried and self._is_whole():
+            return Outcome("kept", ["these shards and settings were tried before"], tried[attempt])
         return Outcome("stale", reasons)
 
     def up_to_date(self) -> Outcome:

@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
     def reads(self, other: "Step") -> bool:
         """Whether any of its inputs, or the folder that a glob begins with, lies in the other's output."""
-        places = [re.split(r"[*?\[]", path)[0] or "." for path in self.inputs]
+        places = [re.split(r"[*?\[]", path)[0] or "." for path in self.inputs if path]
         return bool(other.output) and any(fs.is_within(place, other.output) for place in places)
 
 
@@ -76,20 +76,18 @@ class Tables:
             yield Step(GRAPH, GRAPH, graph.store or "", [], self._load_graph)
         for job in self._job.datasets:
             inputs = [job.dataset.input or "", *(path for split in SPLITS for path in getattr(job.dataset, split))]
-            yield Step("datasets", job.name, job.output, list(filter(None, inputs)), partial(self._inject, job))
+            yield Step("datasets", job.name, job.output, inputs, partial(self._inject, job))
         for name, run in self._tables_of("runs", RunTableSettings):
             inputs = [run.shards, run.model or ""]
-            yield Step("runs", name, str(run.output), list(filter(None, inputs)), partial(self._train, run))
+            yield Step("runs", name, str(run.output), inputs, partial(self._train, run))
         for name, pool in self._tables_of("indexes", IndexSettings):
             inputs = [*pool.input, *pool.train, *pool.dev, pool.store or "", pool.run or ""]
-            yield Step("indexes", name, pool.output, list(filter(None, inputs)), partial(self._index, pool))
+            yield Step("indexes", name, pool.output, inputs, partial(self._index, pool))
         for name, corpus in self._tables_of("predictions", PredictSettings):
             if not corpus.output_dir:
                 raise InputError(f"{self._path}, in [predictions.{name}]: output_dir is missing.")
             inputs = [*corpus.input, corpus.run, corpus.store or ""]
-            yield Step(
-                "predictions", name, corpus.output_dir, list(filter(None, inputs)), partial(self._predict, corpus)
-            )
+            yield Step("predictions", name, corpus.output_dir, inputs, partial(self._predict, corpus))
 
     def _tables_of(self, group: str, settings: type[_Table]) -> Iterator[tuple[str, _Table]]:
         for name, values in config.read_group(self._path, group, settings, self._flags).items():

@@ -41,14 +41,12 @@ def with_negatives(files: SplitFiles, count: int | None, task: str | None, input
     `inputs` gives the dataset's fingerprint, which it takes a while to work out.
     """
     labelled = [file for split, file in files if split != UNLABELLED]
+    is_asked_for = count is not None
     if count and not (labelled and labelled[0].layout.columns.texts == 2 and task in (None, "pair", "ranking")):
         raise InputError("--negatives is for pairs of texts, such as a question and its answer.\nLeave it out.")
     if count is None and task in (None, "pair", "ranking") and labelled and _seem_right(labelled[0]):
         count = USUAL_NEGATIVES
-        is_asked_for = False
-    elif count:
-        is_asked_for = True
-    else:
+    if not count:
         return files
 
     pairs = _RightPairs(files, count)
