@@ -136,7 +136,7 @@ def _is_heading(record: Record) -> bool:
 
 
 def check_names(table: Table) -> None:
-    """Refuse a list whose lines are no names, since nearly all hold one separator or are codes."""
+    """Refuse a list whose lines are no names, since nearly all hold one separator."""
     lines = [" ".join(record.cells).strip() for record in table.sample]
     if len(lines) > 3:
         lines = lines[1:]  # The first may be a heading.
