@@ -21,6 +21,7 @@ from benchmarks import synthetic
 
 ROOT = Path(__file__).parents[1]
 TURNS = 5  # The sides of a ratio are timed in turns, so that the machine's drift falls on both.
+_INSTRUCTIONS = ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
 
 
 class Measured(NamedTuple):
@@ -121,10 +122,11 @@ def warm_up(work: Path) -> Measured:
 
 
 def machine() -> str:
-    models = [
-        line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
-    ]
-    return f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+    listing = Path("/proc/cpuinfo").read_text()
+    models = [line.split(":")[1].strip() for line in listing.splitlines() if "model name" in line]
+    model = models[0] if models else platform.machine()
+    instructions = [name for name in _INSTRUCTIONS if name in listing.split()]
+    return f"{len(os.sched_getaffinity(0))} cores of {model} ({', '.join(instructions)})"
 
 
 def ratios(these: Sequence[float], those: Sequence[float]) -> list[float]:

@@ -3,6 +3,7 @@
 Times are the processor's, and the two sides take turns.
 """
 
+import contextlib
 import os
 import statistics
 import time
@@ -16,6 +17,8 @@ from pipeline.shards import TOKENIZER, read_manifest
 from pipeline.storage import fs
 from pipeline.support import console, process
 
+_PAIR_FLAGS = ("--no-marks", "--task=pair")
+
 
 def main() -> None:
     parser = kbert.with_flags(harness.parser(__doc__))
@@ -26,6 +29,7 @@ def main() -> None:
     graph, store, shards = harness.graph_file(work), work / "store", work / "shards"
     few, many, most = (harness.rows_file(work, data, count) for count in (100, rows, 10 * rows))
     synthetic.write_tagged(tagged := work / "tagged.tsv", many, rows)
+    synthetic.write_pairs(pairs := work / "pairs.tsv", many)
     machine = harness.machine()
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ["NUMBA_CACHE_DIR"] = str(fresh(work / "kernels").absolute())
@@ -39,11 +43,14 @@ def main() -> None:
     load = measure(module("pipeline.load_kg", "--kg", graph, "--store", fresh(store)))
     book_review = ("--kg", graph, "--input", data / "datasets/book_review")
     ours, theirs = [], []
-    with kbert.injector(arguments, graph, harness.book_review(data)) as peer:
-        for _ in range(TURNS):
+    started = kbert.started(arguments, "kbert_injector.py", graph) if arguments.kbert else contextlib.nullcontext()
+    with started as peer:
+        loaded = peer() if peer else {}
+        for turn in range(TURNS):
             ours.append((inject("--train", few), inject("--train", many), inject(*book_review)))
-            theirs += [peer.take_turn()] if peer else []
+            theirs += [peer(turn, TURNS, *harness.book_review(data))] if peer else []
     rerun, ner = inject(*book_review, again=True), inject("--train", tagged, "--marks")
+    linking = [[inject("--train", pairs, flag).cpu_seconds for flag in _PAIR_FLAGS] for _ in range(TURNS)]
     larger = inject("--train", most)
     report_seconds = _time_report(shards)
 
@@ -60,7 +67,7 @@ def main() -> None:
         ["loading the graph, GB", f"{load.peak_bytes / 1e9:.2f}"],
     ]
     if peer:
-        loaded, its_rates = peer.loaded, [turn["rows"] / turn["cpu_seconds"] for turn in theirs]
+        its_rates = [turn["rows"] / turn["cpu_seconds"] for turn in theirs]
         its_wholes = [loaded["cpu_seconds"] + reviews / rate for rate in its_rates]
         table[0] += ["K-BERT", "better by"]
         table[1] += [with_range(its_rates, ",.0f"), with_range(harness.ratios(rates, its_rates), ".0f")]
@@ -73,6 +80,8 @@ def main() -> None:
     print(f"Start-up {start:.2f} s; a rerun with nothing changed {rerun.cpu_seconds:.2f} s")
     print(f"Compiling takes {compiling.cpu_seconds:.0f} s, and the report {report_seconds:.2f} s")
     print(f"The same texts as NER, with marks: {(large - start) / (ner.cpu_seconds - start):.2f} of the rate")
+    shares = [(without - start) / (with_links - start) for without, with_links in linking]
+    print(f"The same texts as pairs, with links: {with_range(shares, '.2f')} of the rate with none")
     print(
         f"Ten times the rows: {10 * rows / (larger.cpu_seconds - start):,.0f} a second; peak memory with mapped files "
         f"{gigabytes(ours[0][1].peak_bytes)}, then {gigabytes(larger.peak_bytes)}"

@@ -1,4 +1,4 @@
-"""Running K-BERT's own injector beside ours, in its own interpreter."""
+"""Running K-BERT's own injector and trainer beside ours, each in a process of K-BERT's own interpreter."""
 
 import argparse
 import contextlib
@@ -7,37 +7,29 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks.harness import TURNS
-
-Found = dict[str, float]  # `cpu_seconds`, `rows` and `peak_bytes`.
+Found = dict[str, float]
+Ask = Callable[..., Found]  # Sends its arguments to the process, and returns the answer.
 
 
-class Injector(NamedTuple):
-    loaded: Found  # What loading the graph took.
-    take_turn: Callable[[], Found]  # Injects the next of `TURNS` equal shares of the rows.
-
-
-def with_flags(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    parser.add_argument("--kbert", type=Path, help="a checkout of autoliuweijie/K-BERT")
+def with_flags(parser: argparse.ArgumentParser, required: bool = False) -> argparse.ArgumentParser:
+    parser.add_argument("--kbert", type=Path, required=required, help="a checkout of autoliuweijie/K-BERT")
     parser.add_argument("--kbert-python", default=sys.executable, help="an interpreter that can run it")
     return parser
 
 
 @contextlib.contextmanager
-def injector(arguments: argparse.Namespace, graph: Path, files: list[Path]) -> Iterator[Injector | None]:
-    """None without --kbert."""
-    if not arguments.kbert:
-        yield None
-        return
-    script = Path(__file__).with_name("kbert_injector.py")
-    command = list(map(str, [arguments.kbert_python, script, arguments.kbert, graph, TURNS, *files]))
+def started(arguments: argparse.Namespace, script: str, *words: object) -> Iterator[Ask]:
+    """Start kbert_injector.py or kbert_trainer.py, which say what they can be asked. Each waits idle between turns."""
+    command = list(map(str, [arguments.kbert_python, Path(__file__).with_name(script), arguments.kbert, *words]))
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
 
-        def answer(turn: str = "\n") -> Found:
+        def ask(*question: object) -> Found:
             assert child.stdin and child.stdout
-            print(end=turn, file=child.stdin, flush=True)
-            return json.loads(child.stdout.readline())
+            print(json.dumps(question, default=str), file=child.stdin, flush=True)
+            answer = child.stdout.readline()
+            if not answer:
+                raise SystemExit(f"{script} stopped before it answered.")
+            return json.loads(answer)
 
-        yield Injector(answer(""), answer)
+        yield ask

@@ -83,6 +83,16 @@ def write_tagged(path: Path, source: Path, rows: int) -> None:
             file.write(f"{' '.join(text)}\t{' '.join(islice(cycle(tags), len(text)))}\n")
 
 
+def write_pairs(path: Path, source: Path) -> None:
+    """`write_rows`' rows, two to a pair."""
+    with source.open(encoding="utf-8", newline="\n") as lines, path.open("w", encoding="utf-8") as file:
+        next(lines)
+        file.write("label\ttext_a\ttext_b\n")
+        for first, second in zip(lines, lines, strict=False):
+            _, second_text = second.split("\t")
+            file.write(f"{first.rstrip()}\t{second_text}")
+
+
 def _join(separator: str, *parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*parts, separator)
 

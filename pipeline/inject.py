@@ -34,7 +34,10 @@ def run(settings: InjectSettings, reporter: Reporter | None = None) -> dict[str,
 
     Without a `reporter`, nothing is printed and a failure is raised.
     """
-    job = job_of(settings)
+    return run_job(job_of(settings), reporter)
+
+
+def run_job(job: InjectJob, reporter: Reporter | None = None) -> dict[str, ShardsResult]:
     reporter = reporter or Reporter(quiet=True)
     # Only a new output is sure to need the kernels. Asking remote storage would take as long as this saves.
     outputs = [dataset.output for dataset in job.datasets]

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import transformers
 
+from benchmarks.paper import datasets
 from benchmarks.paper.__main__ import GAINS, main
 from tests.support import EXAMPLE, ROOT, call, example_rows, read_json, refused, shard_rows, succeed, write
 
@@ -61,6 +62,16 @@ def test_one_command_runs_all_six_datasets_at_the_papers_settings(folder, tmp_pa
     titles = [[row["text_a"] for row in shard_rows(folder / "shards/law_qa", split)] for split in SPLITS]
     assert sum(map(len, titles)) == 120
     assert set(titles[0]).isdisjoint(titles[1] + titles[2])
+
+
+def test_only_the_datasets_that_are_there_are_injected(folder, vocabulary, capsys):
+    write(folder / "jobs.toml", f"tokenizer = '{vocabulary}'\n" + (ROOT / "benchmarks/paper/jobs.toml").read_text())
+    shutil.rmtree(folder / "datasets/xnli")
+    (folder / "datasets/law_qa.csv").unlink()
+    names = [job.name for job in datasets.inject_present(folder).datasets]
+    assert names == ["lcqmc", "book_review", "dbqa", "insurance_qa"]
+    assert {path.parent.name for path in folder.glob("shards/*/manifest.json")} == set(names)
+    assert "not there: xnli, law_qa" in capsys.readouterr().err
 
 
 def test_missing_and_wrong_files_are_named(folder):

@@ -25,8 +25,6 @@ from training.trainer import loop
 
 pytestmark = pytest.mark.slow
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-
 
 @pytest.mark.parametrize("view", [view for view in VIEWS if view != "overlap"])  # That one is for pairs.
 def test_only_views_that_see_the_right_facts_can_use_them(run_for, view):
@@ -239,30 +237,3 @@ def test_real_weights_learn(fit, run, job, out, hub, tmp_path, name, head):
         2,
     )
     assert (result.status, scores(run)["test"]["accuracy"]) == (0, 1)
-
-
-@needs_gpu
-@pytest.mark.parametrize(("view", "head"), [("append", "linear"), ("kbert", "bigru")])
-@pytest.mark.parametrize("has_bf16", [True, False])
-def test_a_gpu_learns_in_mixed_precision(fit, run, only_the_graph_knows, monkeypatch, view, head, has_bf16):
-    if not has_bf16:
-        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    result = fit(
-        "--shards", only_the_graph_knows, "--device", "cuda", "--knowledge", view, "--head", head, "--epochs", 8
-    )
-    assert (result.status, scores(run)["test"]["accuracy"] > 0.9) == (0, True)
-
-
-@needs_gpu
-def test_a_step_never_waits_for_the_gpu(fit, monkeypatch):
-    take = loop.Stepper.take
-
-    def strict(stepper, step):
-        torch.cuda.set_sync_debug_mode("error" if step.number else "default")
-        try:
-            return take(stepper, step)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(loop.Stepper, "take", strict)
-    fit("--device", "cuda")

@@ -28,9 +28,8 @@ _LEVELS = 1 << 16  # Each value is kept or dropped by 16 random bits.
 class QuickDropout(TorchFunctionMode):
     """Stands in for torch's dropout, and for its attention with dropout, in any encoder. torch's seed decides it.
 
-    Two things keep it. Drawing the random numbers in bulk saves 15% of a step's CPU time under the `paper` recipe,
-    though only 2% under `auto` on 1,000 rows, which has no attention dropout (`benchmarks.training --dropout`). And
-    its masks aren't torch's, so without it a seed would give other weights in every CPU run that uses it.
+    It draws the random numbers in bulk, which matters most where attention has dropout, as under the `paper` recipe.
+    Its masks aren't torch's, so without it a seed would give other weights in every CPU run that uses it.
     """
 
     def __torch_function__(

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.activations import NewGELUActivation
 
 from kg.errors import InputError
 from pipeline.support import console
@@ -167,6 +168,9 @@ def _load_weights(name: str, auto_class: Any, config: Any, **options: Any) -> An
         raise InputError(f"{name} has no weights for {listed}, which would start at random.\n{advice}")
     for tensor in model.state_dict(keep_vars=True).values():
         tensor.data = tensor.data.clone()  # They are mapped from the file, and would change with it.
+    for place, module in list(model.named_modules()):
+        if isinstance(module, NewGELUActivation):  # ALBERT's. It takes eight passes over the states for torch's one.
+            model.set_submodule(place, torch.nn.GELU("tanh"))
     return model
 
 

@@ -5,8 +5,10 @@ the loss, scores dev after each epoch, and saves checkpoints.
 """
 
 import contextlib
+import functools
 import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ from training.model.classifier import Classifier, infer
 from training.model.devices import Machine, Tensors, prefetch
 from training.trainer.checkpoints import Checkpoints, Progress
 from training.trainer.recipe import Schedule, Stage
+from training.trainer.replaying import WIDTH_MULTIPLE, Replayer
 
 # Reading the loss waits for the GPU, so it is summed there and read only this often.
 _LOG_STEPS_ON_GPU = 50
@@ -54,7 +57,8 @@ class Stepper:
         self.examples = stage.examples
         self.schedule = stage.schedule
         self.objective = stage.objective
-        self.machine = machine.for_width(self.model.encoder.config.hidden_size)
+        width = self.model.encoder.config.hidden_size
+        self.machine = machine.for_width(width)
 
         self._step_size = self.schedule.batch_size * self.schedule.gradient_accumulation
         self._steps_per_pass = math.ceil(len(self.examples) / self._step_size)
@@ -68,6 +72,13 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(groups, self.schedule.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler("cuda", enabled=machine.precision == torch.float16)
         self._distributed = _distributed(self.model) if machine.processes > 1 else None
+        model = self._distributed or self.model
+        self._logits: Callable[[Tensors], torch.Tensor] = functools.partial(_logits, model, self.machine, width)
+        # Of other families, and of DDP, no test has shown that a pass never waits for the card.
+        self._replays = machine.is_cuda and self.model.family.packs and not self._distributed
+        if self._replays:
+            self._logits = Replayer(self._logits)
+        self._width_multiple = WIDTH_MULTIPLE if self._replays else machine.width_multiple
 
     def prepare(self, number: int) -> Step:
         """Step `number`, from 0. Its rows are drawn at random before they are packed, so that changes no gradient."""
@@ -94,7 +105,7 @@ class Stepper:
                 weight = 0.0
             cuts = [] if packs else cuts_by_length(lengths[share], machine.pass_cost)
             for indices in np.split(share, cuts):
-                inputs = pack([sequences[index] for index in indices], machine.width_multiple, packs)
+                inputs = pack([sequences[index] for index in indices], self._width_multiple, packs)
                 targets = self.objective.targets(rows.take(indices))
                 parts.append(Part(machine.stage(inputs), machine.stage(targets), weight))
         return Step(number, parts, max(divisor, 1), tokens)
@@ -106,10 +117,7 @@ class Stepper:
         total = torch.zeros((), device=self.machine.device)
         for number, part in enumerate(step.parts, 1):
             with self._gradients_kept_apart(is_last_part=number == len(step.parts)):
-                loss = self._loss_sum(part) * (part.weight / step.divisor)
-                # DDP averages the processes' gradients, and these are shares that must add up.
-                self.scaler.scale(loss * self.machine.processes).backward()
-            total += loss.detach()
+                total += self._add_gradients(part, step.divisor)
 
         if self.schedule.max_grad_norm:
             self.scaler.unscale_(self.optimizer)
@@ -118,7 +126,7 @@ class Stepper:
             group["lr"] = group["highest_lr"] * self.share_of_rate(step.number)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=not self._replays)
         return total
 
     def share_of_rate(self, number: int) -> float:
@@ -141,11 +149,19 @@ class Stepper:
             return self._distributed.no_sync()
         return contextlib.nullcontext()
 
-    def _loss_sum(self, part: Part) -> torch.Tensor:
-        model = self._distributed or self.model
-        with self.machine.autocast(), self.machine.dropout(self.model.encoder.config.hidden_size):
-            logits = model(self.machine.send(part.inputs), as_logits=True)
-        return self.objective.loss_sum(logits.float(), **self.machine.send(part.targets))
+    def _add_gradients(self, part: Part, divisor: int) -> torch.Tensor:
+        """Returns the part's share of the loss, detached: nothing of one pass may live on while another is recorded."""
+        logits = self._logits(self.machine.send(part.inputs))
+        loss_sum = self.objective.loss_sum(logits.float(), **self.machine.send(part.targets))
+        loss = loss_sum * (part.weight / divisor)
+        # DDP averages the processes' gradients, and these are shares that must add up.
+        self.scaler.scale(loss * self.machine.processes).backward()
+        return loss.detach()
+
+
+def _logits(model: torch.nn.Module, machine: Machine, width: int, inputs: Tensors) -> torch.Tensor:
+    with machine.autocast(), machine.dropout(width):
+        return model(inputs, as_logits=True)
 
 
 def _parameter_groups(model: Classifier, parameters: list[Any], schedule: Schedule) -> list[dict[str, Any]]:

@@ -1,0 +1,141 @@
+"""The CAGBERT paper's tables of time: injection and training on each dataset, by K-BERT's own code and by ours.
+
+FOLDER is as for benchmarks.paper, and its graph must be a plain .spo file. K-BERT injects a fifth of the rows. The
+trainers take turns of a few seconds. Those times are scaled up to all the rows, and to one epoch.
+"""
+
+import argparse
+import contextlib
+import functools
+import math
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import harness, kbert
+from benchmarks.paper import datasets
+from benchmarks.training import BATCH, OurTrainer, paper_stage
+from pipeline.shards import read_manifest
+from pipeline.support import cli, console
+from training.data import splits
+from training.model.devices import Machine, choose_device
+from training.trainer.loop import Step
+
+_ITS_LENGTH = 256
+_TURNS = 3
+_OUR_VIEWS = ("append", "cag")
+TRAINING_HEADER = ["an epoch, s", "K-BERT", "at its best", *_OUR_VIEWS, "its best over append", "over cag"]
+
+
+def in_its_layout(shards: Path, split: str) -> tuple[str, list[str]]:
+    """The header and the lines of a K-BERT file with the split's texts. The labels take turns."""
+    manifest = read_manifest(str(shards))
+    names = ["text_a", "text_b"][: manifest.texts]
+    lines: list[str] = []
+    for table in splits.read_tables(str(shards), manifest, split, names, unlabelled=True):
+        for row in table.to_pylist():
+            cells = [" ".join(row[name].split()) for name in names]
+            lines.append("\t".join([str(len(lines) % 2), *cells]))
+    return "\t".join(["label", *names]), lines
+
+
+def injection_row(shards: Path, injector: kbert.Ask, work: Path) -> list[str]:
+    """Loading the graph is left out on both sides."""
+    manifest = read_manifest(str(shards))
+    files = [work / f"{split}.tsv" for split in manifest.splits]
+    for split, file in zip(manifest.splits, files, strict=True):
+        header, lines = in_its_layout(shards, split)
+        file.write_text("\n".join([header, *lines]), "utf-8")
+    rows = sum(split.rows for split in manifest.splits.values())
+    share = injector(0, harness.TURNS, *files)
+    theirs = share["cpu_seconds"] * rows / share["rows"]
+    ours = manifest.seconds["injection"]
+    return [shards.name, f"{rows:,}", f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.0f}×"]
+
+
+def training_row(shards: Path, arguments: argparse.Namespace, machine: Machine, work: Path) -> list[str]:
+    """K-BERT pads every row to one length. At its best that is the longest row's, and it has our precision."""
+    header, lines = in_its_layout(shards, "train")
+    sample = work / "sample.tsv"
+    sample.write_text("\n".join([header, *random.Random(0).choices(lines, k=4 * BATCH)]), "utf-8")
+    ours = [OurTrainer(paper_stage(shards, view, work, machine), machine) for view in _OUR_VIEWS]
+    longest = min(int(ours[0].stepper.examples.lengths().max()), _ITS_LENGTH)
+    precision = str(ours[0].stepper.machine.precision).removeprefix("torch.")
+    steps = math.ceil(len(lines) / BATCH)
+    with contextlib.ExitStack() as stack:
+        sides: list[Callable[[float], float]] = []
+        for settings in (("float32", _ITS_LENGTH), (precision, longest)):
+            trainer = stack.enter_context(_its_trainer(arguments, sample, *settings))
+            sides.append(functools.partial(_its_epoch, trainer, steps))
+        sides += [functools.partial(_our_epoch, trainer) for trainer in ours]
+        if machine.is_cuda:  # A card's first step takes as long as many. A CPU's is much like the others.
+            for side in sides:
+                side(0)
+        turns = [[side(arguments.seconds) for side in sides] for _ in range(_TURNS)]
+    _, best, *by_view = seconds = list(zip(*turns, strict=True))
+    ratios = [harness.with_range(harness.ratios(best, own), ".1f") for own in by_view]
+    return [shards.name, *(f"{statistics.median(own):,.1f}" for own in seconds), *ratios]
+
+
+def _its_trainer(
+    arguments: argparse.Namespace, rows: Path, precision: str, length: int
+) -> contextlib.AbstractContextManager[kbert.Ask]:
+    flags = {
+        **dict.fromkeys(("train_path", "dev_path", "test_path"), rows),
+        "config_path": arguments.kbert / "models/google_config.json",
+        "vocab_path": arguments.kbert / "models/google_vocab.txt",
+        "kg_name": "none",  # Facts only take the place of padding, so a step costs the same with any graph.
+        "batch_size": BATCH,
+        "seq_length": length,
+    }
+    words = [f"--{name}={value}" for name, value in flags.items()]
+    return kbert.started(arguments, "kbert_trainer.py", precision, *words)
+
+
+def _its_epoch(trainer: kbert.Ask, steps: int, seconds: float) -> float:
+    turn = trainer(seconds)
+    return steps * turn["seconds"] / turn["steps"]
+
+
+def _our_epoch(trainer: OurTrainer, seconds: float) -> float:
+    return trainer.stepper.steps_per_epoch * trainer.seconds_a_step(_for_at_least(seconds, trainer.steps))
+
+
+def _for_at_least(seconds: float, steps: Iterator[Step]) -> Iterator[Step]:
+    end = time.perf_counter() + seconds
+    yield next(steps)
+    while time.perf_counter() < end:
+        yield next(steps)
+
+
+@cli.command
+def main(argv: list[str]) -> int:
+    parser = cli.Parser("benchmarks.paper.times", __doc__, "--folder paper --kbert K-BERT")
+    datasets.with_folder(parser)
+    kbert.with_flags(parser, required=True)
+    parser.add_argument("--seconds", type=float, default=10, help="the least that a trainer's turn lasts")
+    arguments = parser.parse_all(argv)
+    job = datasets.inject_present(arguments.folder)
+    all_shards = [Path(dataset.output) for dataset in job.datasets]
+    machine = Machine(choose_device("auto"))
+    with (
+        tempfile.TemporaryDirectory() as work,
+        kbert.started(arguments, "kbert_injector.py", *job.graph.kg) as injector,
+    ):
+        injector()
+        injection = [injection_row(shards, injector, Path(work)) for shards in all_shards]
+    print(console.table([["injection, s", "rows", "K-BERT", "cagbert", "ratio"], *injection]), flush=True)
+    training = []
+    for shards in all_shards:
+        with tempfile.TemporaryDirectory() as work:
+            training.append(training_row(shards, arguments, machine, Path(work)))
+    print(f"\n{machine.describe()}; {harness.machine()}\n{console.table([TRAINING_HEADER, *training])}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
