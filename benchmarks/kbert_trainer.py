@@ -52,7 +52,7 @@ def main() -> None:
     inject, forward = script.add_knowledge_worker, script.BertClassifier.forward
     turns = Turns()
 
-    class TimedAdam(script.BertAdam):  # type: ignore[name-defined]
+    class TimedAdam(script.BertAdam):
         def __init__(self, *arguments: Any, **keywords: Any) -> None:
             super().__init__(*arguments, **keywords)
             turns.wait()

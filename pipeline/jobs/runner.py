@@ -5,11 +5,13 @@ check and resuming, on every runner alike.
 """
 
 import contextlib
+import functools
 import pickle
+import statistics
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from kg import kernels
@@ -25,6 +27,8 @@ _REMOTE_POLL_SECONDS = 2.0
 _LOG_SECONDS = 30.0
 
 Record = TypeVar("Record")
+# It is given an early unit's receipt, and how many times that unit's input is to be done in all.
+Forecaster = Callable[[Receipt, float], None]
 
 
 class Build(Generic[Record]):
@@ -71,7 +75,12 @@ class Build(Generic[Record]):
 
 
 def run_stage(
-    label: str, units: Sequence[Unit], work: str, runner: RunnerSettings, bytes_per_worker: int
+    label: str,
+    units: Sequence[Unit],
+    work: str,
+    runner: RunnerSettings,
+    bytes_per_worker: int,
+    forecast: Forecaster | None = None,
 ) -> list[Receipt]:
     """Run the units that an earlier job didn't finish, and return all receipts in order.
 
@@ -88,7 +97,10 @@ def run_stage(
         pickled_units = [pickle.dumps((unit, folder, failure_path, process_name())) for unit in todo]
         bytes_todo = sum(unit.size for unit in todo)
         workers = min(len(todo), runner.workers_for(bytes_todo, bytes_per_worker))
-        with _progress(label, units, folder, bytes_todo):
+        watchers = [functools.partial(_show_progress, label, units, folder, bytes_todo)]
+        if forecast and len(todo) > 1:
+            watchers.append(functools.partial(_await_first, todo, folder, forecast))
+        with _watched_by(watchers):
             launcher.launch(pickled_units, runner, workers)
         if fs.is_file(failure_path):
             failure = fs.read_json(failure_path)
@@ -139,39 +151,55 @@ def _count_workers_compiling(receipts: list[Receipt]) -> None:
 
 
 @contextlib.contextmanager
-def _progress(label: str, units: Sequence[Unit], folder: str, bytes_todo: int) -> Iterator[None]:
-    """Follow the receipts in `folder`, with a bar on a terminal, and elsewhere with a line now and then."""
-    sizes = {f"{unit.name}.json": unit.size for unit in units}
-    total_bytes = sum(sizes.values())
-    started = time.monotonic()
+def _watched_by(watchers: Sequence[Callable[[threading.Event], None]]) -> Iterator[None]:
+    """Run each in a thread, with an event that is set when the block ends."""
     finished = threading.Event()
-
-    def watch() -> None:
-        with console.progress(label, total_bytes, "B") as bar, contextlib.suppress(OSError):
-            while not finished.wait(_seconds_between_looks(folder, has_bar=not bar.disable)):
-                done = [sizes[name] for name in fs.names_in(folder) if name in sizes]
-                if not bar.disable:
-                    bar.update(sum(done) - bar.n)
-                    continue
-                line = f"{label}: {len(done):,} of {len(sizes):,} units"
-                bytes_left = total_bytes - sum(done)
-                rate = (bytes_todo - bytes_left) / (time.monotonic() - started)
-                if rate > 0:
-                    line += f", about {bar.format_interval(bytes_left / rate)} left"
-                console.note(line)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    threads = [threading.Thread(target=watcher, args=[finished], daemon=True) for watcher in watchers]
+    for thread in threads:
+        thread.start()
     try:
         yield
     finally:
         finished.set()
-        watcher.join()
+        for thread in threads:
+            thread.join()
 
 
-def _seconds_between_looks(folder: str, has_bar: bool) -> float:
-    if not has_bar:
-        return _LOG_SECONDS
+def _show_progress(label: str, units: Sequence[Unit], folder: str, bytes_todo: int, finished: threading.Event) -> None:
+    """Follow the receipts in `folder`, with a bar on a terminal, and elsewhere with a line now and then."""
+    sizes = {f"{unit.name}.json": unit.size for unit in units}
+    total_bytes = sum(sizes.values())
+    started = time.monotonic()
+    with console.progress(label, total_bytes, "B") as bar, contextlib.suppress(OSError):
+        while not finished.wait(_LOG_SECONDS if bar.disable else _seconds_between_looks(folder)):
+            done = [sizes[name] for name in fs.names_in(folder) if name in sizes]
+            if not bar.disable:
+                bar.update(sum(done) - bar.n)
+                continue
+            line = f"{label}: {len(done):,} of {len(sizes):,} units"
+            bytes_left = total_bytes - sum(done)
+            rate = (bytes_todo - bytes_left) / (time.monotonic() - started)
+            if rate > 0:
+                line += f", about {bar.format_interval(bytes_left / rate)} left"
+            console.note(line)
+
+
+def _await_first(todo: Sequence[Unit], folder: str, forecast: Forecaster, finished: threading.Event) -> None:
+    """Forecast from the first unit to finish, of those that are large enough to stand for the rest."""
+    sizes = [unit.size for unit in todo]
+    least_size = max(statistics.fmean(sizes) / 2, 1)
+    large = {f"{unit.name}.json": unit for unit in todo if unit.size >= least_size}
+    is_last_look = False
+    with contextlib.suppress(OSError):
+        while not is_last_look:
+            is_last_look = finished.wait(_seconds_between_looks(folder))
+            unit = next((large[name] for name in fs.names_in(folder) if name in large), None)
+            if unit:
+                forecast(_read_receipt(unit, folder), sum(sizes) / unit.size)
+                return
+
+
+def _seconds_between_looks(folder: str) -> float:
     if fs.is_remote(folder):
         return _REMOTE_POLL_SECONDS
     return _POLL_SECONDS

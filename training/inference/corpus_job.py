@@ -1,5 +1,6 @@
 """Bringing a folder of predictions up to date: only new or changed input is predicted."""
 
+import functools
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from pipeline.support.process import usable_cores
 from pipeline.support.settings import suggestion
 from pipeline.worker import Receipt
 from training import runs
-from training.inference import corpus_units, files, writers
+from training.inference import corpus_units, files, forecast, writers
 from training.inference.corpus_folder import PARTS, Owner, Part, PredictionsFolder, PredictionsManifest
 from training.inference.corpus_units import PredictUnit
 from training.results import Predictions
@@ -91,6 +92,7 @@ class _CorpusBuild(Build[PredictionsManifest]):
         super().__init__(settings.output_dir or "", runner)
         self.written = 0
         self._settings = settings
+        self._run_folder = run_folder
         self._info = info
         self._model = corpus_units.ModelSpec.of(settings, run_folder)
         self._options = files.OutputOptions(settings.top_k, settings.min_confidence)
@@ -199,12 +201,19 @@ class _CorpusBuild(Build[PredictionsManifest]):
     def _perform(self, units: list[PredictUnit]) -> list[Receipt]:
         """Run the units. On this machine, workers share the cores. On a cluster, each has one thread."""
         runner = self.runner
+        workers = None
         if units and runner.is_local:
             workers = min(self._local_workers(units), len(units))
             runner = replace(runner, direct_num_workers=workers)
             model = replace(self._model, threads=max(usable_cores() // workers, 1))
             units = [replace(unit, model=model) for unit in units]
-        return run_stage("Predicting", units, self.work, runner, _BYTES_PER_WORKER)
+        say_forecast = functools.partial(self._say_forecast, workers)
+        return run_stage("Predicting", units, self.work, runner, _BYTES_PER_WORKER, say_forecast)
+
+    def _say_forecast(self, workers: int | None, receipt: Receipt, units: float) -> None:
+        timing = forecast.Timing(*receipt["timing"])
+        layers = corpus_units.encoder_shape(self._run_folder)[0] if timing.int8_gain else 0
+        console.note(forecast.describe(timing, units, workers, layers, self._settings.run))
 
     def _local_workers(self, units: list[PredictUnit]) -> int:
         """As many as were asked for. Else as many as the input is worth, but at most one for each card."""

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ from pipeline.support import process
 from pipeline.worker import Receipt, process_name
 from training.inference import files, loaded, writers
 from training.inference.corpus_folder import PARTS
+from training.inference.forecast import Timing
 from training.inference.loaded import LoadedRun
-from training.precision import precision_on_cpu
+from training.precision import int8_gain_over, precision_on_cpu
 from training.settings import LoadingSettings
 
 _loading_lock = threading.Lock()
@@ -85,6 +87,8 @@ class PredictUnit:
 
     def run(self) -> Receipt:
         run = loaded_run(self.model)
+        started = time.perf_counter()
+        encoder_seconds_before = run.encoder_seconds
         input_rows = read_rows(self.chunk.records(), self.layout, to_predict=True)
         answers = self._with_ids(files.answer_rows(run, input_rows, self.options, self.short_name))
         text_names = writers.text_names(run.info)
@@ -95,7 +99,16 @@ class PredictUnit:
         part = pa.BufferOutputStream()
         writers.write_parquet(part, rows, schema)
         digest = fs.write(self.path, part.getvalue())
-        return {"name": self.name, "sha256": digest, "counts": dict(counts)}
+        seconds = time.perf_counter() - started
+        encoder_seconds = min(run.encoder_seconds - encoder_seconds_before, seconds)  # Threads may share the run.
+        timing = Timing(seconds, encoder_seconds, self._int8_gain() if encoder_seconds else None)
+        return {"name": self.name, "sha256": digest, "counts": dict(counts), "timing": timing}
+
+    def _int8_gain(self) -> float | None:
+        model = self.model
+        if model.backend == "torch" and _is_on_cpu(model.device, model.backend):
+            return int8_gain_over(model.precision)
+        return None
 
     def _with_ids(self, answers: Iterable[files.Answered]) -> Iterator[files.Answered]:
         for answer in answers:
@@ -171,8 +184,19 @@ def _precision_for_all(settings: LoadingSettings, folder: Path, run: LoadedRun) 
     """The precision that this machine would choose, so that a row's scores don't depend on which worker takes it."""
     if settings.backend == "onnx" or run.info.training.graph_only:
         return "float32"
-    is_on_cpu = settings.device in ("auto", "cpu") and not cards_for(settings.device, settings.backend)
-    if settings.precision != "auto" or not is_on_cpu:
+    if settings.precision != "auto" or not _is_on_cpu(settings.device, settings.backend):
         return settings.precision
+    _, width = encoder_shape(folder)
+    return precision_on_cpu(width)
+
+
+def _is_on_cpu(device: str, backend: str) -> bool:
+    return device in ("auto", "cpu") and not cards_for(device, backend)
+
+
+def encoder_shape(folder: Path) -> tuple[int, int]:
+    """The layers and the width of a run's encoder, found without torch. DistilBERT has names of its own for them."""
     config = fs.read_json(str(folder / "config.json"))
-    return precision_on_cpu(config.get("hidden_size") or config.get("dim", 0))
+    layers = config.get("num_hidden_layers") or config.get("n_layers", 0)
+    width = config.get("hidden_size") or config.get("dim", 0)
+    return layers, width

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, compress, islice, pairwise
@@ -128,6 +129,7 @@ class LoadedRun:
 
         self.export: Path | None = None  # The file that the onnx backend runs.
         self._infer: _Encoder | None = None
+        self.encoder_seconds = 0.0  # Of all the calls so far.
         if not self.info.training.graph_only:
             self._load_encoder(folder, with_encoder)
         if identity_of(str(folder), settings.backend) != self.identity:
@@ -242,7 +244,9 @@ class LoadedRun:
 
     def _outputs(self, rows: pa.RecordBatch) -> list[Array]:
         if self._infer:
+            started = time.perf_counter()
             encoder_outputs = self._infer(self.info.examples(rows))
+            self.encoder_seconds += time.perf_counter() - started
             return self.info.with_votes(encoder_outputs, rows)
         assert self.info.votes
         return self.info.votes.model.outputs(rows)

@@ -1,6 +1,7 @@
 """Making a trained encoder predict faster on a CPU, with its weights laid out once as oneDNN reads them.
 
-In float32 that also takes the products from MKL, which is half as fast on AMD's processors.
+In float32 that also takes the products from MKL, which is half as fast on AMD's processors with AVX-512. With AVX2
+alone MKL is the faster, and keeps them.
 """
 
 import platform
@@ -40,6 +41,8 @@ def prepack(encoder: Any, machine: Machine) -> None:
     if platform.machine() not in ("x86_64", "AMD64") or not torch.backends.mkldnn.is_available():
         return
     if precision == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return
+    if precision == torch.float32 and torch.backends.cpu.get_cpu_capability() != "AVX512":
         return
     if getattr(encoder.config, "hidden_act", None) == "gelu":
         for layer in list(encoder.modules()):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from tests.pipeline.support import wait_for_receipts
 from tests.support import EXAMPLE, Command, call, read_json, refused, snapshot, succeed, write
 from tests.training.support import corpus_rows
 from training import predict
-from training.inference import corpus_job, corpus_units
+from training.inference import corpus_job, corpus_units, forecast
 
 pytestmark = pytest.mark.slow
 
@@ -128,10 +129,38 @@ def test_a_log_gets_lines_of_progress_and_the_model_is_loaded_once(tag, monkeypa
     assert loads == [{"with_encoder": False}, {}]
 
 
+def test_a_job_says_how_long_it_will_take_and_what_would_be_quicker(tag, monkeypatch):
+    monkeypatch.setattr(corpus_units, "Timing", lambda _, __, gain: forecast.Timing(7200, 7200, gain and 2))
+    printed = tag("--device", "cpu", "--direct_num_workers", 1).err
+    hours, with_export = (int(found) for found in re.findall(r"take about (\d+) hours", printed)[:2])
+    assert 8 <= hours <= 24  # The input is about five chunks, and the unit that was timed may be half of one.
+    assert with_export == pytest.approx(hours / 2, abs=1)
+    assert "student would take" in printed
+    assert "take about" not in tag("--device", "cpu").err
+
+
+@pytest.mark.parametrize(
+    ("gain", "workers", "layers", "expected"),
+    [
+        (
+            2,
+            2,
+            12,
+            ["about 14 hours on 2 workers", "export would take about 8 hours", "student would take about 115 min"],
+        ),
+        (2, None, 1, ["about 28 hours on one worker, which", "export would take about 15 hours"]),
+        (None, 1, 12, ["about 28 hours on 1 worker."]),
+    ],
+)
+def test_only_the_encoders_share_of_the_time_is_saved(gain, workers, layers, expected):
+    lines = forecast.describe(forecast.Timing(100, 90, gain), 1000, workers, layers, "run").splitlines()
+    assert all(words in line for words, line in zip(expected, lines, strict=True))
+
+
 def test_workers_share_the_cores_or_take_a_card_each(tag, monkeypatch):
     launched = []
 
-    def run_stage(_, planned, work, runner, size):
+    def run_stage(_, planned, work, runner, size, forecast):
         launched.append((runner.direct_num_workers, planned[0].model.threads))
         raise cagbert.InputError("seen")
 

@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
     ],
 )
 def test_auto_takes_bfloat16_only_where_it_is_faster(monkeypatch, has_instructions, width, asked, expected):
-    monkeypatch.setattr(precision, "_has_bfloat16_instructions", lambda: has_instructions)
+    monkeypatch.setattr(precision, "_instructions", lambda: {"avx512_bf16" if has_instructions else "avx2"})
     assert Machine(CPU, chosen_precision=asked).for_width(width).precision == expected
 
 
