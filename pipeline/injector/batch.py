@@ -25,8 +25,8 @@ from pipeline.shards import ROWS_WANTING, list_column
 from pipeline.tokenizer.batch import BatchTokenizer
 from pipeline.tokenizer.wordpiece import Tokens
 
-# A batch with fewer names is prepared anew, which is quicker than copying the cache to add to it.
-_LEAST_NAMES = 2_000
+# A batch with fewer mentions is prepared anew, which is quicker than copying the cache to add to it.
+_LEAST_MENTIONS = 2_000
 # The cache starts again when its facts' words have more bytes. With their tokens and terms, that is some 250 MB.
 _MOST_BYTES = 32 << 20
 
@@ -126,7 +126,7 @@ class _NameCache(Generic[_Prepared]):
         """
         distinct = pc.dictionary_encode(pa.array(mentioned, pa.int64()))
         names = distinct.dictionary
-        is_large_batch = len(names) >= _LEAST_NAMES
+        is_large_batch = len(mentioned) >= _LEAST_MENTIONS
         prepared = self._prepared
         if prepared is None or not is_large_batch or prepared.size() > _MOST_BYTES:
             prepared = prepare(np.sort(names.to_numpy()))

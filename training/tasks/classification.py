@@ -186,9 +186,9 @@ class Task:
 
     def decide(self, outputs: list[Array], rows: pa.RecordBatch, top: int | None = None) -> Iterable[Decision]:
         """Each row's decision. `top` keeps only so many labels' scores, the highest first."""
-        for scores in softmax(np.array(outputs)):
-            label = self.labels[scores.argmax()]
-            yield Decision(label, self._scores_by_label(scores, top), [(scores.max(),)])
+        all_scores = softmax(np.array(outputs))
+        for scores, best in zip(all_scores, all_scores.argmax(axis=-1).tolist(), strict=True):
+            yield Decision(self.labels[best], self._scores_by_label(scores, top), [(scores[best],)])
 
     def are_right(self, decisions: list[Decision], rows: pa.RecordBatch) -> Array:
         """Whether each of the rows' answers is right."""

@@ -103,7 +103,7 @@ def test_a_literal_control_token_stays_text(injected):
 def test_facts_kept_from_earlier_batches_change_no_row(example_store, vocabulary, monkeypatch, settings, most_bytes):
     texts = [f"{text}，紫禁城 iPhone" for _, text in example_rows(60)[1:]]
     expected = Injector(example_store, vocabulary, **settings).inject(texts)
-    monkeypatch.setattr("pipeline.injector.batch._LEAST_NAMES", 3)
+    monkeypatch.setattr("pipeline.injector.batch._LEAST_MENTIONS", 3)
     monkeypatch.setattr("pipeline.injector.batch._MOST_BYTES", most_bytes)
     injector = Injector(example_store, vocabulary, **settings)
     assert [row for at in [*range(0, 60, 3)] * 2 for row in injector.inject(texts[at : at + 3])] == expected * 2
@@ -119,7 +119,7 @@ def test_coded_words_are_read_back_as_plain_ones(example_store, vocabulary, tmp_
 
 
 def test_a_shards_bytes_do_not_depend_on_what_its_worker_did_before(example_store, vocabulary, monkeypatch, tmp_path):
-    monkeypatch.setattr("pipeline.injector.batch._LEAST_NAMES", 1)
+    monkeypatch.setattr("pipeline.injector.batch._LEAST_MENTIONS", 1)
     texts, digests = [text for _, text in example_rows(60)[1:]], set()
     for earlier in ([], texts, texts[::-1]):
         injector, column = Injector(example_store, vocabulary, marks=True)._injector, pa.array(texts)
