@@ -15,7 +15,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from benchmarks import harness
 from benchmarks.harness import measure, module, with_range
 from kg.ragged import Array
-from pipeline.support import console
+from pipeline.support import console, process
 from training.data.examples import Examples
 from training.model.devices import Machine, choose_device, prefetch
 from training.trainer import fine_tuning
@@ -113,6 +113,7 @@ def main(argv: list[str]) -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--steps", type=int, help="in each turn (default: 4 on a CPU, and 100 on a GPU)")
     arguments = parser.parse_args(argv)
+    process.tune()  # As our commands do. The Trainer gains from it too.
     machine = Machine(choose_device("auto"))
     shards = arguments.work / "training-shards"
     graph = ["--kg", arguments.data / "graphs/hownet.spo", "--store", arguments.work / "hownet"]

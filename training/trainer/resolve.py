@@ -45,12 +45,14 @@ _PAIR_STEPS: Given = {"batch_size": 16, "epochs": 3}
 _PAIR_LEAST_STEPS = 60
 _HEAD_RATE = 2e-3
 _MARKS_RATE = TrainingSettings.view_learning_rate
-_PAIR_MARKS_RATE = 3e-3  # A pair's marks have few vectors, and each is on many tokens.
+# A pair's marks have few vectors, and each is on many tokens. At three times this rate they drown the words.
+_PAIR_MARKS_RATE = 1e-3
 _SMALL_STUDENT_RATE = 1e-3
 _THIN_STUDENT_RATE = 5e-4
 # The encoder's rate is this over its layers times its width. For BERT-base that gives the paper's 5e-5.
 _RATE_BY_SIZE = 0.4608
 _HIGHEST_RATE = 3e-4
+_HIGHEST_RATE_FOR_PAIRS = 1e-4  # At twice this, a small encoder often learns nothing of them.
 
 _FIRST_STAGE_RATE_BY_SIZE = 0.553
 _FIRST_STAGE_HIGHEST_RATE = 1.5e-4
@@ -162,7 +164,8 @@ def by_recipe(given: Given, profile: DatasetProfile) -> Resolved:
         if counts_marks:
             chosen["view_learning_rate"] = _toward_the_papers_rate(_PAIR_MARKS_RATE, examples, _MARKS_RATE)
         if profile.load_config:
-            chosen |= _rates_for_few_examples(given, examples, profile.load_config())
+            highest = _HIGHEST_RATE_FOR_PAIRS if manifest.texts == 2 else _HIGHEST_RATE
+            chosen |= _rates_for_few_examples(given, examples, profile.load_config(), highest)
 
     return Resolved(*parts_of(chosen | given), is_graph_poor)
 
@@ -294,11 +297,11 @@ def _steps_for_few_examples(given: Given, examples: int, has_pair_marks: bool) -
     return chosen
 
 
-def _rates_for_few_examples(given: Given, examples: int, config: Any) -> Given:
+def _rates_for_few_examples(given: Given, examples: int, config: Any, highest_rate: float) -> Given:
     """For a pretrained encoder: a rate that suits its size, a faster head, and less that can be learnt by heart."""
     layers = given.get("layers", config.num_hidden_layers)
     if examples:
-        rate_by_size = min(_RATE_BY_SIZE / (layers * config.hidden_size), _HIGHEST_RATE)
+        rate_by_size = min(_RATE_BY_SIZE / (layers * config.hidden_size), highest_rate)
         rate = _toward_the_papers_rate(rate_by_size, examples)
     else:
         rate = _first_stage_rate(layers, config.hidden_size)
