@@ -8,7 +8,7 @@ LEAST_WIDTH = 256
 _FOR_BFLOAT16 = {"avx512_bf16", "amx_bf16"}  # Without one, torch's bfloat16 is several times slower than float32.
 _FOR_INT8 = {"avx512_vnni", "avx_vnni", "amx_int8"}
 # How many times as fast as torch an int8 export's encoder is, from `benchmarks.tagging`.
-_INT8_GAIN_OVER = {"bfloat16": 1.6, "float32": 2.6}
+_INT8_GAIN_OVER = {"bfloat16": 1.6, "float32": 2.3}
 _INT8_GAIN_WITHOUT_INSTRUCTIONS = 1.3
 
 

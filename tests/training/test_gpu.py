@@ -50,7 +50,7 @@ def test_a_card_trains_a_run_that_gives_the_same_answers_on_the_cpu(run_for, sha
         if task == "ner":
             assert [entity["type"] for entity in found["label"]] == [entity["type"] for entity in expected["label"]]
         elif task == "regression":
-            assert found["score"] == pytest.approx(expected["score"], rel=0.01)
+            assert found["label"] == pytest.approx(expected["label"], rel=0.01)
         else:
             assert found["label"] == expected["label"]
 

@@ -25,8 +25,8 @@ from training.runs import GRU_HEAD, VIEW_TABLES, WEIGHTS, RunInfo
 from training.settings import TrainingSettings
 from training.tasks.classification import Task
 
-# About how many tokens a batch of inference has.
-_TOKENS_ON_CPU = 2_048
+# About how many tokens a batch of inference has. On a CPU, a larger one outgrows the cache.
+_TOKENS_ON_CPU = 1_024
 _TOKENS_ON_GPU = 16_384
 
 
