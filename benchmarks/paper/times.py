@@ -13,7 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import harness, kbert
@@ -28,7 +28,7 @@ from training.trainer.loop import Step
 _ITS_LENGTH = 256
 _TURNS = 3
 _OUR_VIEWS = ("append", "cag")
-TRAINING_HEADER = ["an epoch, s", "K-BERT", "at its best", *_OUR_VIEWS, "its best over append", "over cag"]
+_TRAINING_HEADER = ["an epoch, s", "K-BERT", "at its best", *_OUR_VIEWS, "its best over append", "over cag"]
 
 
 def in_its_layout(shards: Path, split: str) -> tuple[str, list[str]]:
@@ -66,19 +66,26 @@ def training_row(shards: Path, arguments: argparse.Namespace, machine: Machine, 
     longest = min(int(ours[0].stepper.examples.lengths().max()), _ITS_LENGTH)
     precision = str(ours[0].stepper.machine.precision).removeprefix("torch.")
     steps = math.ceil(len(lines) / BATCH)
-    with contextlib.ExitStack() as stack:
-        sides: list[Callable[[float], float]] = []
-        for settings in (("float32", _ITS_LENGTH), (precision, longest)):
-            trainer = stack.enter_context(_its_trainer(arguments, sample, *settings))
-            sides.append(functools.partial(_its_epoch, trainer, steps))
+    with _its_trainer(arguments, sample, "float32", _ITS_LENGTH) as as_shipped:
+        [[shipped]] = _in_turns([functools.partial(_its_epoch, as_shipped, steps)], 1, arguments.seconds, machine)
+    with _its_trainer(arguments, sample, precision, longest) as at_its_best:
+        sides = [functools.partial(_its_epoch, at_its_best, steps)]
         sides += [functools.partial(_our_epoch, trainer) for trainer in ours]
-        if machine.is_cuda:  # A card's first step takes as long as many. A CPU's is much like the others.
-            for side in sides:
-                side(0)
-        turns = [[side(arguments.seconds) for side in sides] for _ in range(_TURNS)]
-    _, best, *by_view = seconds = list(zip(*turns, strict=True))
+        best, *by_view = _in_turns(sides, _TURNS, arguments.seconds, machine)
+    epochs = [shipped, *map(statistics.median, (best, *by_view))]
     ratios = [harness.with_range(harness.ratios(best, own), ".1f") for own in by_view]
-    return [shards.name, *(f"{statistics.median(own):,.1f}" for own in seconds), *ratios]
+    return [shards.name, *(f"{seconds:,.1f}" for seconds in epochs), *ratios]
+
+
+def _in_turns(
+    sides: Sequence[Callable[[float], float]], turns: int, seconds: float, machine: Machine
+) -> list[tuple[float, ...]]:
+    """What each side gives in each turn."""
+    if machine.is_cuda:  # A card's first steps take far longer than the later ones.
+        for side in sides:
+            side(seconds)
+    by_turn = [[side(seconds) for side in sides] for _ in range(turns)]
+    return list(zip(*by_turn, strict=True))
 
 
 def _its_trainer(
@@ -117,7 +124,7 @@ def main(argv: list[str]) -> int:
     parser = cli.Parser("benchmarks.paper.times", __doc__, "--folder paper --kbert K-BERT")
     datasets.with_folder(parser)
     kbert.with_flags(parser, required=True)
-    parser.add_argument("--seconds", type=float, default=10, help="the least that a trainer's turn lasts")
+    parser.add_argument("--seconds", type=float, default=5, help="the least that a trainer's turn lasts")
     arguments = parser.parse_all(argv)
     job = datasets.inject_present(arguments.folder)
     all_shards = [Path(dataset.output) for dataset in job.datasets]
@@ -133,7 +140,7 @@ def main(argv: list[str]) -> int:
     for shards in all_shards:
         with tempfile.TemporaryDirectory() as work:
             training.append(training_row(shards, arguments, machine, Path(work)))
-    print(f"\n{machine.describe()}; {harness.machine()}\n{console.table([TRAINING_HEADER, *training])}")
+    print(f"\n{machine.describe()}; {harness.machine()}\n{console.table([_TRAINING_HEADER, *training])}")
     return 0
 
 
