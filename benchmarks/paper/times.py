@@ -7,7 +7,6 @@ trainers take turns of a few seconds. Those times are scaled up to all the rows,
 import argparse
 import contextlib
 import functools
-import math
 import random
 import statistics
 import sys
@@ -20,7 +19,7 @@ from benchmarks import harness, kbert
 from benchmarks.paper import datasets
 from benchmarks.training import BATCH, OurTrainer, paper_stage
 from pipeline.shards import read_manifest
-from pipeline.support import cli, console
+from pipeline.support import cli, console, process
 from training.data import splits
 from training.model.devices import Machine, choose_device
 from training.trainer.loop import Step
@@ -57,40 +56,45 @@ def injection_row(shards: Path, injector: kbert.Ask, work: Path) -> list[str]:
     return [shards.name, f"{rows:,}", f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.0f}×"]
 
 
-def training_row(shards: Path, arguments: argparse.Namespace, machine: Machine, work: Path) -> list[str]:
-    """K-BERT pads every row to one length. At its best that is the longest row's, and it has our precision."""
-    header, lines = in_its_layout(shards, "train")
-    sample = work / "sample.tsv"
-    sample.write_text("\n".join([header, *random.Random(0).choices(lines, k=4 * BATCH)]), "utf-8")
+def shipped_seconds_a_step(shards: Path, arguments: argparse.Namespace, machine: Machine, work: Path) -> float:
+    """K-BERT pads every row to one length, so as it ships, a step costs the same on every dataset."""
+    with _its_trainer(arguments, shards, work, "float32", _ITS_LENGTH) as trainer:
+        [turns] = _in_turns([functools.partial(_its_epoch, trainer, 1)], arguments.seconds, machine)
+    return statistics.median(turns)
+
+
+def training_row(
+    shards: Path, shipped_step: float, arguments: argparse.Namespace, machine: Machine, work: Path
+) -> list[str]:
+    """At its best, K-BERT has our precision, and pads only to the dataset's longest row."""
     ours = [OurTrainer(paper_stage(shards, view, work, machine), machine) for view in _OUR_VIEWS]
-    longest = min(int(ours[0].stepper.examples.lengths().max()), _ITS_LENGTH)
-    precision = str(ours[0].stepper.machine.precision).removeprefix("torch.")
-    steps = math.ceil(len(lines) / BATCH)
-    with _its_trainer(arguments, sample, "float32", _ITS_LENGTH) as as_shipped:
-        [[shipped]] = _in_turns([functools.partial(_its_epoch, as_shipped, steps)], 1, arguments.seconds, machine)
-    with _its_trainer(arguments, sample, precision, longest) as at_its_best:
-        sides = [functools.partial(_its_epoch, at_its_best, steps)]
+    append = ours[0].stepper
+    longest = min(int(append.examples.lengths().max()), _ITS_LENGTH)
+    precision = str(append.machine.precision).removeprefix("torch.")
+    with _its_trainer(arguments, shards, work, precision, longest) as at_its_best:
+        sides = [functools.partial(_its_epoch, at_its_best, append.steps_per_epoch)]
         sides += [functools.partial(_our_epoch, trainer) for trainer in ours]
-        best, *by_view = _in_turns(sides, _TURNS, arguments.seconds, machine)
-    epochs = [shipped, *map(statistics.median, (best, *by_view))]
+        best, *by_view = _in_turns(sides, arguments.seconds, machine)
+    epochs = [shipped_step * append.steps_per_epoch, *map(statistics.median, (best, *by_view))]
     ratios = [harness.with_range(harness.ratios(best, own), ".1f") for own in by_view]
     return [shards.name, *(f"{seconds:,.1f}" for seconds in epochs), *ratios]
 
 
-def _in_turns(
-    sides: Sequence[Callable[[float], float]], turns: int, seconds: float, machine: Machine
-) -> list[tuple[float, ...]]:
+def _in_turns(sides: Sequence[Callable[[float], float]], seconds: float, machine: Machine) -> list[tuple[float, ...]]:
     """What each side gives in each turn."""
     if machine.is_cuda:  # A card's first steps take far longer than the later ones.
         for side in sides:
             side(seconds)
-    by_turn = [[side(seconds) for side in sides] for _ in range(turns)]
+    by_turn = [[side(seconds) for side in sides] for _ in range(_TURNS)]
     return list(zip(*by_turn, strict=True))
 
 
 def _its_trainer(
-    arguments: argparse.Namespace, rows: Path, precision: str, length: int
+    arguments: argparse.Namespace, shards: Path, work: Path, precision: str, length: int
 ) -> contextlib.AbstractContextManager[kbert.Ask]:
+    header, lines = in_its_layout(shards, "train")
+    rows = work / "sample.tsv"
+    rows.write_text("\n".join([header, *random.Random(0).choices(lines, k=4 * BATCH)]), "utf-8")
     flags = {
         **dict.fromkeys(("train_path", "dev_path", "test_path"), rows),
         "config_path": arguments.kbert / "models/google_config.json",
@@ -136,10 +140,14 @@ def main(argv: list[str]) -> int:
         injector()
         injection = [injection_row(shards, injector, Path(work)) for shards in all_shards]
     print(console.table([["injection, s", "rows", "K-BERT", "cagbert", "ratio"], *injection]), flush=True)
+    with tempfile.TemporaryDirectory() as work:
+        shipped_step = shipped_seconds_a_step(all_shards[0], arguments, machine, Path(work))
     training = []
     for shards in all_shards:
         with tempfile.TemporaryDirectory() as work:
-            training.append(training_row(shards, arguments, machine, Path(work)))
+            training.append(training_row(shards, shipped_step, arguments, machine, Path(work)))
+        console.note("  ".join(training[-1]))
+        process.release_memory()  # On a CPU, K-BERT's trainer needs up to 16 GB beside ours.
     print(f"\n{machine.describe()}; {harness.machine()}\n{console.table([_TRAINING_HEADER, *training])}")
     return 0
 
